@@ -1,0 +1,119 @@
+"""A segment's catalogue: each image's name, label and digest, and the state of its source."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from streampca.arrays import Array
+from streampca.store.chunks import ArrayRef, write_array
+from streampca.store.commit import Key, Segment
+from streampca.store.storage import Storage
+
+# The columns of `rows`. ENTRY and LABEL index the lists of strings; -1 is no index or no label.
+# COUNT is how many images the source file gave, which tells whether all of them are still here.
+ENTRY, INDEX, LABEL, DIGEST, STAMP, COUNT = range(6)
+N_COLUMNS = 6
+
+Entry = tuple[str, str | None]  # A file, and a member inside it.
+
+
+def digests(pixels: Array) -> Array:
+    """XXH3-64 of each row's bytes, as int64."""
+    if not len(pixels):
+        return np.empty(0, np.int64)
+    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+    return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows)).view(np.int64)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    rows: Array  # (n, N_COLUMNS) int64
+    files: Sequence[str]  # One for each entry.
+    members: Sequence[str | None]
+    labels: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def name(self, row: int) -> str:
+        entry, index = self.rows[row, : INDEX + 1].tolist()
+        member = self.members[entry]
+        name = self.files[entry] if member is None else f"{self.files[entry]}#{member}"
+        return name if index < 0 else f"{name}#{index}"
+
+    def names(self) -> list[str]:
+        return [self.name(row) for row in range(len(self))]
+
+    def label(self, row: int) -> str | None:
+        number = int(self.rows[row, LABEL])
+        return None if number < 0 else self.labels[number]
+
+    def row_labels(self) -> Array:
+        """Each row's label or None, as an object array."""
+        labels: Array = np.array([*self.labels, None], object)[self.rows[:, LABEL]]
+        return labels
+
+    @cached_property
+    def keys(self) -> Array:
+        """A hash of each name, comparable within this process. Equal names have equal keys."""
+        entries = zip(self.files, self.members, strict=True)
+        hashes = np.fromiter(map(hash, entries), np.int64, len(self.files))
+        keys: Array = hashes[self.rows[:, ENTRY]] + self.rows[:, INDEX]
+        return keys
+
+    def span(self) -> tuple[Key, Key]:
+        """The least and the greatest (file, index)."""
+        ends = []
+        for pick in (min, max):
+            file = pick(self.files)
+            entries = [entry for entry, other in enumerate(self.files) if other == file]
+            indexes = self.rows[np.isin(self.rows[:, ENTRY], entries), INDEX]
+            ends.append((file, pick(int(indexes.min()), int(indexes.max()))))
+        return ends[0], ends[1]
+
+    def select(self, which: Array) -> "Catalogue":
+        rows = self.rows[which]
+        used, rows[:, ENTRY] = np.unique(rows[:, ENTRY], return_inverse=True)
+        files, members = [self.files[e] for e in used], [self.members[e] for e in used]
+        return Catalogue(rows, files, members, self.labels)
+
+    def revised(self, which: Array, source: "Catalogue") -> "Catalogue":
+        """A copy whose rows `which` have the labels and source states of `source`'s rows."""
+        both = concatenate([self, source])
+        rows = both.rows[: len(self)]
+        for column in (LABEL, STAMP, COUNT):
+            rows[which, column] = both.rows[len(self) :, column]
+        return both.select(np.arange(len(self)))
+
+    def write(self, storage: Storage, images: ArrayRef | None, **fields: Any) -> Segment:
+        """Store the catalogue, and describe the segment that it makes with `images`."""
+        lists = {"files": self.files, "members": self.members, "labels": self.labels}
+        strings = np.frombuffer(json.dumps(lists, separators=(",", ":")).encode(), np.uint8)
+        rows = write_array(storage, "catalogue", self.rows)
+        segment = Segment(0, images, rows, write_array(storage, "catalogue", strings), *self.span())
+        return segment._replace(**fields)
+
+    @classmethod
+    def parse(cls, rows: Array, strings: Array) -> "Catalogue":
+        return cls(rows, **json.loads(strings.tobytes()))
+
+
+def concatenate(catalogues: Iterable[Catalogue]) -> Catalogue:
+    entries: dict[Entry, int] = {}
+    labels: dict[str, int] = {}
+    pieces = [np.empty((0, N_COLUMNS), np.int64)]
+    for catalogue in catalogues:
+        rows = catalogue.rows.copy()
+        own = zip(catalogue.files, catalogue.members, strict=True)
+        new_entries = np.array([entries.setdefault(e, len(entries)) for e in own], np.int64)
+        new_labels = [labels.setdefault(label, len(labels)) for label in catalogue.labels]
+        rows[:, ENTRY] = new_entries[rows[:, ENTRY]]
+        rows[:, LABEL] = np.array([*new_labels, -1])[rows[:, LABEL]]
+        pieces.append(rows)
+    files, members = [e[0] for e in entries], [e[1] for e in entries]
+    return Catalogue(np.concatenate(pieces), files, members, list(labels))

@@ -1,0 +1,193 @@
+"""Write-once Zarr v3 arrays, chunked along their first axis, read and written without `zarr`.
+
+An uncompressed chunk is its raw bytes and a CRC32C, so one row is one range read.
+"""
+
+import json
+import math
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import DamagedError
+from streampca.store.storage import Span, Storage
+
+CHUNK_BYTES = 4 << 20
+# Reading one image means decompressing its whole chunk, so these are small.
+COMPRESSED_CHUNK_BYTES = 256 << 10
+_ZSTD_LEVEL = 3
+_CRC_RESIDUE = 0x48674BC7  # The CRC32C of any bytes followed by their own CRC32C.
+
+
+class ArrayRef(NamedTuple):
+    """All that a reader needs to know of a stored array."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    chunk_rows: int
+    compressed: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
+
+    @property
+    def n_bytes(self) -> int:
+        return self.shape[0] * self.row_bytes
+
+    @property
+    def n_chunks(self) -> int:
+        return -(-self.shape[0] // self.chunk_rows)
+
+    def key(self, chunk: int) -> str:
+        return f"{self.path}/c.{chunk}" + ".0" * (len(self.shape) - 1)
+
+
+def created_ms(path: str) -> int:
+    """When an array's writer began it, in milliseconds since 1970. Its name holds that."""
+    return int(path.rpartition("/")[2].partition("-")[0], 16)
+
+
+class ArrayWriter:
+    """Streams rows into a new array under `group`. The array is durable once `close` returns."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        group: str,
+        row_shape: Sequence[int],
+        dtype: Any,
+        *,
+        expected_rows: int | None = None,
+        compressed: bool = False,
+    ) -> None:
+        self._storage = storage
+        path = f"{group}/{time.time_ns() // 10**6:011x}-{os.urandom(8).hex()}"
+        ref = ArrayRef(path, (0, *row_shape), np.dtype(dtype).name, 1, compressed)
+        target_bytes = COMPRESSED_CHUNK_BYTES if compressed else CHUNK_BYTES
+        rows = max(1, target_bytes // ref.row_bytes)
+        if expected_rows:  # Zarr pads the last chunk, so make the chunks even.
+            rows = math.ceil(expected_rows / math.ceil(expected_rows / rows))
+        self._ref = ref._replace(chunk_rows=rows)
+        self._bytes = np.empty(rows * ref.row_bytes + 4, np.uint8)
+        self._rows = _as_rows(self._ref, self._bytes)
+        self.n_rows = 0
+
+    def append(self, rows: Array) -> None:
+        size = self._ref.chunk_rows
+        while len(rows):
+            filled = self.n_rows % size
+            piece, rows = rows[: size - filled], rows[size - filled :]
+            self._rows[filled : filled + len(piece)] = piece.reshape(-1, *self._ref.shape[1:])
+            self.n_rows += len(piece)
+            if self.n_rows % size == 0:
+                self._flush()
+
+    def _flush(self) -> None:
+        ref = self._ref
+        data = self._bytes[: ref.chunk_rows * ref.row_bytes + 4]
+        if ref.compressed:
+            data = np.frombuffer(bytearray(_zstd().encode(data[:-4])) + bytes(4), np.uint8)
+        data[-4:].view("<u4")[0] = google_crc32c.value(data[:-4])
+        self._storage.write(ref.key((self.n_rows - 1) // ref.chunk_rows), data)
+
+    def close(self) -> ArrayRef:
+        if 0 < self.n_rows < self._ref.chunk_rows:
+            self._ref = self._ref._replace(chunk_rows=self.n_rows)
+            self._flush()
+        elif filled := self.n_rows % self._ref.chunk_rows:
+            self._rows[filled:] = 0
+            self._flush()
+        ref = self._ref._replace(shape=(self.n_rows, *self._ref.shape[1:]))
+        self._storage.write(f"{ref.path}/zarr.json", metadata(ref))
+        self._storage.sync(ref.path)
+        return ref
+
+
+def metadata(ref: ArrayRef) -> bytes:
+    """The array's `zarr.json`."""
+    zstd = {"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}
+    grid = {"chunk_shape": [ref.chunk_rows, *ref.shape[1:]]}
+    document = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": ref.shape,
+        "data_type": ref.dtype,
+        "chunk_grid": {"name": "regular", "configuration": grid},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": 0,
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            *([zstd] if ref.compressed else []),
+            {"name": "crc32c"},
+        ],
+    }
+    return json.dumps(document).encode()
+
+
+def _zstd() -> Any:
+    from numcodecs import Zstd
+
+    return Zstd(level=_ZSTD_LEVEL)
+
+
+def _as_rows(ref: ArrayRef, data: Any) -> Array:
+    count = ref.chunk_rows * math.prod(ref.shape[1:])
+    flat = np.frombuffer(data, np.dtype(ref.dtype).newbyteorder("<"), count)
+    return flat.reshape(ref.chunk_rows, *ref.shape[1:])
+
+
+def write_array(storage: Storage, group: str, array: Array) -> ArrayRef:
+    writer = ArrayWriter(storage, group, array.shape[1:], array.dtype, expected_rows=len(array))
+    writer.append(array)
+    return writer.close()
+
+
+def damaged(storage: Storage, key: str, fault: str) -> DamagedError:
+    return DamagedError(
+        f"{storage.url}/{key} {fault}. Run `streampca verify` to see how to recover."
+    )
+
+
+def decode(storage: Storage, ref: ArrayRef, chunk: int, data: bytes | None) -> Array:
+    """The rows of one chunk, read-only, without padding. Raises unless the chunk is whole."""
+    if data is None:
+        raise damaged(storage, ref.key(chunk), "is missing")
+    if not ref.compressed and len(data) != ref.chunk_rows * ref.row_bytes + 4:
+        raise damaged(storage, ref.key(chunk), "has the wrong length")
+    if google_crc32c.value(data) != _CRC_RESIDUE:
+        raise damaged(storage, ref.key(chunk), "fails its checksum")
+    rows = _as_rows(ref, _zstd().decode(memoryview(data)[:-4]) if ref.compressed else data)
+    return rows[: ref.shape[0] - chunk * ref.chunk_rows]
+
+
+def read_chunks(storage: Storage, wanted: Sequence[tuple[ArrayRef, int]]) -> list[Array]:
+    """The rows of each (array, chunk), fetched together."""
+    found = storage.read_many([Span(ref.key(chunk)) for ref, chunk in wanted])
+    return [decode(storage, *one, data) for one, data in zip(wanted, found, strict=True)]
+
+
+def read_arrays(storage: Storage, refs: Sequence[ArrayRef]) -> list[Array]:
+    """Whole arrays, fetched together."""
+    wanted = [(ref, chunk) for ref in refs for chunk in range(ref.n_chunks)]
+    if storage.remote:
+        pieces = iter(read_chunks(storage, wanted))
+    else:  # A disk gains nothing from batching, and this way only one chunk is held twice.
+        pieces = (read_chunks(storage, [one])[0] for one in wanted)
+    arrays = []
+    for ref in refs:
+        if ref.n_chunks == 1:
+            arrays.append(next(pieces))
+            continue
+        array = np.empty(ref.shape, ref.dtype)
+        for start in range(0, ref.shape[0], ref.chunk_rows):
+            array[start : start + ref.chunk_rows] = next(pieces)
+        array.flags.writeable = False
+        arrays.append(array)
+    return arrays

@@ -1,0 +1,169 @@
+"""A commit: the whole state of a store at one version, and its JSON form.
+
+An image's *position* is its row number over all segments, removed images included. Positions
+only change when `lineage` does, so long work can be rebased on what others committed meanwhile.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import google_crc32c
+
+from streampca.errors import StoreError
+from streampca.recipe import Recipe
+from streampca.store.chunks import ArrayRef
+
+FORMAT_VERSION = 1
+
+Key = tuple[str, int]  # An image's file, and its index there (-1 for none).
+
+
+class Segment(NamedTuple):
+    """Images at consecutive positions, with their catalogue and their codes."""
+
+    start: int
+    images: ArrayRef | None  # None where the pixels stay in a linked array.
+    rows: ArrayRef
+    strings: ArrayRef
+    first: Key  # With `last`, lets a look-up by name skip the segment.
+    last: Key
+    codes: ArrayRef | None = None
+    link_stamp: int | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows.shape[0]
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.n_rows
+
+
+class StoredModel(NamedTuple):
+    """A model of the positions below `stop` that `removed` does not list."""
+
+    version: int
+    stop: int
+    removed: ArrayRef | None
+    weights: ArrayRef | None  # Rows of (first position, weight); None where all weigh 1.
+    mean: ArrayRef
+    basis: ArrayRef
+    scatters: ArrayRef
+    sketch: ArrayRef
+    facts: dict[str, Any]
+
+
+class StoredIndex(NamedTuple):
+    """The basis in which the segments' codes are written."""
+
+    version: int
+    n_images: int
+    mean: ArrayRef
+    basis: ArrayRef
+    scale: float
+
+
+class Extra(NamedTuple):
+    """Arrays that can be computed again from the images, such as the basis for `locate`."""
+
+    arrays: dict[str, ArrayRef]
+    facts: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Commit:
+    version: int = 0
+    id: str = ""
+    time: str = ""
+    command: str = ""
+    summary: dict[str, Any] = field(default_factory=dict)
+    recipe: Recipe | None = None
+    compressed: bool = False
+    lineage: int = 0
+    segments: tuple[Segment, ...] = ()
+    removed: ArrayRef | None = None
+    model: StoredModel | None = None
+    index: StoredIndex | None = None
+    extras: dict[str, Extra] = field(default_factory=dict)
+    kept: tuple[int, ...] = ()  # Earlier versions whose arrays still exist.
+    pinned: tuple[int, ...] = ()  # Those of `kept` that outlive the recent ones.
+    horizon_ms: int = 0  # Arrays begun before this and not yet committed may have been deleted.
+    expired: bool = False  # Only the fields up to `summary` remain.
+
+    @property
+    def n_rows(self) -> int:
+        return self.segments[-1].stop if self.segments else 0
+
+    @property
+    def n_images(self) -> int:
+        return self.n_rows - (self.removed.shape[0] if self.removed else 0)
+
+    def arrays(self) -> dict[str, ArrayRef]:
+        """Every array that this commit refers to, by path."""
+        holders = [*self.segments, (self.removed,), self.model or (), self.index or ()]
+        holders += [tuple(extra.arrays.values()) for extra in self.extras.values()]
+        return {v.path: v for holder in holders for v in holder if isinstance(v, ArrayRef)}
+
+    def to_bytes(self) -> bytes:
+        document = {"format": FORMAT_VERSION} | {
+            f.name: _plain(getattr(self, f.name)) for f in fields(self)
+        }
+        body = json.dumps(document, separators=(",", ":")).encode()
+        return _HEAD % google_crc32c.value(body) + body + b"}\n"
+
+    @classmethod
+    def from_bytes(cls, data: bytes, store_name: str) -> "Commit | None":
+        """None if the bytes are damaged."""
+        body = data[len(_HEAD % 0) : -2]
+        if data != _HEAD % google_crc32c.value(body) + body + b"}\n":
+            return None
+        document = json.loads(body)
+        check_format(document.pop("format"), store_name)
+        document.update(
+            recipe=document["recipe"] and Recipe.from_json(document["recipe"]),
+            segments=tuple(Segment(**dict(_typed(s))) for s in document["segments"]),
+            removed=document["removed"] and _ref(document["removed"]),
+            model=document["model"] and StoredModel(**dict(_typed(document["model"]))),
+            index=document["index"] and StoredIndex(**dict(_typed(document["index"]))),
+            extras={
+                name: Extra(dict(_typed(extra["arrays"])), extra["facts"])
+                for name, extra in document["extras"].items()
+            },
+            kept=tuple(document["kept"]),
+            pinned=tuple(document["pinned"]),
+        )
+        return cls(**document)
+
+
+_HEAD = b'{"crc32c":"%08x","commit":'
+
+
+def check_format(version: int, store_name: str) -> None:
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            f"{store_name} has format version {version}, but this streampca reads up to version "
+            f"{FORMAT_VERSION}. Upgrade streampca."
+        )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Recipe):
+        return value.to_json()
+    if isinstance(value, Segment | StoredModel | StoredIndex | Extra):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _ref(values: list[Any]) -> ArrayRef:
+    return ArrayRef(values[0], tuple(values[1]), *values[2:])
+
+
+def _typed(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, list):
+            value = tuple(value) if name in ("first", "last") else _ref(value)
+        yield name, value

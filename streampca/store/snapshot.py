@@ -1,0 +1,124 @@
+"""One commit, open for reading: its catalogue, its removed images and its small arrays."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import StoreError
+from streampca.recipe import Recipe
+from streampca.store.catalogue import Catalogue
+from streampca.store.chunks import ArrayRef, read_arrays
+from streampca.store.commit import Commit, Segment
+from streampca.store.log import Store
+
+
+class Image(NamedTuple):
+    name: str
+    label: str | None
+
+
+class Snapshot:
+    """Thread-safe, and unaffected by later commits. It pickles, for use in tasks."""
+
+    def __init__(self, store: Store, commit: Commit, removed: Array | None = None) -> None:
+        self.store = store
+        self.commit = commit
+        self.segments = commit.segments
+        self._starts = [segment.start for segment in commit.segments]
+        self._removed = removed
+
+    @property
+    def recipe(self) -> Recipe:
+        if self.commit.recipe is None:
+            raise self.empty()
+        return self.commit.recipe
+
+    def empty(self) -> StoreError:
+        return StoreError(f"{self.store.name} holds no images. Add some with `streampca index`.")
+
+    def load(self, *refs: ArrayRef) -> list[Array]:
+        """Whole arrays, read-only, from the cache or else in one round trip."""
+        found = {ref.path: self.store.cache.get(ref.path) for ref in refs}
+        missing = [ref for ref in dict.fromkeys(refs) if found[ref.path] is None]
+        for ref, array in zip(missing, read_arrays(self.store.storage, missing), strict=True):
+            found[ref.path] = array
+            self.store.cache.put(ref.path, array, ref.n_bytes)
+        return [found[ref.path] for ref in refs]
+
+    def positions(self, ref: ArrayRef | None) -> Array:
+        return np.empty(0, np.int64) if ref is None else self.load(ref)[0]
+
+    @cached_property
+    def removed(self) -> Array:
+        """The positions of removed images, sorted."""
+        return self.positions(self.commit.removed) if self._removed is None else self._removed
+
+    def removed_in(self, start: int, stop: int) -> Array:
+        return self.removed[slice(*np.searchsorted(self.removed, [start, stop]))]
+
+    def live(self, start: int, stop: int) -> Array:
+        """Which positions from `start` to `stop` hold an image that is not removed."""
+        mask = np.ones(stop - start, bool)
+        mask[self.removed_in(start, stop) - start] = False
+        return mask
+
+    def live_positions(self, ranks: Array) -> Array:
+        """The positions of the images that are `ranks`-th among those not removed."""
+        before = self.removed - np.arange(len(self.removed))
+        positions: Array = ranks + np.searchsorted(before, ranks, side="right")
+        return positions
+
+    def overlapping(self, start: int, stop: int) -> Sequence[Segment]:
+        first = max(bisect_right(self._starts, start) - 1, 0)
+        found = self.segments[first : bisect_right(self._starts, stop - 1)]
+        return [segment for segment in found if segment.stop > start and stop > start]
+
+    def by_segment(self, positions: Array) -> Iterator[tuple[Segment, Array]]:
+        """Each segment that holds some of `positions`, with their places in that array."""
+        numbers = np.searchsorted(self._starts, positions, side="right") - 1
+        order = np.argsort(numbers, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+            if len(places):
+                yield self.segments[numbers[places[0]]], places
+
+    def cut(self, start: int, stop: int) -> "Snapshot":
+        """Just enough to read positions `start` to `stop`, so that a task stays small."""
+        commit = self.commit
+        segments = tuple(self.overlapping(start, stop))
+        small = replace(commit, segments=segments, model=None, extras={}, kept=(), summary={})
+        return Snapshot(self.store, small, self.removed_in(start, stop))
+
+    def catalogue(self, segment: Segment) -> Catalogue:
+        # Python's strings take about three times the room of their JSON.
+        size_bytes = 3 * segment.strings.n_bytes + 2 * segment.rows.n_bytes
+        return self.store.cache.fetch(
+            ("catalogue", segment.rows.path),
+            lambda: Catalogue.parse(*self.load(segment.rows, segment.strings)),
+            size_bytes,
+        )
+
+    def describe(self, positions: Sequence[int] | Array) -> list[Image]:
+        """The name and label of the image at each position."""
+        positions = np.asarray(positions, np.int64)
+        groups = list(self.by_segment(positions))
+        if self.store.storage.remote:
+            self.load(*(ref for s, _ in groups[:64] for ref in (s.rows, s.strings)))
+        found = {}
+        for segment, places in groups:
+            catalogue = self.catalogue(segment)
+            for place in places.tolist():
+                row = int(positions[place]) - segment.start
+                found[place] = Image(catalogue.name(row), catalogue.label(row))
+        return [found[place] for place in range(len(positions))]
+
+    def images(self) -> Iterator[tuple[int, Image]]:
+        """Every image that is not removed, with its position."""
+        for segment in self.segments:
+            catalogue = self.catalogue(segment)
+            for row in np.flatnonzero(self.live(segment.start, segment.stop)).tolist():
+                yield segment.start + row, Image(catalogue.name(row), catalogue.label(row))
