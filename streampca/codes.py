@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import numkong
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.linalg import integers
 from streampca.linalg.blocks import Frame, centred_blocks, row_squares
 from streampca.store import pixels
 from streampca.store.commit import Segment, StoredIndex
@@ -14,11 +14,9 @@ from streampca.store.snapshot import Snapshot
 
 # The columns that follow an image's k coordinates, all in units of the index's scale.
 RESIDUAL = -3  # The norm of what the basis leaves of (image - mean).
-NORM = -2  # The norm of the image.
+LEVEL = -2  # The image's average value times sqrt(D). With SPREAD, it gives the image's norm.
 SPREAD = -1  # The norm of (image - its own average value).
 N_NORMS = 3
-# NumKong sums 8-bit products in 32 bits, which holds this many of them.
-MAX_EXACT_VALUES = 2**31 // 255**2
 BLOCK_BYTES = 12 << 20
 
 
@@ -27,7 +25,7 @@ class Encoder:
     """Codes are float32 rows of k + N_NORMS values.
 
     The coordinates and RESIDUAL squared carry float32's rounding, relative to |image - mean|
-    and its square. NORM and SPREAD are right to float32's last place, and zero only when truly so.
+    and its square. LEVEL and SPREAD are right to float32's last place.
     """
 
     mean: Array  # (D,), float32 where the stored type fits that.
@@ -49,7 +47,7 @@ class Encoder:
             codes[:, :RESIDUAL] = coordinates = block @ self.basis.T
             left = row_squares(block) - np.square(coordinates, dtype=np.float64).sum(axis=1)
             codes[:, RESIDUAL] = np.sqrt(np.maximum(left, 0))
-            codes[:, NORM:] = norms
+            codes[:, LEVEL:] = norms
             yield codes
 
     def encode_stored(self, snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
@@ -58,27 +56,33 @@ class Encoder:
 
 
 def _norms(rows: Array, scale: float) -> Array:
-    """(n, 2): NORM and SPREAD."""
+    """(n, 2): LEVEL and SPREAD."""
     n_values = rows.shape[1]
+    norms = np.empty((len(rows), 2))
     if rows.dtype == np.uint8:
-        squares, sums = np.zeros((2, len(rows)), np.int64)
-        for start in range(0, n_values, MAX_EXACT_VALUES):
-            slab = rows[:, start : start + MAX_EXACT_VALUES]
-            squares += np.asarray(numkong.dot(slab, slab)).astype(np.int64)
-            sums += np.asarray(numkong.cdist(slab, np.ones_like(slab[:1]), "dot"), np.int64)[:, 0]
+        sums = integers.sums(rows)
         # Subtract the whole part of the average exactly, so that little is left to cancel.
         whole, rest = np.divmod(sums, n_values)
-        spread = squares - whole * (sums + rest) - rest.astype(np.float64) ** 2 / n_values
-        return np.sqrt(np.stack([squares, spread], axis=1)) / scale
-    norms = np.empty((len(rows), 2))
+        spread = integers.dots(rows, rows) - whole * (sums + rest) - rest**2 / n_values
+        norms[:, 0], norms[:, 1] = sums / np.sqrt(n_values), np.sqrt(spread)
+        return norms / scale
     step = max(1, (1 << 15) // n_values)
     for start in range(0, len(rows), step):
         values = np.divide(rows[start : start + step], scale, dtype=np.float64)
-        norms[start : start + step, 0] = np.vecdot(values, values)
-        values -= values[:, :1].copy()  # A flat image becomes exactly zero.
-        values -= values.mean(axis=1, keepdims=True)
-        norms[start : start + step, 1] = np.vecdot(values, values)
-    return np.sqrt(norms)
+        norms[start : start + step, 0] = centre_rows(values) * np.sqrt(n_values)
+        norms[start : start + step, 1] = np.sqrt(np.vecdot(values, values))
+    # Only a flat image may round to zero.
+    return np.where(norms == 0, 0, np.copysign(np.maximum(np.abs(norms), 1e-37), norms))
+
+
+def centre_rows(values: Array) -> Array:
+    """Subtract each row's average in place, and return it. A flat row becomes exactly zero."""
+    first = values[:, 0].copy()
+    values -= first[:, None]
+    rest: Array = values.mean(axis=1)
+    values -= rest[:, None]
+    rest += first
+    return rest
 
 
 def segment_codes(snapshot: Snapshot, segment: Segment, index: StoredIndex) -> Array:

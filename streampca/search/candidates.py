@@ -1,0 +1,96 @@
+"""Which stored images a batch of queries has to be measured against."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.search.best import true_cells
+from streampca.search.leaves import PADDING, Boxes, Leaves
+from streampca.search.points import BASE, REST, QueryPoints, weights
+
+_SEED_LEAVES = 4
+_TILE_VALUES = 1 << 17
+
+
+class Pairs(NamedTuple):
+    """Query numbers, and places among the flattened leaves."""
+
+    queries: Array
+    places: Array
+
+
+class Candidates:
+    """A batch of query points against one set of leaves."""
+
+    def __init__(self, asked: QueryPoints, leaves: Leaves) -> None:
+        points, self._shared = asked
+        self._points, self._leaves = points, leaves
+        self._weights = weights(points)
+        if leaves.boxes is None:
+            self._box_bounds = np.full((1, len(points)), -np.inf, np.float32)
+        else:
+            self._own = Boxes.of_points(points)
+            self._box_bounds = leaves.boxes.bounds(self._own)
+
+    def seeds(self, queries: Array, count: int) -> Pairs:
+        """About `count` images for each of `queries` that are likely to be among its nearest."""
+        leaves = self._leaves
+        leaf_rows = leaves.positions.shape[1]
+        chosen = self._nearest_leaves(queries, max(_SEED_LEAVES, 2 * count // leaf_rows + 2))
+        guessing = self._weights[queries]
+        guessing[:, REST] = -2 * self._shared[queries]
+        guesses = np.empty((*chosen.shape, leaf_rows), np.float32)
+        order = np.argsort(chosen, axis=None)
+        for cells in np.split(order, np.flatnonzero(np.diff(chosen.flat[order])) + 1):
+            asking, ranks = np.divmod(cells, chosen.shape[1])
+            guesses[asking, ranks] = guessing[asking] @ leaves.points[chosen.flat[cells[0]]].T
+        guesses = guesses.reshape(len(queries), -1)
+        count = min(count, guesses.shape[1])
+        ranks, rows = np.divmod(np.argpartition(guesses, count - 1)[:, :count], leaf_rows)
+        places = (np.take_along_axis(chosen, ranks, axis=1) * leaf_rows + rows).ravel()
+        real = leaves.positions.ravel()[places] != PADDING
+        return Pairs(queries.repeat(count)[real], places[real])
+
+    def _nearest_leaves(self, queries: Array, count: int) -> Array:
+        boxes = self._leaves.boxes
+        if boxes is None:
+            return np.zeros((len(queries), 1), np.intp)
+        centres, own = (boxes.low + boxes.high) / 2, self._own.low[:, queries]
+        apart = (own**2).sum(axis=0)[:, None] + (centres**2).sum(axis=0) - 2 * own.T @ centres
+        # Many boxes may hold a query; the distance to their centres tells them apart.
+        apart = apart / 8 + self._box_bounds[:, queries].T
+        count = min(count, apart.shape[1])
+        return np.argpartition(apart, count - 1)[:, :count]
+
+    def within(self, limits: Array, most: int) -> tuple[Pairs, Array]:
+        """Every pair whose bound is within its query's limit, given in the points' units.
+
+        Queries with more than `most` such pairs are returned apart, without theirs.
+        """
+        counts = np.zeros(len(limits), np.int64)
+        found = [Pairs(np.empty(0, np.int32), np.empty(0, np.int32))]
+        open_limits = limits.copy()
+        for pairs in self.tiles(open_limits):
+            found.append(pairs)
+            counts += np.bincount(pairs.queries, minlength=len(counts))
+            open_limits[counts > most] = np.nan
+        queries, places = map(np.concatenate, zip(*found, strict=True))
+        kept = (counts <= most)[queries]
+        return Pairs(queries[kept], places[kept]), np.flatnonzero(counts > most)
+
+    def tiles(self, limits: Array) -> Iterator[Pairs]:
+        """The pairs within `limits`, a few at a time. The caller may lower `limits` meanwhile."""
+        leaves, largest = self._leaves, np.finfo(np.float32).max / 2
+        leaf_rows = leaves.positions.shape[1]
+        for leaf in np.flatnonzero((self._box_bounds <= limits).any(axis=1)).tolist():
+            asking = np.flatnonzero(self._box_bounds[leaf] <= limits).astype(np.int32)
+            own = self._weights[asking].T
+            step = _TILE_VALUES // max(1, len(asking)) + 1
+            for first in range(0, leaf_rows, step):
+                room = np.minimum(limits[asking] - self._points[asking, BASE], largest)
+                bounds = leaves.points[leaf, first : first + step] @ own
+                rows, columns = true_cells(bounds <= room.astype(np.float32))
+                if len(rows):
+                    yield Pairs(asking[columns], (rows + leaf * leaf_rows + first).astype(np.int32))

@@ -1,0 +1,172 @@
+"""The search itself: a few likely images set a limit, and the bound rules out nearly all others."""
+
+from functools import partial
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.compute import Compute
+from streampca.errors import InputError, NoModelError
+from streampca.search import shards
+from streampca.search.best import Best, Found
+from streampca.search.candidates import Candidates, Pairs
+from streampca.search.distances import make_ruler, paired
+from streampca.search.leaves import Leaves
+from streampca.search.measure import Measurer
+from streampca.search.options import check_search
+from streampca.search.plan import Plan, make_plan
+from streampca.search.points import Embedding, QueryPoints
+from streampca.search.shards import Shard
+from streampca.store import links
+from streampca.store.snapshot import Snapshot
+
+
+class Searcher:
+    """Answers batches of at most `plan.n_queries` queries from one snapshot."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        compute: Compute,
+        n: int,
+        metric: str,
+        space: str,
+        k: int | None = None,
+    ) -> None:
+        check_search(n, metric, space)
+        if not snapshot.commit.n_images:
+            raise snapshot.empty()
+        if space == "subspace" and snapshot.commit.index is None:
+            raise NoModelError(
+                f"{snapshot.store.name} has no model, and so no subspace. Run `streampca fit`, "
+                "or use --space pixels."
+            )
+        self.n = min(int(n), snapshot.commit.n_images)
+        self.plan = make_plan(snapshot, compute, self.n)
+        self._snapshot, self._compute = snapshot, compute
+        self._settings = (self.plan, self.n, metric, space, k if space == "subspace" else None)
+        if snapshot.store.storage.remote and compute.client is None:
+            shards.prefetch(snapshot)
+        if any(segment.images is None for segment in snapshot.segments):
+            compute.call(partial(links.check, snapshot))
+
+    def search(self, rows: Array) -> tuple[Array, Array]:
+        """(positions, distances), each (len(rows), n)."""
+        snapshot, compute = self._snapshot, self._compute
+        all_shards = shards.cut(snapshot, self.plan.shard_rows)
+        if compute.client is None:
+            best = _search(rows, compute, *self._settings, (snapshot, all_shards))
+            return best.positions, best.distances
+        size = -(-len(all_shards) // compute.workers)
+        groups = (all_shards[i : i + size] for i in range(0, len(all_shards), size))
+        parts = ((snapshot.cut(group[0].start, group[-1].stop), group) for group in groups)
+        best = Best(len(rows), self.n)
+        task = partial(_search, rows, Compute(workers=1), *self._settings)
+        for part in compute.map(task, parts):
+            best.add(part.found())
+        return best.positions, best.distances
+
+
+def nearest(
+    snapshot: Snapshot,
+    rows: Array,
+    compute: Compute,
+    *,
+    n: int = 5,
+    metric: str = "ssd",
+    space: str = "pixels",
+    k: int | None = None,
+) -> tuple[Array, Array]:
+    """The positions and distances of the images nearest to each of `rows` (n_rows, D).
+
+    Both are (n_rows, n), or narrower where the store holds fewer images: nearest first, ties to
+    the earlier image. In the subspace, `k` keeps only the leading components.
+    """
+    searcher = Searcher(snapshot, compute, n, metric, space, k)
+    if rows.ndim != 2 or rows.shape[1] != snapshot.recipe.n_values:
+        raise InputError(f"Queries must be (n, {snapshot.recipe.n_values}), not {rows.shape}.")
+    if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+        raise InputError("A query holds NaN or infinity.")
+    positions = np.empty((len(rows), searcher.n), np.int64)
+    distances = np.empty(positions.shape)
+    for first in range(0, len(rows), searcher.plan.n_queries):
+        batch = slice(first, first + searcher.plan.n_queries)
+        positions[batch], distances[batch] = searcher.search(np.ascontiguousarray(rows[batch]))
+    return positions, distances
+
+
+def _search(
+    rows: Array,
+    compute: Compute,
+    plan: Plan,
+    n: int,
+    metric: str,
+    space: str,
+    k: int | None,
+    part: tuple[Snapshot, list[Shard]],
+) -> Best:
+    snapshot, own_shards = part
+    best = Best(len(rows), n)
+    embedding = shards.load_embedding(snapshot, metric, space, k)
+    asked = embedding and embedding.of_queries(rows)
+    if embedding and asked and space == "subspace":
+        for shard in own_shards:
+            leaves = shards.load_leaves(snapshot, shard, embedding, len(rows))
+            if leaves.positions.size:
+                _search_subspace(asked, leaves, embedding, best)
+        return best
+    ruler = make_ruler(rows, snapshot.recipe.dtype, metric)
+    measurer = Measurer(snapshot, ruler, best, compute, plan.block_rows)
+    # Images without codes come last, when the limits are already low.
+    for shard in sorted(own_shards, key=lambda shard: not shard.coded):
+        if not (embedding and asked and shard.coded):
+            measurer.scan(shard.start, shard.stop, np.arange(len(rows)))
+            continue
+        leaves = shards.load_leaves(snapshot, shard, embedding, len(rows))
+        if leaves.positions.size:
+            _search_pixels(asked, leaves, embedding, measurer, shard, plan)
+    return best
+
+
+def _search_pixels(
+    asked: QueryPoints,
+    leaves: Leaves,
+    embedding: Embedding,
+    measurer: Measurer,
+    shard: Shard,
+    plan: Plan,
+) -> None:
+    best, positions = measurer.best, leaves.positions.ravel()
+    candidates = Candidates(asked, leaves)
+    seeds = candidates.seeds(np.arange(len(best.limits)), 2 * best.n + 4)
+    measurer.pairs(seeds.queries, positions[seeds.places])
+    most = min(len(positions) // 2, plan.n_pairs // len(best.limits))
+    pairs, scanning = candidates.within(best.limits / embedding.unit, most)
+    if len(scanning):
+        measurer.scan(shard.start, shard.stop, scanning, (pairs.queries, positions[pairs.places]))
+    else:
+        measurer.pairs(pairs.queries, positions[pairs.places])
+
+
+def _search_subspace(asked: QueryPoints, leaves: Leaves, embedding: Embedding, best: Best) -> None:
+    points = asked.points
+    stored = leaves.points.reshape(-1, points.shape[1])
+
+    def measure(pairs: Pairs) -> None:
+        distances = paired(embedding.distances, points, pairs.queries, stored, pairs.places)
+        best.add(Found(pairs.queries, leaves.positions.ravel()[pairs.places], distances))
+
+    candidates = Candidates(asked, leaves)
+    measure(candidates.seeds(np.arange(len(best.limits)), best.n))
+    limits = best.limits / embedding.unit
+    held: list[Pairs] = []
+    n_held = 0
+    for pairs in candidates.tiles(limits):
+        held.append(pairs)
+        n_held += len(pairs.queries)
+        if n_held > max(1000, best.distances.size):
+            measure(Pairs(*map(np.concatenate, zip(*held, strict=True))))
+            limits[:] = best.limits / embedding.unit
+            held, n_held = [], 0
+    if held:
+        measure(Pairs(*map(np.concatenate, zip(*held, strict=True))))

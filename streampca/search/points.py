@@ -1,0 +1,158 @@
+"""Codes as points whose squared distances bound the images' distances from below.
+
+For an orthonormal basis, with coordinates a and b and residual norms r and s,
+|a - b|^2 + (r - s)^2 <= the squared distance of the two vectors. Those vectors are the images
+under SSD, and their directions under cosine and correlation.
+
+A point is a float32 row of (coordinates, REST, BASE). BASE is its squared length less a slack
+that covers all rounding, so the bound is  BASE + BASE' - 2 (coordinates, REST) . (the same)'.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.codes import LEVEL, RESIDUAL, SPREAD, Encoder, centre_rows
+from streampca.search.distances import directions, squared_differences
+
+REST, BASE = -2, -1
+# Covers float32's rounding in the codes and in the bound, as a share of a squared length.
+SLACK = 2.0**-15
+# Codes of one image, computed twice, differ by less than this share of their squared length.
+_SAME = 2.0**-34
+_TINY, _HUGE = 1e-30, 1e36
+
+
+class QueryPoints(NamedTuple):
+    """`shared` is the part of each REST that comes from the mean, and so is common to all images.
+
+    The other part is nearly orthogonal between two images, not parallel as the bound must assume.
+    """
+
+    points: Array
+    shared: Array
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Turns codes into points for one metric and space. The subspace uses `k` components."""
+
+    encoder: Encoder
+    metric: str
+    space: str
+    k: int
+
+    @property
+    def n_columns(self) -> int:
+        return self.k + (3 if self.space == "subspace" and self.metric != "ssd" else 2)
+
+    @property
+    def unit(self) -> float:
+        """The distance that a squared difference of 1 between points stands for."""
+        return self.encoder.scale**2 if self.metric == "ssd" else 1.0
+
+    def of_queries(self, rows: Array) -> QueryPoints:
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            codes = np.concatenate(list(self.encoder.encode([rows], len(rows))))
+            points = self.of_codes(codes)
+            shared = points[:, REST] ** 2
+            if self.space == "pixels" and self.metric == "ssd":
+                shared[:] = 0
+            elif self.space == "pixels":
+                shared -= np.nan_to_num((codes[:, RESIDUAL] / self._lengths(codes)) ** 2 / 2)
+        return QueryPoints(points, np.sqrt(np.maximum(shared, 0)))
+
+    def of_codes(self, codes: Array, out: Array | None = None) -> Array:
+        points = np.empty((len(codes), self.n_columns), np.float32) if out is None else out
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            if self.metric == "ssd":
+                points[:, :REST] = codes[:, : self.k]
+                _finish(points, codes[:, RESIDUAL] if self.space == "pixels" else None)
+            elif self.space == "pixels":
+                self._image_directions(codes, points)
+            else:
+                self._reconstruction_directions(codes, points)
+        return points
+
+    def distances(self, left: Array, right: Array) -> Array:
+        """The subspace distance between each point and its counterpart."""
+        squares = squared_differences(left[:, :BASE], right[:, :BASE])
+        squares[squares <= _SAME * left[:, BASE]] = 0
+        if self.metric != "ssd":
+            squares[left[:, REST] != right[:, REST]] = 1
+        return squares * self.unit
+
+    @cached_property
+    def _landmarks(self) -> tuple[Array, float]:
+        """The coordinates of the mean and of a flat image of length 1, and the mean's length."""
+        mean = self.encoder.mean.astype(np.float64) / self.encoder.scale
+        both = np.stack([mean, np.full(len(mean), len(mean) ** -0.5)])
+        coordinates = np.stack([both @ row for row in self.encoder.basis], axis=1)
+        return coordinates.astype(np.float32), float(np.linalg.norm(mean))
+
+    def _lengths(self, codes: Array) -> Array:
+        spreads = codes[:, SPREAD]
+        return spreads if self.metric == "correlation" else np.hypot(codes[:, LEVEL], spreads)
+
+    def _image_directions(self, codes: Array, points: Array) -> None:
+        (mean, flat), mean_length = self._landmarks
+        coordinates, length = points[:, :REST], self._lengths(codes)
+        np.add(codes[:, :RESIDUAL], mean, out=coordinates)
+        if self.metric == "correlation":
+            coordinates -= codes[:, LEVEL, None] * flat
+        coordinates *= (np.float32(0.5**0.5) / length)[:, None]
+        # A code's rounding follows |image - mean|, which may dwarf what is left of the image.
+        offset = np.sqrt(np.vecdot(codes[:, :LEVEL], codes[:, :LEVEL]))
+        slack = SLACK / 2 * (0.25 + (offset + mean_length / 32) / length)
+        coordinates[length == 0], slack[length == 0] = 0, SLACK
+        points[:, REST] = np.sqrt(np.maximum(0.5 - np.vecdot(coordinates, coordinates), 0) + slack)
+        points[:, BASE] = 0.5 - slack
+        _unbind(points, ~((slack < 0.25) & (length < _HUGE)) | ((length > 0) & (length < _TINY)))
+
+    @cached_property
+    def _span(self) -> Array:
+        """(k + 1, k + 1): the mean and the components, in an orthonormal basis of their span."""
+        encoder = self.encoder
+        vectors = np.vstack([encoder.mean / np.float64(encoder.scale), encoder.basis[: self.k]])
+        if self.metric == "correlation":
+            centre_rows(vectors)
+        span = np.zeros((self.k + 1, self.k + 1))
+        triangle = np.asarray(np.linalg.qr(vectors.T, mode="r"))
+        span[:, : len(triangle)] = triangle.T
+        return span
+
+    def _reconstruction_directions(self, codes: Array, points: Array) -> None:
+        mean, components = self._span[:1], self._span[1:]
+        # Measured from the mean's direction, close directions keep their digits in float32.
+        origin = directions(mean, "cosine")
+        origin[:, -1] = 0
+        points[:, :BASE] = directions(mean + codes[:, : self.k] @ components, "cosine") - origin
+        points[:, BASE] = np.vecdot(points[:, :BASE], points[:, :BASE]) * (1 - SLACK) - _TINY
+
+
+def _finish(points: Array, residuals: Array | None) -> None:
+    """Fill in REST and BASE under SSD."""
+    total = np.vecdot(points[:, :REST], points[:, :REST])
+    if residuals is None:
+        points[:, REST] = 0
+    else:
+        total += residuals**2
+        points[:, REST] = np.sqrt(residuals**2 + SLACK * total)
+    points[:, BASE] = total * (1 - SLACK) - _TINY
+    _unbind(points, ~(total < _HUGE))
+
+
+def _unbind(points: Array, wild: Array) -> None:
+    """Where float32 cannot place an image, give it a bound that excludes nothing."""
+    points[wild] = 0
+    points[wild, BASE] = -_HUGE
+
+
+def weights(points: Array) -> Array:
+    """Rows w such that `others @ w` is the bound between the two points, less `points`' BASE."""
+    out = points * np.float32(-2)
+    out[:, BASE] = 1
+    return out

@@ -1,0 +1,76 @@
+"""`match`: from query images to the names of their nearest stored images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from streampca.compute import Compute
+from streampca.search.engine import Searcher
+from streampca.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from streampca.sources import Batch, Queries
+
+
+@dataclass(frozen=True)
+class Match:
+    name: str
+    label: str | None
+    distance: float
+    position: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "label": self.label, "distance": self.distance}
+
+
+@dataclass(frozen=True)
+class Matches:
+    """One query's matches, nearest first. In the subspace, the model version that answered."""
+
+    query: str
+    matches: list[Match]
+    model_version: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        record = {"query": self.query, "matches": [match.to_json() for match in self.matches]}
+        if self.model_version is None:
+            return record
+        return {**record, "model_version": self.model_version}
+
+
+def match(
+    snapshot: Snapshot,
+    queries: "Queries",
+    compute: Compute,
+    *,
+    n: int = 5,
+    metric: str = "ssd",
+    space: str = "pixels",
+) -> Iterator[Matches]:
+    """The `n` nearest stored images to each query, in input order. Ties go to the earlier image.
+
+    In pixel space, the result is that of comparing every stored image in float64.
+    """
+    batches = match_batches(snapshot, queries, compute, n=n, metric=metric, space=space)
+    return (matches for _, results in batches for matches in results)
+
+
+def match_batches(
+    snapshot: Snapshot, queries: "Queries", compute: Compute, *, n: int, metric: str, space: str
+) -> Iterator[tuple["Batch", list[Matches]]]:
+    """As `match`, with each batch of queries beside its results. Bad options raise at once."""
+    searcher = Searcher(snapshot, compute, n, metric, space)
+    index = snapshot.commit.index
+    version = index.version if index and space == "subspace" else None
+
+    def answer(batch: "Batch") -> list[Matches]:
+        positions, distances = searcher.search(batch.pixels)
+        images = snapshot.describe(positions.ravel())
+        flat = zip(images, distances.ravel().tolist(), positions.ravel().tolist(), strict=True)
+        found = [Match(*image, distance, position) for image, distance, position in flat]
+        return [
+            Matches(name, found[i * searcher.n : (i + 1) * searcher.n], version)
+            for i, name in enumerate(batch.names)
+        ]
+
+    return ((batch, answer(batch)) for batch in queries.batches(searcher.plan.n_queries))
