@@ -1,0 +1,168 @@
+"""What is compared: small pictures of local contrast, which lighting hardly changes.
+
+Pictures here are float32 planes, (..., C, H, W). Resampling and blurring are matrix products.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.recipe import Recipe, Size
+
+_SIDE = 24  # Windows are reduced to about this many pixels squared.
+_LONGEST = 128
+# Gaussian widths, as shares of a window's side: the finest and the coarsest detail that is kept,
+# and the neighbourhood over which contrast is made equal.
+_FINE, _COARSE, _LOCAL = 0.012, 0.05, 0.06
+_NOISE = 0.04  # Contrast below this share of the stored images' is not amplified.
+_FLAT = 1e-3  # A window whose normalised contrast is fainter than this scores nothing.
+_STRIP = 48  # Output rows resampled at once; the weights of more would be mostly zeros.
+_STRIP_VALUES = 1 << 20
+
+
+class Look(NamedTuple):
+    """How pixels become features: the reduced size, and the archive's brightness and contrast."""
+
+    size: Size
+    origin: float
+    contrast: float
+
+    @classmethod
+    def of(cls, recipe: Recipe, origin: float = 0.0, contrast: float = 1.0) -> "Look":
+        height, width = recipe.shape[:2]
+        factor = max(1.0, math.sqrt(width * height) / _SIDE)
+        across, down = (
+            min(max(round(side / factor), min(side, 4)), _LONGEST) for side in (width, height)
+        )
+        return cls((across, down), origin, contrast)
+
+    @property
+    def sigmas(self) -> tuple[float, float, float]:
+        side = max(math.sqrt(self.size[0] * self.size[1]), _SIDE / 2)
+        return _FINE * side, _COARSE * side, _LOCAL * side
+
+    @property
+    def reach(self) -> int:
+        """How many reduced pixels away a pixel still affects a feature."""
+        return _radius(self.sigmas[1]) + _radius(self.sigmas[2])
+
+    def planes(self, pixels: Array) -> Array:
+        """(..., H, W, C) of any type as (..., C, H, W), in units of the archive's contrast."""
+        moved = np.moveaxis(pixels, -1, -3)
+        if pixels.dtype.itemsize > 2:  # float32 may hold neither their offset nor their scale.
+            exact = (moved.astype(np.float64) - self.origin) / self.contrast
+            return np.ascontiguousarray(np.clip(exact, -1e12, 1e12), np.float32)
+        values = moved.astype(np.float32, order="C")
+        values -= np.float32(self.origin)
+        values *= np.float32(1 / self.contrast)
+        return values
+
+    def normalise(self, planes: Array) -> Array:
+        """Band-pass each channel, and divide by the local contrast of all of them."""
+        fine, coarse, local = self.sigmas
+        detail = _blur(planes, fine) - _blur(planes, coarse)
+        energy = _blur(np.square(detail).mean(axis=-3, keepdims=True), local)
+        features: Array = detail / np.sqrt(energy + np.float32(_NOISE**2))
+        return features
+
+    def describe(self, planes: Array) -> Array:
+        """Reduced windows (n, C, h, w) as unit rows. Flat windows give rows of about zero."""
+        rows = self.normalise(planes).reshape(len(planes), -1)
+        units: Array = rows / norms(np.vecdot(rows, rows), rows.shape[1])[:, None]
+        return units
+
+    def describe_stored(self, rows: Array, recipe: Recipe) -> Array:
+        """Stored rows (n, D) as unit rows."""
+        height, width = recipe.shape[:2]
+        images = rows.reshape(len(rows), height, width, -1)
+        across, down = Axis(0, width, self.size[0]), Axis(0, height, self.size[1])
+        step = max(1, _STRIP_VALUES // recipe.n_values)
+        parts = (images[first : first + step] for first in range(0, len(rows), step))
+        return np.concatenate([self.describe(self.reduce(part, across, down)) for part in parts])
+
+    def reduce(
+        self,
+        pixels: Array,
+        across: "Axis",
+        down: "Axis",
+        columns: range | None = None,
+        rows: range | None = None,
+    ) -> Array:
+        """(..., H, W, C) resampled to planes: all, or some columns and rows, of the two axes."""
+        left, weights = across.weights(columns or range(across.n_samples))
+        rows = rows or range(down.n_samples)
+        strips = []
+        for first in range(0, len(rows), _STRIP):
+            top, tall = down.weights(rows[first : first + _STRIP])
+            strips.append(self.resample(pixels, left, top, weights, tall))
+        return np.concatenate(strips, axis=-2)
+
+    def resample(self, pixels: Array, left: int, top: int, wide: Array, tall: Array) -> Array:
+        """`tall @ pixels @ wide.T` from the corner (left, top), converting a little at a time."""
+        part = pixels[..., top : top + tall.shape[1], left : left + wide.shape[1], :]
+        step = max(1, _STRIP_VALUES * tall.shape[1] // part.size)
+        total = sum(
+            tall[:, first : first + step] @ self.planes(part[..., first : first + step, :, :])
+            for first in range(0, tall.shape[1], step)
+        )
+        return _times(np.asarray(total), wide.T)
+
+
+class Axis(NamedTuple):
+    """`length` pixels from `start`, seen as `n_samples`. Nothing outside them is read."""
+
+    start: int
+    length: int
+    n_samples: int
+
+    @property
+    def step(self) -> float:
+        return self.length / self.n_samples
+
+    def weights(self, samples: range) -> tuple[int, Array]:
+        """The first pixel that `samples` draw on, and their weights on the pixels from there."""
+        first, weights = _tent_weights(self.length, self.n_samples, samples)
+        return self.start + first, weights
+
+
+def _tent_weights(length: int, n_samples: int, samples: range) -> tuple[int, Array]:
+    step = length / n_samples
+    support = max(step, 1.0)
+    centres = (np.array(samples) + 0.5) * step - 0.5
+    first = max(0, math.ceil(centres[0] - support))
+    stop = min(length, math.floor(centres[-1] + support) + 1)
+    offsets = (centres - first).astype(np.float32)[:, None]
+    weights = support - np.abs(np.arange(stop - first, dtype=np.float32) - offsets)
+    np.maximum(weights, 0, out=weights)
+    return first, weights / weights.sum(axis=1, keepdims=True)
+
+
+def norms(squares: Array, n_values: int) -> Array:
+    """The norms of windows from their sums of squares; infinite for flat ones."""
+    return np.where(squares > n_values * _FLAT**2, np.sqrt(np.abs(squares)), np.inf)
+
+
+def _radius(sigma: float) -> int:
+    return math.ceil(3 * sigma)
+
+
+@functools.lru_cache(128)
+def _gaussian(length: int, sigma: float) -> Array:
+    """A blur as a matrix. At an edge it averages the pixels that exist."""
+    distances = np.abs(np.arange(length) - np.arange(length)[:, None])
+    weights = np.exp(-0.5 * (distances / sigma) ** 2) * (distances <= _radius(sigma))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+def _blur(planes: Array, sigma: float) -> Array:
+    height, width = planes.shape[-2:]
+    return _times(_gaussian(height, sigma) @ planes, _gaussian(width, sigma).T)
+
+
+def _times(planes: Array, matrix: Array) -> Array:
+    """`planes @ matrix` as one product rather than one for each plane."""
+    product: Array = planes.reshape(-1, planes.shape[-1]) @ matrix
+    return product.reshape(*planes.shape[:-1], -1)

@@ -1,0 +1,39 @@
+"""The memory that `locate` needs, and how many threads that leaves room for."""
+
+import math
+
+from streampca.arrays import Array
+from streampca.budget import MB
+from streampca.compute import Compute
+from streampca.recipe import Recipe
+from streampca.recognition.locate.exemplars import MAX_EXEMPLARS
+from streampca.recognition.locate.features import Look
+from streampca.recognition.locate.sweep import fft_size
+from streampca.recognition.locate.templates import MAX_DIRECTIONS
+
+
+def _threads(compute: Compute, job: str, shared_bytes: int, thread_bytes: int) -> int:
+    budget_bytes = compute.budget_for(job, shared_bytes + thread_bytes)
+    return max(1, min(compute.workers, (budget_bytes - shared_bytes) // thread_bytes))
+
+
+def _template_bytes(recipe: Recipe) -> int:
+    return 4 * MAX_EXEMPLARS * math.prod(Look.of(recipe).size) * recipe.n_channels
+
+
+def fitting_threads(compute: Compute, recipe: Recipe) -> int:
+    thread_bytes = 30 * MB + 8 * _template_bytes(recipe) + 24 * recipe.n_values
+    return _threads(compute, "Preparing to locate", 4 * _template_bytes(recipe), thread_bytes)
+
+
+def sweeping_threads(
+    compute: Compute, recipe: Recipe, name: str, scene: Array, other_bytes: int
+) -> int:
+    """A thread holds a tile's spectra and codes, and a strip of the scene with its weights."""
+    width, height = fft_size(Look.of(recipe))
+    spectra_bytes = 4 * width * height * MAX_DIRECTIONS
+    strip_bytes = 4 * scene.shape[1] * (3 * width + 200 * recipe.n_channels)
+    shared_bytes = _template_bytes(recipe) + spectra_bytes * recipe.n_channels
+    shared_bytes += scene.nbytes + other_bytes
+    thread_bytes = 20 * MB + 3 * spectra_bytes + strip_bytes
+    return _threads(compute, f"Searching {name}", shared_bytes, thread_bytes)

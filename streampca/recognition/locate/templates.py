@@ -1,0 +1,113 @@
+"""The exemplars with their basis: fitted on first use, and kept in the store."""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.compute import Compute
+from streampca.errors import NoVarianceError, StoreError
+from streampca.recognition.locate import exemplars
+from streampca.recognition.locate.exemplars import Choice
+from streampca.recognition.locate.features import Look
+from streampca.store.chunks import write_array
+from streampca.store.commit import Extra
+from streampca.store.log import Transaction
+from streampca.store.snapshot import Snapshot
+
+_EXTRA = "locate"
+_ARRAYS = ("positions", "features", "basis")
+_FEWEST, _MOST = 24, 48  # Principal components; between them, as many as explain _SHARE.
+_SHARE = 0.65
+# An exemplar of which the basis holds less than this share gets a direction of its own.
+_NEGLECTED, _MOST_OWN = 0.4, 16
+MAX_DIRECTIONS = 1 + _MOST + _MOST_OWN
+
+
+class Templates(NamedTuple):
+    choice: Choice
+    features: Array  # (m, d) unit rows, one for each of `choice.positions`.
+    basis: Array  # (k, d) orthonormal rows.
+
+
+def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
+    """Templates of exactly the snapshot's images. With `keep`, new ones are stored if possible."""
+    commit, cache = snapshot.commit, snapshot.store.cache
+    stored = _stored(snapshot)
+    if stored and stored.choice.stop == commit.n_rows:
+        return stored
+    # The newest choice, for a store that is not written to but grows all the same.
+    latest: list[Choice] = cache.fetch((_EXTRA, commit.lineage), list, 0)
+
+    def make() -> Templates:
+        known = [c for c in latest if c.stop < commit.n_rows and c.holds_for(snapshot)]
+        known += [stored.choice] if stored else []
+        earlier = max(known, key=lambda choice: choice.stop, default=None)
+        choice, features = exemplars.choose(snapshot, compute, earlier)
+        latest[:] = [choice]
+        return Templates(choice, features, _fit(features, compute))
+
+    n_values = int(np.prod(Look.of(snapshot.recipe).size)) * snapshot.recipe.n_channels
+    size_bytes = 4 * n_values * (exemplars.MAX_EXEMPLARS + MAX_DIRECTIONS)
+    images = (commit.segments[-1].rows.path, commit.lineage, commit.removed)
+    templates = cache.fetch((_EXTRA, *images), make, size_bytes)
+    if keep:
+        with contextlib.suppress(StoreError):  # A store that cannot be written still answers.
+            _keep(snapshot, templates)
+    return templates
+
+
+def _fit(features: Array, compute: Compute) -> Array:
+    from streampca import solver
+    from streampca.datasets import ArrayData
+    from streampca.summary import Target
+
+    # Correlation is taken about zero, so the mean is one of the directions.
+    directions = [features.mean(axis=0, keepdims=True)]
+    with contextlib.suppress(NoVarianceError):
+        local = Compute(compute.memory_bytes, compute.workers)
+        summary = solver.fit(ArrayData(features), Target(_MOST, tol=1e-2), local)
+        k = int(np.searchsorted(np.cumsum(summary.variances), _SHARE * summary.total_variance)) + 1
+        directions.append(summary.components[: min(max(k, _FEWEST), _MOST)])
+    basis = np.linalg.qr(np.concatenate(directions).T)[0].T.astype(np.float32)
+    left = features - (features @ basis.T) @ basis
+    for _ in range(_MOST_OWN):
+        missed = np.vecdot(left, left)
+        if missed.max() < 1 - _NEGLECTED:
+            break
+        own = left[missed.argmax()] / np.sqrt(missed.max())
+        left -= np.outer(left @ own, own)
+        basis = np.vstack([basis, own])
+    return np.ascontiguousarray(basis)
+
+
+def _stored(snapshot: Snapshot) -> Templates | None:
+    """The commit's templates, if they hold for the images that they were made from."""
+    extra = snapshot.commit.extras.get(_EXTRA)
+    if extra is None or extra.facts["lineage"] != snapshot.commit.lineage:
+        return None
+    positions, features, basis = snapshot.load(*(extra.arrays[name] for name in _ARRAYS))
+    look = Look.of(snapshot.recipe, extra.facts["origin"], extra.facts["contrast"])
+    choice = Choice(look, positions, *(extra.facts[name] for name in Choice._fields[2:]))
+    return Templates(choice, features, basis) if choice.holds_for(snapshot) else None
+
+
+def _keep(snapshot: Snapshot, templates: Templates) -> None:
+    store, choice = snapshot.store, templates.choice
+    facts = {name: getattr(choice, name) for name in Choice._fields[2:]}
+    facts.update(origin=choice.look.origin, contrast=choice.look.contrast)
+    facts.update(lineage=snapshot.commit.lineage)
+
+    def change(transaction: Transaction) -> None:
+        head = transaction.base
+        # Leave a store alone that has been renumbered, or been given templates meanwhile.
+        same = head.extras.get(_EXTRA) == snapshot.commit.extras.get(_EXTRA)
+        if same and head.lineage == snapshot.commit.lineage:
+            store.check_writable()
+            arrays = zip(_ARRAYS, (choice.positions, *templates[1:]), strict=True)
+            refs = {name: write_array(store.storage, "models", array) for name, array in arrays}
+            transaction.scratch.update(ref.path for ref in refs.values())
+            transaction.set(extras={**head.extras, _EXTRA: Extra(refs, facts)})
+
+    store.commit("locate", change)
