@@ -1,0 +1,37 @@
+"""Everything between a user's files and rows of pixels: listing, decoding and labels.
+
+Importing this package loads NumPy and the standard library only. Each format's library is
+loaded when a file of that format is read.
+"""
+
+from streampca.sources.choice import choose_recipe
+from streampca.sources.costs import decode_bytes, estimated_rows
+from streampca.sources.labels import Labels
+from streampca.sources.listing import Listing
+from streampca.sources.parts import Ignored, Part, Rows, Skipped
+from streampca.sources.pictures import MAX_PIXELS, TooLargeError
+from streampca.sources.queries import Batch, Queries, decode, decode_scene, scenes
+from streampca.sources.reading import read
+from streampca.sources.stacks import open_array, read_rows
+
+__all__ = [
+    "MAX_PIXELS",
+    "Batch",
+    "Ignored",
+    "Labels",
+    "Listing",
+    "Part",
+    "Queries",
+    "Rows",
+    "Skipped",
+    "TooLargeError",
+    "choose_recipe",
+    "decode",
+    "decode_bytes",
+    "decode_scene",
+    "estimated_rows",
+    "open_array",
+    "read",
+    "read_rows",
+    "scenes",
+]

@@ -1,0 +1,162 @@
+"""Chooses a new store's recipe from a sample of its first sources."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.recipe import MAX_VALUES, Recipe, Wishes, format_size, stored_dtype
+from streampca.sources import files, layouts, stacks
+from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
+from streampca.sources.listing import Listing
+from streampca.sources.parts import Part
+from streampca.sources.pictures import Fault, Pictures, Request
+from streampca.sources.reading import decoded
+from streampca.urls import Options
+
+N_SAMPLES = 64
+MOST_NATIVE_SIDE = 256
+DEFAULT_SIDE = 64
+_MOST_LISTED = 10**6  # The sample is spread over so many files at most.
+_PROBE = Recipe((DEFAULT_SIDE, DEFAULT_SIDE, 3), "uint8")
+
+
+class _Form(NamedTuple):
+    shape: tuple[int, ...]  # Of one image.
+    dtype: str
+    is_array: bool
+
+
+def _spread(parts: Iterable[Part]) -> list[Part]:
+    """Evenly spaced parts and the last one, from one pass in bounded memory."""
+    kept: list[Part] = []
+    step, last = 1, []
+    for number, part in enumerate(islice(parts, _MOST_LISTED)):
+        last = [part]
+        if number % step == 0:
+            kept.append(part)
+            last = []
+            if len(kept) > N_SAMPLES:
+                kept, step = kept[::2], 2 * step
+    return kept + last
+
+
+def _forms(part: Part, n_samples: int, wishes: Wishes, options: Options) -> Iterator[_Form]:
+    if part.problem is None and part.kind in (*STACK_KINDS, *OBJECT_KINDS):
+        with stacks.open_stack(part, options) as stack:
+            is_one = not part.stop or (wishes.patches and len(stack.shape) == 2)
+            row = stack.shape if is_one else stack.shape[1:]
+            shape = layouts.as_pictures(np.empty((0, *row), np.uint8), None).shape[1:]
+            yield _Form(shape, stored_dtype(stack.dtype), True)
+        return
+    request = Request(_PROBE, n_samples=n_samples)
+    faults, n_found = [], 0
+    for item in decoded(part, None, request, options):
+        if isinstance(item, Pictures):
+            sides = item.native[::-1] if item.native else item.pixels.shape[1:3]
+            yield _Form((*sides, *item.pixels.shape[3:]), item.pixels.dtype.name, False)
+            if (n_found := n_found + 1) == n_samples:
+                return
+        elif isinstance(item, Fault) and not faults:
+            faults.append(item.reason)
+    if not n_found:
+        raise InputError(faults[0] if faults else "it holds no images")
+
+
+def _sample(listing: Listing, wishes: Wishes) -> list[_Form]:
+    forms: list[_Form] = []
+    failure = None
+    spread = _spread(listing)
+    n_samples = max(2, N_SAMPLES // len(spread))
+    for parts in (spread, listing):  # If the sample is all bad, the first good file decides.
+        for part in parts:
+            if _is_settled(forms) and part.name.lower().endswith((".jpg", ".jpeg")):
+                continue
+            try:
+                forms.extend(_forms(part, n_samples, wishes, listing.options))
+            except Exception as error:
+                cause = files.reason(error, part.location).rstrip(".")
+                failure = failure or f"Cannot read {part.name}: {cause}."
+            if forms and parts is listing:
+                break
+        if forms:
+            return forms
+    raise InputError(f"{failure}{' No other source is readable.' if len(spread) > 1 else ''}")
+
+
+def _is_settled(forms: list[_Form]) -> bool:
+    """Whether no further JPEG could change the choice. Large ones are slow to look at."""
+    return all(form.dtype == "uint8" and not form.is_array for form in forms) and any(
+        form.shape[2:] == (3,) and max(form.shape) > MOST_NATIVE_SIDE for form in forms
+    )
+
+
+def _dtype(forms: list[_Form]) -> str:
+    """A type that holds the commoner family without loss. 8 and 16 bits scale to each other."""
+    scaled = [form.dtype for form in forms if form.dtype in ("uint8", "uint16")]
+    others = [form.dtype for form in forms if form.dtype not in ("uint8", "uint16")]
+    return np.result_type(*set(scaled if len(scaled) > len(others) else others)).name
+
+
+def _channels(forms: list[_Form], wishes: Wishes) -> tuple[int, ...]:
+    if wishes.color:
+        return (3,) if wishes.color == "rgb" else ()
+    counts = Counter(form.shape[2:] for form in forms)
+    commonest = counts.most_common(1)[0][0]
+    return (3,) if (3,) in counts and commonest in ((), (1,)) else commonest
+
+
+def _sides(forms: list[_Form], wishes: Wishes) -> tuple[tuple[int, ...], str]:
+    """(H, W), and the reason."""
+    if size := wishes.patches or wishes.size:
+        return size[::-1], ""
+    sizes = {form.shape[:2] for form in forms}
+    if len(sizes) > 1:
+        return (DEFAULT_SIDE, DEFAULT_SIDE), ", as their sizes differ"
+    (sides,) = sizes
+    if max(sides) <= MOST_NATIVE_SIDE or all(form.is_array for form in forms):
+        return sides, ", their own size"
+    return (DEFAULT_SIDE, DEFAULT_SIDE), f", down from {format_size((sides[1], sides[0]))}"
+
+
+def _flat_recipe(form: _Form, dtype: str, wishes: Wishes) -> Recipe:
+    """Flat rows stay flat, unless --size says how to fold them."""
+    if wishes.size is None and wishes.color is None:
+        return Recipe(form.shape, dtype, wishes.resize or "stretch")
+    for color, channels in (("gray", ()), ("rgb", (3,))):
+        shape = (*(wishes.size or (0, 0))[::-1], *channels)
+        if math.prod(shape) == form.shape[0] and wishes.color in (None, color):
+            return Recipe(shape, dtype, wishes.resize or "stretch")
+    raise InputError(
+        f"The array's rows are flat, with {form.shape[0]} values, so they cannot be resized or "
+        "recoloured. Give the --size that they already have, or drop --size and --color."
+    )
+
+
+def choose_recipe(listing: Listing, wishes: Wishes) -> tuple[Recipe, str]:
+    """A new store's recipe, and a sentence that gives the choice and the way to change it."""
+    if wishes.stride and not wishes.patches:
+        raise InputError("--stride is the step between patches. Give --patches too.")
+    forms = _sample(listing, wishes)
+    dtype = _dtype(forms)
+    shaped = [form for form in forms if len(form.shape) > 1]
+    if not shaped:
+        recipe = _flat_recipe(forms[0], dtype, wishes)
+        hint = "" if recipe.size else " If they are pictures, --size WxH gives them their shape."
+        return recipe, f"Storing {recipe.describe()} rows.{hint}"
+    sides, why = _sides(shaped, wishes)
+    shape = (*sides, *_channels(shaped, wishes))
+    recipe = Recipe(shape, dtype, wishes.resize or "stretch", wishes.patches, wishes.stride)
+    if recipe.n_values > MAX_VALUES:
+        raise InputError(
+            f"{recipe.describe()} images are over the limit of {MAX_VALUES:,} values. "
+            "Give a smaller --size, or --patches."
+        )
+    free = [*(["--size"] if why else []), *([] if wishes.color else ["--color"])]
+    hint = f" To change that, give {' or '.join(free)} for a new store." if free else ""
+    what = "patches" if wishes.patches else "images"
+    return recipe, f"Storing {what} as {recipe.describe()}{why}.{hint}"

@@ -1,0 +1,65 @@
+"""The entries of one folder, local or remote, in the order of their full names."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from streampca import urls
+from streampca.sources import files
+from streampca.urls import Options
+
+PAGE_SIZE = 1000
+
+
+class Entry(NamedTuple):
+    name: str  # A folder's ends in "/", which sorts it where its files' names sort.
+    info: files.Info | None  # None for a folder.
+
+
+def local_names(folder: str) -> list[str]:
+    with os.scandir(folder) as found:
+        return sorted([e.name + "/" if e.is_dir(follow_symlinks=False) else e.name for e in found])
+
+
+def entries(folder: str, options: Options) -> Iterator[Entry]:
+    if files.is_local(folder):
+        for name in local_names(folder):
+            path = os.path.join(folder, name)
+            yield Entry(name, None if os.path.isdir(path) else files.info(path, None))
+        return
+    fs, path = urls.filesystem(folder, options)
+    if hasattr(fs, "call_s3"):
+        yield from _s3_entries(fs, path)
+        return
+    found = {}
+    for details in urls.retrying(lambda: fs.ls(path, detail=True)):
+        full = details["name"].rstrip("/")
+        name = full.rpartition("/")[2]
+        if full == path.rstrip("/") or (files.is_web(folder) and "?" in name):
+            continue
+        if details["type"] == "directory":
+            found[name + "/"] = None
+        elif files.is_web(folder):  # An index page gives neither sizes nor versions.
+            found[name] = files.info(files.child(folder, name), options)
+        else:
+            found[name] = files.remote_info(details)
+    yield from (Entry(name, found[name]) for name in sorted(found))
+
+
+def _s3_entries(fs: Any, path: str) -> Iterator[Entry]:
+    """A page at a time; fsspec's own listing would hold the whole folder."""
+    bucket, _, prefix = path.rstrip("/").partition("/")
+    prefix += "/" if prefix else ""
+    request = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", "MaxKeys": PAGE_SIZE}
+    while True:
+        page = urls.retrying(partial(fs.call_s3, "list_objects_v2", **request, **fs.req_kw))
+        found: dict[str, files.Info | None] = {
+            item["Key"]: files.remote_info({**item, "size": item["Size"]})
+            for item in page.get("Contents", ())
+        }
+        found.update({item["Prefix"]: None for item in page.get("CommonPrefixes", ())})
+        yield from (Entry(key[len(prefix) :], found[key]) for key in sorted(found) if key != prefix)
+        if not page.get("IsTruncated"):
+            return
+        request["ContinuationToken"] = page["NextContinuationToken"]

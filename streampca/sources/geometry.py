@@ -1,0 +1,99 @@
+"""Resizing and tiling."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+from streampca.recipe import Recipe, Size, format_size
+from streampca.sources.parts import BLOCK_BYTES
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def _plan(size: Size, recipe: Recipe) -> tuple[Size, tuple[float, float, float, float]]:
+    """The size to resample to, before any padding, and the box to take it from."""
+    (width, height), (to_height, to_width) = size, recipe.shape[:2]
+    if recipe.resize == "pad":
+        scale = min(to_width / width, to_height / height)
+        to_width, to_height = max(1, round(width * scale)), max(1, round(height * scale))
+    left = top = 0.0
+    if recipe.resize == "crop":
+        scale = min(width / to_width, height / to_height)
+        left = max(0.0, (width - to_width * scale) / 2)
+        top = max(0.0, (height - to_height * scale) / 2)
+    return (to_width, to_height), (left, top, width - left, height - top)
+
+
+def draft_scale(size: Size, recipe: Recipe) -> int:
+    """The most that a JPEG decoder may shrink by and still leave twice the pixels needed."""
+    (width, height), (left, top, right, bottom) = _plan(size, recipe)
+    room = min((right - left) / width, (bottom - top) / height) / 2
+    return 8 if room >= 8 else 4 if room >= 4 else 2 if room >= 2 else 1
+
+
+def resample(image: "Image", recipe: Recipe) -> "Image":
+    """Antialiased bicubic resampling to the recipe's size, short of padding."""
+    from PIL.Image import Resampling
+
+    size, box = _plan(image.size, recipe)
+    return image.resize(size, Resampling.BICUBIC, box, reducing_gap=3.0)
+
+
+def _resample_array(picture: Array, recipe: Recipe) -> Array:
+    from PIL.Image import fromarray
+
+    if picture.dtype == np.uint8 and picture.shape[2:] in ((), (3,)):
+        return np.asarray(resample(fromarray(picture), recipe))
+    if picture.ndim == 3:
+        planes = np.moveaxis(picture, 2, 0)
+        return np.stack([_resample_array(plane, recipe) for plane in planes], 2)
+    # Pillow resamples in float32, which holds the spread of any plane but not its offset or scale.
+    low, high = float(picture.min()), float(picture.max())
+    spread = (high - low) or 1.0
+    unit = np.empty(picture.shape, np.float32)
+    for top in range(0, len(picture), 64):
+        unit[top : top + 64] = (picture[top : top + 64].astype(np.float64) - low) / spread
+    plane = np.asarray(resample(fromarray(unit), recipe), np.float64).clip(0, 1) * spread + low
+    return (plane if picture.dtype.kind == "f" else np.rint(plane)).astype(picture.dtype)
+
+
+def resized(pixels: Array, recipe: Recipe) -> Array:
+    """(n, h, w[, C]) to (n, H, W[, C]). Padding is zero, and the picture is centred in it."""
+    height, width = recipe.shape[:2]
+    if pixels.shape[1:3] == (height, width):
+        return pixels
+    out = np.zeros((len(pixels), height, width, *pixels.shape[3:]), pixels.dtype)
+    for picture, place in zip(pixels, out, strict=True):
+        small = _resample_array(picture, recipe)
+        top, left = (height - small.shape[0]) // 2, (width - small.shape[1]) // 2
+        place[top : top + small.shape[0], left : left + small.shape[1]] = small
+    return out
+
+
+def tiles(picture: Array, recipe: Recipe) -> Iterator[tuple[int, Array]]:
+    """A picture's whole tiles in reading order, as (first number, (n, *recipe.shape)) runs."""
+    height, width = recipe.shape[:2]
+    across, down = recipe.steps or (width, height)
+    if picture.shape[0] < height or picture.shape[1] < width:
+        size = format_size((picture.shape[1], picture.shape[0]))
+        raise InputError(f"at {size}, it is smaller than one {width}x{height} patch")
+    windows = sliding_window_view(picture, recipe.shape)[::down, ::across]
+    n_tiles = windows.shape[0] * windows.shape[1]
+    step = max(1, BLOCK_BYTES // recipe.row_bytes)
+    for first in range(0, n_tiles, step):
+        places = np.divmod(np.arange(first, min(first + step, n_tiles)), windows.shape[1])
+        yield first, np.ascontiguousarray(windows[places]).reshape(-1, *recipe.shape)
+
+
+def upright(picture: Array, orientation: int) -> Array:
+    """Apply an EXIF or TIFF orientation, 1 to 8, to an (H, W[, C]) picture."""
+    if orientation in (5, 6, 7, 8):
+        picture = picture.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        picture = picture[:, ::-1]
+    return picture[::-1] if orientation in (3, 4, 7, 8) else picture

@@ -1,0 +1,77 @@
+"""Patterns with `*`, `?`, `[...]` and `**`, on any file system."""
+
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from streampca import urls
+from streampca.sources import files, folders
+from streampca.sources.kinds import is_hidden, kind_of_name
+from streampca.sources.parts import Part
+from streampca.urls import Options
+
+
+def split(text: str) -> tuple[str, list[str]] | None:
+    """A pattern's base folder and its steps below that, or None if `text` is no pattern."""
+    magic = re.search(r"\*" if files.is_web(text) else r"[*?[]", text)
+    if magic is None:
+        return None
+    cut = text.rfind("/", 0, magic.start()) + 1
+    rest, mark, chain = text[cut:].partition("::") if "://" in text else (text[cut:], "", "")
+    base, steps = files.locate(text[:cut] + mark + chain), list(filter(None, rest.split("/")))
+    # A folder may really be called "scans [1]".
+    while len(steps) > 1 and files.is_local(base) and os.path.isdir(os.path.join(base, steps[0])):
+        base = files.locate(os.path.join(base, steps.pop(0)))
+    return base, steps
+
+
+def matches(base: str, steps: list[str], options: Options) -> Iterator[Part | str]:
+    """In sorted order: remote files as parts, and anything else as a location to look up."""
+    return _below(base, steps, _reachable({0}, steps), options)
+
+
+def _reachable(places: set[int], steps: list[str]) -> set[int]:
+    """`**` may stand for no folder at all."""
+    for place, step in enumerate(steps):
+        if step == "**" and place in places:
+            places.add(place + 1)
+    return places
+
+
+def _entries(folder: str, options: Options) -> Iterator[folders.Entry]:
+    try:
+        if files.is_local(folder):
+            yield from (folders.Entry(name, None) for name in folders.local_names(folder))
+        else:
+            yield from folders.entries(folder, options)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+
+
+def _below(
+    folder: str, steps: list[str], places: set[int], options: Options
+) -> Iterator[Part | str]:
+    """`places` are the steps of the pattern that the folder's entries may match."""
+    for entry, info in _entries(folder, options):
+        name, location = entry.rstrip("/"), files.child(folder, entry.rstrip("/"))
+        after = set()
+        for place in places - {len(steps)}:
+            step = steps[place]
+            if is_hidden(name) and not is_hidden(step):
+                continue
+            if step != "**":
+                after |= {place + 1} if fnmatchcase(name, step) else set()
+            elif entry != name:  # As in a shell, `**` follows no links.
+                after.add(place)
+            elif place + 1 == len(steps):
+                after.add(place + 1)
+        if len(steps) in _reachable(after, steps):
+            if info and (kind := kind_of_name(name)):
+                yield Part(
+                    urls.canonical(location), info.stamp, kind, info.size_bytes, url=location
+                )
+            else:
+                yield location
+        elif after and (entry != name or (files.is_local(location) and os.path.isdir(location))):
+            yield from _below(location, steps, after, options)

@@ -1,0 +1,82 @@
+"""Image files, told apart by their content and never by their names."""
+
+import io
+import re
+import struct
+from collections.abc import Iterable
+from typing import IO
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.sources import geometry, tones
+from streampca.sources.pictures import MAX_FILE_BYTES, Fault, Pictures, Request, TooLargeError
+
+TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_GAP = rb"(?:\s|#[^\r\n]*+)++"
+_NETPBM = rb"P([2356])" + (_GAP + rb"(\d{1,10})") * 3 + rb"\s"
+_DEEP_COLOR_PNG = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # Bit depth and colour type.
+
+
+def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
+    """The pictures in a file's bytes: one, or a TIFF's pages."""
+    if not data:
+        raise InputError("the file is empty")
+    if data.startswith(TIFF_MAGIC):
+        return decode_file(io.BytesIO(data), len(data), request)
+    if data[0] == ord("P") and (header := re.match(_NETPBM, data)):
+        return (_netpbm(data, header, request),)
+    if data.startswith(b"\x89PNG") and data[24:26] in _DEEP_COLOR_PNG:
+        return (_deep_png(data, request),)
+    from streampca.sources import pillow
+
+    return (pillow.decode(data, request),)
+
+
+def decode_file(file: IO[bytes], size_bytes: int, request: Request) -> Iterable[Pictures | Fault]:
+    """The same for an open file. A TIFF is read a page at a time."""
+    is_tiff = file.read(4) in TIFF_MAGIC
+    file.seek(0)
+    if is_tiff:
+        from streampca.sources import tiff
+
+        return tiff.pages(file, request)
+    if size_bytes > MAX_FILE_BYTES:
+        raise TooLargeError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes for an image file")
+    return decode_image(file.read(), request)
+
+
+def _netpbm(data: bytes, header: re.Match[bytes], request: Request) -> Pictures:
+    """PGM and PPM. Pillow would rescale 12-bit values, and cut deep colour to 8 bits."""
+    form, width, height, white = map(int, header.groups())
+    request.check(width, height)
+    if not (width and height and 0 < white < 65536):
+        raise InputError("its header is damaged")
+    shape = (1, height, width, 3) if form in (3, 6) else (1, height, width)
+    n_values = width * height * (3 if form in (3, 6) else 1)
+    dtype = np.dtype("u1" if white < 256 else ">u2")
+    if form in (2, 3):
+        values = np.fromstring(re.sub(rb"#.*", b"", data[header.end() :]), dtype.name, sep=" ")
+    else:
+        n_held = (len(data) - header.end()) // dtype.itemsize
+        values = np.frombuffer(data, dtype, n_held, header.end())
+    if len(values) < n_values:
+        raise InputError("the file is truncated")
+    pixels = values[:n_values].reshape(shape).astype(dtype.name, copy=False)
+    if white < 255:
+        return Pictures(np.rint(pixels.clip(0, white) * (255 / white)).astype(np.uint8))
+    return Pictures(pixels, white=white)
+
+
+def _deep_png(data: bytes, request: Request) -> Pictures:
+    """Pillow keeps only the high byte of 16-bit colour."""
+    from imagecodecs import png_decode
+
+    from streampca.sources import pillow
+
+    request.check(*struct.unpack_from(">II", data, 16))
+    pixels = png_decode(data)
+    if pixels.shape[2] in (2, 4):
+        pixels = tones.opaque(pixels)
+    turn = pillow.orientation(pillow.open_image(io.BytesIO(data))) if b"eXIf" in data else 1
+    return Pictures(geometry.upright(pixels, turn)[None])

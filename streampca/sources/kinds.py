@@ -1,0 +1,73 @@
+"""What a file is, by its name or by its first bytes."""
+
+import re
+
+_SUFFIXES = {
+    "image": "jpg jpeg jpe jfif mpo png apng tif tiff btf svs bmp gif webp avif heic heif hif "
+    "pgm ppm pbm pnm pfm jp2 j2k qoi",
+    "npy": "npy",
+    "npz": "npz",
+    "idx": "idx",
+    "hdf5": "h5 hdf5 hdf he5",
+    "tar": "tar tgz tbz2 txz",
+    "zip": "zip cbz",
+    "video": "mp4 m4v mov avi mkv webm mpg mpeg wmv flv ogv mts m2ts 3gp",
+}
+KIND_OF_SUFFIX = {suffix: kind for kind, text in _SUFFIXES.items() for suffix in text.split()}
+STACK_KINDS = ("npy", "idx", "idx.gz", "npz", "hdf5", "zarr")
+OBJECT_KINDS = ("numpy", "dask", "sliceable")
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_LONG_SUFFIX = re.compile(r"(?P<tar>\.tar\.(gz|bz2|xz))$|(idx\d?-ubyte|\.idx)(?P<gz>\.gz)?$")
+# Only these Pillow plugins ever see a user's bytes. Others run programs or open further files.
+_FORMATS = (
+    (rb"\xff\xd8\xff", "Jpeg"),
+    (rb"\x89PNG", "Png"),
+    (rb"GIF8", "Gif"),
+    (rb"BM", "Bmp"),
+    (rb"RIFF....WEBP", "WebP"),
+    (rb"P[1-6f]\s", "Ppm"),
+    (rb"II[*+]\0|MM\0[*+]", "Tiff"),
+    (rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])", "Avif"),
+    (rb"....ftyp(he[iv][cxms]|m[is]f1)", "Heif"),
+    (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", "Jpeg2K"),
+    (rb"qoif", "Qoi"),
+)
+_MAGIC = {
+    b"\x93NUMPY": "npy",
+    b"\x89HDF": "hdf5",
+    b"PK\x03\x04": "zip",
+    **{bytes([0, 0, code, n]): "idx" for code in (8, 9, 11, 12, 13, 14) for n in (1, 2, 3, 4)},
+}
+
+
+def kind_of_name(name: str) -> str | None:
+    """The kind that a file's name promises, if any."""
+    _, dot, suffix = name.lower().rpartition(".")
+    if dot and (kind := KIND_OF_SUFFIX.get(suffix)):
+        return kind
+    if found := _LONG_SUFFIX.search(name.lower()):
+        return "tar" if found["tar"] else "idx.gz" if found["gz"] else "idx"
+    return None
+
+
+def kind_of_content(head: bytes) -> str:
+    """The kind of a file that was asked for by a name that says nothing, from 512 bytes."""
+    if head[257:262] == b"ustar":
+        return "tar"
+    if image_format(head):
+        return "image"
+    return next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), "other")
+
+
+def image_format(head: bytes) -> str | None:
+    """The format of an image file that begins so, as Pillow's plugins spell it."""
+    return next((name for magic, name in _FORMATS if re.match(magic, head, re.DOTALL)), None)
+
+
+def is_hidden(path: str) -> bool:
+    """Whether a relative path leads through a hidden name or a system's own folder."""
+    return any(
+        step in _SYSTEM_FOLDERS or (step.startswith(".") and step not in (".", ".."))
+        for step in path.split("/")
+    )

@@ -1,0 +1,96 @@
+"""The records that listing and reading hand out."""
+
+from typing import Any, NamedTuple
+
+from streampca.arrays import Array
+
+BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
+STAMP_MASK = 2**63 - 1
+
+
+class Part(NamedTuple):
+    """One file or array, or a run of an array's rows.
+
+    `n_rows` is set where rows can be read in any order, and counts those of the whole array.
+    `start` and `stop` bound the rows that this part stands for.
+    """
+
+    name: str
+    stamp: int  # Changes when the content may have.
+    kind: str  # See `kinds`.
+    size_bytes: int
+    n_rows: int | None = None
+    start: int = 0
+    stop: int = 0
+    array: Any = None  # The object, for a source that is not a file.
+    chunk_rows: int = 1
+    url: str | None = None  # Where to read, if that is not `name`. It may hold secrets.
+    key: str | None = None  # The array's path inside an HDF5 or .npz file.
+    every: int = 1  # The step between video frames.
+    pick: str | None = None  # What follows "#" in the name of the one image that a query wants.
+    problem: str | None = None  # Why the part cannot be read, if listing found that out.
+    array_start: int = 0  # The row at which `array` begins.
+
+    def __repr__(self) -> str:
+        rows = "" if self.n_rows is None else f", rows {self.start}:{self.stop}"
+        return f"Part({self.name!r}, {self.kind}{rows})"
+
+    @property
+    def location(self) -> str:
+        return self.url or self.name
+
+    @property
+    def is_small_work(self) -> bool:
+        """Whether decoding holds the GIL, so that processes do it faster than threads."""
+        return self.kind in ("image", "tar", "zip", "video")
+
+    def slice(self, start: int, stop: int) -> "Part":
+        """The part for rows `start` to `stop`, counted from the first row of the whole array."""
+        start, stop = max(start, self.start), min(stop, self.stop)
+        size_bytes = self.size_bytes * (stop - start) // max(1, self.stop - self.start)
+        part = self._replace(start=start, stop=stop, size_bytes=size_bytes)
+        if self.kind not in ("numpy", "dask"):
+            return part
+        array = self.array[start - self.array_start : stop - self.array_start]
+        if self.kind == "dask":
+            from dask.base import optimize
+
+            (array,) = optimize(array)  # Drops the other rows' tasks.
+        return part._replace(array=array, array_start=start)
+
+
+def image_name(file: str, member: str | None, index: int) -> str:
+    name = file if member is None else f"{file}#{member}"
+    return name if index < 0 else f"{name}#{index}"
+
+
+class Rows(NamedTuple):
+    """Consecutive images of one part, in the recipe's form."""
+
+    part: Part
+    member: str | None
+    index: int  # type: ignore[assignment]  # Of the first row; -1 for a lone image.
+    pixels: Array  # (n, *recipe.shape)
+    label: str | None
+    converted: int  # How many changed colour or depth.
+
+    def names(self) -> list[str]:
+        name = image_name(self.part.name, self.member, -1)
+        if self.index < 0:
+            return [name]
+        return [f"{name}#{index}" for index in range(self.index, self.index + len(self.pixels))]
+
+
+class Skipped(NamedTuple):
+    """An image, or the rest of a file, that could not be read."""
+
+    part: Part
+    name: str
+    reason: str
+
+
+class Ignored(NamedTuple):
+    """Members of a container that are not images."""
+
+    part: Part
+    count: int  # type: ignore[assignment]

@@ -1,0 +1,183 @@
+"""Arrays in files: .npy, IDX, .npz, HDF5 and Zarr. A stack has a shape, a dtype and slices."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca import urls
+from streampca.arrays import Array
+from streampca.errors import InputError, require
+from streampca.recipe import Recipe
+from streampca.sources import files, layouts, objects, zarrs
+from streampca.sources.conform import conform
+from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
+from streampca.sources.names import find
+from streampca.sources.parts import Part
+from streampca.sources.pictures import Fault, Pictures, Request
+from streampca.sources.raw import RawStack
+from streampca.urls import Options
+
+_AHEAD_BYTES = {"hdf5": 2**18, "npy": 2**12, "idx": 2**12}
+_STREAMED = ("idx.gz", "npz")
+
+
+@contextmanager
+def _contents(part: Part, options: Options) -> Iterator[Any]:
+    """The file's stack, or its stacks by key."""
+    with ExitStack() as opened:
+        if part.kind == "zarr":
+            node = zarrs.open_node(part.location, options)
+            yield node if hasattr(node, "shape") else zarrs.arrays(node)
+            return
+        ahead_bytes = _AHEAD_BYTES.get(part.kind, 2**22)
+        file: Any = files.open_file(
+            part.location, options, part.size_bytes if part.n_rows is None else 0, ahead_bytes
+        )
+        opened.enter_context(file)
+        if part.kind == "hdf5":
+            # Given a file object, HDF5 takes no lock that would keep the array's owner out.
+            h5 = opened.enter_context(require("h5py", "hdf5", "Reading HDF5").File(file, "r"))
+            paths: list[str] = []
+            if part.key is None or not hasattr(h5.get(part.key), "shape"):
+                h5.visit(paths.append)
+            yield {p: h5[p] for p in paths or [part.key] if p and getattr(h5.get(p), "shape", None)}
+        elif part.kind == "npz":
+            import zipfile
+
+            archive = opened.enter_context(zipfile.ZipFile(file))
+            yield {
+                name.removesuffix(".npy"): RawStack(opened.enter_context(archive.open(name)))
+                for name in archive.namelist()
+                if name.endswith(".npy") and _is_plain(archive, name)
+            }
+        elif part.kind == "idx.gz":
+            import gzip
+
+            yield RawStack(opened.enter_context(gzip.open(file)))  # type: ignore[arg-type]
+        else:
+            yield RawStack(file)
+
+
+def _is_plain(archive: Any, name: str) -> bool:
+    with archive.open(name) as member:
+        return b"'|O'" not in member.read(256)
+
+
+def _choose(stacks: Mapping[str, Any], part: Part) -> str:
+    """The key that the part names, or that of the file's only array of images."""
+    if part.key in stacks:
+        return part.key
+    keys = [k for k, s in stacks.items() if s.dtype.kind in "buif" and 2 <= len(s.shape) <= 4]
+    keys = sorted([key for key in keys if len(stacks[key].shape) > 2] or keys)
+    if part.key is not None:
+        raise InputError(f"it has no array {part.key!r}, only {', '.join(sorted(stacks)[:8])}")
+    if not keys:
+        raise layouts.NotImagesError("it holds no array of images")
+    if len(keys) > 1:
+        raise InputError(
+            f"it holds several arrays ({', '.join(keys[:8])}); name one, as in {part.name}#{keys[0]}"
+        )
+    return keys[0]
+
+
+@contextmanager
+def open_stack(part: Part, options: Options) -> Iterator[Any]:
+    if part.kind in OBJECT_KINDS:
+        yield part.array
+        return
+    with _contents(part, options) as held:
+        yield held[_choose(held, part)] if isinstance(held, dict) else held
+
+
+def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
+    """Complete a file's part with its array's name and rows."""
+    with _contents(part, options) as stack:
+        if isinstance(stack, dict):
+            key = _choose(stack, part)
+            stack = stack[key]
+            if part.kind == "zarr":
+                url = files.child(part.location, key)
+                part = part._replace(name=urls.canonical(url), url=url, key=None)
+            else:
+                part = part._replace(name=f"{part.name}#{key}", url=part.location, key=key)
+        shape = tuple(stack.shape)
+        is_one = layouts.is_one_picture(shape, recipe)
+        layouts.check((1, *shape) if is_one else shape, stack.dtype, recipe)
+        if part.kind in ("npy", "idx") and 0 < part.size_bytes < stack.end_bytes:
+            raise InputError("the file is truncated")
+        if part.kind == "zarr":
+            size_bytes = math.prod(shape) * stack.dtype.itemsize
+            part = part._replace(size_bytes=size_bytes, stamp=zarrs.stamp(part.location, options))
+        if is_one:
+            return part
+        if not shape[0]:
+            raise layouts.NotImagesError("it holds no images")
+        part = objects.with_rows(part, stack, recipe)
+        return part._replace(n_rows=None) if part.kind in _STREAMED else part
+
+
+def pictures(
+    part: Part, recipe: Recipe | None, request: Request, options: Options
+) -> Iterator[Pictures]:
+    """The part's rows, a block at a time. A part with no rows is one picture."""
+    with open_stack(part, options) as stack:
+        if part.n_rows is None and not part.stop:
+            if len(stack.shape) > 1:
+                request.check(stack.shape[1], stack.shape[0], math.prod(stack.shape[2:]))
+            yield Pictures(
+                layouts.as_pictures(objects.take(stack, 0, stack.shape[0])[None], recipe)
+            )
+            return
+        start, stop = part.start - part.array_start, part.stop - part.array_start
+        if stop > stack.shape[0]:
+            raise InputError(f"it has only {stack.shape[0]} rows")
+        if len(stack.shape) > 2:
+            request.check(stack.shape[2], stack.shape[1], math.prod(stack.shape[3:]))
+        for first, last in objects.runs(stack, start, stop):
+            block = urls.retrying(partial(objects.take, stack, first, last))
+            yield Pictures(layouts.as_pictures(block, recipe), first + part.array_start)
+
+
+def _found_array(name: str, options: Options) -> Part:
+    found = find(name, options)
+    if found.kind not in STACK_KINDS or found.kind in _STREAMED:
+        raise InputError("only .npy, IDX, HDF5 and Zarr arrays can be read in place")
+    return found
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"Cannot read {urls.canonical(name)}: {files.reason(error, name)}."
+        ) from error
+
+
+def open_array(name: str, options: Options = None) -> Part:
+    """The part of an array whose rows can be read in any order, as it is now."""
+    with _explained(name):
+        return describe(_found_array(name, options), None, options)
+
+
+def read_rows(name: str, start: int, stop: int, recipe: Recipe, options: Options = None) -> Array:
+    """Rows `start` to `stop` of such an array as it is now, as (n, *recipe.shape).
+
+    A row that ingest would skip comes as zeros.
+    """
+    out = np.zeros((stop - start, *recipe.shape), recipe.dtype)
+    with _explained(name):
+        part = _found_array(name, options)._replace(start=start, stop=stop)
+        for block in pictures(part, recipe, Request(), options) if stop > start else ():
+            for rows in conform(block, recipe):
+                if isinstance(rows, Fault):
+                    continue
+                if len(rows.pixels) == len(out):
+                    return rows.pixels
+                out[rows.number - start :][: len(rows.pixels)] = rows.pixels
+    return out

@@ -1,0 +1,100 @@
+"""Colour and depth of arrays of pixels. No conversion clips or wraps."""
+
+from typing import Any
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+from streampca.recipe import Recipe
+
+_LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601, out of 65536
+_WHITE = {"uint8": 255, "uint16": 65535}
+_STRIP_VALUES = 2**18  # Large pictures are converted a strip at a time.
+
+
+def _strips(pixels: Array, out: Array) -> list[tuple[Array, Array]]:
+    """Matching runs of two arrays' pixels, each with its channels on the last axis."""
+    source = pixels.reshape(-1, pixels.shape[-1])
+    target = out.reshape(len(source), -1)
+    step = max(1, _STRIP_VALUES // source.shape[1])
+    return [(source[i : i + step], target[i : i + step]) for i in range(0, len(source), step)]
+
+
+def opaque(pixels: Array, white: float | None = None, premultiplied: bool = False) -> Array:
+    """Composite (..., 2) or (..., 4) pixels on white, giving (...) or (..., 3)."""
+    is_float = pixels.dtype.kind == "f"
+    white = white or (1.0 if is_float else np.iinfo(pixels.dtype).max)
+    out = np.empty((*pixels.shape[:-1], pixels.shape[-1] - 1), pixels.dtype)
+    for source, target in _strips(pixels, out):
+        alpha = (source[:, -1:] / white).clip(0, 1)
+        mixed = source[:, :-1] * (1.0 if premultiplied else alpha) + white * (1 - alpha)
+        target[:] = mixed if is_float else np.rint(mixed.clip(None, white))
+    return out[..., 0] if out.shape[-1] == 1 else out
+
+
+def _gray(pixels: Array) -> Array:
+    out = np.empty(pixels.shape[:-1], pixels.dtype)
+    for source, target in _strips(pixels, out):
+        luma = source @ (_LUMA / 65536)
+        target[:, 0] = luma if pixels.dtype.kind == "f" else np.floor(luma + 0.5)
+    return out
+
+
+def in_color(pixels: Array, recipe: Recipe, white: int | None) -> Array:
+    """(n, H, W[, C]) with the recipe's channels."""
+    n_channels = pixels.shape[3] if pixels.ndim == 4 else 1
+    if n_channels != recipe.n_channels:
+        if n_channels == 4 and recipe.n_channels in (1, 3) and pixels.dtype.name in _WHITE:
+            return in_color(opaque(pixels, white), recipe, white)
+        if (n_channels, recipe.n_channels) == (3, 1):
+            pixels = _gray(pixels)
+        elif (n_channels, recipe.n_channels) == (1, 3):
+            pixels = np.repeat(pixels.reshape(*pixels.shape[:3], 1), 3, axis=3)
+        else:
+            raise InputError(
+                f"it has {n_channels} channel(s), and the store holds {recipe.color} images"
+            )
+    return pixels.reshape(*pixels.shape[:3], *recipe.shape[2:])
+
+
+def check_scale(dtype: np.dtype[Any], recipe: Recipe) -> None:
+    if dtype.kind == "f" and np.dtype(recipe.dtype).kind != "f":
+        raise InputError(
+            f"its {dtype.name} values have no known scale in a {recipe.dtype} store; "
+            f"convert them to {recipe.dtype}, or use a new store"
+        )
+
+
+def in_depth(pixels: Array, recipe: Recipe, white: int | None) -> Array:
+    """The pixels in the recipe's type: scaled between 8 and 16 bits, otherwise the same values."""
+    have, want = pixels.dtype.name, recipe.dtype
+    if have == want:
+        return pixels
+    if have in _WHITE and want in _WHITE:
+        scale = _WHITE[want] / (white or _WHITE[have])
+        table = np.rint(np.arange(_WHITE[have] + 1) * scale).clip(0, _WHITE[want]).astype(want)
+        return table[pixels]
+    with np.errstate(over="ignore"):  # `faults` has ruled that out.
+        return pixels.astype(want)
+
+
+def faults(pixels: Array, recipe: Recipe) -> dict[int, str]:
+    """The rows that the recipe's type cannot hold, each with the cause."""
+    have, want = pixels.dtype, np.dtype(recipe.dtype)
+    if have.kind != "f" and (
+        want.kind == "f" or np.can_cast(have, want) or {have.name, want.name} == set(_WHITE)
+    ):
+        return {}
+    limits = np.finfo(want) if want.kind == "f" else np.iinfo(want)
+    least, most = float(limits.min), float(limits.max)
+    if least <= float(pixels.min()) and float(pixels.max()) <= most:  # False for NaN.
+        return {}
+    axes = tuple(range(1, pixels.ndim))
+    lows, highs = pixels.min(axes).astype(np.float64), pixels.max(axes).astype(np.float64)
+    return {
+        row: f"its values, {lows[row]:g} to {highs[row]:g}, do not fit a {want.name} store"
+        if np.isfinite([lows[row], highs[row]]).all()
+        else "it holds NaN or infinity"
+        for row in np.flatnonzero(~((lows >= least) & (highs <= most))).tolist()
+    }

@@ -1,0 +1,76 @@
+"""Zarr arrays and groups, version 2 or 3."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from streampca import urls
+from streampca.errors import InputError
+from streampca.sources import files, folders
+from streampca.sources.kinds import ZARR_MARKERS
+from streampca.sources.parts import STAMP_MASK
+from streampca.urls import Options
+
+_MOST_OPEN = 32
+_opened: dict[tuple[str, str, bytes], Any] = {}
+
+
+def metadata(location: str, options: Options) -> bytes | None:
+    """The document that makes a folder a Zarr array or group, if it is one."""
+    for marker in ZARR_MARKERS:
+        try:
+            return files.read_all(files.child(location, marker), options)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+    return None
+
+
+def is_store(location: str, options: Options) -> bool:
+    """Whether a Zarr group is a streampca store."""
+    try:
+        return "streampca" in json.loads(metadata(location, options) or b"")["attributes"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def open_node(location: str, options: Options) -> Any:
+    """The array or group. An open one is used again only while its metadata is the same."""
+    document = metadata(location, options)
+    if document is None:
+        raise InputError("there is no Zarr array there")
+    key = (location, repr(options), document)
+    if (node := _opened.get(key)) is None:
+        import zarr
+
+        store: Any = location
+        if files.is_local(location):
+            store = zarr.storage.LocalStore(location, read_only=True)
+        else:
+            urls.filesystem(location, options)  # Names a missing extra.
+            settings = {**(options or {}), "use_listings_cache": False}
+            store = zarr.storage.FsspecStore.from_url(location, settings, read_only=True)
+        version: Any = 3 if b'"node_type"' in document else 2
+        node = urls.retrying(lambda: zarr.open(store, mode="r", zarr_format=version))
+        if len(_opened) >= _MOST_OPEN:
+            _opened.clear()
+        _opened[key] = node
+    return node
+
+
+def arrays(group: Any) -> dict[str, Any]:
+    return {path: node for path, node in group.members(max_depth=None) if hasattr(node, "shape")}
+
+
+def _files(location: str, options: Options) -> Iterator[folders.Entry]:
+    for entry in folders.entries(location, options):
+        if entry.info is None:
+            yield from _files(files.child(location, entry.name), options)
+        else:
+            yield entry
+
+
+def stamp(location: str, options: Options) -> int:
+    """A digest of the stamps of every chunk. A web server's cannot be listed."""
+    if files.is_web(location):
+        return files.stamp_of(metadata(location, options))
+    return sum(files.stamp_of(*entry) for entry in _files(location, options)) & STAMP_MASK
