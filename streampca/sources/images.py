@@ -3,7 +3,8 @@
 import io
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import IO
 
 import numpy as np
@@ -22,6 +23,8 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
     """The pictures in a file's bytes: one, or a TIFF's pages."""
     if not data:
         raise InputError("the file is empty")
+    if data[0] == 0xFF:
+        return (_jpeg_decoder()(data, request),)
     if data.startswith(TIFF_MAGIC):
         return decode_file(io.BytesIO(data), len(data), request)
     if data[0] == ord("P") and (header := re.match(_NETPBM, data)):
@@ -31,6 +34,13 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
     from streampca.sources import pillow
 
     return (pillow.decode(data, request),)
+
+
+@cache
+def _jpeg_decoder() -> Callable[[bytes, Request], Pictures]:
+    from streampca.sources.jpeg import decode
+
+    return decode
 
 
 def decode_file(file: IO[bytes], size_bytes: int, request: Request) -> Iterable[Pictures | Fault]:

@@ -1,6 +1,7 @@
 """Labels that a user gives: one for each row, or a table of names and labels."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,8 @@ from streampca.sources import files, objects, stacks
 from streampca.sources.kinds import STACK_KINDS
 from streampca.sources.names import find
 from streampca.urls import Options
+
+_STEP = re.compile(r"/|#(?!\d+(#|$))")
 
 
 class Labels:
@@ -58,14 +61,14 @@ class Labels:
         """The most exact entry for an image, and the image or file that it stands for."""
         table, subject = self._table, _normal(name)
         while subject:
-            folder, _, base = subject.rpartition("/")
-            stem = base.rpartition(".")[0] if "#" not in base else ""
-            for spelling in (subject, f"{folder}/{stem}") if stem else (subject,):
-                if spelling in table:
-                    return spelling, subject
-                for cut in _cuts(spelling):
-                    if spelling[cut:] in table:
-                        return spelling[cut:], subject
+            paths = _endings(subject)
+            suffix = os.path.splitext(paths[-1])[1] if "#" not in paths[-1] else ""
+            for path in paths:
+                if path in table:
+                    return path, subject
+            for path in paths if suffix else ():
+                if (stem := path.removesuffix(suffix)) in table:
+                    return stem, subject
             subject = subject.rpartition("#")[0]
         return None
 
@@ -97,13 +100,9 @@ class _Pairs(list[tuple[Any, Any]]):
     """Names with their labels."""
 
 
-def _cuts(name: str) -> list[int]:
-    """Where each shorter path starts. A member's path starts after "#"; a row number is no name."""
-    return [
-        place + 1
-        for place, letter in enumerate(name)
-        if letter == "/" or (letter == "#" and not name[place + 1 :].isdecimal())
-    ]
+def _endings(name: str) -> list[str]:
+    """The name and ever shorter paths to it. A member's path is one; a row's number is not."""
+    return [name, *(name[step.end() :] for step in _STEP.finditer(name))]
 
 
 def _normal(name: str) -> str:
@@ -163,5 +162,7 @@ def _read(text: str, options: Options) -> Any:
             return objects.take(stack, 0, stack.shape[0])
     from streampca.sources import tables
 
-    rows = tables.parse(files.read_all(part.location, options))
-    return _Pairs(rows) if rows and isinstance(rows[0], tuple) else rows
+    if part.kind != "other":
+        raise InputError("it is not a table or an array; save a spreadsheet as CSV")
+    names, labels = tables.parse(files.read_all(part.location, options))
+    return np.array(labels, object) if names is None else _Pairs(zip(names, labels, strict=True))

@@ -3,6 +3,7 @@
 import math
 import mmap
 import sys
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from streampca.sources import layouts
 from streampca.sources.parts import BLOCK_BYTES, STAMP_MASK, Part
 from streampca.sources.pictures import Request
 
-_MOST_CHUNK_BYTES = 8 * BLOCK_BYTES
+MOST_RUN_BYTES = 8 * BLOCK_BYTES
 
 
 def _is_a(source: object, module: str, name: str) -> bool:
@@ -49,11 +50,11 @@ def row_bytes(array: Any) -> int:
 def runs(array: Any, start: int, stop: int) -> list[tuple[int, int]]:
     """Runs of rows to read at a time. They end where chunks do, unless chunks are huge."""
     chunk, most = chunk_rows(array), max(1, BLOCK_BYTES // row_bytes(array))
-    step = most // chunk * chunk or min(chunk, max(1, _MOST_CHUNK_BYTES // row_bytes(array)))
+    step = most // chunk * chunk or min(chunk, max(1, MOST_RUN_BYTES // row_bytes(array)))
     edges = [start, *range(start // step * step + step, stop, step), stop]
     if _is_a(array, "dask.array", "Array") and chunk > most:  # Computed whole in any case.
         edges = [start, *(int(e) for e in np.cumsum(array.chunks[0]) if start < e < stop), stop]
-    return [(a, b) for a, b in zip(edges, edges[1:], strict=False) if a < b]
+    return [(a, b) for a, b in pairwise(edges) if a < b]
 
 
 def take(array: Any, start: int, stop: int) -> Array:
@@ -136,5 +137,8 @@ def with_rows(part: Part, array: Any, recipe: Recipe | None) -> Part:
     is_cut = recipe is not None and recipe.patches is not None
     n_rows = int(array.shape[0])
     return part._replace(
-        n_rows=None if is_cut else n_rows, stop=n_rows, chunk_rows=chunk_rows(array)
+        n_rows=None if is_cut else n_rows,
+        stop=n_rows,
+        chunk_rows=chunk_rows(array),
+        row_bytes=row_bytes(array),
     )

@@ -30,6 +30,7 @@ class Part(NamedTuple):
     pick: str | None = None  # What follows "#" in the name of the one image that a query wants.
     problem: str | None = None  # Why the part cannot be read, if listing found that out.
     array_start: int = 0  # The row at which `array` begins.
+    row_bytes: int = 0  # Of one row as the array holds it.
 
     def __repr__(self) -> str:
         rows = "" if self.n_rows is None else f", rows {self.start}:{self.stop}"

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.recipe import Recipe, Size
+from streampca.sources.files import reason
+from streampca.urls import is_transient
 
 MAX_PIXELS = 2**28  # in one picture
 MAX_FILE_BYTES = 2**31  # in one image file that has to be held whole
@@ -33,7 +35,7 @@ class Request(NamedTuple):
 
     def spread(self, n_items: int) -> range:
         """The places of the items to decode."""
-        return range(0, n_items, -(-n_items // self.n_samples) or 1 if self.n_samples else 1)
+        return range(0, n_items, max(1, -(-n_items // (self.n_samples or n_items or 1))))
 
 
 class Pictures(NamedTuple):
@@ -55,6 +57,14 @@ class Fault(NamedTuple):
     number: int = -1
     member: str | None = None
     error: type[InputError] = InputError  # What to raise, for a caller that skips nothing.
+
+
+def fault(error: Exception, number: int = -1, member: str | None = None) -> Fault:
+    """The Fault for a decoder's error. An outage is raised instead: it is not the picture's."""
+    if is_transient(error):
+        raise error
+    kind = TooLargeError if isinstance(error, TooLargeError) else InputError
+    return Fault(reason(error), number, member, kind)
 
 
 # An int counts members that are not images.

@@ -43,6 +43,7 @@ def _opener(head: bytes) -> Any:
 
 def open_image(file: IO[bytes]) -> Image.Image:
     """The image with its header read, and none of its pixels."""
+    file.seek(0)
     head = file.read(40)
     file.seek(0)
     image: Image.Image = _opener(head if head[4:8] == b"ftyp" else head[:12])(file)

@@ -79,7 +79,8 @@ def _choose(stacks: Mapping[str, Any], part: Part) -> str:
         raise layouts.NotImagesError("it holds no array of images")
     if len(keys) > 1:
         raise InputError(
-            f"it holds several arrays ({', '.join(keys[:8])}); name one, as in {part.name}#{keys[0]}"
+            f"it holds several arrays ({', '.join(keys[:8])}); "
+            f"name one, as in {part.name}#{keys[0]}"
         )
     return keys[0]
 
