@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.search.best import true_cells
-from streampca.search.leaves import PADDING, Boxes, Leaves
+from streampca.search.leaves import FAR, PADDING, Boxes, Leaves
 from streampca.search.points import BASE, REST, QueryPoints, weights
 
 _SEED_LEAVES = 4
@@ -19,6 +19,10 @@ class Pairs(NamedTuple):
 
     queries: Array
     places: Array
+
+
+def joined(pieces: list[Pairs]) -> Pairs:
+    return Pairs(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 class Candidates:
@@ -64,32 +68,35 @@ class Candidates:
         count = min(count, apart.shape[1])
         return np.argpartition(apart, count - 1)[:, :count]
 
-    def within(self, limits: Array, most: int) -> tuple[Pairs, Array]:
+    def within(self, limits: Array, n_pairs: int) -> tuple[Pairs, Array]:
         """Every pair whose bound is within its query's limit, given in the points' units.
 
-        Queries with more than `most` such pairs are returned apart, without theirs.
+        Where that would be more than `n_pairs`, the queries with most are returned apart instead.
         """
-        counts = np.zeros(len(limits), np.int64)
-        found = [Pairs(np.empty(0, np.int32), np.empty(0, np.int32))]
-        open_limits = limits.copy()
-        for pairs in self.tiles(open_limits):
-            found.append(pairs)
-            counts += np.bincount(pairs.queries, minlength=len(counts))
-            open_limits[counts > most] = np.nan
-        queries, places = map(np.concatenate, zip(*found, strict=True))
-        kept = (counts <= most)[queries]
-        return Pairs(queries[kept], places[kept]), np.flatnonzero(counts > most)
+        limits = limits.copy()
+        held, n_held = [Pairs(np.empty(0, np.int32), np.empty(0, np.int32))], 0
+        for pairs in self.tiles(limits):
+            held.append(pairs)
+            n_held += len(pairs.queries)
+            if n_held > n_pairs:
+                queries, places = joined(held)
+                counts = np.bincount(queries, minlength=len(limits))
+                order = np.argsort(counts)
+                limits[order[np.cumsum(counts[order]) > n_pairs // 2]] = np.nan
+                kept = ~np.isnan(limits)[queries]
+                held, n_held = [Pairs(queries[kept], places[kept])], int(kept.sum())
+        return joined(held), np.flatnonzero(np.isnan(limits))
 
     def tiles(self, limits: Array) -> Iterator[Pairs]:
         """The pairs within `limits`, a few at a time. The caller may lower `limits` meanwhile."""
-        leaves, largest = self._leaves, np.finfo(np.float32).max / 2
+        leaves = self._leaves
         leaf_rows = leaves.positions.shape[1]
         for leaf in np.flatnonzero((self._box_bounds <= limits).any(axis=1)).tolist():
             asking = np.flatnonzero(self._box_bounds[leaf] <= limits).astype(np.int32)
             own = self._weights[asking].T
             step = _TILE_VALUES // max(1, len(asking)) + 1
             for first in range(0, leaf_rows, step):
-                room = np.minimum(limits[asking] - self._points[asking, BASE], largest)
+                room = np.minimum(limits[asking] - self._points[asking, BASE], FAR)
                 bounds = leaves.points[leaf, first : first + step] @ own
                 rows, columns = true_cells(bounds <= room.astype(np.float32))
                 if len(rows):

@@ -9,7 +9,7 @@ from streampca.compute import Compute
 from streampca.errors import InputError, NoModelError
 from streampca.search import shards
 from streampca.search.best import Best, Found
-from streampca.search.candidates import Candidates, Pairs
+from streampca.search.candidates import Candidates, Pairs, joined
 from streampca.search.distances import make_ruler, paired
 from streampca.search.leaves import Leaves
 from streampca.search.measure import Measurer
@@ -36,17 +36,14 @@ class Searcher:
         check_search(n, metric, space)
         if not snapshot.commit.n_images:
             raise snapshot.empty()
-        if space == "subspace" and snapshot.commit.index is None:
-            raise NoModelError(
-                f"{snapshot.store.name} has no model, and so no subspace. Run `streampca fit`, "
-                "or use --space pixels."
-            )
-        self.n = min(int(n), snapshot.commit.n_images)
+        if space == "subspace":
+            _check_subspace(snapshot, k)
+        if snapshot.store.storage.remote and compute.client is None:
+            shards.prefetch(snapshot)
+        self.n = min(int(n), snapshot.commit.n_rows - len(snapshot.removed))
         self.plan = make_plan(snapshot, compute, self.n)
         self._snapshot, self._compute = snapshot, compute
         self._settings = (self.plan, self.n, metric, space, k if space == "subspace" else None)
-        if snapshot.store.storage.remote and compute.client is None:
-            shards.prefetch(snapshot)
         if any(segment.images is None for segment in snapshot.segments):
             compute.call(partial(links.check, snapshot))
 
@@ -65,6 +62,17 @@ class Searcher:
         for part in compute.map(task, parts):
             best.add(part.found())
         return best.positions, best.distances
+
+
+def _check_subspace(snapshot: Snapshot, k: int | None) -> None:
+    index, name = snapshot.commit.index, snapshot.store.name
+    if index is None:
+        raise NoModelError(f"{name} has no model, and so no subspace. Run `streampca fit`.")
+    if k is not None and k > index.basis.shape[0]:
+        raise InputError(
+            f"{name} is indexed with {index.basis.shape[0]} components, so k cannot be {k}. "
+            f"Run `streampca fit -k {k}` first."
+        )
 
 
 def nearest(
@@ -140,8 +148,7 @@ def _search_pixels(
     candidates = Candidates(asked, leaves)
     seeds = candidates.seeds(np.arange(len(best.limits)), 2 * best.n + 4)
     measurer.pairs(seeds.queries, positions[seeds.places])
-    most = min(len(positions) // 2, plan.n_pairs // len(best.limits))
-    pairs, scanning = candidates.within(best.limits / embedding.unit, most)
+    pairs, scanning = candidates.within(best.limits / embedding.unit, plan.n_pairs)
     if len(scanning):
         measurer.scan(shard.start, shard.stop, scanning, (pairs.queries, positions[pairs.places]))
     else:
@@ -165,8 +172,8 @@ def _search_subspace(asked: QueryPoints, leaves: Leaves, embedding: Embedding, b
         held.append(pairs)
         n_held += len(pairs.queries)
         if n_held > max(1000, best.distances.size):
-            measure(Pairs(*map(np.concatenate, zip(*held, strict=True))))
+            measure(joined(held))
             limits[:] = best.limits / embedding.unit
             held, n_held = [], 0
     if held:
-        measure(Pairs(*map(np.concatenate, zip(*held, strict=True))))
+        measure(joined(held))

@@ -9,6 +9,7 @@ from streampca.search.points import BASE, SLACK
 
 N_AXES = 12
 PADDING = -1
+FAR = 1e37  # Over any real bound, and under that of padding.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Boxes:
 
 @dataclass(frozen=True)
 class Leaves:
-    """Leaves of equal size. The last is padded with points that are infinitely far away."""
+    """Leaves of equal size. The last is padded with points that are out of all reach."""
 
     points: Array  # (n_leaves, leaf_rows, n_columns)
     positions: Array  # (n_leaves, leaf_rows)
@@ -72,7 +73,7 @@ class Leaves:
         padded = np.pad(order, (0, -len(order) % leaf_rows))
         points, positions = points.take(padded, axis=0), positions[padded]
         points[len(order) :] = 0
-        points[len(order) :, BASE] = np.finfo(np.float32).max
+        points[len(order) :, BASE] = 2 * FAR
         positions[len(order) :] = PADDING
         return Leaves(
             points.reshape(-1, leaf_rows, points.shape[1]),

@@ -38,7 +38,8 @@ class QueryPoints(NamedTuple):
 
 @dataclass(frozen=True)
 class Embedding:
-    """Turns codes into points for one metric and space. The subspace uses `k` components."""
+    """Turns codes into points for one metric and space. Under SSD or in the subspace, only
+    `k` components are used."""
 
     encoder: Encoder
     metric: str
@@ -70,7 +71,8 @@ class Embedding:
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             if self.metric == "ssd":
                 points[:, :REST] = codes[:, : self.k]
-                _finish(points, codes[:, RESIDUAL] if self.space == "pixels" else None)
+                left = codes[:, self.k : LEVEL]
+                _finish(points, np.vecdot(left, left) if self.space == "pixels" else None)
             elif self.space == "pixels":
                 self._image_directions(codes, points)
             else:
@@ -133,14 +135,14 @@ class Embedding:
         points[:, BASE] = np.vecdot(points[:, :BASE], points[:, :BASE]) * (1 - SLACK) - _TINY
 
 
-def _finish(points: Array, residuals: Array | None) -> None:
-    """Fill in REST and BASE under SSD."""
+def _finish(points: Array, left: Array | None) -> None:
+    """Fill in REST and BASE under SSD, given the squared lengths that the coordinates leave."""
     total = np.vecdot(points[:, :REST], points[:, :REST])
-    if residuals is None:
+    if left is None:
         points[:, REST] = 0
     else:
-        total += residuals**2
-        points[:, REST] = np.sqrt(residuals**2 + SLACK * total)
+        total += left
+        points[:, REST] = np.sqrt(left + SLACK * total)
     points[:, BASE] = total * (1 - SLACK) - _TINY
     _unbind(points, ~(total < _HUGE))
 

@@ -1,0 +1,1 @@
+"""Putting the subspace to work: classifying, locating, and finding duplicates and outliers."""

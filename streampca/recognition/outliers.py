@@ -1,0 +1,109 @@
+"""`outliers`: the stored images that the model explains worst."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.budget import MB
+from streampca.codes import RESIDUAL, Encoder
+from streampca.compute import Compute
+from streampca.model import load_model
+from streampca.search import shards
+from streampca.search.options import check_choice, check_count
+from streampca.store import links, pixels
+from streampca.store.snapshot import Snapshot
+
+MEASURES = ("residual", "distance")
+_SHARD_ROWS = 1 << 16
+_TASK_BYTES = 48 * MB
+_RECORD_BYTES = 600
+
+
+@dataclass(frozen=True)
+class Outlier:
+    """`score` is one of the two measures.
+
+    `residual` is the length of what the components leave of the image. `distance` is its
+    Mahalanobis distance from the mean, within the subspace.
+    """
+
+    name: str
+    label: str | None
+    score: float
+    residual: float
+    distance: float
+    position: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "position"}
+
+
+def outliers(
+    snapshot: Snapshot, compute: Compute, *, n: int = 20, by: str = "residual"
+) -> list[Outlier]:
+    """The `n` images with the highest score under the current model, worst first."""
+    check_count("-n", n)
+    check_choice("--by", by, MEASURES)
+    model, commit = load_model(snapshot), snapshot.commit
+    n = min(int(n), commit.n_images)
+    least_bytes = compute.workers * _TASK_BYTES + 4 * model.components.nbytes + _RECORD_BYTES * n
+    compute.budget_for("Finding outliers", least_bytes)
+    compute.call(partial(links.check, snapshot))
+    index = commit.index
+    assert index is not None
+    # After an update the codes are in an earlier basis, so the pixels have to be read.
+    current = index.version == model.version
+    if current:
+        encoder = Encoder.load(snapshot, index)
+    else:
+        mean = model.mean.astype(index.mean.dtype)
+        encoder = Encoder(mean, model.components.astype(np.float32), index.scale)
+    deviations = np.sqrt(model.explained_variance)
+    cut = [s._replace(coded=s.coded and current) for s in shards.cut(snapshot, _SHARD_ROWS)]
+    parts = ((snapshot.cut(shard.start, shard.stop), shard) for shard in cut)
+    column = 1 + MEASURES.index(by)
+    worst = np.empty((0, 3))
+    with compute.progress("Scoring", commit.n_rows) as advance:
+        task = partial(_score, encoder, deviations, column, n)
+        for shard, scored in zip(cut, compute.map(task, parts), strict=True):
+            worst = _highest(np.concatenate([worst, scored]), column, n)
+            advance(shard.stop - shard.start)
+    images = snapshot.describe(worst[:, 0].astype(np.int64))
+    return [
+        Outlier(*image, row[column], row[1], row[2], int(row[0]))
+        for image, row in zip(images, worst.tolist(), strict=True)
+    ]
+
+
+def _score(
+    encoder: Encoder, deviations: Array, column: int, n: int, part: tuple[Snapshot, shards.Shard]
+) -> Array:
+    """Rows of (position, residual, distance) for the shard's `n` worst images."""
+    snapshot, shard = part
+    table = np.empty((shard.stop - shard.start, 3))
+    table[:, 0] = np.arange(shard.start, shard.stop)
+    first = 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        for codes in shards.shard_codes(snapshot, shard, encoder):
+            own = table[first : first + len(codes)]
+            whitened = codes[:, :RESIDUAL] * (encoder.scale / deviations)
+            own[:, 1] = codes[:, RESIDUAL] * np.float64(encoder.scale)
+            own[:, 2] = np.sqrt(np.vecdot(whitened, whitened))
+            first += len(codes)
+    for row in np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist():
+        # Too large for float32 codes.
+        centred = pixels.take(snapshot, [shard.start + row])[0] - encoder.mean.astype(np.float64)
+        code = encoder.basis @ centred
+        table[row, 1:] = (
+            np.linalg.norm(centred - code @ encoder.basis),
+            np.linalg.norm(code / deviations),
+        )
+    return _highest(table[snapshot.live(shard.start, shard.stop)], column, n)
+
+
+def _highest(table: Array, column: int, n: int) -> Array:
+    highest: Array = table[np.argsort(-table[:, column], kind="stable")[:n]]
+    return highest
