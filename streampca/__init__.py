@@ -1,0 +1,28 @@
+"""Out-of-core, streaming PCA and exact search for image collections bigger than RAM."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from streampca.errors import StreamPCAError
+
+if TYPE_CHECKING:
+    from streampca.archive import Archive, open
+    from streampca.estimator import StreamPCA as StreamPCA
+    from streampca.model import Model
+
+__all__ = ["Archive", "Model", "StreamPCAError", "open"]
+
+# Loaded on first use, so that `--help` needs no NumPy and only the estimator needs scikit-learn.
+_HOMES = {"Archive": "archive", "open": "archive", "Model": "model", "StreamPCA": "estimator"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_HOMES})

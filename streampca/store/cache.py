@@ -31,7 +31,12 @@ class Cache:
                 return
             self._entries[key] = (value, size_bytes)
             self._size_bytes += size_bytes
-            while self._size_bytes > self.capacity_bytes:
+        self.resize(self.capacity_bytes)
+
+    def resize(self, capacity_bytes: int) -> None:
+        with self._lock:
+            self.capacity_bytes = capacity_bytes
+            while self._size_bytes > capacity_bytes:
                 self._size_bytes -= self._entries.popitem(last=False)[1][1]
 
     def fetch(self, key: Hashable, make: Callable[[], T], size_bytes: int) -> T:

@@ -15,7 +15,8 @@ from streampca.store.commit import Key, Segment
 from streampca.store.storage import Storage
 
 # The columns of `rows`. ENTRY and LABEL index the lists of strings; -1 is no index or no label.
-# COUNT is how many images the source file gave, which tells whether all of them are still here.
+# STAMP stands for the source file's size and time of change. COUNT is how many images that file
+# gave, which tells whether all of them are still here.
 ENTRY, INDEX, LABEL, DIGEST, STAMP, COUNT = range(6)
 N_COLUMNS = 6
 
@@ -59,12 +60,23 @@ class Catalogue:
         return labels
 
     @cached_property
-    def keys(self) -> Array:
-        """A hash of each name, comparable within this process. Equal names have equal keys."""
-        entries = zip(self.files, self.members, strict=True)
-        hashes = np.fromiter(map(hash, entries), np.int64, len(self.files))
-        keys: Array = hashes[self.rows[:, ENTRY]] + self.rows[:, INDEX]
-        return keys
+    def entries(self) -> dict[Entry, int]:
+        return {entry: n for n, entry in enumerate(zip(self.files, self.members, strict=True))}
+
+    def rows_named(self, other: "Catalogue", among: Array) -> Array:
+        """For each of `other`'s rows, the last row in the mask `among` that has its name, or -1."""
+        entries = np.full(len(other.files), -1)
+        for entry in self.entries.keys() & other.entries.keys():
+            entries[other.entries[entry]] = self.entries[entry]
+        rows = np.flatnonzero(among)
+        if not len(rows) or not len(other) or entries.max() < 0:
+            return np.full(len(other), -1)
+        stride = max(self.rows[:, INDEX].max(), other.rows[:, INDEX].max()) + 2
+        keys = self.rows[rows, ENTRY] * stride + self.rows[rows, INDEX] + 1
+        wanted = entries[other.rows[:, ENTRY]] * stride + other.rows[:, INDEX] + 1
+        order = np.argsort(keys, kind="stable")
+        places = order[np.searchsorted(keys[order], wanted, side="right") - 1]
+        return np.where(keys[places] == wanted, rows[places], -1)
 
     def span(self) -> tuple[Key, Key]:
         """The least and the greatest (file, index)."""
@@ -82,11 +94,13 @@ class Catalogue:
         files, members = [self.files[e] for e in used], [self.members[e] for e in used]
         return Catalogue(rows, files, members, self.labels)
 
-    def revised(self, which: Array, source: "Catalogue") -> "Catalogue":
+    def revised(
+        self, which: Array, source: "Catalogue", columns: Sequence[int] = (LABEL, STAMP, COUNT)
+    ) -> "Catalogue":
         """A copy whose rows `which` have the labels and source states of `source`'s rows."""
         both = concatenate([self, source])
         rows = both.rows[: len(self)]
-        for column in (LABEL, STAMP, COUNT):
+        for column in columns:
             rows[which, column] = both.rows[len(self) :, column]
         return both.select(np.arange(len(self)))
 

@@ -5,8 +5,6 @@ An uncompressed chunk is its raw bytes and a CRC32C, so one row is one range rea
 
 import json
 import math
-import os
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +13,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import DamagedError
-from streampca.store.storage import Span, Storage
+from streampca.store.storage import Span, Storage, new_name
 
 CHUNK_BYTES = 4 << 20
 # Reading one image means decompressing its whole chunk, so these are small.
@@ -49,18 +47,13 @@ class ArrayRef(NamedTuple):
         return f"{self.path}/c.{chunk}" + ".0" * (len(self.shape) - 1)
 
 
-def created_ms(path: str) -> int:
-    """When an array's writer began it, in milliseconds since 1970. Its name holds that."""
-    return int(path.rpartition("/")[2].partition("-")[0], 16)
-
-
 class ArrayWriter:
-    """Streams rows into a new array under `group`. The array is durable once `close` returns."""
+    """Streams rows into a new array under `group`, or at the root. `close` makes it durable."""
 
     def __init__(
         self,
         storage: Storage,
-        group: str,
+        group: str | None,
         row_shape: Sequence[int],
         dtype: Any,
         *,
@@ -68,7 +61,7 @@ class ArrayWriter:
         compressed: bool = False,
     ) -> None:
         self._storage = storage
-        path = f"{group}/{time.time_ns() // 10**6:011x}-{os.urandom(8).hex()}"
+        path = f"{group}/{new_name()}" if group else ""
         ref = ArrayRef(path, (0, *row_shape), np.dtype(dtype).name, 1, compressed)
         target_bytes = COMPRESSED_CHUNK_BYTES if compressed else CHUNK_BYTES
         rows = max(1, target_bytes // ref.row_bytes)

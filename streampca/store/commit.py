@@ -85,6 +85,7 @@ class Commit:
     segments: tuple[Segment, ...] = ()
     removed: ArrayRef | None = None
     model: StoredModel | None = None
+    target: dict[str, Any] = field(default_factory=dict)  # What the model was asked to be.
     index: StoredIndex | None = None
     extras: dict[str, Extra] = field(default_factory=dict)
     kept: tuple[int, ...] = ()  # Earlier versions whose arrays still exist.

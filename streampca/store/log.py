@@ -6,19 +6,21 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from streampca import urls
 from streampca.errors import ConflictError, DamagedError, StoreError
 from streampca.store import retention
 from streampca.store.cache import Cache
-from streampca.store.chunks import created_ms
+from streampca.store.chunks import ArrayRef
 from streampca.store.commit import FORMAT_VERSION, Commit, check_format
-from streampca.store.storage import TEMPORARY, Span, Storage, open_storage
+from streampca.store.storage import TEMPORARY, Span, Storage, created_ms, open_storage
 
+T = TypeVar("T")
 GROUPS = ("images", "catalogue", "codes", "models")
 _HINT = "log/latest"
 _LOOK_AHEAD = 3
+_MAX_ATTEMPTS = 25
 
 
 def slot(version: int) -> str:
@@ -191,7 +193,10 @@ class Store:
             return
         needed = self.arrays_in_use(head)
         for version in versions:
-            (old,) = self.commits([version])
+            try:
+                (old,) = self.commits([version])
+            except DamagedError:  # Its arrays are now orphans.
+                old = Commit(version, command="damaged")
             for path in old.arrays().keys() - needed:
                 self.storage.delete(path)
                 needed.add(path)
@@ -215,14 +220,32 @@ class Store:
             base = self.head()
             transaction = Transaction(base)
             change(transaction)
-            if transaction.state == base:
-                return base
-            state = retention.apply(base, transaction.state, pin=transaction.pin)
-            commit = self.publish(base, state, command, transaction.summary, transaction.restored)
-            for path in transaction.scratch - (commit.arrays().keys() if commit else set()):
-                self.storage.delete(path)
+            commit: Commit | None = base
+            if transaction.state != base:
+                state = retention.apply(base, transaction.state, pin=transaction.pin)
+                summary, restored = transaction.summary, transaction.restored
+                commit = self.publish(base, state, command, summary, restored)
+            self.discard(transaction.scratch, commit or base)
             if commit:
                 return commit
+
+    def discard(self, values: Iterable[Any], commit: Commit) -> None:
+        """Delete the new arrays among `values` that `commit` did not come to use."""
+        paths = {value.path for value in values if isinstance(value, ArrayRef)}
+        for path in paths - commit.arrays().keys() if paths else ():
+            self.storage.delete(path)
+
+    def attempt(self, work: Callable[[Commit], T]) -> T:
+        """`work` of the newest commit, begun again where another writer undermined it."""
+        for _ in range(_MAX_ATTEMPTS):
+            commit = self.head()
+            try:
+                return work(commit)
+            except (ConflictError, DamagedError):
+                # Arrays that seem missing may only have been replaced and cleared away.
+                if self.head().version == commit.version:
+                    raise
+        return work(self.head())
 
 
 class Transaction:
@@ -233,8 +256,12 @@ class Transaction:
         self.state = base
         self.summary: dict[str, Any] = {}
         self.pin = False  # Keep `base` for a rollback beyond the recent versions.
-        self.scratch: set[str] = set()  # Arrays written for this attempt alone.
+        self.scratch: list[Any] = []  # Arrays written for this attempt alone.
         self.restored: set[str] = set()
 
     def set(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)
+
+    def own(self, *values: Any) -> None:
+        """Mark the arrays among `values` as written for this attempt alone."""
+        self.scratch += values

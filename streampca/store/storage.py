@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,16 @@ from streampca.errors import StoreError
 TEMPORARY = ".tmp-"
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 _CONNECTIONS = 512
+
+
+def new_name(tag: str | None = None) -> str:
+    """A name that no other writer picks, which starts with the time; see `created_ms`."""
+    return f"{time.time_ns() // 10**6:011x}-{tag or os.urandom(8).hex()}"
+
+
+def created_ms(path: str) -> int:
+    """When the object of a `new_name` was begun, in milliseconds since 1970."""
+    return int(path.rpartition("/")[2].removeprefix(TEMPORARY).partition("-")[0], 16)
 
 
 class Span(NamedTuple):
@@ -138,7 +149,7 @@ class DiskStorage(Storage):
 
     @contextlib.contextmanager
     def _staged(self, key: str, data: bytes) -> Iterator[str]:
-        staged = os.path.join(self.url, os.path.dirname(key), TEMPORARY + os.urandom(8).hex())
+        staged = os.path.join(self.url, os.path.dirname(key), TEMPORARY + new_name())
         with self._doing("write", key):
             try:
                 _write_file(staged, data)
@@ -188,7 +199,7 @@ class RemoteStorage(Storage):
         self._fs, self._root = urls.filesystem(location, options)
 
     def _path(self, key: str) -> str:
-        return f"{self._root.rstrip('/')}/{key}".rstrip("/")
+        return f"{self._root.rstrip('/')}/{key.lstrip('/')}".rstrip("/")
 
     def read_many(self, spans: Sequence[Span]) -> list[bytes | None]:
         if len(spans) < 2 or not self._fs.async_impl:
@@ -232,7 +243,7 @@ class RemoteStorage(Storage):
         # Other fsspec back ends test and then write, which two writers can interleave. And some
         # S3 servers ignore the condition, so try it.
         if self.url.partition("://")[0] in ("s3", "gs", "memory"):
-            probe = TEMPORARY + os.urandom(8).hex()
+            probe = TEMPORARY + new_name()
             self.write(probe, b"probe")
             try:
                 self.create(probe, b"probe")

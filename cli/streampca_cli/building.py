@@ -1,0 +1,326 @@
+"""Commands that add or remove images, and fit or update the model."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streampca import budget
+from streampca_cli.common import parsed, paths, stacked, store_command
+from streampca_cli.output import Skips, counted, say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from streampca import Archive, Model
+    from streampca.archive import Indexed
+    from streampca.ingest import Ingested
+    from streampca.model import Drift
+
+
+def _size(text: str) -> tuple[int, int]:
+    from streampca.recipe import parse_size
+
+    return parse_size(text)
+
+
+def _k(text: str) -> float:
+    from streampca.summary import Target
+
+    return Target(k=float(text)).k
+
+
+_INGEST = stacked(
+    click.option(
+        "--size",
+        metavar="WxH",
+        callback=parsed(_size),
+        help="The size of a new store's images.  [default: their own if shared and at most 256x256, else 64x64]",
+    ),
+    click.option(
+        "--color",
+        type=click.Choice(["gray", "rgb"]),
+        help="Their colour.  [default: gray if all are]",
+    ),
+    click.option(
+        "--resize",
+        type=click.Choice(["stretch", "crop", "pad"]),
+        help="How other shapes are fitted.  [default: stretch]",
+    ),
+    click.option(
+        "--patches",
+        metavar="WxH",
+        callback=parsed(_size),
+        help="Store tiles of this size instead of whole pictures.",
+    ),
+    click.option(
+        "--stride",
+        type=click.IntRange(1),
+        metavar="S",
+        help="Pixels between tiles.  [default: their size]",
+    ),
+    click.option(
+        "--labels",
+        type=click.Path(),
+        metavar="FILE",
+        help="A table of name and label, or one label a row.  [default: each image's folder]",
+    ),
+    click.option(
+        "--every",
+        type=click.IntRange(1),
+        default=1,
+        metavar="N",
+        help="Take every Nth frame of a video.",
+    ),
+    click.option(
+        "--link",
+        is_flag=True,
+        help="Leave a Zarr, .npy or HDF5 array in place instead of copying it.",
+    ),
+    click.option(
+        "--compress", is_flag=True, help="Compress a new store, losslessly. Matching is slower."
+    ),
+)
+_FIT = stacked(
+    click.option(
+        "-k",
+        metavar="K",
+        callback=parsed(_k),
+        help="Components, or a share of the variance when below 1.  [default: as before, or 100]",
+    ),
+    click.option(
+        "--tol",
+        type=click.FloatRange(0, min_open=True),
+        metavar="T",
+        help="The excess error wanted.  [default: as before, or 3e-4]",
+    ),
+    click.option(
+        "--solver",
+        type=click.Choice(["auto", "krylov", "tsqr"]),
+        help="tsqr is exact, and slow on large stores.  [default: auto]",
+    ),
+    click.option(
+        "--seed",
+        type=click.IntRange(0),
+        metavar="S",
+        help="For the solver's samples.  [default: 0]",
+    ),
+)
+_NO_REFIT = click.option(
+    "--no-refit",
+    "refit",
+    is_flag=True,
+    flag_value=False,
+    default=True,
+    help="Put off the refit that a drifted model needs.",
+)
+_UPDATE = stacked(
+    click.option(
+        "--forget",
+        type=click.FloatRange(0, 1, min_open=True),
+        default=1.0,
+        metavar="F",
+        help="Multiply the weight of all earlier images by F.",
+    ),
+    click.option("--reindex", is_flag=True, help="Encode every image in the new basis."),
+    _NO_REFIT,
+)
+
+
+def _show_ingested(done: Ingested) -> None:
+    others = {
+        "unchanged": done.unchanged,
+        "replaced": done.replaced,
+        "removed": done.removed,
+        "converted in colour or depth": done.converted,
+        "skipped": len(done.skipped),
+        "ignored (not images)": done.ignored,
+    }
+    details = "".join(f", {count:,} {what}" for what, count in others.items() if count)
+    show(f"Added {counted(done.added, 'image')}{details}.")
+
+
+def describe_drift(drift: Drift) -> str:
+    text = f"the last update turned the subspace by {drift.turn_degrees:.2g} degrees"
+    if drift.new_explained is None:
+        return text
+    return f"{text}; the old basis explained {drift.new_explained:.1%} of the new images, and {drift.old_explained:.1%} of its own"
+
+
+def _show_model(model: Model, as_json: bool) -> None:
+    for note in model.notes:
+        say(note)
+    if as_json:
+        return
+    share = model.explained_variance_ratio.sum()
+    show(
+        f"{counted(model.n_components, 'component')} of {counted(model.n_images, 'image')}: {share:.1%} of the variance."
+    )
+    show(
+        f"Estimated excess error {model.estimated_error:.1e}, variance error {model.estimated_variance_error:.2%}; {model.passes:.1f} passes."
+    )
+    if model.drift and model.passes:
+        show(f"Drift: {describe_drift(model.drift)}.")
+
+
+def _report(done: Ingested, model: Model | None, record: Any, as_json: bool) -> Skips:
+    skips = Skips()
+    for note in done.notes:
+        say(note)
+    for skipped in done.skipped:
+        skips(skipped)
+    if as_json:
+        show_json([record])
+    else:
+        _show_ingested(done)
+    if model:
+        _show_model(model, as_json)
+    return skips
+
+
+def _report_indexed(indexed: Indexed, as_json: bool) -> Skips:
+    return _report(indexed.ingested, indexed.model, indexed, as_json)
+
+
+@store_command(
+    paths("sources", "SOURCE"),
+    _INGEST,
+    _FIT,
+    _UPDATE,
+    click.option("--prune", is_flag=True, help="Remove images whose files are gone."),
+)
+def index(archive: Archive, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Add images, then fit or update the model.
+
+    A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input. Run it again
+    to take in what is new.
+
+    \b
+    Example:
+      streampca index faces.zarr photos/ -k 0.9
+    """
+    _report_indexed(archive.index(sources, **options), as_json).finish()
+
+
+@store_command(paths("sources", "SOURCE"), _INGEST)
+def ingest(archive: Archive, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Add images, and leave the model as it is.
+
+    A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input.
+
+    \b
+    Example:
+      streampca ingest faces.zarr 'photos/**/*.jpg' --size 64x64 --color gray
+    """
+    done = archive.ingest(sources, **options)
+    _report(done, None, done, as_json).finish()
+
+
+@store_command(_FIT, click.option("--dry-run", is_flag=True, help="Show the plan, and do nothing."))
+def fit(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Fit the model to all the images.
+
+    \b
+    Example:
+      streampca fit faces.zarr -k 100 --memory 512MB
+    """
+    if not dry_run:
+        _finish_model(archive.fit(**options), as_json)
+    elif as_json:
+        show_json([archive.plan(**options)])
+    else:
+        plan = archive.plan(**options)
+        show_table(
+            [
+                ("images", f"{plan.n_images:,} of {plan.n_values:,} values"),
+                ("solver", f"{plan.solver}, keeping {plan.n_directions:,} directions"),
+                (
+                    "each pass",
+                    f"{budget.format_bytes(plan.pass_bytes)} in {counted(plan.n_tasks, 'task')}, {plan.workers} at once",
+                ),
+                ("peak memory", f"at most {budget.format_bytes(plan.peak_bytes)}"),
+            ]
+        )
+
+
+def _finish_model(model: Model, as_json: bool) -> None:
+    _show_model(model, as_json)
+    if as_json:
+        show_json([model])
+
+
+@store_command(_UPDATE)
+def update(archive: Archive, as_json: bool, **options: Any) -> None:
+    """Fold added and removed images into the model.
+
+    Only those images are read.
+
+    \b
+    Example:
+      streampca update faces.zarr --forget 0.9
+    """
+    _finish_model(archive.update(**options), as_json)
+
+
+@store_command(paths("names", "NAME"), heavy=False)
+def remove(archive: Archive, names: tuple[str, ...], as_json: bool) -> None:
+    """Remove images by name, folder or pattern.
+
+    They leave matches at once, and the model at its next update. No file is deleted.
+
+    \b
+    Example:
+      streampca remove faces.zarr photos/s7/3.pgm '*/drafts/*'
+    """
+    count = archive.remove(names)
+    if as_json:
+        show_json([{"removed": count}])
+    else:
+        show(f"Removed {counted(count, 'image')}.")
+
+
+@store_command(paths("others", "OTHER"), _NO_REFIT)
+def merge(archive: Archive, others: tuple[str, ...], refit: bool, as_json: bool) -> None:
+    """Take in other stores, with their models.
+
+    \b
+    Example:
+      streampca merge all.zarr january.zarr february.zarr
+    """
+    merged = archive.merge(others, refit=refit)
+    if as_json:
+        show_json([merged])
+    else:
+        show(
+            f"Added {counted(merged.added, 'image')}, {merged.unchanged:,} unchanged, {merged.replaced:,} replaced."
+        )
+    if merged.model:
+        _show_model(merged.model, as_json)
+
+
+@store_command(
+    paths("folders", "FOLDER"),
+    _INGEST,
+    _FIT,
+    _UPDATE,
+    click.option(
+        "--settle",
+        "settle_s",
+        type=click.FloatRange(0),
+        default=2.0,
+        show_default=True,
+        metavar="SECONDS",
+        help="How long a file must be left alone before it is read.",
+    ),
+)
+def watch(archive: Archive, folders: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Keep indexing folders as files arrive.
+
+    \b
+    Example:
+      streampca watch faces.zarr incoming/
+    """
+    say("Watching. Ctrl-C stops.")
+    with contextlib.suppress(KeyboardInterrupt):
+        for indexed in archive.watch(folders, **options):
+            _report_indexed(indexed, as_json)

@@ -1,0 +1,220 @@
+"""Commands that describe, export and look after a store."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streampca import budget
+from streampca_cli.building import describe_drift
+from streampca_cli.common import store_command
+from streampca_cli.output import cell, counted, say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from streampca import Archive
+
+
+@store_command(heavy=False, reads=True)
+def info(archive: Archive, as_json: bool) -> None:
+    """Describe a store and its model.
+
+    \b
+    Example:
+      streampca info faces.zarr
+    """
+    found, recipe = archive.info(), archive.snapshot().commit.recipe
+    if as_json:
+        return show_json([found])
+    rows = [
+        ("store", f"{found.store}, version {found.version}"),
+        ("images", f"{found.n_images:,}" + (f", {recipe.describe()}" if recipe else "")),
+        (
+            "size",
+            f"{budget.format_bytes(found.size_bytes)}{' before compression' * found.compressed} in {counted(found.n_segments, 'segment')}",
+        ),
+    ]
+    if found.n_linked:
+        rows.append(("linked", counted(found.n_linked, "image")))
+    if found.n_components:
+        rows += [
+            (
+                "model",
+                f"{counted(found.n_components, 'component')}, {found.explained_variance_ratio:.1%} of the variance (version {found.model_version})",
+            ),
+            (
+                "estimated error",
+                f"excess {found.estimated_error:.1e} (tolerance {found.tol:.1e}), variances {found.estimated_variance_error:.2%}",
+            ),
+            (
+                "pending",
+                counted(found.n_pending, "image")
+                + " (run `streampca update`)" * bool(found.n_pending),
+            ),
+        ]
+    else:
+        rows.append(("model", "none (run `streampca fit`)"))
+    if found.drift:
+        rows.append(("drift", describe_drift(found.drift)))
+    return show_table(rows)
+
+
+@store_command(
+    click.option(
+        "-o",
+        "--output",
+        type=click.Path(),
+        metavar="FILE",
+        help="The model, as .npz.  [default: model.npz, if nothing else is asked for]",
+    ),
+    click.option(
+        "--codes",
+        type=click.Path(),
+        metavar="FILE",
+        help="Every image's code, as .npy, or as .csv with names.",
+    ),
+    click.option(
+        "--images", type=click.Path(), metavar="ZARR", help="Every image, as one Zarr array."
+    ),
+    click.option(
+        "--names",
+        type=click.Path(),
+        metavar="FILE",
+        help="Their names and labels, in the same order, as .csv.",
+    ),
+    reads=True,
+)
+def export(archive: Archive, as_json: bool, **wanted: Any) -> None:
+    """Write the model, the codes or the images to files.
+
+    \b
+    Example:
+      streampca export faces.zarr -o model.npz --codes codes.csv
+    """
+    wanted = {what: path for what, path in wanted.items() if path} or {"output": "model.npz"}
+    archive.export(**wanted)
+    if as_json:
+        show_json([wanted])
+    else:
+        say(f"Wrote {' and '.join(wanted.values())}.")
+
+
+@store_command(
+    click.option("-n", type=click.IntRange(1), metavar="N", help="Only the last N versions."),
+    heavy=False,
+)
+def history(archive: Archive, n: int | None, as_json: bool) -> None:
+    """List a store's versions.
+
+    Those that are kept can be queried with --at, and rolled back to.
+
+    \b
+    Example:
+      streampca history faces.zarr -n 10
+    """
+    versions = archive.history(n)
+    if as_json:
+        return show_json(versions)
+    rows = []
+    for v in versions:
+        details = {k: x for k, x in v.summary.items() if k not in ("n_images", "skipped")}
+        text = ", ".join(
+            f"{k.removeprefix('n_').replace('_', ' ')} {cell(x)}" for k, x in details.items()
+        )
+        rows.append(
+            (
+                v.version,
+                v.time,
+                v.command,
+                v.summary.get("n_images"),
+                "yes" if v.kept else "no",
+                text,
+            )
+        )
+    return show_table(rows, ("version", "time", "command", "images", "kept", "details"))
+
+
+@store_command(click.argument("to", metavar="VERSION", type=int), heavy=False)
+def rollback(archive: Archive, to: int, as_json: bool) -> None:
+    """Go back to an earlier version.
+
+    This is a new commit, so it can be undone in turn.
+
+    \b
+    Example:
+      streampca rollback faces.zarr 7
+    """
+    version = archive.rollback(to)
+    if as_json:
+        show_json([{"version": version, "to": to, "n_images": len(archive)}])
+    else:
+        show(f"Version {version} has the state of version {to}: {counted(len(archive), 'image')}.")
+
+
+@store_command(
+    click.option(
+        "--repair", is_flag=True, help="Give up what is damaged, keep the rest, and fit again."
+    )
+)
+def verify(archive: Archive, repair: bool, as_json: bool) -> None:
+    """Check every checksum, and the codes against the pixels.
+
+    \b
+    Example:
+      streampca verify faces.zarr
+    """
+    found = archive.verify(repair=repair)
+    if as_json:
+        show_json([found])
+    else:
+        for name in found.lost or ():
+            show(f"Lost {name}")
+        if found.lost is not None:
+            show("Repaired. Index the sources again to bring back any images that were lost.")
+        for problem in found.problems:
+            show(f"{problem.path} {problem.fault}. {problem.remedy}")
+        if found.ok:
+            show(
+                f"Version {found.version} is whole: {counted(found.n_images, 'image')}, {budget.format_bytes(found.n_bytes)}."
+            )
+    if not found.ok:
+        raise click.ClickException(
+            f"{archive.store.name} has {counted(len(found.problems), 'problem')}."
+        )
+
+
+@store_command(
+    click.option(
+        "--grace",
+        "grace_s",
+        type=click.FloatRange(0),
+        default=3600.0,
+        show_default=True,
+        metavar="SECONDS",
+        help="Leave unused files younger than this: a running command may need them.",
+    )
+)
+def compact(archive: Archive, grace_s: float, as_json: bool) -> None:
+    """Reclaim space, and give up earlier versions.
+
+    Other commands may run meanwhile.
+
+    \b
+    Example:
+      streampca compact faces.zarr
+    """
+    done = archive.compact(grace_s=grace_s)
+    if as_json:
+        return show_json([done])
+    show(
+        f"{counted(done.segments_before, 'segment')} became {done.segments_after:,}. Reclaimed {counted(done.reclaimed_images, 'removed image')} and {counted(done.orphans_deleted, 'orphan')}."
+    )
+    if versions := done.versions_given_up:
+        show(
+            f"Gave up the history: {counted(len(versions), 'version')}, from {versions[0]} to {versions[-1]}."
+        )
+    if done.orphans_spared:
+        show(
+            f"Left {counted(done.orphans_spared, 'recent orphan')}. If nothing else is writing, --grace 0 clears them."
+        )
+    return None

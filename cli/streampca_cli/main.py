@@ -1,0 +1,103 @@
+"""The entry point: finds a command's module, and turns errors into one line."""
+
+import gc
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from streampca.errors import StreamPCAError
+
+_SECTIONS = {
+    "Build": {"building": "index ingest fit update remove merge watch"},
+    "Ask": {
+        "search": "match",
+        "projecting": "project reconstruct",
+        "recognition": "classify evaluate duplicates outliers",
+        "locate": "locate",
+    },
+    "Look": {"keeping": "info export", "serving": "report serve"},
+    "Maintain": {"keeping": "history rollback verify compact", "main": "completion"},
+}
+_MODULES = {
+    name: module
+    for modules in _SECTIONS.values()
+    for module, names in modules.items()
+    for name in names.split()
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"streampca_cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, modules in _SECTIONS.items():
+            names = " ".join(modules.values()).split()
+            commands = [(name, self.get_command(ctx, name)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{n:<11}", c.get_short_help_str(64)) for n, c in commands if c]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StreamPCAError as error:
+            from streampca_cli.output import printable
+
+            raise click.ClickException(printable(str(error))) from error
+        except MemoryError as error:
+            raise click.ClickException(
+                "The machine ran out of memory. Try a lower --memory."
+            ) from error
+        except KeyboardInterrupt:
+            click.echo(
+                "Interrupted. What was committed is safe; the same command continues.", err=True
+            )
+            sys.stdout.flush()
+            os._exit(1)  # Running tasks need not finish: a kill at any moment is safe.
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streampca")
+def cli() -> None:
+    """PCA and exact search for image collections bigger than RAM.
+
+    \b
+    Example:
+      streampca index faces.zarr photos/ -k 0.9
+      streampca match faces.zarr who.jpg --sheet hits.png
+    """
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands in a shell.
+
+    \b
+    Example:
+      eval "$(streampca completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(cli, {}, "streampca", "_STREAMPCA_COMPLETE", f"{shell}_source")
+
+
+def main() -> None:
+    # Imports make many objects and little garbage, so collecting as often as usual only costs.
+    gc.set_threshold(100_000)
+    try:
+        cli(prog_name="streampca")
+    finally:
+        gc.freeze()

@@ -1,0 +1,89 @@
+"""Printing: results on standard output, and messages on standard error."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import click
+
+_MAX_SKIPS_SHOWN = 50
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Record(Protocol):
+    def to_json(self) -> dict[str, Any]: ...
+
+
+def printable(text: str) -> str:
+    """A user's text with control characters escaped, so that it cannot drive a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def show(line: str = "") -> None:
+    click.echo(printable(line))
+
+
+def show_json(records: Iterable[Record | dict[str, Any]]) -> None:
+    """One object a line."""
+    for record in records:
+        sys.stdout.write(
+            json.dumps(record if isinstance(record, dict) else record.to_json()) + "\n"
+        )
+    sys.stdout.flush()
+
+
+def short(name: str) -> str:
+    """An image's name, relative to the working folder where it is inside that."""
+    return name.removeprefix(os.getcwd().rstrip("/") + "/")
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "-" if value is None else printable(str(value))
+
+
+def show_table(rows: Iterable[Sequence[Any]], titles: Sequence[str] = (), indent: str = "") -> None:
+    """Aligned columns. Under titles, numbers go to the right."""
+    rows = list(rows)
+    lines = [[cell(value) for value in row] for row in ([titles, *rows] if titles else rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    columns = zip(*rows, strict=True) if rows else [()] * len(widths)
+    right = [bool(titles) and any(isinstance(v, int | float) for v in column) for column in columns]
+    for line in lines:
+        cells = (
+            t.rjust(w) if r else t.ljust(w) for t, w, r in zip(line, widths, right, strict=True)
+        )
+        click.echo(indent + "  ".join(cells).rstrip())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Skips:
+    """Reports unreadable images as they come; pass it as `on_skip`. `finish` sets exit status 3."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __call__(self, skipped: Any) -> None:
+        self.count += 1
+        if self.count <= _MAX_SKIPS_SHOWN:
+            say(f"Skipped {short(skipped.name)}: {skipped.reason.rstrip('.')}.")
+
+    def finish(self, n_answered: int = 1) -> None:
+        """Exit with 3 if anything was skipped, or with 1 if that left nothing to answer."""
+        if self.count > _MAX_SKIPS_SHOWN:
+            say(f"Skipped {self.count - _MAX_SKIPS_SHOWN:,} more.")
+        if self.count:
+            click.get_current_context().exit(3 if n_answered else 1)

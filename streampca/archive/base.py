@@ -1,0 +1,121 @@
+"""An archive's store, its resources, and the version that it reads."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from streampca import budget, urls
+from streampca.compute import Compute, n_cores
+from streampca.errors import ConflictError, DamagedError, InputError, StoreError
+from streampca.progress import Progress, bar, silent
+from streampca.store.log import Store
+from streampca.store.snapshot import Snapshot
+
+T = TypeVar("T")
+
+
+class Base:
+    def __init__(
+        self,
+        location: urls.Location,
+        *,
+        version: int | None = None,
+        memory: str | int | None = None,
+        workers: int | None = None,
+        scheduler: Any = None,
+        storage_options: urls.Options = None,
+        progress: bool | Progress = False,
+    ) -> None:
+        """Touches nothing: a missing store is made by the first ingest. See `streampca.open`."""
+        if not str(location):
+            raise InputError("The store's path is empty. Give a path such as photos.zarr.")
+        self.store = Store(location, storage_options)
+        self._version, self._scheduler = version, scheduler
+        self._local = Compute(
+            None if memory is None else budget.parse_bytes(memory),
+            n_cores() if workers is None else workers,
+            None,
+            progress if callable(progress) else bar if progress else silent,
+        )
+        self._own_client: Any = None
+        self._cluster: Compute | None = None
+        self._snapshot: Snapshot | None = None
+
+    def __repr__(self) -> str:
+        return f"<Archive {self.store.name}>"
+
+    def __len__(self) -> int:
+        return self.snapshot().commit.n_images
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drop cached data, and any connection that `scheduler` opened."""
+        self.store.cache.clear()
+        if self._own_client is not None:
+            self._own_client.close()
+            self._own_client = None
+
+    @property
+    def compute(self) -> Compute:
+        """The resources for heavy work. A cluster's workers are checked at its first use."""
+        if self._scheduler is None and "distributed" not in sys.modules:
+            return self._local
+        from streampca import cluster
+
+        client = self._scheduler or cluster.active_client()
+        if isinstance(client, str):
+            client = self._own_client = self._own_client or cluster.connect(client)
+        if client is None:
+            return self._local
+        if self._cluster is None or self._cluster.client is not client:
+            threads = cluster.check_workers(client, self.store)
+            self._cluster = replace(self._local, client=client, workers=threads)
+        return self._cluster
+
+    def snapshot(self) -> Snapshot:
+        """The commit that a query would use now."""
+        store = self.store
+        commit = store.head() if self._version is None else store.at(self._version)
+        snapshot = self._snapshot
+        if snapshot is None or snapshot.commit.id != commit.id:
+            snapshot = self._snapshot = Snapshot(store, commit)
+        return snapshot
+
+    def _size_cache(self, share: float) -> None:
+        allowed_bytes = self._local.memory_bytes or budget.DEFAULT_BYTES
+        self.store.cache.resize(int(max(allowed_bytes - budget.BASE_BYTES, 0) * share))
+
+    def _for_writing(self) -> Store:
+        if self._version is not None:
+            raise StoreError(
+                f"Version {self._version} of {self.store.name} is read-only. Open the store "
+                "without a version, or roll it back."
+            )
+        self._size_cache(1 / 16)
+        return self.store
+
+    def _read(self, work: Callable[[Snapshot], T]) -> T:
+        """`work` on one commit; on a newer one if that one is cleared away meanwhile."""
+        (result,) = self._stream(lambda snapshot: [work(snapshot)])
+        return result
+
+    def _stream(self, work: Callable[[Snapshot], Iterable[T]]) -> Iterator[T]:
+        self._size_cache(1 / 2)
+        n_given = 0
+        while True:
+            snapshot = self.snapshot()
+            try:
+                for result in islice(work(snapshot), n_given, None):
+                    n_given += 1
+                    yield result
+                return
+            except (DamagedError, ConflictError):
+                if self.snapshot().commit.id == snapshot.commit.id:
+                    raise

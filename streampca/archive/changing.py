@@ -1,0 +1,182 @@
+"""The methods that change the images or the model."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from streampca import urls
+from streampca.archive.base import Base
+from streampca.errors import NoVarianceError
+from streampca.store.log import Store
+
+if TYPE_CHECKING:
+    from streampca.ingest import Ingested
+    from streampca.model import Model
+    from streampca.modelling.fit import FitPlan
+    from streampca.modelling.merge import Merged
+    from streampca.sources import Part
+    from streampca.summary import Target
+
+
+@dataclass(frozen=True)
+class Indexed:
+    ingested: Ingested
+    model: Model | None  # None where nothing varies yet.
+
+    def to_json(self) -> dict[str, Any]:
+        model = self.model.to_json() if self.model else {"notes": []}
+        return self.ingested.to_json() | model | {"notes": self.ingested.notes + model["notes"]}
+
+
+def _each(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | os.PathLike | Base) else list(given)
+
+
+class Changing(Base):
+    def ingest(
+        self,
+        sources: Any,
+        *,
+        size: Any = None,
+        color: str | None = None,
+        resize: str | None = None,
+        patches: Any = None,
+        stride: int | None = None,
+        labels: Any = None,
+        link: bool = False,
+        compress: bool = False,
+        every: int = 1,
+        accept: Callable[[Part], bool] | None = None,
+    ) -> Ingested:
+        """Add files, folders, globs, URLs or arrays. What is there already is not added again.
+
+        Sizes are (width, height). `accept` may hold back a file that would otherwise be read.
+        """
+        from streampca.ingest import IngestOptions, ingest
+        from streampca.recipe import Wishes
+
+        wishes = Wishes(size, color, resize, patches, stride)
+        options = IngestOptions(wishes, labels, link, compress, every, accept)
+        return ingest(self._for_writing(), sources, options, lambda: self.compute)
+
+    def _target(self, **given: Any) -> Target:
+        """What is not given stays as the last fit had it. The solver is chosen anew each time."""
+        from streampca.summary import Target
+
+        stored = self.store.head().target if self.store.exists() else {}
+        given = {name: value for name, value in given.items() if value is not None}
+        return Target(**stored | {"solver": "auto"} | given)
+
+    def fit(
+        self,
+        k: float | None = None,
+        *,
+        tol: float | None = None,
+        solver: str | None = None,
+        seed: int | None = None,
+    ) -> Model:
+        """Fit `k` components, or a share of the variance if `k` is below 1, and index the images.
+
+        `k` is at first 100, and `tol` 3e-4. After that they default to the last fit's.
+        """
+        from streampca.modelling.fit import fit
+
+        store = self._for_writing()
+        store.head()
+        return fit(store, self._target(k=k, tol=tol, solver=solver, seed=seed), self.compute)
+
+    def plan(self, k: float | None = None, **options: Any) -> FitPlan:
+        """What `fit` would do with these arguments."""
+        from streampca.modelling.fit import plan_fit
+
+        return plan_fit(self.snapshot(), self._target(k=k, **options), self.compute)
+
+    def update(self, *, forget: float = 1.0, reindex: bool = False, refit: bool = True) -> Model:
+        """Fold in what was added or removed since the model, reading only those images."""
+        from streampca.modelling.update import UpdateOptions, update
+
+        store = self._for_writing()
+        store.head()
+        return update(store, UpdateOptions(forget, reindex, refit), self.compute)
+
+    def index(
+        self,
+        sources: Any,
+        k: float | None = None,
+        *,
+        tol: float | None = None,
+        solver: str | None = None,
+        seed: int | None = None,
+        forget: float = 1.0,
+        reindex: bool = False,
+        refit: bool = True,
+        prune: bool = False,
+        **options: Any,
+    ) -> Indexed:
+        """`ingest` with `options`, then `fit` or `update` as needed.
+
+        `prune` removes the images under the sources whose files are gone.
+        """
+        from streampca.modelling.refresh import refresh
+        from streampca.modelling.update import UpdateOptions
+        from streampca.sources import Listing
+
+        target = self._target(k=k, tol=tol, solver=solver, seed=seed)
+        update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
+        listing = Listing(sources, options=store.options, exclude=store.name)
+        ingested = self.ingest(listing.sources, **options)
+        if prune:
+            from streampca.upkeep import removal
+
+            listing.recipe = store.head().recipe
+            ingested.removed += removal.prune(store, listing)
+        try:
+            return Indexed(ingested, refresh(store, target, update_options, self.compute))
+        except NoVarianceError as error:
+            return Indexed(replace(ingested, notes=[*ingested.notes, str(error)]), None)
+
+    def watch(
+        self,
+        folders: urls.Location | Sequence[urls.Location],
+        *,
+        settle_s: float = 2.0,
+        stop: threading.Event | None = None,
+        **options: Any,
+    ) -> Iterator[Indexed]:
+        """`index` the folders now and as files arrive, giving each batch's result, until `stop`.
+
+        A file is read once it has been left alone for `settle_s`.
+        """
+        from streampca.watch import watch
+
+        def index(
+            paths: Sequence[str], accept: Callable[[Part], bool]
+        ) -> tuple[Indexed, list[str]]:
+            indexed = self.index(paths, accept=accept, **options)
+            return indexed, [one.name for one in indexed.ingested.skipped]
+
+        for indexed in watch(self._for_writing(), _each(folders), index, settle_s, stop):
+            done = indexed.ingested
+            if done.added or done.replaced or done.removed or done.skipped:
+                yield indexed
+
+    def remove(self, names: urls.Location | Sequence[urls.Location]) -> int:
+        """Remove images by name, folder or pattern, and count them. The next update forgets them."""
+        from streampca.upkeep.removal import remove
+
+        return remove(self._for_writing(), _each(names))
+
+    def merge(self, others: Any, *, refit: bool = True) -> Merged:
+        """Take in other archives or stores, adding their models to this one without a refit."""
+        from streampca.modelling.merge import merge
+        from streampca.modelling.update import UpdateOptions
+
+        store = self._for_writing()
+        stores = [
+            o.store if isinstance(o, Base) else Store(o, store.options) for o in _each(others)
+        ]
+        return merge(store, stores, UpdateOptions(refit=refit), lambda: self.compute)

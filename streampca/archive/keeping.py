@@ -1,0 +1,112 @@
+"""The methods that describe, export and look after a store."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from streampca import urls
+from streampca.archive.base import Base
+from streampca.errors import InputError, NoVarianceError
+
+if TYPE_CHECKING:
+    from streampca.info import Info
+    from streampca.store.snapshot import Image
+    from streampca.upkeep.compaction import Compacted
+    from streampca.upkeep.history import Version
+    from streampca.upkeep.verification import Verified
+
+
+class Keeping(Base):
+    def info(self) -> Info:
+        from streampca.info import describe
+
+        return self._read(describe)
+
+    @property
+    def images(self) -> Any:
+        """Every image as one lazy Dask array, (N, *shape), in the order of `catalogue`."""
+        from streampca.export import lazy_images
+
+        return self._read(lazy_images)
+
+    def catalogue(self) -> Iterator[Image]:
+        """Every image's name and label, in the order in which they were added."""
+        return (image for _, image in self.snapshot().images())
+
+    def export(
+        self,
+        output: urls.Location | None = None,
+        *,
+        codes: urls.Location | None = None,
+        images: urls.Location | None = None,
+        names: urls.Location | None = None,
+    ) -> None:
+        """Write the model (.npz), every image's code (.npy or .csv), the images, or their names."""
+        from streampca import export
+
+        if not (output or codes or images or names):
+            raise InputError("Say what to export: the model, the codes, the images or the names.")
+        self._read(lambda s: export.export(s, self.compute, output, codes, images, names))
+
+    def report(self, output: urls.Location) -> None:
+        """Write one self-contained HTML page about the archive."""
+        from streampca import outputs
+        from streampca.report import render
+
+        outputs.suffix_of(output, ".html", ".htm")
+        page = self._read(lambda snapshot: render(snapshot, self.compute))
+        with outputs.writing(output, self.store.options) as file:
+            file.write(page.encode())
+
+    def serve(self, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
+        """Answer over HTTP until interrupted. Options: `writable` and `token`."""
+        from streampca.service import serve
+
+        serve(self, host, port, **options)
+
+    def _repr_html_(self) -> str:
+        from streampca.report import archive_html
+
+        return self._read(archive_html)
+
+    def history(self, n: int | None = None) -> list[Version]:
+        """The last `n` versions, or all, oldest first."""
+        from streampca.upkeep.history import history
+
+        return history(self.store, n)
+
+    def rollback(self, version: int) -> int:
+        """Make `version` the newest again, by a new commit, whose number is returned."""
+        from streampca.upkeep.history import rollback
+
+        return rollback(self._for_writing(), version).version
+
+    def verify(self, *, repair: bool = False) -> Verified:
+        """Check every byte. `repair` gives up what is damaged, and fits the model again."""
+        from streampca.upkeep import repair as repairing
+        from streampca.upkeep.verification import verify
+
+        self.store.head()
+        self._size_cache(1 / 8)
+        found = verify(self.store, self.compute)
+        if found.ok or not repair:
+            return found
+        lost = repairing.repair(self._for_writing(), found.problems, self.compute)
+        return verify(self.store, self.compute)._replace(lost=lost)
+
+    def compact(self, *, grace_s: float = 3600.0) -> Compacted:
+        """Join small segments, and reclaim removed images, old versions and orphans.
+
+        Files younger than `grace_s` that no commit uses are left, as a writer may still need them.
+        """
+        from streampca.modelling import pending
+        from streampca.modelling.update import UpdateOptions, update
+        from streampca.upkeep.compaction import compact
+
+        store = self._for_writing()
+        if len(self._read(pending.owed)):  # The model must read them once more to forget them.
+            with contextlib.suppress(NoVarianceError):
+                update(store, UpdateOptions(), self.compute)
+        return compact(store, grace_s, self.compute)

@@ -1,0 +1,124 @@
+"""Running on `dask.distributed`: connecting, checking the workers, and showing progress."""
+
+import functools
+import importlib.metadata
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from streampca import urls
+from streampca.errors import ClusterError, StreamPCAError, require
+from streampca.progress import Advance
+from streampca.store.log import Store
+
+WAIT_FOR_WORKERS_S = 60
+
+
+def active_client() -> Any:
+    """The `Client` that the caller has open, if any."""
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None
+
+
+def connect(address: str) -> Any:
+    distributed = require("distributed", "cluster", "Running on a cluster")
+    try:
+        return distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"Cannot reach a Dask scheduler at {urls.redact(address)}. Check that it is running."
+        ) from error
+
+
+def check_workers(client: Any, store: Store) -> int:
+    """Refuse workers that run another version or cannot see the store. Returns their threads."""
+    try:
+        client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_S)
+    except TimeoutError as error:
+        raise ClusterError("The Dask cluster has no workers. Start some, and try again.") from error
+    ours = importlib.metadata.version("streampca")
+    # The standard library asks, since a worker without streampca could not unpickle our code.
+    for worker, theirs in client.run(
+        importlib.metadata.version, "streampca", on_error="return"
+    ).items():
+        if isinstance(theirs, importlib.metadata.PackageNotFoundError):
+            theirs = "no version"
+        if isinstance(theirs, str) and theirs != ours:
+            raise ClusterError(
+                f"The worker {worker} has {theirs} of streampca, but this is {ours}. "
+                "Install the same version on every worker."
+            )
+    head = store.head()
+    look = functools.partial(_look, *store.__reduce__()[1], head.version, head.id)
+    for worker, fault in client.run(look, on_error="return").items():
+        if isinstance(fault, str):
+            raise ClusterError(
+                f"The worker {worker} cannot see the store: {fault} "
+                "Use a shared file system or object storage that every worker can reach."
+            )
+    return max(1, sum(client.nthreads().values()))
+
+
+async def _look(location: str, options: urls.Options, version: int, id: str) -> str | None:
+    import asyncio
+
+    def look() -> str | None:
+        try:
+            store = Store(location, options)
+            store.head()
+            if version and store.commits([version])[0].id != id:
+                return f"It finds another store at {store.name}."
+        except StreamPCAError as error:
+            return str(error).partition(". ")[0].rstrip(".") + "."
+        return None
+
+    return await asyncio.to_thread(look)
+
+
+@contextmanager
+def failures() -> Iterator[None]:
+    """Say in a line what went wrong with the cluster itself."""
+    from concurrent.futures import CancelledError
+
+    import distributed
+
+    try:
+        yield
+    except distributed.KilledWorker as error:
+        raise ClusterError(
+            "Several workers died on the same task, probably for lack of memory. Nothing was "
+            "lost; give the workers more, and run the command again."
+        ) from error
+    except (CancelledError, distributed.comm.CommClosedError) as error:
+        raise ClusterError(
+            "The connection to the Dask scheduler was lost. What was committed is safe; "
+            "run the command again."
+        ) from error
+
+
+def _tick(_: Any) -> None:
+    """Stands for a finished task, so that watching it does not keep its result in memory."""
+
+
+def run_graph(
+    client: Any, graph: dict[Any, Any], root: Any, counts: Mapping[Any, int], advance: Advance
+) -> Any:
+    import distributed
+
+    ticks = {(f"tick-{key[0]}", key[1]): key for key in counts}
+    graph = graph | {tick: (_tick, key) for tick, key in ticks.items()}
+    result, *ticking = client.get(graph, [root, *ticks], sync=False)
+    try:
+        with failures():
+            for future in distributed.as_completed(ticking, loop=client.loop):
+                future.result()
+                advance(counts[ticks[future.key]])
+            return result.result()
+    finally:
+        for future in (result, *ticking):
+            future.release()

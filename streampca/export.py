@@ -1,0 +1,159 @@
+"""Taking a model, codes or images out of a store, in forms that need no streampca."""
+
+import contextlib
+import functools
+import itertools
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streampca import outputs, urls
+from streampca.arrays import Array
+from streampca.compute import Compute
+from streampca.datasets import Dataset, StoredRange, split
+from streampca.errors import InputError
+from streampca.model import Model, load_model
+from streampca.plan import reading_bytes
+from streampca.store import links
+from streampca.store.chunks import ArrayWriter
+from streampca.store.snapshot import Snapshot
+from streampca.store.storage import open_storage
+
+_TASK_BYTES = 32 << 20
+
+
+def export(
+    snapshot: Snapshot,
+    compute: Compute,
+    model: urls.Location | None,
+    codes: urls.Location | None,
+    images: urls.Location | None,
+    names: urls.Location | None,
+) -> None:
+    """Codes, images and names are all in one order."""
+    options = snapshot.store.options
+    for location, *suffixes in ((model, ".npz"), (codes, ".npy", ".csv"), (names, ".csv")):
+        if location:
+            outputs.suffix_of(location, *suffixes)
+    if model:
+        _write_model(load_model(snapshot), model, options)
+    if codes:
+        k, is_table = (
+            load_model(snapshot).n_components,
+            outputs.suffix_of(codes, ".npy", ".csv") == ".csv",
+        )
+        cells = (image for _, image in snapshot.images()) if is_table else itertools.repeat(())
+        rows = zip(
+            cells, itertools.chain.from_iterable(stored_codes(snapshot, compute)), strict=is_table
+        )
+        write_codes(codes, options, ("name", "label"), rows, k)
+    if names:
+        with outputs.writing(names, options) as file:
+            outputs.write_csv(file, [("name", "label")])
+            outputs.write_csv(file, (image for _, image in snapshot.images()))
+    if images:
+        _write_images(snapshot, images, compute)
+
+
+def _write_model(model: Model, location: urls.Location, options: urls.Options) -> None:
+    names = ("mean", "components", "explained_variance", "total_variance", "n_images", "shape")
+    with outputs.writing(location, options) as file:
+        np.savez(file, **{name: getattr(model, name) for name in names})
+
+
+def write_codes(
+    location: urls.Location,
+    options: urls.Options,
+    titles: Sequence[str],
+    rows: Iterable[tuple[Sequence[Any], Array]],
+    k: int,
+) -> None:
+    """Write (cells, code) rows: as CSV under `titles`, or the codes alone as `.npy`."""
+    suffix, n_rows = outputs.suffix_of(location, ".npy", ".csv"), 0
+    with outputs.writing(location, options) as file, contextlib.ExitStack() as stack:
+        if suffix == ".csv":
+            outputs.write_csv(file, [[*titles, *(f"pc{number + 1}" for number in range(k))]])
+            outputs.write_csv(file, ([*cells, *code.tolist()] for cells, code in rows))
+            return
+        # The header holds the count, which is known only at the end.
+        body = stack.enter_context(tempfile.TemporaryFile())
+        for _, code in rows:
+            body.write(code.data)
+            n_rows += 1
+        header = {"descr": "<f8", "fortran_order": False, "shape": (n_rows, k)}
+        np.lib.format.write_array_header_1_0(file, header)
+        body.seek(0)
+        shutil.copyfileobj(body, file)
+
+
+def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
+    """Blocks of every image's code in the present model, computed as `project` computes it."""
+    model, recipe = load_model(snapshot), snapshot.recipe
+    links.check(snapshot)
+    data = StoredRange(snapshot, 0, snapshot.commit.n_rows)
+    task_bytes = reading_bytes(snapshot.store, recipe.row_bytes) + 3 * _TASK_BYTES
+    held_bytes = 2 * model.components.nbytes
+    room_bytes = compute.budget_for("Exporting the codes", held_bytes + task_bytes) - held_bytes
+    if compute.client is None:
+        compute = replace(compute, workers=min(compute.workers, room_bytes // task_bytes))
+    row_bytes = max(recipe.row_bytes, 32 * model.n_components)
+    parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
+    # On a cluster each task loads the model from the store.
+    source = (
+        model
+        if compute.client is None
+        else Snapshot(snapshot.store, replace(snapshot.commit, segments=()))
+    )
+    with compute.progress("Projecting", data.n_images) as advance:
+        for codes in compute.map(functools.partial(_project, source), parts):
+            advance(len(codes))
+            yield codes
+
+
+def _project(source: Model | Snapshot, data: Dataset) -> Array:
+    model = source if isinstance(source, Model) else load_model(source)
+    return model.analyse(np.concatenate([rows for _, rows in data.stream()]))[0]
+
+
+def _write_images(snapshot: Snapshot, location: urls.Location, compute: Compute) -> None:
+    """One plain Zarr array, (N, *shape). It opens only once it is whole."""
+    storage = open_storage(str(location), snapshot.store.options)
+    if storage.names(""):
+        raise InputError(f"{storage.url} is not empty. Export the images to a new path.")
+    recipe, data = snapshot.recipe, StoredRange(snapshot, 0, snapshot.commit.n_rows)
+    writer = ArrayWriter(storage, None, recipe.shape, recipe.dtype, expected_rows=data.n_images)
+    try:
+        with compute.progress("Copying", data.n_images) as advance:
+            for _, rows in data.stream():
+                writer.append(rows)
+                advance(len(rows))
+        writer.close()
+    except BaseException:
+        storage.delete("")
+        raise
+
+
+def lazy_images(snapshot: Snapshot) -> Any:
+    """The images that are not removed, as one Dask array."""
+    import dask.array
+    from dask.base import tokenize
+
+    recipe, data = snapshot.recipe, StoredRange(snapshot, 0, snapshot.commit.n_rows)
+    if not data.n_images:
+        return dask.array.empty((0, *recipe.shape), dtype=recipe.dtype)
+    parts = split(data, 1 + data.n_images * recipe.row_bytes // (2 * _TASK_BYTES))
+    name = "images-" + tokenize(snapshot.store.name, snapshot.commit.id)
+    corner = (0,) * len(recipe.shape)
+    graph = {
+        (name, n, *corner): (functools.partial(_images, part),) for n, part in enumerate(parts)
+    }
+    chunks = (tuple(part.n_images for part in parts), *((side,) for side in recipe.shape))
+    return dask.array.Array(graph, name, chunks, dtype=recipe.dtype)
+
+
+def _images(data: Dataset) -> Array:
+    return np.concatenate([rows for _, rows in data.stream()]).reshape(-1, *data.shape)

@@ -1,0 +1,83 @@
+"""Cutting the parts to read into tasks, each of which writes about one segment."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from streampca.recipe import Recipe
+from streampca.sources import Part, estimated_rows
+
+LEAST_SEGMENT_BYTES = 64 << 20
+MOST_SEGMENT_BYTES = 4 << 30
+_MOST_ROWS = 1 << 19  # Their catalogue is held in memory.
+_MOST_FILES = 1 << 16
+_FILES_IN_FLIGHT = 1 << 20
+_LEAST_TASK_S, _USUAL_TASK_S = 0.1, 5.0
+
+
+class Limits(NamedTuple):
+    seconds: float
+    n_rows: int
+    n_files: int
+
+
+def estimated_s(part: Part, recipe: Recipe) -> float:
+    """Roughly one core's time to read the part."""
+    if part.n_rows is not None:
+        return (part.stop - part.start) * (1e-6 + recipe.row_bytes / 600e6)
+    return 6e-5 + part.size_bytes / 40e6 + recipe.row_bytes / 600e6
+
+
+class Batcher:
+    """Tasks grow with the store and the job, so that segments and commits stay few."""
+
+    def __init__(self, recipe: Recipe, n_stored: int, workers: int, first: Sequence[Part]) -> None:
+        """`first` are the first parts, or all of them."""
+        self._recipe, self._workers = recipe, workers
+        self.total_s = sum(estimated_s(part, recipe) for part in first)
+        self.n_expected = sum(estimated_rows(part, recipe) for part in first)
+        self._n_stored, self._n_cut, self._cut_s = n_stored, 0, 0.0
+
+    def limits(self) -> Limits:
+        row_bytes = self._recipe.row_bytes
+        n_rows = self._n_stored + max(self._n_cut, self.n_expected)
+        size_bytes = min(max(n_rows * row_bytes // 32, LEAST_SEGMENT_BYTES), MOST_SEGMENT_BYTES)
+        job_s = max(self.total_s, self._cut_s)
+        # Several tasks for each worker even out their loads.
+        rounds = min(max(round(job_s / self._workers / 0.5), 1), 8)
+        seconds = min(1.001 * job_s / (rounds * self._workers), max(_USUAL_TASK_S, job_s / 256))
+        return Limits(
+            max(seconds, _LEAST_TASK_S),
+            min(max(1, size_bytes // row_bytes), _MOST_ROWS),
+            min(_MOST_FILES, max(4096, _FILES_IN_FLIGHT // (3 * self._workers))),
+        )
+
+    def batches(self, parts: Iterable[Part], *, alone: bool) -> Iterator[list[Part]]:
+        """With `alone`, no two parts share a batch."""
+        batch: list[Part] = []
+        limits, seconds, n_rows = self.limits(), 0.0, 0
+        for whole in parts:
+            for part in self._runs(whole, limits):
+                batch.append(part)
+                seconds += estimated_s(part, self._recipe)
+                n_rows += estimated_rows(part, self._recipe)
+                is_full = seconds >= limits.seconds or n_rows >= limits.n_rows
+                if alone or is_full or part is not whole or len(batch) >= limits.n_files:
+                    yield batch
+                    self._n_cut, self._cut_s = self._n_cut + n_rows, self._cut_s + seconds
+                    batch, limits, seconds, n_rows = [], self.limits(), 0.0, 0
+        if batch:
+            yield batch
+
+    def _runs(self, part: Part, limits: Limits) -> Iterable[Part]:
+        """An array in even runs of whole source chunks. Any other part stays whole."""
+        if part.n_rows is None:
+            return (part,)
+        shares = (
+            estimated_s(part, self._recipe) / limits.seconds,
+            estimated_rows(part, self._recipe) / limits.n_rows,
+        )
+        n_runs = int(max(shares)) + 1
+        step = -(-part.n_rows // (n_runs * part.chunk_rows)) * part.chunk_rows
+        if step >= part.n_rows:
+            return (part,)
+        return (part.slice(start, start + step) for start in range(0, part.n_rows, step))

@@ -1,0 +1,74 @@
+"""Putting a user's labels on catalogue rows."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.sources import Labels, Part
+from streampca.store.catalogue import COUNT, ENTRY, INDEX, LABEL, Catalogue
+
+_CONTAINERS = ("tar", "zip")
+
+
+class Labeller:
+    """Labels by name, or by row in the order of the listing. Refuses what does not fit at once."""
+
+    def __init__(self, labels: Labels, parts: Iterable[Part]) -> None:
+        self._labels = labels
+        self._spans: dict[str, tuple[int, int]] = {}  # Each file's first label, and how many.
+        self._unverified = False
+        if not labels.by_row:
+            labels.check(self._names(parts))
+            return
+        listed = [(part.name, part.n_rows, part.kind) for part in parts]
+        total = 0
+        for name, n_rows, kind in listed:
+            if kind in _CONTAINERS:
+                raise InputError(f"{name} needs a table of names and labels, not a label a row.")
+            # How many images other files hold shows only when they are read.
+            count = n_rows or (len(labels) if len(listed) == 1 else 1)
+            self._spans[name] = (total, count)
+            total += count
+        if total != len(labels):
+            raise _miscounted(len(labels), total)
+
+    def _names(self, parts: Iterable[Part]) -> Iterator[str]:
+        """The names that are known before reading. A container's members are checked after."""
+        for part in parts:
+            if part.n_rows is not None:
+                yield from (f"{part.name}#{row}" for row in range(part.n_rows))
+            elif part.kind == "image" and not part.name.lower().endswith((".tif", ".tiff")):
+                yield part.name
+            else:
+                self._unverified = True
+
+    def apply(self, catalogue: Catalogue) -> Catalogue:
+        """The catalogue with these labels. A name that a table lacks keeps the label it has."""
+        rows = catalogue.rows.copy()
+        if not len(rows):
+            return catalogue
+        if self._labels.by_row:
+            first, count = np.array([self._spans[f] for f in catalogue.files])[rows[:, ENTRY]].T
+            if (wrong := rows[:, COUNT] != count).any():
+                raise _miscounted(int(count[wrong][0]), int(rows[wrong, COUNT][0]))
+            numbers = first + np.maximum(rows[:, INDEX], 0)
+            low = int(numbers.min())
+            given = np.array(self._labels.rows(low, int(numbers.max()) + 1), object)[numbers - low]
+        else:
+            names = catalogue.names()
+            if self._unverified:
+                self._labels.check(names)
+                self._unverified = False
+            pairs = zip(names, catalogue.row_labels(), strict=True)
+            given = np.array([self._labels.get(name) or old for name, old in pairs], object)
+        known: dict[str, int] = {}
+        rows[:, LABEL] = [known.setdefault(label, len(known)) if label else -1 for label in given]
+        return Catalogue(rows, catalogue.files, catalogue.members, list(known))
+
+
+def _miscounted(n_labels: int, n_images: int) -> InputError:
+    return InputError(
+        f"There are {n_labels:,} labels for {n_images:,} images. Give one label for each image, "
+        "or a table of names and labels."
+    )

@@ -1,0 +1,162 @@
+"""One ingest task: decode some parts, and write the pixels that the store lacks."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.ingest.batches import LEAST_SEGMENT_BYTES
+from streampca.ingest.tally import Ingested, Unreadable
+from streampca.recipe import Recipe
+from streampca.sources import Ignored, Part, Rows, estimated_rows, read
+from streampca.store.catalogue import (
+    COUNT,
+    DIGEST,
+    ENTRY,
+    INDEX,
+    LABEL,
+    N_COLUMNS,
+    STAMP,
+    Catalogue,
+    concatenate,
+    digests,
+)
+from streampca.store.chunks import ArrayRef, ArrayWriter
+from streampca.store.log import Store
+
+_FLUSH_BYTES = 2 << 20
+
+
+class Batch(NamedTuple):
+    parts: Sequence[Part]
+    stored: Catalogue  # What the store holds of them.
+    segment_rows: int
+
+
+class Written(NamedTuple):
+    """A task's work, which no commit refers to yet."""
+
+    segments: list[tuple[Catalogue, ArrayRef | None]]
+    same: Catalogue  # Images that the store holds already, with their sources' new state.
+    complete: list[Part]  # Parts that were stored before, and now read without a fault.
+    tally: Ingested
+
+
+@dataclass(frozen=True)
+class Ingester:
+    store: Store
+    recipe: Recipe
+    compressed: bool
+    link: bool
+
+    def __call__(self, batch: Batch) -> Written:
+        output, tally, faulty = _Output(self, batch), Ingested(), set()
+        for item in read(batch.parts, self.recipe, self.store.options):
+            if isinstance(item, Rows):
+                output.add(item)
+                tally.converted += item.converted
+            elif isinstance(item, Ignored):
+                tally.ignored += item.count
+            else:
+                tally.skipped.append(Unreadable(item.name, item.reason))
+                faulty.add(item.part.name)
+        segments, same = output.close()
+        again = set(batch.stored.files) - faulty
+        complete = [part._replace(array=None) for part in batch.parts if part.name in again]
+        return Written(segments, same, complete, tally)
+
+
+class _Output:
+    """Gathers small runs of rows, so that the cost of each file is a few list appends."""
+
+    def __init__(self, ingester: Ingester, batch: Batch) -> None:
+        self._ingester, self._batch = ingester, batch
+        self._held: list[Rows] = []
+        self._held_bytes = 0
+        self._counts: Counter[str] = Counter()
+        self._new: list[Catalogue] = []
+        self._same: list[Catalogue] = []
+        self._writer: ArrayWriter | None = None
+        self._segments: list[tuple[Catalogue, ArrayRef | None]] = []
+        self._n_coming = sum(estimated_rows(part, ingester.recipe) for part in batch.parts)
+
+    def add(self, rows: Rows) -> None:
+        self._held.append(rows)
+        self._held_bytes += rows.pixels.nbytes
+        if self._held_bytes >= _FLUSH_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        pixels = held[0].pixels if len(held) == 1 else np.concatenate([r.pixels for r in held])
+        catalogue = _catalogue(held, pixels)
+        for rows in held:
+            self._counts[rows.part.name] += len(rows.pixels)
+        if len(stored := self._batch.stored):
+            found = stored.rows_named(catalogue, np.ones(len(stored), bool))
+            same = (found >= 0) & (stored.rows[found, DIGEST] == catalogue.rows[:, DIGEST])
+            catalogue = _with_stored_labels(catalogue, stored, found)
+            self._same.append(catalogue.select(same))
+            catalogue, pixels = catalogue.select(~same), pixels[~same]
+        if not len(pixels):
+            return
+        self._new.append(catalogue)
+        ingester = self._ingester
+        if not ingester.link:
+            self._writer = self._writer or ArrayWriter(
+                ingester.store.storage,
+                "images",
+                ingester.recipe.shape,
+                ingester.recipe.dtype,
+                expected_rows=self._n_coming if self._n_coming > 64 else None,
+                compressed=ingester.compressed,
+            )
+            self._writer.append(pixels)
+            # A container gives more than expected. Later passes need segments to share out.
+            least_rows = LEAST_SEGMENT_BYTES // ingester.recipe.row_bytes
+            if self._writer.n_rows >= 2 * max(self._batch.segment_rows, least_rows):
+                self._end_segment()
+
+    def _end_segment(self) -> None:
+        self._segments.append((concatenate(self._new), self._writer and self._writer.close()))
+        self._new, self._writer = [], None
+
+    def close(self) -> tuple[list[tuple[Catalogue, ArrayRef | None]], Catalogue]:
+        if self._held:
+            self._flush()
+        if self._new:
+            self._end_segment()
+        same = concatenate(self._same)
+        for part in self._batch.parts:
+            if part.n_rows is not None:  # Other tasks read the rest of the array.
+                each = -(-self._counts[part.name] // max(part.stop - part.start, 1))
+                self._counts[part.name] = part.n_rows * each
+        for catalogue in (same, *(catalogue for catalogue, _ in self._segments)):
+            counts = np.array([self._counts[file] for file in catalogue.files], np.int64)
+            catalogue.rows[:, COUNT] = counts[catalogue.rows[:, ENTRY]]
+        return self._segments, same
+
+
+def _catalogue(held: Sequence[Rows], pixels: Array) -> Catalogue:
+    labels: dict[str, int] = {}
+    runs = np.zeros((len(held), N_COLUMNS), np.int64)
+    runs[:, ENTRY] = np.arange(len(held))
+    runs[:, INDEX] = [rows.index for rows in held]
+    runs[:, STAMP] = [rows.part.stamp for rows in held]
+    runs[:, LABEL] = [labels.setdefault(r.label, len(labels)) if r.label else -1 for r in held]
+    lengths = np.array([len(rows.pixels) for rows in held])
+    table = np.repeat(runs, lengths, axis=0)
+    table[:, INDEX] += np.arange(len(table)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    table[:, DIGEST] = digests(pixels)
+    files, members = [rows.part.name for rows in held], [rows.member for rows in held]
+    return concatenate([Catalogue(table, files, members, list(labels))])
+
+
+def _with_stored_labels(catalogue: Catalogue, stored: Catalogue, found: Array) -> Catalogue:
+    """Labels that a user gave outlast a change of the file. A member's own `.cls` does not."""
+    is_file = np.array([member is None for member in catalogue.members])[catalogue.rows[:, ENTRY]]
+    which = np.flatnonzero((found >= 0) & is_file)
+    return catalogue.revised(which, stored.select(found[which]), columns=(LABEL,))

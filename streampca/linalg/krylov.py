@@ -1,0 +1,78 @@
+"""The leading eigenpairs of a symmetric operator, from its products with blocks of rows.
+
+Block Krylov (Musco and Musco, 2015) with thick restarts, finished by the Nystrom step (Halko,
+Martinsson and Tropp, 2011) or, where the operator may be indefinite, by Rayleigh-Ritz.
+"""
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.linalg import tall
+
+
+def nystrom(rows: Array, products: Array, width: int) -> tuple[Array, Array]:
+    """(values, basis): the largest of `Z.T (Q Z.T)^+ Z`, for Z = `products` and Q = `rows`."""
+    gram = tall.inner(rows, products)
+    # Of an entry and its mirror image, the one from the weaker product has less rounding.
+    strength = np.abs(np.diag(gram))
+    gram = np.where(strength[None, :] <= strength[:, None], gram, gram.T)
+    noise = tall.resolution(rows)
+    scales = 1 / np.sqrt(np.maximum(strength, noise * strength.max(initial=0) + 1e-300))
+    values, vectors = tall.eigen(gram * np.outer(scales, scales))
+    keep = values > 100 * noise
+    # The symmetric root keeps weak rows apart from strong ones, whose rounding would swamp them.
+    whiten = (vectors[keep].T / np.sqrt(values[keep])) @ vectors[keep] * scales
+    factor_gram = np.zeros_like(gram)
+    for columns in tall.slabs(products.shape[1]):
+        factor = tall.mix(whiten, products[:, columns])
+        factor_gram += factor @ factor.T
+    values, vectors = _leading(factor_gram, width, noise)
+    return values, tall.polished(tall.mix(vectors / np.sqrt(values)[:, None] @ whiten, products))
+
+
+def _leading(matrix: Array, width: int, noise: float) -> tuple[Array, Array]:
+    values, vectors = tall.eigen((matrix + matrix.T) / 2)
+    rank = min(width, int((values > noise * np.abs(values).max(initial=0)).sum()))
+    return values[:rank], vectors[:rank]
+
+
+class Krylov:
+    """Orthonormal rows whose products are known."""
+
+    def __init__(self, n_values: int, dtype: str, *, definite: bool) -> None:
+        self._rows = self._products = np.empty((0, n_values), dtype)
+        self._definite = definite
+
+    def add(self, rows: Array, products: Array) -> None:
+        if len(self._rows):
+            self._rows = np.concatenate([self._rows, rows])
+            self._products = np.concatenate([self._products, products])
+        else:
+            self._rows, self._products = rows, products
+
+    def _ritz(self, width: int) -> tuple[Array, Array]:
+        gram = tall.inner(self._rows, self._products)
+        return _leading(gram, width, tall.resolution(self._rows))
+
+    def finish(self, width: int) -> tuple[Array, Array]:
+        """(values, basis), at most `width` of each."""
+        if self._definite:
+            return nystrom(self._rows, self._products, width)
+        values, vectors = self._ritz(width)
+        return values, tall.polished(tall.mix(vectors, self._rows))
+
+    def next_rows(self, basis: Array, hints: Array, room: int) -> Array:
+        """What to multiply next, given the latest `basis` and other promising rows.
+
+        Restarts first, so that no more than `room` earlier rows are held.
+        """
+        if not self._definite:
+            basis = tall.mix(self._ritz(len(basis))[1], self._products)
+        if not room:
+            self._rows = self._products = np.empty((0, basis.shape[1]), basis.dtype)
+            return np.concatenate([basis, tall.extension(basis, hints)])
+        if len(self._rows) > room:
+            vectors = self._ritz(room)[1]
+            self._rows = tall.mix(vectors, self._rows)
+            self._products = tall.mix(vectors, self._products)
+        return tall.extension(self._rows, np.concatenate([basis, hints]))

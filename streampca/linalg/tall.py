@@ -1,0 +1,108 @@
+"""Algebra on a few long rows, (m, D), through their small Gram matrices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streampca.arrays import Array
+
+_SLAB = 4096
+
+
+def slabs(n_values: int) -> Iterator[slice]:
+    """Runs of columns short enough for float32 sums, and for small temporaries."""
+    return (slice(start, start + _SLAB) for start in range(0, n_values, _SLAB))
+
+
+def inner(a: Array, b: Array) -> Array:
+    """`a @ b.T`, multiplied in the rows' own precision and summed in float64."""
+    out = np.zeros((len(a), len(b)))
+    for columns in slabs(a.shape[1]):
+        out += a[:, columns] @ b[:, columns].T
+    return out
+
+
+def mix(weights: Array, rows: Array) -> Array:
+    """`weights @ rows`, in the rows' precision."""
+    mixed: Array = weights.astype(rows.dtype) @ rows
+    return mixed
+
+
+def add_mix(target: Array, weights: Array, rows: Array) -> None:
+    """`target += weights @ rows`, with no temporary of that size."""
+    for columns in slabs(rows.shape[1]):
+        target[:, columns] += mix(weights, rows[:, columns])
+
+
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """Eigenvalues of a symmetric matrix, largest first, and its eigenvectors as rows."""
+    try:
+        values, vectors = np.linalg.eigh(matrix)
+    except np.linalg.LinAlgError:
+        from scipy.linalg import eigh
+
+        values, vectors = eigh(matrix, driver="ev")
+    return values[::-1], vectors.T[::-1]
+
+
+def right_singular(matrix: Array) -> tuple[Array, Array]:
+    """Singular values, largest first, and right singular vectors as rows."""
+    try:
+        _, values, vectors = np.linalg.svd(matrix, full_matrices=False)
+    except np.linalg.LinAlgError:
+        from scipy.linalg import svd
+
+        _, values, vectors = svd(matrix, full_matrices=False, lapack_driver="gesvd")
+    return values, vectors
+
+
+def resolution(rows: Array) -> float:
+    """The least share of a Gram matrix's largest eigenvalue that is not rounding noise."""
+    return 4e-7 if rows.dtype == np.float32 else 1e-14
+
+
+def polished(rows: Array) -> Array:
+    """Nearly orthonormal rows made orthonormal in place, earlier rows moving least."""
+    weights = np.linalg.inv(np.linalg.cholesky(inner(rows, rows)))
+    for columns in slabs(rows.shape[1]):
+        rows[:, columns] = mix(weights, rows[:, columns])
+    return rows
+
+
+def principal(rows: Array) -> Array:
+    """An orthonormal basis of the rows' span, strongest first, without what is only rounding."""
+    values, vectors = eigen(inner(rows, rows))
+    keep = values > 8 * resolution(rows) * values.max(initial=0)
+    return polished(mix(vectors[keep] / np.sqrt(values[keep])[:, None], rows))
+
+
+def extension(basis: Array, rows: Array) -> Array:
+    """Orthonormal rows that extend an orthonormal `basis` to span `rows`, which it overwrites."""
+    # Measured against its own length, a row that lies in the span leaves only rounding noise.
+    for least in (1e-30, 10 * resolution(rows)):
+        lengths = np.sqrt(np.vecdot(rows, rows))
+        rows *= np.where(lengths > least, 1 / np.maximum(lengths, least), 0)[:, None]
+        add_mix(rows, -inner(rows, basis), basis)
+    # A row that the second projection shortened again is noise inside the span.
+    rows[np.vecdot(rows, rows) < 0.5] = 0
+    rows = principal(rows)[: basis.shape[1] - len(basis)]
+    add_mix(rows, -inner(rows, basis), basis)
+    return rows
+
+
+def signed(basis: Array, previous: Array | None = None) -> Array:
+    """Fix signs in place: a row agrees with the one of `previous` that it most resembles.
+
+    Otherwise the first of its largest entries is positive.
+    """
+    overlaps = np.zeros((len(basis), 1)) if previous is None else inner(basis, previous)
+    for number, (row, overlap) in enumerate(zip(basis, overlaps, strict=True)):
+        # The same place wins where it is still alike, so a user's column keeps its direction.
+        alike = number < len(overlap) and abs(overlap[number]) > 0.1
+        sign = overlap[number if alike else np.argmax(np.abs(overlap))]
+        if abs(sign) <= 0.1:
+            sizes = np.abs(row)
+            sign = row[np.argmax(sizes >= sizes.max() * (1 - 1e-5))]
+        if sign < 0:
+            np.negative(row, out=row)
+    return basis

@@ -1,0 +1,1 @@
+"""Keeping a store's model and index in step with its images."""

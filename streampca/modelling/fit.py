@@ -1,0 +1,121 @@
+"""Fitting a store's model to all of its images."""
+
+import contextlib
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from streampca import solver
+from streampca.arrays import Array
+from streampca.compute import Compute
+from streampca.datasets import StoredRange
+from streampca.errors import ConflictError, DamagedError
+from streampca.model import Model, load_summary, write_summary
+from streampca.modelling import pending
+from streampca.modelling.indexing import encode, write_index
+from streampca.modelling.outcome import Outcome
+from streampca.plan import n_tasks
+from streampca.scratch import Checkpoints
+from streampca.store import links
+from streampca.store.commit import Commit
+from streampca.store.log import Store, Transaction
+from streampca.store.snapshot import Snapshot
+from streampca.summary import Summary, Target, Warm
+
+
+class FitPlan(NamedTuple):
+    """What a fit would do."""
+
+    n_images: int
+    n_values: int
+    solver: str
+    n_directions: int  # Kept at first; a share of the variance may need more.
+    n_tasks: int
+    workers: int
+    block_rows: int
+    pass_bytes: int
+    peak_bytes: int
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+def _all_images(snapshot: Snapshot, weights: Array | None) -> StoredRange:
+    if not snapshot.commit.n_images:
+        raise snapshot.empty()
+    return StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
+
+
+def plan_fit(snapshot: Snapshot, target: Target, compute: Compute) -> FitPlan:
+    data, recipe = _all_images(snapshot, None), snapshot.recipe
+    plan = solver.first_plan(data, target, compute)
+    return FitPlan(
+        data.n_images,
+        recipe.n_values,
+        "tsqr" if solver.is_exact(data, target) else "krylov",
+        plan.width,
+        min(plan.max_tasks, n_tasks(data)),
+        plan.workers,
+        plan.block_rows,
+        snapshot.commit.n_rows * recipe.row_bytes,
+        plan.peak_bytes,
+    )
+
+
+def fit(store: Store, target: Target, compute: Compute) -> Model:
+    def work(commit: Commit) -> Model:
+        snapshot = Snapshot(store, commit)
+        plan_fit(snapshot, target, compute)
+        outcome = refit(
+            snapshot, target, pending.weights(snapshot), _warm(snapshot, target), compute
+        )
+
+        def change(transaction: Transaction) -> None:
+            now = transaction.base.model
+            if now != commit.model and now and now.weights:
+                raise ConflictError(f"Another writer changed the weights in {store.name}.")
+            outcome.apply(transaction)
+            transaction.pin = now is not None
+
+        return outcome.committed(store.commit("fit", change))
+
+    return store.attempt(work)
+
+
+def _warm(snapshot: Snapshot, target: Target) -> Warm | None:
+    """The present basis, unless this very fit made it: the same seed gives the same model."""
+    model, n_pending = snapshot.commit.model, pending.n_pending(snapshot)
+    if model is None:
+        return None
+    repeated = snapshot.commit.target | {"seed": target.seed} == asdict(target)
+    if repeated and not n_pending and model.facts["cold"] and model.facts["reached"]:
+        return None
+    with contextlib.suppress(DamagedError):  # A fit is how a damaged model is replaced.
+        return Warm(load_summary(snapshot).basis, n_pending < model.facts["n_images"] // 4)
+    return None
+
+
+def refit(
+    snapshot: Snapshot, target: Target, weights: Array | None, warm: Warm | None, compute: Compute
+) -> Outcome:
+    """A model and an index of all the snapshot's images."""
+    store, data, written = snapshot.store, _all_images(snapshot, weights), []
+    links.check(snapshot)
+
+    def measure(summary: Summary) -> Array:
+        index = write_index(snapshot, summary)
+        encoded = encode(snapshot, snapshot.segments, index, weights, compute)
+        written.append((index, encoded.codes))
+        return encoded.scatter
+
+    images = [segment.images or segment.rows for segment in snapshot.segments]
+    job = repr((images, snapshot.commit.removed, weights is None or weights.tolist()))
+    checkpoints = Checkpoints(store, job)
+    summary = solver.fit(data, target, compute, warm=warm, measure=measure, checkpoints=checkpoints)
+    checkpoints.clear()
+    # Updates compare their drift with what a fit can reach on these images.
+    facts: dict[str, Any] = {"cold": warm is None, "reached": summary.meets(target)}
+    facts["floor"] = [summary.error, summary.variance_error]
+    stored = write_summary(store, summary, snapshot.commit.n_rows, **facts)
+    resumed = f"Resumed an interrupted fit: {checkpoints.n_resumed} of its passes were done."
+    notes = (resumed,) if checkpoints.n_resumed else ()
+    return Outcome(snapshot, target, summary, stored, weights, *written[0], notes)

@@ -1,0 +1,31 @@
+"""What has changed among a store's images since its model was made."""
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.store.snapshot import Snapshot
+
+
+def n_new(snapshot: Snapshot) -> int:
+    """Images that the model has not taken in."""
+    model, n_rows = snapshot.commit.model, snapshot.commit.n_rows
+    stop = model.stop if model else 0
+    return n_rows - stop - len(snapshot.removed_in(stop, n_rows))
+
+
+def owed(snapshot: Snapshot) -> Array:
+    """The positions of removed images that the model still counts."""
+    if (model := snapshot.commit.model) is None or model.removed == snapshot.commit.removed:
+        return np.empty(0, np.int64)
+    gone = snapshot.removed_in(0, model.stop)
+    return np.setdiff1d(gone, snapshot.positions(model.removed), assume_unique=True)
+
+
+def n_pending(snapshot: Snapshot) -> int:
+    return n_new(snapshot) + len(owed(snapshot))
+
+
+def weights(snapshot: Snapshot) -> Array | None:
+    """The model's rows of (first position, weight), if it has forgotten anything."""
+    model = snapshot.commit.model
+    return snapshot.load(model.weights)[0] if model and model.weights else None

@@ -1,0 +1,93 @@
+"""Arrays that a running job parks in the store: for its tasks, and for its own resumption."""
+
+import contextlib
+import functools
+import io
+import time
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128
+
+from streampca.arrays import Array
+from streampca.compute import Compute
+from streampca.errors import ConflictError, StoreError
+from streampca.store.log import Store
+from streampca.store.storage import new_name
+
+FOLDER = "scratch"
+CHECKPOINT_AFTER_S = 10.0
+_EMBEDDED_BYTES = 200_000
+
+
+def _pack(arrays: Sequence[Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, *arrays)
+    return buffer.getvalue()
+
+
+def _unpack(store: Store, key: str) -> list[Array] | None:
+    """None if the arrays are absent or fail the archive's checksums."""
+    data = store.storage.read(key)
+    with contextlib.suppress(zipfile.BadZipFile, ValueError, EOFError):
+        return list(np.load(io.BytesIO(data or b"")).values())
+    return None
+
+
+def _fetch(store: Store, key: str) -> list[Array]:
+    if (arrays := _unpack(store, key)) is None:
+        raise ConflictError(f"{store.name}/{key} was cleared while a task needed it.")
+    return arrays
+
+
+@contextlib.contextmanager
+def shared(
+    arrays: Sequence[Array], store: Store | None, compute: Compute
+) -> Iterator[Callable[[], Sequence[Array]]]:
+    """A function that gives tasks `arrays`. On a cluster they travel through the store."""
+    small = sum(array.nbytes for array in arrays) < _EMBEDDED_BYTES
+    if compute.client is None or store is None or small:
+        yield functools.partial(list, arrays)
+        return
+    key = f"{FOLDER}/{new_name()}"
+    store.storage.replace(key, _pack(arrays))
+    try:
+        yield functools.partial(_fetch, store, key)
+    finally:
+        with contextlib.suppress(StoreError):
+            store.storage.delete(key)
+
+
+class Checkpoints:
+    """The results of a long job's passes, under a hash of all that they depend on.
+
+    The solver is deterministic, so the same command asks for the same passes and finds them done.
+    """
+
+    def __init__(self, store: Store, job: str) -> None:
+        self._store, self._job = store, job.encode()
+        self._began_s = time.monotonic()
+        self._saved = {name.partition("-")[2]: name for name in store.storage.names(FOLDER)}
+        self._used: list[str] = []
+        self.n_resumed = 0
+
+    def recall(self, inputs: Sequence[Array], run: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        digest = xxh3_128(self._job)
+        for array in inputs:
+            digest.update(np.ascontiguousarray(array))
+        if name := self._saved.get(digest.hexdigest()):
+            self._used.append(name)
+            if (found := _unpack(self._store, f"{FOLDER}/{name}")) is not None:
+                self.n_resumed += 1
+                return found
+        result = run()
+        if self.n_resumed or time.monotonic() - self._began_s > CHECKPOINT_AFTER_S:
+            self._used.append(new_name(digest.hexdigest()))
+            self._store.storage.replace(f"{FOLDER}/{self._used[-1]}", _pack(result))
+        return result
+
+    def clear(self) -> None:
+        for name in self._used:
+            self._store.storage.delete(f"{FOLDER}/{name}")

@@ -1,0 +1,109 @@
+"""What a fit is asked for, and what it keeps of the images."""
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+
+DEFAULT_K = 100
+DEFAULT_TOL = 3e-4
+SOLVERS = ("auto", "krylov", "tsqr")
+
+
+@dataclass(frozen=True)
+class Target:
+    """`k` is a count of components, or a share of the variance when below 1."""
+
+    k: float = DEFAULT_K
+    tol: float = DEFAULT_TOL
+    solver: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        k = self.k
+        if not isinstance(k, Real) or not 0 < k < math.inf or (k >= 1 and k != int(k)):
+            raise InputError(
+                f"k must be a whole number of components, or a share of the variance between "
+                f"0 and 1, not {k!r}."
+            )
+        object.__setattr__(self, "k", float(k) if k < 1 else int(k))
+        if not 0 < self.tol < math.inf:
+            raise InputError(f"The tolerance must be above 0, not {self.tol!r}.")
+        if self.solver not in SOLVERS:
+            raise InputError(
+                f"The solver must be one of {', '.join(SOLVERS)}, not {self.solver!r}."
+            )
+        if self.seed < 0:
+            raise InputError(f"The seed must be 0 or more, not {self.seed}.")
+
+    @property
+    def variance_tol(self) -> float:
+        """1% at the default tolerance, and in proportion at others."""
+        return 0.01 * self.tol / DEFAULT_TOL
+
+    def count(self, scatters: Array, total: float) -> int | None:
+        """The components wanted, or None if `scatters` fall short of the share."""
+        if self.k >= 1:
+            return int(self.k)
+        count = int(np.searchsorted(np.cumsum(scatters), self.k * total * (1 - 1e-12))) + 1
+        return count if count <= len(scatters) else None
+
+
+@dataclass(frozen=True)
+class Warm:
+    """An earlier basis for a fit to start from."""
+
+    basis: Array
+    settled: bool = True  # It was fitted on about these images, so no sample would improve it.
+    signs: Array | None = None  # A basis whose signs to follow.
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Enough of a set of images to answer for them, and to add to or take from them.
+
+    Their scatter matrix is about `basis.T @ diag(scatters) @ basis`, and `sketch` records the
+    difference (see `linalg.estimate`). More directions are kept than the `k` that are shown.
+    """
+
+    n_images: int
+    weight: float  # Equals `n_images` unless earlier images were partly forgotten.
+    mean: Array  # (D,) float64
+    total: float  # The trace of the scatter matrix.
+    basis: Array  # (l, D)
+    scatters: Array  # (l,)
+    sketch: Array  # (N_PROBES, D)
+    k: int
+    error: float = 0.0  # The estimated excess error.
+    variance_error: float = 0.0
+    credit: float = 0.0  # The part of the estimated shortfall that measuring has made good.
+    passes: float = 0.0
+
+    @property
+    def components(self) -> Array:
+        return self.basis[: self.k]
+
+    @property
+    def _freedom(self) -> float:
+        """N - 1, with the images weighing `weight / n_images` on average."""
+        return self.weight * max(self.n_images - 1, 1) / self.n_images
+
+    @property
+    def variances(self) -> Array:
+        return self.scatters[: self.k] / self._freedom
+
+    @property
+    def total_variance(self) -> float:
+        return self.total / self._freedom
+
+    def meets(self, target: Target) -> bool:
+        return self.error <= target.tol and self.variance_error <= target.variance_tol
+
+    def weighted(self, factor: float) -> "Summary":
+        """The summary of the same images, each `factor` times as heavy."""
+        scaled = ("weight", "total", "scatters", "sketch", "credit")
+        return replace(self, **{name: getattr(self, name) * factor for name in scaled})

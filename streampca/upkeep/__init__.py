@@ -1,0 +1,1 @@
+"""Looking after a store: removal, history, checks and compaction."""

@@ -1,0 +1,111 @@
+"""Keeping a store in step with folders as files arrive."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import psutil
+import watchfiles
+
+from streampca import urls
+from streampca.errors import InputError
+from streampca.sources import Listing, Part
+from streampca.store.log import Store
+
+T = TypeVar("T")
+SETTLE_S = 2.0
+
+
+class _Gate:
+    """Lets a file through once it has been left alone, and once for each state that it has."""
+
+    def __init__(self, settle_s: float) -> None:
+        self._settle_s = settle_s
+        self._tried: dict[str, int] = {}
+        self.begin()
+
+    def begin(self) -> None:
+        self.is_waiting = False
+        self._being_written: set[str] | None = None
+        self._passed: dict[str, int] = {}
+
+    def end(self, unreadable: Sequence[str]) -> None:
+        for name in unreadable:
+            for file in (name, name.rpartition("#")[0]):
+                if file in self._passed:
+                    self._tried[file] = self._passed[file]
+
+    def __call__(self, part: Part) -> bool:
+        if self._tried.get(part.name) == part.stamp:
+            return False
+        if self._being_written is None:
+            self._being_written = _open_for_writing()
+        try:
+            # A copy can set the time of modification, but not that of the last change.
+            age_s = time.time() - os.stat(part.location).st_ctime
+        except OSError:
+            return False
+        if abs(age_s) < self._settle_s or part.location in self._being_written:
+            self.is_waiting = True
+            return False
+        self._passed[part.name] = part.stamp
+        return True
+
+
+def _open_for_writing() -> set[str]:
+    """Files that a process here holds open to write, however long it has paused."""
+    paths = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            paths |= {f.path for f in process.open_files() if getattr(f, "mode", "w") != "r"}
+    return paths
+
+
+def watch(
+    store: Store,
+    folders: Sequence[urls.Location],
+    index: Callable[[Sequence[str], Callable[[Part], bool]], tuple[T, Sequence[str]]],
+    settle_s: float,
+    stop: threading.Event | None,
+) -> Iterator[T]:
+    """Call `index(folders, accept)` now and after each change, until `stop` is set.
+
+    It gives its result and the names that it could not read.
+    """
+    roots = [urls.local_path(folder) for folder in folders]
+    for folder, root in zip(folders, roots, strict=True):
+        if root is None or not os.path.isdir(root):
+            raise InputError(f"{urls.canonical(folder)} is not a folder on this machine.")
+    paths = [root for root in roots if root]
+    gate, due_s = _Gate(settle_s), time.monotonic()
+    # The first time-out starts the first round, when no change can be missed any more.
+    for changes in watchfiles.watch(
+        *paths,
+        watch_filter=lambda _, path: not f"{path}/".startswith(f"{store.name}/"),
+        debounce=500,
+        rust_timeout=200,
+        yield_on_timeout=True,
+        stop_event=stop,
+    ):
+        if changes:
+            due_s = min(due_s, time.monotonic() + settle_s)
+        if time.monotonic() < due_s:
+            continue
+        gate.begin()
+        if filled := [path for path in paths if _has_ready(store, path, gate)]:
+            result, unreadable = index(filled, gate)
+            gate.end(unreadable)
+            yield result
+        late = gate.is_waiting or changes
+        due_s = time.monotonic() + settle_s if late else float("inf")
+
+
+def _has_ready(store: Store, path: str, gate: _Gate) -> bool:
+    """Whether the folder holds a finished file, from which a new store can take its recipe."""
+    try:
+        return any(not part.problem and gate(part) for part in Listing(path, exclude=store.name))
+    except InputError:
+        return False
