@@ -54,7 +54,8 @@ def _forms(part: Part, n_samples: int, wishes: Wishes, options: Options) -> Iter
             yield _Form(shape, stored_dtype(stack.dtype), True)
         return
     request = Request(_PROBE, n_samples=n_samples)
-    faults, n_found = [], 0
+    faults: list[str] = []
+    n_found = 0
     for item in decoded(part, None, request, options):
         if isinstance(item, Pictures):
             sides = item.native[::-1] if item.native else item.pixels.shape[1:3]

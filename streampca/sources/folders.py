@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from streampca import urls
+from streampca.errors import InputError, StreamPCAError
 from streampca.sources import files
 from streampca.urls import Options
 
@@ -28,11 +29,21 @@ def entries(folder: str, options: Options) -> Iterator[Entry]:
             path = os.path.join(folder, name)
             yield Entry(name, None if os.path.isdir(path) else files.info(path, None))
         return
+    try:
+        yield from _remote_entries(folder, options)
+    except (FileNotFoundError, StreamPCAError):
+        raise
+    except Exception as error:
+        cause = files.reason(error, folder)
+        raise InputError(f"Cannot list {urls.canonical(folder)}: {cause}.") from error
+
+
+def _remote_entries(folder: str, options: Options) -> Iterator[Entry]:
     fs, path = urls.filesystem(folder, options)
     if hasattr(fs, "call_s3"):
         yield from _s3_entries(fs, path)
         return
-    found = {}
+    found: dict[str, files.Info | None] = {}
     for details in urls.retrying(lambda: fs.ls(path, detail=True)):
         full = details["name"].rstrip("/")
         name = full.rpartition("/")[2]

@@ -58,7 +58,9 @@ def _resample_array(picture: Array, recipe: Recipe) -> Array:
     unit = np.empty(picture.shape, np.float32)
     for top in range(0, len(picture), 64):
         unit[top : top + 64] = (picture[top : top + 64].astype(np.float64) - low) / spread
-    plane = np.asarray(resample(fromarray(unit), recipe), np.float64).clip(0, 1) * spread + low
+    plane: Array = (
+        np.asarray(resample(fromarray(unit), recipe), np.float64).clip(0, 1) * spread + low
+    )
     return (plane if picture.dtype.kind == "f" else np.rint(plane)).astype(picture.dtype)
 
 

@@ -4,16 +4,26 @@ import os
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from streampca import urls
+from streampca.errors import InputError
 from streampca.sources import files, folders
 from streampca.sources.kinds import is_hidden, kind_of_name
 from streampca.sources.parts import Part
 from streampca.urls import Options
 
 
-def split(text: str) -> tuple[str, list[str]] | None:
-    """A pattern's base folder and its steps below that, or None if `text` is no pattern."""
+class Pattern(NamedTuple):
+    base: str  # The folder above the first wildcard.
+    steps: list[str]
+    key: str | None  # As in `*.h5#images`.
+
+
+def split(text: str) -> Pattern | None:
+    """The pattern in `text`, if it has a wildcard."""
+    start, _, key = text.rpartition("#")
+    text, key = (start, key.strip("/")) if kind_of_name(start) in ("hdf5", "npz") else (text, "")
     magic = re.search(r"\*" if files.is_web(text) else r"[*?[]", text)
     if magic is None:
         return None
@@ -23,12 +33,12 @@ def split(text: str) -> tuple[str, list[str]] | None:
     # A folder may really be called "scans [1]".
     while len(steps) > 1 and files.is_local(base) and os.path.isdir(os.path.join(base, steps[0])):
         base = files.locate(os.path.join(base, steps.pop(0)))
-    return base, steps
+    return Pattern(base, steps, key or None)
 
 
-def matches(base: str, steps: list[str], options: Options) -> Iterator[Part | str]:
+def matches(pattern: Pattern, options: Options) -> Iterator[Part | str]:
     """In sorted order: remote files as parts, and anything else as a location to look up."""
-    return _below(base, steps, _reachable({0}, steps), options)
+    return _below(pattern.base, pattern.steps, _reachable({0}, pattern.steps), options)
 
 
 def _reachable(places: set[int], steps: list[str]) -> set[int]:
@@ -47,6 +57,8 @@ def _entries(folder: str, options: Options) -> Iterator[folders.Entry]:
             yield from folders.entries(folder, options)
     except (FileNotFoundError, NotADirectoryError):
         return
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {files.reason(error)}.") from error
 
 
 def _below(

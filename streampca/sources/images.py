@@ -17,6 +17,7 @@ TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _NETPBM = rb"P([2356])" + (_GAP + rb"(\d{1,10})") * 3 + rb"\s"
 _DEEP_COLOR_PNG = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # Bit depth and colour type.
+_GRAY_PNG = (b"\x01\0", b"\x02\0", b"\x04\0", b"\x10\0")
 
 
 def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
@@ -29,7 +30,7 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
         return decode_file(io.BytesIO(data), len(data), request)
     if data[0] == ord("P") and (header := re.match(_NETPBM, data)):
         return (_netpbm(data, header, request),)
-    if data.startswith(b"\x89PNG") and data[24:26] in _DEEP_COLOR_PNG:
+    if data.startswith(b"\x89PNG") and _is_beyond_pillow(data):
         return (_deep_png(data, request),)
     from streampca.sources import pillow
 
@@ -78,15 +79,24 @@ def _netpbm(data: bytes, header: re.Match[bytes], request: Request) -> Pictures:
     return Pictures(pixels, white=white)
 
 
+def _is_beyond_pillow(png: bytes) -> bool:
+    """Pillow cuts 16-bit colour to 8 bits, and finds a transparent grey at 8 bits only."""
+    if png[24:26] in _GRAY_PNG:
+        return b"tRNS" in png[: png.find(b"IDAT")]
+    return png[24:26] in _DEEP_COLOR_PNG
+
+
 def _deep_png(data: bytes, request: Request) -> Pictures:
-    """Pillow keeps only the high byte of 16-bit colour."""
+    import logging
+
     from imagecodecs import png_decode
 
     from streampca.sources import pillow
 
     request.check(*struct.unpack_from(">II", data, 16))
+    logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # It warns of every interlaced file.
     pixels = png_decode(data)
-    if pixels.shape[2] in (2, 4):
+    if pixels.shape[2:] in ((2,), (4,)):
         pixels = tones.opaque(pixels)
     turn = pillow.orientation(pillow.open_image(io.BytesIO(data))) if b"eXIf" in data else 1
     return Pictures(geometry.upright(pixels, turn)[None])

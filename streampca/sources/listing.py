@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from numbers import Integral, Number
 from typing import Any
 
@@ -14,7 +15,7 @@ from streampca.recipe import Recipe
 from streampca.sources import files, globs, objects, stacks, zarrs
 from streampca.sources.kinds import STACK_KINDS, kind_of_name
 from streampca.sources.layouts import NotImagesError
-from streampca.sources.names import find
+from streampca.sources.names import Finder
 from streampca.sources.parts import Part
 from streampca.sources.walk import Walk
 from streampca.urls import Options
@@ -30,7 +31,7 @@ def as_sources(sources: Any) -> list[Any]:
         return [sources]
     if isinstance(sources, str | os.PathLike):
         text = os.fsdecode(sources)
-        return _piped_paths() if sources == "-" else [text]
+        return list(_piped_paths(sys.stdin)) if sources == "-" else [text]
     if objects.is_object(sources):
         return [objects.path_on_disk(sources) or sources]
     if isinstance(sources, Number) or not isinstance(sources, Iterable):
@@ -46,8 +47,9 @@ def as_sources(sources: Any) -> list[Any]:
     return [source for item in items for source in as_sources(item)]
 
 
-def _piped_paths() -> list[Any]:
-    data = sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf")
+@lru_cache(maxsize=1)  # A stream can be read only once, and a command may list twice.
+def _piped_paths(stream: Any) -> list[_Piped]:
+    data = stream.buffer.read().removeprefix(b"\xef\xbb\xbf")
     lines = data.split(b"\0") if b"\0" in data else data.splitlines()
     return [_Piped(os.fsdecode(line)) for line in lines if line.strip()]
 
@@ -71,47 +73,51 @@ class Listing:
     ) -> None:
         if not isinstance(every, Integral) or every < 1:
             raise InputError(f"--every must be a whole number of at least 1, not {every!r}.")
-        self.options, self.exclude, self.every, self.recipe = options, exclude, int(every), recipe
-        self.ignored = 0
-        self.sources = sources.sources if isinstance(sources, Listing) else as_sources(sources)
+        self.options: Options = options
+        self.exclude: str | None = exclude
+        self.every: int = int(every)
+        self.recipe: Recipe | None = recipe
+        self.ignored: int = 0
+        self.sources: list[Any] = as_sources(sources)
         if not self.sources:
             raise InputError("No source was given. Give image files, folders or arrays.")
-        self._objects: dict[tuple[int, Recipe | None], Part] = {}
-        self._roots = [self._root(source) for source in self.sources]
+        self._objects: dict[tuple[int, Recipe | None], Part] = {}  # Hashing is done once.
+        self._passed_over: Part | None = None
+        finder = Finder(options)
+        for source in self.sources:  # A missing path is refused before any work.
+            if isinstance(source, str) and not isinstance(source, _Piped):
+                self._root(source, finder)
 
     @property
     def roots(self) -> list[str]:
         """The canonical names of the folders, files and patterns' bases that were given."""
-        names = (r.name if isinstance(r, Part) else urls.canonical(r[0]) for r in self._roots if r)
+        finder = Finder(self.options)
+        roots = (self._root(source, finder) for source in self.sources if isinstance(source, str))
+        names = (r.name if isinstance(r, Part) else urls.canonical(r.base) for r in roots)
         return list(dict.fromkeys(names))
 
-    def _root(self, source: Any) -> Part | tuple[str, list[str]] | None:
-        """A name's part or pattern, so that a missing one is refused before any work."""
-        if not isinstance(source, str):
-            return None
+    def _root(self, source: str, finder: Finder) -> Part | globs.Pattern:
         try:
-            part = find(source, self.options)
+            part = finder.find(source)
         except Exception as error:
-            is_missing = isinstance(error, FileNotFoundError)
-            if is_missing and not isinstance(source, _Piped) and (pattern := globs.split(source)):
-                return pattern
-            name, cause = urls.canonical(source), files.reason(error, source)
             if isinstance(source, _Piped):
-                return Part(name, 0, "image", 0, problem=cause)
+                return _unreadable(source, error)
+            name = urls.canonical(source) if source else "The empty path"
             if isinstance(error, ImportError | InputError):
                 raise
-            if is_missing:
-                raise InputError(
-                    f"{name if source else repr('')} does not exist. Check the path."
-                ) from None
-            raise InputError(f"Cannot read {name}: {cause}.") from error
-        if part.kind == "zarr" and zarrs.is_store(part.location, self.options):
+            if not isinstance(error, FileNotFoundError):
+                raise InputError(f"Cannot read {name}: {files.reason(error, source)}.") from error
+            if pattern := globs.split(source):
+                return pattern
+            raise InputError(f"{name} does not exist. Check the path.") from None
+        is_store = part.kind == "zarr" and zarrs.is_store(part.location, self.options)
+        if is_store and len(self.sources) == 1:
             raise InputError(
                 f"{part.name} is a streampca store, not a source. Use `streampca merge` to take "
                 "its images."
             )
         self._check_pick(part)
-        return part
+        return part._replace(kind="other") if is_store else part
 
     def _check_pick(self, part: Part) -> None:
         if part.pick is not None:
@@ -122,92 +128,76 @@ class Listing:
 
     def __iter__(self) -> Iterator[Part]:
         walk = Walk(self.options, self.exclude)
-        self._passed_over: Part | None = None
         is_empty, broken = True, None
-        for part in self._parts(walk):
-            if part.kind != "image" and (part := self._completed(part, walk)) is None:
-                continue
-            if part.problem is None:
-                is_empty = False
-            else:
-                broken = broken or part
-            yield part
+        for found in self._parts(walk):
+            for part in found:
+                if part.kind != "image":
+                    if (completed := self._completed(part, walk)) is None:
+                        continue
+                    part = completed
+                if is_empty:
+                    is_empty, broken = part.problem is not None, broken or part
+                yield part
         self.ignored = walk.ignored
         if is_empty:
             raise self._nothing(broken or self._passed_over)
 
     def _nothing(self, example: Part | None) -> InputError:
         if example is not None:
-            return InputError(f"Cannot read {example.name}: {example.problem}.")
+            return InputError(f"Cannot read {example.name}: {str(example.problem).rstrip('.')}.")
         given = [urls.canonical(s) if isinstance(s, str) else "the array" for s in self.sources[:3]]
         others = f" ({self.ignored} other files were ignored)" if self.ignored else ""
         return InputError(f"No images were found in {', '.join(given)}{others}. Check the path.")
 
-    def _parts(self, walk: Walk) -> Iterator[Part]:
-        given: set[str] = set()  # Files that were not found by walking.
-        for place, root in enumerate(self._roots):
-            try:
-                for part in self._expanded(place, root, walk):
-                    if part.kind == "folder":
-                        found = walk.parts(part)
-                        yield from (p for p in found if p.name not in given) if given else found
-                    elif self._is_new(part, given, walk):
-                        yield part
-            except OSError as error:
-                source = self.sources[place]
-                cause = files.reason(error, source)
-                raise InputError(f"Cannot list {urls.canonical(source)}: {cause}.") from error
+    def _parts(self, walk: Walk) -> Iterator[Iterable[Part]]:
+        given: set[str] = set()  # The files that were not found by walking.
+        finder = Finder(self.options)
+        for place, source in enumerate(self.sources):
+            for part in self._expanded(place, source, finder, walk):
+                if part.kind == "folder":
+                    found = walk.parts(part)
+                    yield (p for p in found if p.name not in given) if given else found
+                    continue
+                name = part.name if part.key is None else f"{part.name}#{part.key}"
+                was_walked = walk.covers(name) and (part.kind == "zarr" or kind_of_name(name))
+                if name not in given and not was_walked:
+                    # One pattern on an object store cannot repeat itself, and may match billions.
+                    if len(self.sources) > 1 or files.is_local(name):
+                        given.add(name)
+                    yield (part,)
 
-    def _is_new(self, part: Part, given: set[str], walk: Walk) -> bool:
-        name = part.name if part.key is None else f"{part.name}#{part.key}"
-        was_walked = walk.covers(name) and (part.kind == "zarr" or kind_of_name(name))
-        if name in given or was_walked:
-            return False
-        given.add(name)
-        return True
-
-    def _expanded(self, place: int, root: Any, walk: Walk) -> Iterator[Part]:
-        if root is None:
-            key = (place, self.recipe)
-            if key not in self._objects:
-                self._objects[key] = self._object_part(self.sources[place])
-            yield self._objects[key]
-        elif isinstance(root, Part):
-            # A shell's `folder/*` brings the notes and the store along with the images.
-            if len(self._roots) > 1 and self._is_clutter(root, walk):
+    def _expanded(self, place: int, source: Any, finder: Finder, walk: Walk) -> Iterator[Part]:
+        if not isinstance(source, str):
+            if (place, self.recipe) not in self._objects:
+                self._objects[place, self.recipe] = self._object_part(source)
+            yield self._objects[place, self.recipe]
+            return
+        root = self._root(source, finder)
+        if isinstance(root, Part) and len(self.sources) == 1:
+            yield root
+            return
+        # Patterns, a shell's included, bring notes and the store along with the images.
+        for part in (root,) if isinstance(root, Part) else self._matches(root, finder):
+            is_clutter = part.kind == "other" or "/._" in part.name or "/__MACOSX/" in part.name
+            if is_clutter or walk.is_left_out(part.name):
                 walk.ignored += 1
-            else:
-                yield root
-        else:
-            yield from self._matches(*root, walk)
-
-    def _object_part(self, source: Any) -> Part:
-        return objects.to_part(source, self.recipe)
-
-    def _is_clutter(self, part: Part, walk: Walk) -> bool:
-        return walk.is_left_out(part.name) or part.kind == "other"
-
-    def _matches(self, base: str, steps: list[str], walk: Walk) -> Iterator[Part]:
-        for match in globs.matches(base, steps, self.options):
-            try:
-                part = find(match, self.options) if isinstance(match, str) else match
-            except OSError as error:
-                name = urls.canonical(str(match))
-                part = Part(
-                    name,
-                    0,
-                    "image" if kind_of_name(name) else "other",
-                    0,
-                    problem=files.reason(error, name),
-                )
-            if self._is_clutter(part, walk):
-                walk.ignored += 1
-            elif part.kind == "zarr":
+            elif part.kind == "zarr" and not isinstance(root, Part):
                 yield from walk.zarr(part.location)
             else:
                 yield part
 
-    def _completed(self, part: Part, walk: Walk) -> Any:
+    def _object_part(self, source: Any) -> Part:
+        return objects.to_part(source, self.recipe)
+
+    def _matches(self, pattern: globs.Pattern, finder: Finder) -> Iterator[Part]:
+        for match in globs.matches(pattern, self.options):
+            try:
+                part = finder.find(match) if isinstance(match, str) else match
+            except OSError as error:
+                part = _unreadable(str(match), error)
+            yield part._replace(key=pattern.key) if pattern.key else part
+
+    def _completed(self, part: Part, walk: Walk) -> Part | None:
         """The part with what only its header tells, or None if it holds no images."""
         if part.kind == "video":
             return part._replace(every=self.every, stamp=part.stamp ^ (self.every - 1))
@@ -218,10 +208,20 @@ class Listing:
         if part.kind not in STACK_KINDS or part.problem:
             return part
         try:
-            return stacks.describe(part, self.recipe, self.options)
+            part = stacks.describe(part, self.recipe, self.options)
         except NotImagesError as error:
             walk.ignored += 1
             self._passed_over = part._replace(problem=str(error))
             return None
         except Exception as error:
             return part._replace(problem=files.reason(error, part.location))
+        if part.key is not None or part.kind == "zarr":  # A file and a key may mean one array.
+            if part.name in walk.arrays:
+                return None
+            walk.arrays.add(part.name)
+        return part
+
+
+def _unreadable(text: str, error: Exception) -> Part:
+    kind = "image" if kind_of_name(text) or isinstance(error, FileNotFoundError) else "other"
+    return Part(urls.canonical(text), 0, kind, 0, problem=files.reason(error, text))

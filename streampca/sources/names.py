@@ -2,6 +2,8 @@
 
 import os
 import stat
+from contextlib import suppress
+from functools import lru_cache
 
 from streampca import urls
 from streampca.sources import files, zarrs
@@ -23,6 +25,24 @@ def find(text: str, options: Options) -> Part:
             continue
         return _selected(part, text[cut + 1 :]) if text[cut + 1 :] else part
     raise FileNotFoundError(text)
+
+
+class Finder:
+    """`find` for many names, which resolves each local folder only once."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._real = lru_cache(maxsize=4096)(urls.canonical)
+
+    def find(self, text: str) -> Part:
+        folder, base = os.path.split(text)
+        if "://" not in text and (kind := kind_of_name(base)):
+            path = os.path.join(self._real(folder), base)
+            with suppress(OSError):
+                if stat.S_ISREG((status := os.stat(path)).st_mode):
+                    size_bytes, stamp = files.local_info(status)
+                    return Part(path, stamp, kind, size_bytes)
+        return find(text, self._options)
 
 
 def _selected(part: Part, rest: str) -> Part:

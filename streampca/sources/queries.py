@@ -38,7 +38,7 @@ class _QueryListing(Listing):
     def _object_part(self, source: Any) -> Part:
         return objects.to_part(source, self.recipe, "array")
 
-    def _completed(self, part: Part, walk: Walk) -> Any:
+    def _completed(self, part: Part, walk: Walk) -> Part | None:
         whole = super()._completed(part, walk)
         if whole is None or whole.pick is None or not whole.stop:
             return whole
@@ -48,7 +48,8 @@ class _QueryListing(Listing):
         return whole.slice(int(row), int(row) + 1)
 
     def _nothing(self, example: Part | None) -> InputError:
-        return _ReportedError() if example and not self.ignored else super()._nothing(example)
+        was_listed = example is not None and example is not self._passed_over
+        return _ReportedError() if was_listed else super()._nothing(example)
 
 
 class _ReportedError(InputError):

@@ -3,6 +3,7 @@
 import io
 import math
 import struct
+import weakref
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
@@ -15,6 +16,10 @@ from streampca.sources.parts import BLOCK_BYTES
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _MAX_HEADER_BYTES = 2**16
 _SHORT_COLUMN_BYTES = 2**14  # Reading through one is cheaper than seeking over it.
+
+
+class PickledError(InputError):
+    """A .npy file holds Python objects."""
 
 
 class Header(NamedTuple):
@@ -48,15 +53,15 @@ def _npy_header(data: bytes) -> Header:
     parse = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
     shape, is_fortran, dtype = parse(file)
     if dtype.hasobject:
-        raise InputError("it holds pickled objects, which are never loaded; save a plain array")
+        raise PickledError("it holds pickled objects, which are never loaded; save a plain array")
     return Header(shape, dtype, is_fortran and len(shape) > 1, file.tell())
 
 
 class RawStack:
     """An array in an open file. Rows are read, not mapped, so they leave no resident pages."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, file: IO[bytes], is_stream: bool = False) -> None:
+        self._file, self._is_stream = file, is_stream
         self.shape, self.dtype, self._is_fortran, self._offset = read_header(file)
         self.end_bytes = self._offset + math.prod(self.shape) * self.dtype.itemsize
 
@@ -66,9 +71,14 @@ class RawStack:
         if self._is_fortran:
             return self._columns(start, stop, n_values).reshape(*self.shape[:0:-1], -1).T
         out = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        return self._fill(out, start * n_values)
+        self._fill(out, start * n_values)
+        if stop == self.shape[0]:
+            self._file.read(1)  # gzip checks its sum only on reaching the end.
+        return out
 
     def _columns(self, start: int, stop: int, n_columns: int) -> Array:
+        if self._is_stream:
+            self._spool()
         out = np.empty((n_columns, stop - start), self.dtype)
         n_rows = self.shape[0]
         column_bytes = n_rows * self.dtype.itemsize
@@ -81,6 +91,17 @@ class RawStack:
             whole = np.empty((min(step, n_columns - first), n_rows), self.dtype)
             out[first : first + step] = self._fill(whole, first * n_rows)[:, start:stop]
         return out
+
+    def _spool(self) -> None:
+        """Every run of rows is spread over the whole file, and a stream cannot go back cheaply."""
+        import shutil
+        import tempfile
+
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        self._file.seek(0)
+        shutil.copyfileobj(self._file, copy)
+        self._file, self._is_stream = copy, False
 
     def _fill(self, out: Array, first_value: int) -> Array:
         self._file.seek(self._offset + first_value * self.dtype.itemsize)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.names import find
 from streampca.sources.parts import Part
 from streampca.sources.pictures import Fault, Pictures, Request
-from streampca.sources.raw import RawStack
+from streampca.sources.raw import PickledError, RawStack
 from streampca.urls import Options
 
 _AHEAD_BYTES = {"hdf5": 2**18, "npy": 2**12, "idx": 2**12}
@@ -33,27 +33,16 @@ def _contents(part: Part, options: Options) -> Iterator[Any]:
             node = zarrs.open_node(part.location, options)
             yield node if hasattr(node, "shape") else zarrs.arrays(node)
             return
+        # A slice's size is not its file's.
+        size_bytes = part.size_bytes if part.n_rows is None else 0
         ahead_bytes = _AHEAD_BYTES.get(part.kind, 2**22)
-        file: Any = files.open_file(
-            part.location, options, part.size_bytes if part.n_rows is None else 0, ahead_bytes
+        file = opened.enter_context(
+            files.open_file(part.location, options, size_bytes, ahead_bytes)
         )
-        opened.enter_context(file)
         if part.kind == "hdf5":
-            # Given a file object, HDF5 takes no lock that would keep the array's owner out.
-            h5 = opened.enter_context(require("h5py", "hdf5", "Reading HDF5").File(file, "r"))
-            paths: list[str] = []
-            if part.key is None or not hasattr(h5.get(part.key), "shape"):
-                h5.visit(paths.append)
-            yield {p: h5[p] for p in paths or [part.key] if p and getattr(h5.get(p), "shape", None)}
+            yield _datasets(file, part.key, opened)
         elif part.kind == "npz":
-            import zipfile
-
-            archive = opened.enter_context(zipfile.ZipFile(file))
-            yield {
-                name.removesuffix(".npy"): RawStack(opened.enter_context(archive.open(name)))
-                for name in archive.namelist()
-                if name.endswith(".npy") and _is_plain(archive, name)
-            }
+            yield _packed_arrays(file, part.key, opened)
         elif part.kind == "idx.gz":
             import gzip
 
@@ -62,14 +51,36 @@ def _contents(part: Part, options: Options) -> Iterator[Any]:
             yield RawStack(file)
 
 
-def _is_plain(archive: Any, name: str) -> bool:
-    with archive.open(name) as member:
-        return b"'|O'" not in member.read(256)
+def _datasets(file: IO[bytes], key: str | None, opened: ExitStack) -> dict[str, Any]:
+    h5py = require("h5py", "hdf5", "Reading HDF5")
+    # Given a file object, HDF5 takes no lock that would keep the array's owner out.
+    h5 = opened.enter_context(h5py.File(file, "r"))
+    if key and isinstance(h5.get(key, getlink=True), h5py.ExternalLink):
+        raise InputError(f"{key} is a link to another file; give that file")
+    paths = [key] if key and isinstance(h5.get(key), h5py.Dataset) else []
+    if not paths:
+        h5.visit(paths.append)
+    return {path: h5[path] for path in paths if getattr(h5[path], "shape", None)}
+
+
+def _packed_arrays(file: IO[bytes], key: str | None, opened: ExitStack) -> dict[str, Any]:
+    import zipfile
+
+    archive = opened.enter_context(zipfile.ZipFile(file))
+    keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    stacks = {}
+    for one in [key] if key and key in keys else keys:
+        try:
+            stacks[one] = RawStack(opened.enter_context(archive.open(f"{one}.npy")), is_stream=True)
+        except PickledError:
+            if one == key or len(keys) == 1:
+                raise
+    return stacks
 
 
 def _choose(stacks: Mapping[str, Any], part: Part) -> str:
     """The key that the part names, or that of the file's only array of images."""
-    if part.key in stacks:
+    if part.key is not None and part.key in stacks:
         return part.key
     keys = [k for k, s in stacks.items() if s.dtype.kind in "buif" and 2 <= len(s.shape) <= 4]
     keys = sorted([key for key in keys if len(stacks[key].shape) > 2] or keys)
@@ -110,9 +121,11 @@ def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
         layouts.check((1, *shape) if is_one else shape, stack.dtype, recipe)
         if part.kind in ("npy", "idx") and 0 < part.size_bytes < stack.end_bytes:
             raise InputError("the file is truncated")
+        if getattr(stack, "is_virtual", False):  # It would read as its fill value.
+            raise InputError("it is a virtual dataset; give the files that hold its values")
         if part.kind == "zarr":
-            size_bytes = math.prod(shape) * stack.dtype.itemsize
-            part = part._replace(size_bytes=size_bytes, stamp=zarrs.stamp(part.location, options))
+            stamp = 0 if part.pick else zarrs.stamp(part.location, options)
+            part = part._replace(size_bytes=math.prod(shape) * stack.dtype.itemsize, stamp=stamp)
         if is_one:
             return part
         if not shape[0]:

@@ -11,8 +11,14 @@ from streampca.errors import InputError
 from streampca.sources.kinds import kind_of_name
 
 # Each in order of preference, in lower case and with only letters and digits.
-_NAME_HEADS = ["path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "imagename", "imgname", "image", "img", "url", "name", "imageid", "id"]
-_LABEL_HEADS = ["label", "labels", "class", "classname", "category", "target", "person", "identity", "subject", "y"]
+_NAME_HEADS = (
+    *("path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "imagename"),
+    *("imgname", "image", "img", "url", "name", "imageid", "id"),
+)
+_LABEL_HEADS = (
+    *("label", "labels", "class", "classname", "category"),
+    *("target", "person", "identity", "subject", "y"),
+)
 _N_SNIFFED = 200
 _SPACED = re.compile(r"(.+?\.\w{2,5}(?:#\S+)?) +(\S.*)")
 
@@ -58,7 +64,7 @@ def _rows(text: str) -> list[_Row]:
     return rows
 
 
-def _column_of(row: _Row, heads: list[str]) -> int | None:
+def _column_of(row: _Row, heads: tuple[str, ...]) -> int | None:
     words = [re.sub(r"[\W_]", "", cell.lower()) for cell in row.cells]
     return next((words.index(head) for head in heads if head in words), None)
 

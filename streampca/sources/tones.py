@@ -74,7 +74,8 @@ def in_depth(pixels: Array, recipe: Recipe, white: int | None) -> Array:
     if have in _WHITE and want in _WHITE:
         scale = _WHITE[want] / (white or _WHITE[have])
         table = np.rint(np.arange(_WHITE[have] + 1) * scale).clip(0, _WHITE[want]).astype(want)
-        return table[pixels]
+        scaled: Array = table[pixels]
+        return scaled
     with np.errstate(over="ignore"):  # `faults` has ruled that out.
         return pixels.astype(want)
 

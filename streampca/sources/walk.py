@@ -25,6 +25,7 @@ class Walk:
     def __init__(self, options: Options, exclude: str | None) -> None:
         self.ignored = 0
         self.roots: dict[str, None] = {}  # With the targets of links to folders elsewhere.
+        self.arrays: set[str] = set()  # The names of those that lie inside a file or a group.
         self._options, self._exclude = options, exclude
         self._links: list[str] = []
 
