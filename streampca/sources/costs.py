@@ -97,7 +97,7 @@ def decode_bytes(part: Part, recipe: Recipe) -> int:
     run_bytes = chunk_bytes if part.kind == "dask" else min(chunk_bytes, objects.MOST_RUN_BYTES)
     run_bytes = min(max(run_bytes, row_bytes, BLOCK_BYTES), max(1, part.stop) * row_bytes)
     # The run as stored, as decoded and as handed on, and the one before it.
-    return (4 if part.chunk_rows > 1 else 3) * run_bytes + rows_bytes + ahead_bytes
+    return 4 * run_bytes + rows_bytes + ahead_bytes
 
 
 def estimated_rows(part: Part, recipe: Recipe) -> int:

@@ -1,6 +1,7 @@
 """Turns what a user gave as sources into parts."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -40,7 +41,7 @@ def as_sources(sources: Any) -> list[Any]:
         )
     items = list(sources)
     first = items
-    while first and isinstance(first, list | tuple):
+    while isinstance(first, list | tuple) and first:
         first = first[0]
     if isinstance(first, Number):
         return [np.asarray(items)]
@@ -178,7 +179,7 @@ class Listing:
             return
         # Patterns, a shell's included, bring notes and the store along with the images.
         for part in (root,) if isinstance(root, Part) else self._matches(root, finder):
-            is_clutter = part.kind == "other" or "/._" in part.name or "/__MACOSX/" in part.name
+            is_clutter = part.kind == "other" or re.search(r"/\._|/__MACOSX\b", part.name)
             if is_clutter or walk.is_left_out(part.name):
                 walk.ignored += 1
             elif part.kind == "zarr" and not isinstance(root, Part):

@@ -54,6 +54,7 @@ def read(
                         yield Skipped(part, name, rows.reason)
                     else:
                         pixels, number, member, own_label, _, _, converted = rows
+                        pixels = np.ascontiguousarray(pixels)
                         n_converted = len(pixels) if converted else 0
                         yield Rows(part, member, number, pixels, own_label or label, n_converted)
         except Exception as error:

@@ -141,6 +141,8 @@ def parse(data: bytes) -> tuple[list[str] | None, list[str]]:
                 f"line {line} has more cells than the others; put quotes around {cells[name]!r} "
                 "and its label"
             )
+        if any("\n" in cell for cell in cells[name : name + 1] + cells[label : label + 1]):
+            raise InputError(f"a quote is left open, in the row that ends on line {line}")
         if header and cells == header.cells:  # Tables were joined.
             continue
         if max(name, label) < len(cells) and cells[name] and cells[label]:

@@ -121,6 +121,7 @@ def _picture(page: Any, file: IO[bytes], request: Request) -> Pictures:
         return _from_values(page, page.asarray(squeeze=False, maxworkers=1))
     image = pillow.open_image(file)
     image.seek(page.index)
+    request.check(*image.size)
     return pillow.from_image(image, request, turn=1)  # Pillow turns a TIFF as it loads it.
 
 

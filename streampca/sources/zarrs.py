@@ -48,6 +48,8 @@ def open_node(location: str, options: Options) -> Any:
         else:
             urls.filesystem(location, options)  # Names a missing extra.
             settings = {**(options or {}), "use_listings_cache": False}
+            if location.startswith("http") and "?" in location:  # Zarr would put keys after it.
+                location, _, settings["params"] = location.partition("?")
             store = zarr.storage.FsspecStore.from_url(location, settings, read_only=True)
         version: Any = 3 if b'"node_type"' in document else 2
         node = urls.retrying(lambda: zarr.open(store, mode="r", zarr_format=version))
