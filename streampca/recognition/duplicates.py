@@ -23,7 +23,7 @@ from streampca.search.points import Embedding
 from streampca.store import links, pixels
 from streampca.store.snapshot import Snapshot
 
-DEFAULT_SHARE = 6 / 255  # Of the range of the pixels' values.
+DEFAULT_SHARE = 0.04  # Of the range of the pixels' values.
 _COMPONENTS = 62
 _SAMPLE_BYTES = 16 * MB  # As float64.
 _NAME_BYTES = 40  # For each stored image: its place in the forest, and the sorting of groups.

@@ -26,8 +26,8 @@ _RECORD_BYTES = 600
 class Outlier:
     """`score` is one of the two measures.
 
-    `residual` is the length of what the components leave of the image. `distance` is its
-    Mahalanobis distance from the mean, within the subspace.
+    `residual` is the sum of squared differences between the image and its reconstruction.
+    `distance` is its Mahalanobis distance from the mean, within the subspace.
     """
 
     name: str
@@ -90,7 +90,7 @@ def _score(
         for codes in shards.shard_codes(snapshot, shard, encoder):
             own = table[first : first + len(codes)]
             whitened = codes[:, :RESIDUAL] * (encoder.scale / deviations)
-            own[:, 1] = codes[:, RESIDUAL] * np.float64(encoder.scale)
+            own[:, 1] = (codes[:, RESIDUAL] * np.float64(encoder.scale)) ** 2
             own[:, 2] = np.sqrt(np.vecdot(whitened, whitened))
             first += len(codes)
     for row in np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist():
@@ -98,7 +98,7 @@ def _score(
         centred = pixels.take(snapshot, [shard.start + row])[0] - encoder.mean.astype(np.float64)
         code = encoder.basis @ centred
         table[row, 1:] = (
-            np.linalg.norm(centred - code @ encoder.basis),
+            np.sum((centred - code @ encoder.basis) ** 2),
             np.linalg.norm(code / deviations),
         )
     return _highest(table[snapshot.live(shard.start, shard.stop)], column, n)

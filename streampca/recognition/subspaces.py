@@ -119,7 +119,7 @@ def _keep(snapshot: Snapshot, made: Subspaces, facts: dict[str, object]) -> None
 
     def change(transaction: Transaction) -> None:
         head = transaction.base
-        if (head.segments, head.removed) != (snapshot.segments, snapshot.commit.removed):
+        if head.id != snapshot.commit.id:
             return
         writer = ArrayWriter(
             store.storage, "models", ref.shape[1:], ref.dtype, expected_rows=ref.shape[0]

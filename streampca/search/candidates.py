@@ -10,7 +10,6 @@ from streampca.search.best import true_cells
 from streampca.search.leaves import FAR, PADDING, Boxes, Leaves
 from streampca.search.points import BASE, REST, QueryPoints, weights
 
-_SEED_LEAVES = 4
 _TILE_VALUES = 1 << 17
 
 
@@ -23,6 +22,19 @@ class Pairs(NamedTuple):
 
 def joined(pieces: list[Pairs]) -> Pairs:
     return Pairs(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def without(pairs: Pairs, known: Pairs, n_places: int) -> Pairs:
+    keys, seen = (one.queries.astype(np.int64) * n_places + one.places for one in (pairs, known))
+    is_seen = np.zeros(n_places, bool)
+    is_seen[known.places] = True
+    suspects = np.flatnonzero(is_seen[pairs.places])
+    seen.sort()
+    fresh = np.ones(len(keys), bool)
+    fresh[suspects] = (
+        seen.take(np.searchsorted(seen, keys[suspects]), mode="clip") != keys[suspects]
+    )
+    return Pairs(pairs.queries[fresh], pairs.places[fresh])
 
 
 class Candidates:
@@ -38,13 +50,13 @@ class Candidates:
             self._own = Boxes.of_points(points)
             self._box_bounds = leaves.boxes.bounds(self._own)
 
-    def seeds(self, queries: Array, count: int) -> Pairs:
-        """About `count` images for each of `queries` that are likely to be among its nearest."""
-        leaves = self._leaves
+    def seeds(self, count: int, n_leaves: int) -> Pairs:
+        """About `count` images for each query: the likeliest in its `n_leaves` nearest leaves."""
+        leaves, queries = self._leaves, np.arange(len(self._points))
         leaf_rows = leaves.positions.shape[1]
-        chosen = self._nearest_leaves(queries, max(_SEED_LEAVES, 2 * count // leaf_rows + 2))
-        guessing = self._weights[queries]
-        guessing[:, REST] = -2 * self._shared[queries]
+        chosen = self._nearest_leaves(max(n_leaves, 2 * count // leaf_rows + 2))
+        guessing = self._weights.copy()
+        guessing[:, REST] = -2 * self._shared
         guesses = np.empty((*chosen.shape, leaf_rows), np.float32)
         order = np.argsort(chosen, axis=None)
         for cells in np.split(order, np.flatnonzero(np.diff(chosen.flat[order])) + 1):
@@ -57,14 +69,14 @@ class Candidates:
         real = leaves.positions.ravel()[places] != PADDING
         return Pairs(queries.repeat(count)[real], places[real])
 
-    def _nearest_leaves(self, queries: Array, count: int) -> Array:
+    def _nearest_leaves(self, count: int) -> Array:
         boxes = self._leaves.boxes
         if boxes is None:
-            return np.zeros((len(queries), 1), np.intp)
-        centres, own = (boxes.low + boxes.high) / 2, self._own.low[:, queries]
+            return np.zeros((len(self._points), 1), np.intp)
+        centres, own = (boxes.low + boxes.high) / 2, self._own.low
         apart = (own**2).sum(axis=0)[:, None] + (centres**2).sum(axis=0) - 2 * own.T @ centres
         # Many boxes may hold a query; the distance to their centres tells them apart.
-        apart = apart / 8 + self._box_bounds[:, queries].T
+        apart = apart / 8 + self._box_bounds.T
         count = min(count, apart.shape[1])
         return np.argpartition(apart, count - 1)[:, :count]
 

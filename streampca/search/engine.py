@@ -9,7 +9,7 @@ from streampca.compute import Compute
 from streampca.errors import InputError, NoModelError
 from streampca.search import shards
 from streampca.search.best import Best, Found
-from streampca.search.candidates import Candidates, Pairs, joined
+from streampca.search.candidates import Candidates, Pairs, joined, without
 from streampca.search.distances import make_ruler, paired
 from streampca.search.leaves import Leaves
 from streampca.search.measure import Measurer
@@ -19,6 +19,10 @@ from streampca.search.points import Embedding, QueryPoints
 from streampca.search.shards import Shard
 from streampca.store import links
 from streampca.store.snapshot import Snapshot
+
+# A tight first limit is worth more where every candidate costs a read.
+_PIXEL_SEED_LEAVES = 12
+_SUBSPACE_SEED_LEAVES = 2
 
 
 class Searcher:
@@ -146,9 +150,10 @@ def _search_pixels(
 ) -> None:
     best, positions = measurer.best, leaves.positions.ravel()
     candidates = Candidates(asked, leaves)
-    seeds = candidates.seeds(np.arange(len(best.limits)), 2 * best.n + 4)
+    seeds = candidates.seeds(2 * best.n + 4, _PIXEL_SEED_LEAVES)
     measurer.pairs(seeds.queries, positions[seeds.places])
     pairs, scanning = candidates.within(best.limits / embedding.unit, plan.n_pairs)
+    pairs = without(pairs, seeds, len(positions))
     if len(scanning):
         measurer.scan(shard.start, shard.stop, scanning, (pairs.queries, positions[pairs.places]))
     else:
@@ -164,7 +169,7 @@ def _search_subspace(asked: QueryPoints, leaves: Leaves, embedding: Embedding, b
         best.add(Found(pairs.queries, leaves.positions.ravel()[pairs.places], distances))
 
     candidates = Candidates(asked, leaves)
-    measure(candidates.seeds(np.arange(len(best.limits)), best.n))
+    measure(candidates.seeds(best.n, _SUBSPACE_SEED_LEAVES))
     limits = best.limits / embedding.unit
     held: list[Pairs] = []
     n_held = 0

@@ -6,7 +6,7 @@ from streampca.budget import MB
 from streampca.compute import Compute
 from streampca.store.snapshot import Snapshot
 
-_MAX_QUERIES = 2048
+_MAX_QUERIES = 1024
 _MAX_SHARD_ROWS = 1 << 18
 _PAIR_BYTES = 48  # A candidate, with the copies made while it is sorted.
 _RESULT_BYTES = 400  # A match, from its seeds to its record.
@@ -20,20 +20,20 @@ class Plan(NamedTuple):
 
 
 def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
-    """A third of the budget is the store's cache; the rest is split here."""
+    """Half of the budget is the store's cache; the rest is split here."""
     recipe, index = snapshot.recipe, snapshot.commit.index
     float_row_bytes = 8 * recipe.n_values
     point_bytes = 4 * (index.basis.shape[0] if index else 0) + 80
-    query_bytes = 2 * float_row_bytes + _RESULT_BYTES * n + 16_000
+    query_bytes = float_row_bytes + 3 * recipe.row_bytes + _RESULT_BYTES * n + 100_000
     basis_bytes = index.basis.n_bytes if index else 0
     least_bytes = 40 * MB + 8 * query_bytes + 16 * compute.workers * float_row_bytes
-    share = (compute.budget_for("Matching", least_bytes + basis_bytes) - basis_bytes) // 8
+    share = (compute.budget_for("Matching", least_bytes + basis_bytes) - basis_bytes) // 10
     # A remote block is one round trip, so it is large. A local one stays in the processor's cache.
-    block_bytes = 64 * MB if snapshot.store.storage.remote else 6 * MB
+    block_bytes = 64 * MB if snapshot.store.storage.remote else 12 * MB
     block_bytes = min(block_bytes, share // (2 * compute.workers))
     return Plan(
-        n_queries=max(1, min(_MAX_QUERIES, 2 * share // query_bytes)),
-        shard_rows=max(256, min(_MAX_SHARD_ROWS, share // point_bytes)),
+        n_queries=max(1, min(_MAX_QUERIES, 3 * share // query_bytes)),
+        shard_rows=max(256, min(_MAX_SHARD_ROWS, 3 * share // 2 // point_bytes)),
         block_rows=max(1, min(4096, block_bytes // recipe.row_bytes)),
-        n_pairs=2 * share // _PAIR_BYTES,
+        n_pairs=share // _PAIR_BYTES,
     )

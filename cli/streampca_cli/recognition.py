@@ -1,0 +1,182 @@
+"""Commands that recognise images, and that help to clean an archive."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streampca_cli.common import parsed, paths, store_command
+from streampca_cli.output import Skips, cell, counted, say, short, show, show_json, show_table
+from streampca_cli.search import (
+    choice_option,
+    count_option,
+    metric_option,
+    sheet_option,
+    space_option,
+)
+
+if TYPE_CHECKING:
+    from streampca import Archive
+
+_N_CONFUSIONS_SHOWN = 3
+_voters_option = count_option(1, "Neighbours that vote.")
+
+
+@store_command(
+    paths("images", "IMAGE"),
+    choice_option(
+        "--method", "neighbors subspace", "A vote of the nearest images, or one subspace a label."
+    ),
+    _voters_option,
+    metric_option,
+    space_option,
+    click.option(
+        "-k",
+        type=click.IntRange(1),
+        metavar="K",
+        help="Components of each label's subspace [default: 10], or for --space subspace.",
+    ),
+    click.option(
+        "--reject",
+        type=click.FloatRange(0),
+        metavar="DISTANCE",
+        help="Answer 'unknown' beyond this distance.",
+    ),
+    reads=True,
+)
+def classify(archive: Archive, images: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Give each image the label of the stored images most like it.
+
+    \b
+    Example:
+      streampca classify faces.zarr new/ --metric correlation --reject 0.3
+    """
+    skips, rows, n_answered = Skips(), [], 0
+    for verdict in archive.iter_classify(images, on_skip=skips, **options):
+        n_answered += 1
+        if as_json:
+            show_json([verdict])
+        else:
+            rows.append((short(verdict.query), verdict.label or "(unknown)", verdict.distance))
+    if rows:
+        show_table(rows, ("query", "label", "distance"))
+    skips.finish(n_answered)
+
+
+def _counts(text: str) -> list[int]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() and int(word) for word in words):
+        raise ValueError("Give counts of components with commas between them, such as 10,20,40.")
+    return [int(word) for word in words]
+
+
+@store_command(
+    paths("sources", "SOURCE"),
+    click.option(
+        "--labels",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="The true labels.  [default: each image's folder]",
+    ),
+    click.option(
+        "-k",
+        metavar="K,K...",
+        callback=parsed(_counts),
+        help="Counts of components to try.  [default: 10, 20, 40 and the model's]",
+    ),
+    _voters_option,
+    metric_option,
+    reads=True,
+)
+def evaluate(archive: Archive, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Measure accuracy on labelled images, to choose k.
+
+    \b
+    Example:
+      streampca evaluate faces.zarr test/ -k 10,20,40
+    """
+    skips = Skips()
+    scores = archive.evaluate(sources, on_skip=skips, **options)
+    if as_json:
+        show_json(scores)
+    else:
+        rows = []
+        for score in scores:
+            wrong = score.confusions[:_N_CONFUSIONS_SHOWN]
+            confusions = ", ".join(f"{c.label} as {c.predicted} ({c.n_images:,})" for c in wrong)
+            rows.append((score.space, score.k, f"{score.accuracy:.2%}", confusions or None))
+        show_table(rows, ("space", "k", "accuracy", "commonest confusions"))
+    first = scores[0]
+    say(f"Tested {counted(first.n_images, 'image')}.")
+    if first.n_unlabelled:
+        say(f"Left out {counted(first.n_unlabelled, 'image')} with no label.")
+    if first.n_in_archive:
+        say(
+            f"The archive already holds {counted(first.n_in_archive, 'test image')}, which makes "
+            "the accuracy look better than it is."
+        )
+    skips.finish()
+
+
+@store_command(
+    click.option(
+        "--threshold",
+        type=click.FloatRange(0),
+        metavar="RMS",
+        help="The greatest root-mean-square pixel difference; 0 for identical images.  "
+        "[default: 4% of the pixels' range]",
+    ),
+    sheet_option("the largest groups"),
+    reads=True,
+)
+def duplicates(archive: Archive, threshold: float | None, sheet: str | None, as_json: bool) -> None:
+    """List groups of near-identical images. Nothing is deleted.
+
+    \b
+    Example:
+      streampca duplicates photos.zarr --sheet copies.png
+    """
+    groups = archive.duplicates(threshold, sheet=sheet)
+    if as_json:
+        show_json(groups)
+    else:
+        for number, group in enumerate(groups, 1):
+            show(f"Group {number:,}: {len(group.names):,} images")
+            for name in group.names:
+                show(f"  {short(name)}")
+    if groups:
+        n_images = sum(len(group.names) for group in groups)
+        say(
+            f"{n_images:,} images in {counted(len(groups), 'group')}, at --threshold "
+            f"{cell(groups[0].threshold)}."
+        )
+    else:
+        say("No duplicates.")
+    if sheet:
+        say(f"Wrote {sheet}.")
+
+
+@store_command(
+    count_option(20, "Images to list."),
+    choice_option(
+        "--by", "residual distance", "What the subspace leaves, or the distance within it."
+    ),
+    sheet_option("the outliers"),
+    reads=True,
+)
+def outliers(archive: Archive, n: int, by: str, sheet: str | None, as_json: bool) -> None:
+    """List the images that the model explains worst.
+
+    \b
+    Example:
+      streampca outliers faces.zarr -n 12 --sheet odd.png
+    """
+    found = archive.outliers(n, by=by, sheet=sheet)
+    if as_json:
+        show_json(found)
+    else:
+        rows = ((one.residual, one.distance, one.label, short(one.name)) for one in found)
+        show_table(rows, ("residual", "distance", "label", "name"))
+    if sheet:
+        say(f"Wrote {sheet}.")
