@@ -17,7 +17,7 @@ from streampca.compute import Compute
 from streampca.datasets import Dataset, StoredRange, split
 from streampca.errors import InputError
 from streampca.model import Model, load_model
-from streampca.plan import reading_bytes
+from streampca.solver.plan import reading_bytes
 from streampca.store import links
 from streampca.store.chunks import ArrayWriter
 from streampca.store.snapshot import Snapshot

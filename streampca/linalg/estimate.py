@@ -32,6 +32,11 @@ def probes(n_values: int) -> Array:
     return (2 * bits - 1).reshape(N_PROBES, n_values)
 
 
+def weakest(values: Array) -> float:
+    """The mean over the last components, where errors are largest."""
+    return float(values[-max(1, len(values) // 8) :].mean())
+
+
 def residual_sketch(sketch: Array, values: Array, basis: Array) -> Array:
     """The sketch of a matrix, less that of its approximation, in float64."""
     left = sketch.astype(np.float64)
@@ -57,15 +62,14 @@ def estimate(
     # An eigenvalue that stands out of the sketch belongs to a direction that the basis missed.
     hidden = max(hidden, typical, np.sqrt((powers[:-1] - 3 * powers[1:])[:8].max(initial=0)))
     # Second-order perturbation: what each component would gain by turning towards its residual.
-    gaps = np.maximum(values[:k] - 2 * typical, 0)
+    gaps = np.maximum(values[:k] - 2 * typical, np.maximum(values[:k] - typical, 0) / 3)
     losses = 2 * residuals / (np.sqrt(gaps**2 + 4 * residuals) + gaps + 1e-300)
     missed = max(hidden - values[k - 1], 0)
     tail = max(total - values[:k].sum(), 1e-13 * total)
     shortfalls = np.minimum(residuals / typical, np.sqrt(residuals))
-    weakest = slice(k - max(1, k // 8), k)
     variance = max(
         (losses / values[:k]).max(),
-        2 * (losses / values[:k])[weakest].mean(),
+        2 * weakest(losses / values[:k]),
         missed / values[k - 1],
     )
     return Errors(float((losses.sum() + missed) / tail), float(variance), shortfalls * unit)

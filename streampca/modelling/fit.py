@@ -13,8 +13,8 @@ from streampca.model import Model, load_summary, write_summary
 from streampca.modelling import pending
 from streampca.modelling.indexing import encode, write_index
 from streampca.modelling.outcome import Outcome
-from streampca.plan import n_tasks
 from streampca.scratch import Checkpoints
+from streampca.solver.plan import n_tasks
 from streampca.store import links
 from streampca.store.commit import Commit
 from streampca.store.log import Store, Transaction

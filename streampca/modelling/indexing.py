@@ -12,8 +12,8 @@ from streampca.codes import BLOCK_BYTES, N_NORMS, Encoder
 from streampca.compute import Compute, Job
 from streampca.datasets import weights_at
 from streampca.linalg.blocks import make_frame
-from streampca.passes import weighted_gram
-from streampca.plan import reading_bytes
+from streampca.solver.passes import weighted_gram
+from streampca.solver.plan import reading_bytes
 from streampca.store.chunks import ArrayRef, ArrayWriter, write_array
 from streampca.store.commit import Segment, StoredIndex
 from streampca.store.snapshot import Snapshot

@@ -18,7 +18,7 @@ from streampca.modelling import pending
 from streampca.modelling.fit import fit, refit
 from streampca.modelling.indexing import encode, write_index
 from streampca.modelling.outcome import Outcome
-from streampca.scatter import Scatter
+from streampca.solver.scatter import Scatter
 from streampca.store.commit import Commit
 from streampca.store.links import LinkChangedError
 from streampca.store.log import Store, Transaction

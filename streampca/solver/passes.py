@@ -15,7 +15,7 @@ from streampca.linalg import tall
 from streampca.linalg.blocks import Frame, centred_blocks, row_squares
 from streampca.linalg.coarse import Coarse
 from streampca.linalg.estimate import N_PROBES, probes
-from streampca.plan import N_SUSPECTS, Plan, n_tasks
+from streampca.solver.plan import N_SUSPECTS, Plan, n_tasks
 
 T = TypeVar("T")
 

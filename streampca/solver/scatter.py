@@ -15,16 +15,15 @@ from streampca.datasets import Dataset
 from streampca.linalg import tall
 from streampca.linalg.coarse import Coarse
 from streampca.linalg.estimate import N_PROBES, probes
-from streampca.passes import Moments, Passes
 from streampca.scratch import Checkpoints
+from streampca.solver.passes import Moments, Passes
 from streampca.summary import Summary
 
 
 class Product(NamedTuple):
-    """In the frame's units, about the exact mean."""
+    """What else a pass finds, in the frame's units, about the exact mean."""
 
-    rows: Array  # The scatter matrix times each row given.
-    sketch: Array  # And times each probe.
+    sketch: Array  # The scatter matrix times each probe.
     weight: float
     offset: Array  # The mean less the origin.
     total: float
@@ -52,17 +51,12 @@ class Scatter:
         return sum(summary.n_images for summary in self.summaries) + self.n_added - self.n_removed
 
     def times(
-        self,
-        passes: Passes,
-        title: str,
-        rows: Array,
-        small: Array | None = None,
-        coarse: Coarse | None = None,
-    ) -> Product:
-        """One pass. `small`, if given, is `rows` in the `coarse` space."""
+        self, passes: Passes, title: str, rows: Array, coarse: tuple[Array, Coarse] | None = None
+    ) -> tuple[Array, Product]:
+        """The scatter matrix times each row, by one pass. `coarse` gives the rows in that space."""
         frame, n_values = passes.frame, rows.shape[1]
         if self.added:
-            total = self._read(passes, title, self.added, rows if small is None else small, coarse)
+            total = self._read(passes, title, self.added, *(coarse or (rows, None)))
         else:
             products = np.zeros((len(rows) + N_PROBES, n_values), rows.dtype)
             total = Moments(0.0, np.zeros(n_values), 0.0, products, rows[:0], np.empty(0))
@@ -87,9 +81,8 @@ class Scatter:
             squares += summary.total / frame.scale**2 + summary.weight * (shift @ shift)
         offset = sums / weight
         add(np.array([*shifts, offset]), np.array([*(s.weight for s in self.summaries), -weight]))
-        return Product(
-            products[: len(rows)],
-            products[len(rows) :],
+        return products[: len(rows)], Product(
+            products[len(rows) :].copy(),
             float(weight),
             offset,
             float(squares - weight * (offset @ offset)),

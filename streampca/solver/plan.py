@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     peak_bytes: int
 
 
-def width_for(k: int, n_images: int, n_values: int) -> int:
+def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) -> int:
     """The directions kept for `k` components. The spare ones buy accuracy, now and in updates."""
     return max(1, min(k + max(32, min(k, 75 + k // 4)), n_images - 1, n_values))
 

@@ -14,8 +14,8 @@ from streampca.compute import Compute, Job
 from streampca.datasets import Dataset
 from streampca.linalg import tall
 from streampca.linalg.blocks import Frame
-from streampca.passes import Passes
-from streampca.plan import Plan, n_tasks
+from streampca.solver.passes import Passes
+from streampca.solver.plan import Plan, n_tasks
 
 _BLOCK_BYTES = 40 << 20
 

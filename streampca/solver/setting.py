@@ -1,0 +1,113 @@
+"""What one solve works with: its frame, its random numbers, and the directions that it keeps."""
+
+import functools
+import math
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.compute import Compute
+from streampca.datasets import ArrayData, Dataset
+from streampca.errors import NoVarianceError
+from streampca.linalg.blocks import Frame, make_frame
+from streampca.solver.passes import Passes
+from streampca.solver.plan import make_plan, width_for
+from streampca.solver.scatter import Scatter
+from streampca.summary import Target, Warm
+
+_FIRST_GUESS = 48  # Components, for a share of the variance.
+_N_GLIMPSED = 64
+
+
+class PrecisionError(ArithmeticError):
+    """The images' range is more than the working precision holds."""
+
+
+def no_variance(n_images: int) -> NoVarianceError:
+    cause = "There is only one image" if n_images == 1 else f"All {n_images:,} images are the same"
+    return NoVarianceError(f"{cause}, so nothing varies and there are no components to find.")
+
+
+def first_k(target: Target) -> int:
+    return int(target.k) if target.k >= 1 else _FIRST_GUESS
+
+
+class Setting:
+    def __init__(
+        self, scatter: Scatter, target: Target, compute: Compute, warm: Warm | None, dtype: str
+    ) -> None:
+        self.scatter, self.target, self.compute, self.warm = scatter, target, compute, warm
+        read = [data for data in (scatter.added, scatter.removed) if data]
+        self.data: Dataset = (
+            max(read, key=lambda d: d.n_images)
+            if read
+            else ArrayData(scatter.summaries[0].mean[None][:0])
+        )
+        self.n_values = math.prod(self.data.shape)
+        self.rng = np.random.default_rng(target.seed)
+        self.n_passes = 0.0
+        self.frame = _choose_frame(scatter, self.data.dtype, dtype, compute)
+        earlier = [summary.k for summary in scatter.summaries] if target.k < 1 else []
+        self.plan_for(max(earlier, default=first_k(target)))
+
+    def plan_for(self, k: int) -> None:
+        summaries = self.scatter.summaries
+        self.width = self._width_for(k)
+        held = sum(len(summary.basis) + 32 for summary in summaries)
+        held = held or (len(self.warm.basis) if self.warm else 0)
+        plan = make_plan(
+            self.data,
+            self.width,
+            self.frame.dtype,
+            self.compute,
+            held=held,
+            least_depth=2 if summaries else 1,
+        )
+        self.passes = Passes(self.frame, plan, self.compute)
+
+    def _width_for(self, k: int) -> int:
+        return width_for(
+            k, self.scatter.n_images, self.n_values, lasting=bool(self.scatter.summaries)
+        )
+
+    def grow(self, scatters: Array, total: float) -> bool:
+        """Keep more directions if a share of the variance needs them, and say whether it did."""
+        k = self.target.count(scatters, total)
+        if k is None and len(scatters) < self.width:
+            return False
+        if self._width_for(k or self.width) <= self.width * (1 if k is None else 1.15):
+            return False
+        self.plan_for(k or self.width)
+        return True
+
+
+def _choose_frame(scatter: Scatter, stored: str, dtype: str, compute: Compute) -> Frame:
+    """A frame whose origin is near the mean of everything in `scatter`."""
+    terms = [
+        (s.mean, math.sqrt(s.total / s.weight / len(s.mean)), s.weight) for s in scatter.summaries
+    ]
+    if scatter.added:
+        n_images = scatter.added.n_images
+        ranks = np.linspace(0, n_images - 1, min(n_images, _N_GLIMPSED)).astype(np.int64)
+        mean, spread, weight = compute.call(
+            functools.partial(_glimpse, scatter.added.sample(ranks))
+        )
+        terms.append((mean, spread, weight * n_images + 1e-300))
+    first, weight = terms[0][0], sum(term[2] for term in terms)
+    shift = sum((mean - first) * (part / weight) for mean, _, part in terms)
+    spread = max(max(spread, float(np.abs(mean - first).max()) / 4) for mean, spread, _ in terms)
+    if not spread and np.dtype(stored).kind == "f":
+        dtype = "float64"  # Nothing yet says how small the differences are.
+    return make_frame(first + shift, spread, stored, dtype)
+
+
+def _glimpse(data: Dataset) -> tuple[Array, float, float]:
+    """The mean of a few images, their typical deviation from it, and their mean weight."""
+    first, sums, weight, largest = None, np.zeros(math.prod(data.shape)), 0.0, 0.0
+    for weights, rows in data.stream():
+        for row_weight, row in zip(weights, rows, strict=True):
+            first = row.astype(np.float64) if first is None else first
+            difference = row - first
+            sums += row_weight * difference
+            weight, largest = weight + row_weight, max(largest, np.abs(difference).max())
+    return first + sums / (weight or 1), largest / 4, weight / data.n_images

@@ -1,0 +1,160 @@
+"""Passes over the images until the estimated errors are within the tolerance."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.compute import Compute, blas_threads
+from streampca.datasets import Dataset
+from streampca.errors import InputError
+from streampca.linalg import tall
+from streampca.linalg.estimate import Errors, residual_sketch, weakest
+from streampca.linalg.krylov import Krylov
+from streampca.scratch import Checkpoints
+from streampca.solver import tsqr
+from streampca.solver.passes import Passes
+from streampca.solver.plan import Plan, make_plan, width_for
+from streampca.solver.scatter import Scatter
+from streampca.solver.setting import PrecisionError, Setting, first_k, no_variance
+from streampca.solver.start import is_exact, padded, start
+from streampca.solver.trial import FAINT, N_HINTS, Trial
+from streampca.summary import Summary, Target, Warm
+
+MAX_PASSES = 30
+MAX_UPDATE_PASSES = 4
+# Gives the (k, k) scatter matrix of the images' codes in a summary's components.
+Measure = Callable[[Summary], Array]
+
+
+class _Solved(NamedTuple):
+    summary: Summary
+    errors: Errors
+    passes: Passes
+    new_explained: float | None
+
+
+def fit(
+    data: Dataset,
+    target: Target,
+    compute: Compute,
+    *,
+    warm: Warm | None = None,
+    measure: Measure | None = None,
+    checkpoints: Checkpoints | None = None,
+) -> Summary:
+    """The principal components of `data`.
+
+    A last, cheaper pass may measure the variances. A caller that makes such a pass anyway gives
+    `measure`, which is then called exactly once.
+    """
+    summary, errors, passes, _ = _solve(
+        Scatter(added=data, checkpoints=checkpoints), target, compute, warm
+    )
+    gram = measure(summary) if measure else None
+    # A float64 summary is already more precise than float32 codes.
+    if summary.basis.dtype == np.float64 or (gram is None and summary.meets(target)):
+        return summary
+    if gram is None:
+        offset = tall.inner(summary.components, (summary.mean - passes.frame.origin)[None])
+        gram = passes.gram(data, summary.components) * passes.frame.scale**2
+        gram -= summary.weight * offset * offset.T
+    scatters = np.concatenate([tall.eigen(gram)[0], summary.scatters[summary.k :]])
+    gain = (scatters - summary.scatters)[: summary.k]
+    return replace(
+        summary,
+        scatters=scatters,
+        sketch=residual_sketch(summary.sketch, gain, summary.components),
+        variance_error=errors.variance,
+        credit=weakest(errors.shortfalls),
+    )
+
+
+def fold(scatter: Scatter, target: Target, compute: Compute) -> tuple[Summary, float | None]:
+    """The summary of earlier summaries, with images added and taken out. Signs follow the first.
+
+    Also the share of the added images' squares, about its mean, that its components explained.
+    """
+    basis = scatter.summaries[0].basis
+    solved = _solve(scatter, target, compute, Warm(basis, signs=basis))
+    return solved.summary, solved.new_explained
+
+
+def first_plan(data: Dataset, target: Target, compute: Compute) -> Plan:
+    """The plan with which a fit begins. Raises if none fits the budget."""
+    width = width_for(first_k(target), data.n_images, math.prod(data.shape))
+    if not is_exact(data, target):
+        return make_plan(data, width, "float32", compute)
+    plan, exact = make_plan(data, width, "float64", compute), tsqr.make_plan(data, compute)
+    return plan._replace(peak_bytes=max(plan.peak_bytes, exact.peak_bytes))
+
+
+def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None) -> _Solved:
+    precise = any(s.scatters[s.k - 1] < FAINT * s.scatters[0] for s in scatter.summaries)
+    if scatter.added and not scatter.summaries:
+        precise = is_exact(scatter.added, target)
+    with blas_threads(compute.workers), np.errstate(over="raise", invalid="raise"):
+        for dtype in ("float64",) if precise or target.tol < 1e-7 else ("float32", "float64"):
+            try:
+                return _iterate(Setting(scatter, target, compute, warm, dtype))
+            except (
+                PrecisionError,
+                FloatingPointError,
+                OverflowError,
+                np.linalg.LinAlgError,
+            ) as error:
+                cause = type(error)
+    if cause is np.linalg.LinAlgError:
+        raise InputError("The fit did not converge on these images. Try another --seed.")
+    raise InputError("The images hold values whose variance is too large for float64.")
+
+
+def _iterate(setting: Setting) -> _Solved:
+    scatter = setting.scatter
+    small, coarse = start(setting)
+    rows = coarse.expand(small) if coarse else small
+    krylov = Krylov(setting.n_values, setting.frame.dtype, definite=not scatter.removed)
+    distances: list[float] = []
+    explained = []
+    while True:
+        title = f"Pass {len(explained) + 1}"
+        products, product = scatter.times(
+            setting.passes, title, rows, (small, coarse) if coarse else None
+        )
+        setting.n_passes += 1
+        explained.append(product.new_explained)
+        if not (np.isfinite(products).all() and math.isfinite(product.total)):
+            raise PrecisionError
+        krylov.add(rows, products)
+        del rows, products
+        small, coarse = small[:0].copy(), None
+        scatters, basis = krylov.finish(setting.width)
+        if not len(scatters):
+            if product.total <= 0 or len(explained) > 1:
+                raise no_variance(scatter.n_images)
+            # The start met only identical images.
+            rows = krylov.next_rows(basis, np.concatenate([product.suspects, product.sketch]), 0)
+            continue
+        trial = Trial.of(setting, product, scatters, basis)
+        distances.append(trial.distance)
+        hints = trial.hints
+        if setting.grow(scatters, product.total):
+            hints = np.concatenate([hints, padded(basis, setting.width, setting.rng)[len(basis) :]])
+            distances = []
+        elif _is_done(distances, MAX_UPDATE_PASSES if scatter.summaries else MAX_PASSES):
+            break
+        room = (setting.passes.plan.depth - 1) * (setting.width + N_HINTS)
+        rows = krylov.next_rows(basis, hints, room)
+        if not len(rows):
+            break
+        del trial, basis
+    del krylov
+    return _Solved(*trial.conclude(), setting.passes, explained[0])
+
+
+def _is_done(distances: list[float], most: int) -> bool:
+    stalled = len(distances) > 6 and min(distances[-4:]) > 0.9 * min(distances[:-4])
+    return distances[-1] <= 1 or stalled or len(distances) >= most

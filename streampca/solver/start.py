@@ -1,0 +1,166 @@
+"""The first rows that the solver multiplies: the better they are, the fewer passes follow."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.datasets import Dataset
+from streampca.linalg import tall
+from streampca.linalg.blocks import Frame, centred_blocks
+from streampca.linalg.coarse import Coarse, coarse_space
+from streampca.linalg.krylov import nystrom
+from streampca.solver import tsqr
+from streampca.solver.setting import PrecisionError, Setting, no_variance
+from streampca.summary import Target
+
+EXACT_UP_TO = 512  # Images. For so few, the exact solver is also the cheaper.
+_N_RUNS = 1024  # A sample is this many runs of neighbours, so that it takes few reads.
+_MOST_PER_DIRECTION = 250  # A larger sample improves a start no further.
+
+
+class Start(NamedTuple):
+    rows: Array  # Orthonormal.
+    coarse: Coarse | None = None  # The space that they are in, if not that of the pixels.
+
+
+def is_exact(data: Dataset, target: Target) -> bool:
+    return target.solver == "tsqr" or (target.solver == "auto" and data.n_images <= EXACT_UP_TO)
+
+
+def start(setting: Setting) -> Start:
+    data, warm, dtype = setting.data, setting.warm, setting.frame.dtype
+    if setting.scatter.summaries:
+        return Start(_from_summaries(setting))
+    if is_exact(data, setting.target):
+        return Start(_exact(setting))
+    if warm is not None:
+        if setting.target.k < 1:
+            setting.plan_for(max(len(warm.basis) * 3 // 5, 1))
+        basis = tall.polished(warm.basis[: setting.width].astype(dtype))
+        if warm.settled and len(basis) >= 0.8 * setting.width:
+            return Start(_widened(setting, basis))
+        return Start(_sampled(setting, basis, None))
+    coarse = _coarse_space(setting)
+    nothing = np.empty((0, coarse.n_values if coarse else setting.n_values), dtype)
+    return Start(_sampled(setting, nothing, coarse), coarse)
+
+
+def _exact(setting: Setting) -> Array:
+    values, vectors = tsqr.factorise(setting.data, setting.frame, setting.compute)
+    scatters = np.square(values[values > 1e-7 * values.max(initial=0)])
+    if not len(scatters):
+        raise no_variance(setting.data.n_images)
+    setting.plan_for(setting.target.count(scatters, float(scatters.sum())) or len(scatters))
+    setting.n_passes += 1
+    return tsqr.directions(
+        setting.data, vectors[: min(setting.width, len(scatters))], setting.passes
+    )
+
+
+def _from_summaries(setting: Setting) -> Array:
+    scatter, frame = setting.scatter, setting.frame
+    first, *others = scatter.summaries
+    basis = first.basis.astype(frame.dtype, copy=False)
+    if basis is not first.basis:
+        basis = tall.polished(basis)
+    # Where these span every term, one pass is exact.
+    shifts = [(summary.mean - frame.origin) / frame.scale for summary in scatter.summaries]
+    more = [np.array(shifts, frame.dtype), *(summary.basis for summary in others)]
+    for data in (scatter.added, scatter.removed):
+        if data and data.n_images <= setting.width // 2:
+            more.append(_images(setting, data, data.n_images))
+    basis = np.concatenate([basis, tall.extension(basis, np.concatenate(more, dtype=frame.dtype))])
+    return _widened(setting, basis) if scatter.n_added > setting.width // 2 else basis
+
+
+def _coarse_space(setting: Setting) -> Coarse | None:
+    """The coarse space, if it saves work and a few images differ mostly inside it."""
+    coarse = coarse_space(setting.data.shape, setting.width, setting.frame.dtype)
+    if coarse is None or setting.target.k < 1:
+        return None
+    kept = coarse.shrink(tall.principal(_images(setting, setting.data, 16)))
+    return coarse if len(kept) and np.median(np.vecdot(kept, kept)) > 0.5 else None
+
+
+def _sample_sizes(setting: Setting, coarse: Coarse | None) -> list[int]:
+    n_images, width = setting.data.n_images, setting.width
+    largest = n_images // 8
+    if coarse is not None:  # Far cheaper, so a sample can be larger, or all there is.
+        largest = min(n_images, max(n_images // 4, 60 * width))
+    largest = min(largest, _MOST_PER_DIRECTION * width)
+    sizes = [largest // 2, largest] if coarse is None else [largest // 4, largest]
+    return [size for size in sizes if size >= 1.5 * width]
+
+
+def _sampled(setting: Setting, basis: Array, coarse: Coarse | None) -> Array:
+    """`basis` improved on samples. Each adds its scatter to what the earlier ones showed."""
+    data, sizes = setting.data, _sample_sizes(setting, coarse)
+    scatters, total = np.empty(0), 0.0
+    basis = _widened(setting, basis, coarse)
+    while sizes:
+        size, *sizes = sizes
+        sample = _sample(setting, data, size)
+        found = setting.passes.multiply("Sampling", sample, basis, coarse, probe=False)
+        setting.n_passes += sample.n_images / data.n_images
+        if not np.isfinite(found.products).all():
+            raise PrecisionError
+        offset = (found.sums / (found.weight or 1))[None]
+        tall.add_mix(found.products, -found.weight * tall.inner(basis, offset), offset)
+        # Images that were counted before would now count twice.
+        unseen = 1 - sample.n_images / data.n_images
+        found.products[: len(scatters)] += (unseen * scatters[:, None]).astype(basis.dtype) * basis[
+            : len(scatters)
+        ]
+        total = unseen * total + found.squares - found.weight * float(np.square(offset).sum())
+        scatters, basis = nystrom(basis, found.products, len(basis))
+        if setting.grow(scatters, total):
+            sizes, scatters, total = _sample_sizes(setting, coarse), scatters[:0], 0.0
+        basis = _widened(setting, basis, coarse)
+    return basis
+
+
+def _sample(setting: Setting, data: Dataset, n_wanted: int) -> Dataset:
+    """About `n_wanted` images, evenly across the whole: archives are sorted by something."""
+    if n_wanted >= data.n_images:
+        return data
+    run = -(-n_wanted // _N_RUNS)
+    edges = np.linspace(0, data.n_images, max(n_wanted // run, 1) + 1).astype(np.int64)
+    starts = setting.rng.integers(edges[:-1], edges[1:] - run, endpoint=True)
+    return data.sample((starts[:, None] + np.arange(run)).ravel())
+
+
+def _images(setting: Setting, data: Dataset, n_wanted: int, coarse: Coarse | None = None) -> Array:
+    """A few centred images from across the data."""
+    task = functools.partial(_centred, _sample(setting, data, n_wanted), setting.frame, coarse)
+    images = setting.compute.call(task)
+    if not np.isfinite(images).all():
+        raise PrecisionError
+    return images
+
+
+def _centred(data: Dataset, frame: Frame, coarse: Coarse | None) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        blocks = centred_blocks(data.stream(), frame, min(data.n_images, 16))
+        return np.concatenate([coarse.shrink(b) if coarse else b.copy() for _, b in blocks])
+
+
+def _widened(setting: Setting, basis: Array, coarse: Coarse | None = None) -> Array:
+    """`basis` extended to the full width by images, and by noise where those repeat."""
+    if (n_lacking := setting.width - len(basis)) > 0:
+        images = _images(setting, setting.scatter.added or setting.data, n_lacking, coarse)
+        basis = (
+            np.concatenate([basis, tall.extension(basis, images)])
+            if len(basis)
+            else tall.principal(images)
+        )
+    return padded(basis, setting.width, setting.rng)
+
+
+def padded(basis: Array, width: int, rng: np.random.Generator) -> Array:
+    """`basis` extended to `width` orthonormal rows by random ones."""
+    if len(basis) >= width:
+        return basis
+    noise = rng.standard_normal((width - len(basis), basis.shape[1]), basis.dtype)
+    return np.concatenate([basis, tall.extension(basis, noise)])

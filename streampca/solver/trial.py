@@ -1,0 +1,111 @@
+"""The approximation that a pass gives, and the judgement of whether it will do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.linalg import tall
+from streampca.linalg.estimate import Errors, estimate, residual_sketch, weakest
+from streampca.solver.scatter import Product
+from streampca.solver.setting import PrecisionError, Setting
+from streampca.summary import Summary
+
+N_HINTS = 16
+FAINT = 1e-6  # float32 does not resolve a scatter below this share of the largest.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """In the frame's units. Its errors are this solve's own, not those that summaries brought."""
+
+    setting: Setting
+    product: Product
+    scatters: Array
+    basis: Array
+    k: int
+    sketch: Array
+    hidden: float  # A lower bound on the largest scatter outside the basis.
+    hints: Array  # Directions outside the basis that are worth a look.
+    errors: Errors
+
+    @classmethod
+    def of(cls, setting: Setting, product: Product, scatters: Array, basis: Array) -> "Trial":
+        wanted = min(setting.target.count(scatters, product.total) or setting.width, setting.width)
+        k = min(wanted, len(scatters))
+        if setting.frame.dtype == "float32" and (
+            k < wanted or scatters[k - 1] < FAINT * scatters[0]
+        ):
+            raise PrecisionError
+        sketch = residual_sketch(product.sketch, scatters, basis)
+        # A rare class can escape both the samples and the sketch, but not this.
+        outside = product.suspects - product.offset.astype(basis.dtype)
+        tall.add_mix(outside, -tall.inner(outside, basis), basis)
+        strengths, blends = tall.eigen(tall.inner(outside, outside))
+        hidden, half = float(strengths.max(initial=0)), N_HINTS // 2
+        hints = [tall.mix(blends[:half], outside), sketch[:half] / (np.abs(sketch).max() + 1e-300)]
+        errors = estimate(scatters, basis, k, product.total, sketch, hidden)
+        return cls(
+            setting,
+            product,
+            scatters,
+            basis,
+            k,
+            sketch,
+            hidden,
+            np.concatenate(hints, dtype=basis.dtype),
+            errors,
+        )
+
+    @property
+    def distance(self) -> float:
+        """How many times its errors are those allowed."""
+        target, scatter, errors = self.setting.target, self.setting.scatter, self.errors
+        variance, share = errors.variance, 1.0
+        if scatter.summaries or self.basis.dtype == np.float64:  # No measurement will follow.
+            variance += weakest(errors.shortfalls) / weakest(self.scatters[: self.k])
+        if scatter.summaries:
+            # Errors add up over updates, so each may bring only its own images' part of them.
+            heaviest = max(summary.weight for summary in scatter.summaries)
+            share = max(1 - heaviest / self.product.weight, scatter.n_removed / scatter.n_images)
+            share = min(max(share, 1e-3), 1) / 3
+        distance = max(errors.excess / target.tol, variance / target.variance_tol) / share
+        if target.k < 1 and self.k > 1 and not scatter.summaries:
+            # Go on, within reason, while one component fewer might yet reach the share.
+            lacking = target.k * self.product.total - self.scatters[: self.k - 1].sum()
+            distance = max(distance, min(2 * errors.shortfalls.sum() / lacking, 1e3 * distance))
+        return distance
+
+    def conclude(self) -> tuple[Summary, Errors]:
+        """The summary in the pixels' units, with the errors of all that went into it."""
+        setting, product, basis, k = self.setting, self.product, self.basis, self.k
+        frame, earlier = setting.frame, setting.scatter.summaries
+        unit = frame.scale**2
+        scatters, total = self.scatters * unit, product.total * unit
+        sketch = self.sketch * unit + sum(summary.sketch for summary in earlier)
+        tall.signed(basis, setting.warm.signs if setting.warm else None)
+        errors = estimate(scatters, basis, k, total, sketch, self.hidden * unit)
+        if earlier and setting.target.k < 1:  # Removals can leave the scatters a little high.
+            slack = min(errors.shortfalls.sum(), 2 * scatters[k - 1])
+            k = min(
+                setting.target.count(scatters, total + slack / setting.target.k) or len(scatters),
+                len(scatters),
+            )
+        credit = sum(summary.credit for summary in earlier)
+        shortfall = max(weakest(errors.shortfalls) - credit, 0) / weakest(scatters[:k])
+        cancelled = total < 1e-3 * sum(summary.total for summary in earlier)
+        summary = Summary(
+            n_images=setting.scatter.n_images,
+            weight=product.weight,
+            mean=frame.origin + product.offset * frame.scale,
+            total=total,
+            basis=basis,
+            scatters=scatters,
+            sketch=sketch,
+            k=k,
+            error=max(errors.excess, float(cancelled)),
+            variance_error=errors.variance + shortfall,
+            credit=credit,
+            passes=setting.n_passes,
+        )
+        return summary, errors
