@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from streampca import urls
+from streampca import outputs, urls
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.recipe import Recipe
-from streampca.store.storage import Storage, open_storage
+from streampca.store.storage import open_storage
 
 MAX_SHEET_TILES = 2000
 _SHEET_COLUMNS = 12  # A longer row wraps.
@@ -146,27 +146,16 @@ def encode(image: Image.Image, file_format: str = "PNG") -> bytes:
 
 def save(image: Image.Image, location: urls.Location, options: urls.Options = None) -> None:
     """Write a picture atomically, in the format that its suffix names. Folders are made."""
-    folder, name = os.path.split(os.fspath(location))
-    file_format = Image.registered_extensions().get(os.path.splitext(name)[1].lower())
-    if file_format not in ("PNG", "JPEG", "TIFF", "WEBP", "BMP"):
-        raise InputError(
-            f"Cannot tell a picture format from {urls.canonical(location)}. "
-            "End the name with .png, .jpg, .tif, .webp or .bmp."
-        )
+    suffix = outputs.suffix_of(location, ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
+    file_format = Image.registered_extensions()[suffix]
     try:
         data = encode(image, file_format)
     except (OSError, ValueError) as error:
         raise InputError(
             f"{file_format} cannot hold this {image.width}x{image.height} picture. Use .png."
         ) from error
-    _folder(folder or ".", options).replace(name, data)
-
-
-def _folder(location: urls.Location, options: urls.Options) -> Storage:
-    storage = open_storage(os.fspath(location), options)
-    if not storage.remote and os.path.lexists(storage.url) and not os.path.isdir(storage.url):
-        raise InputError(f"{storage.url} is a file, so pictures cannot go in it. Name a folder.")
-    return storage
+    with outputs.writing(location, options) as file:
+        file.write(data)
 
 
 def write_image(
@@ -223,7 +212,9 @@ def write_new(
     stem = stem.strip(".-") or "image"
     marked = f"{stem}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
     stems = itertools.chain([stem, marked], (f"{marked}-{n}" for n in itertools.count(2)))
-    storage = _folder(folder, options)
+    storage = open_storage(os.fspath(folder), options)
+    if not storage.remote and os.path.lexists(storage.url) and not os.path.isdir(storage.url):
+        raise InputError(f"{storage.url} is a file, so pictures cannot go in it. Name a folder.")
     while True:
         key = next(stems) + suffix
         with contextlib.suppress(FileExistsError):

@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image
 
 from streampca import pictures
-from streampca.errors import InputError, StreamPCAError
+from streampca.errors import InputError
 from streampca.pictures import Tile
 from streampca.recipe import Recipe
 
@@ -63,11 +63,11 @@ def test_save(tmp_path):
     assert os.listdir(tmp_path / "new") == ["a.PNG"]
     assert Image.open(tmp_path / "new" / "a.PNG").tobytes() == picture.tobytes()
     assert Image.open(io.BytesIO(pictures.encode(picture))).format == "PNG"
-    with pytest.raises(InputError, match=r"End the name with \.png"):
+    with pytest.raises(InputError, match=r"must end with \.png"):
         pictures.save(picture, tmp_path / "a.txt")
     with pytest.raises(InputError, match="is a file"):
-        pictures.save(picture, tmp_path / "new" / "a.PNG" / "b.png")
-    with pytest.raises(StreamPCAError, match="Not a directory"):
+        pictures.write_image(np.arange(6), GREY, tmp_path / "new" / "a.PNG", "b")
+    with pytest.raises(InputError, match="Not a directory"):
         pictures.save(picture, tmp_path / "new" / "a.PNG" / "c" / "b.png")
     with pytest.raises(InputError, match=r"Use \.png"):
         pictures.save(Image.new("L", (1, 70000)), tmp_path / "tall.jpg")

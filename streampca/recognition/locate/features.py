@@ -14,11 +14,14 @@ from streampca.recipe import Recipe, Size
 
 _SIDE = 24  # Windows are reduced to about this many pixels squared.
 _LONGEST = 128
-# Gaussian widths, as shares of a window's side: the finest and the coarsest detail that is kept,
-# and the neighbourhood over which contrast is made equal.
-_FINE, _COARSE, _LOCAL = 0.012, 0.05, 0.06
+# Gaussian widths in reduced pixels: the coarsest detail that is kept, and the neighbourhood over
+# which contrast is made equal. Reducing has already removed the finest.
+_COARSE, _LOCAL = 1.2, 1.44
+REACH = math.ceil(3 * _COARSE) + math.ceil(3 * _LOCAL)  # How far a pixel affects the features.
 _NOISE = 0.04  # Contrast below this share of the stored images' is not amplified.
-_FLAT = 1e-3  # A window whose normalised contrast is fainter than this scores nothing.
+# Features have a root mean square near 1. Fainter windows score less in proportion, or the
+# rounding in a blank sky would match something; and a stored image that is flat matches nothing.
+_FAINT, _FLAT = 0.3, 0.03
 _STRIP = 48  # Output rows resampled at once; the weights of more would be mostly zeros.
 _STRIP_VALUES = 1 << 20
 
@@ -39,16 +42,6 @@ class Look(NamedTuple):
         )
         return cls((across, down), origin, contrast)
 
-    @property
-    def sigmas(self) -> tuple[float, float, float]:
-        side = max(math.sqrt(self.size[0] * self.size[1]), _SIDE / 2)
-        return _FINE * side, _COARSE * side, _LOCAL * side
-
-    @property
-    def reach(self) -> int:
-        """How many reduced pixels away a pixel still affects a feature."""
-        return _radius(self.sigmas[1]) + _radius(self.sigmas[2])
-
     def planes(self, pixels: Array) -> Array:
         """(..., H, W, C) of any type as (..., C, H, W), in units of the archive's contrast."""
         moved = np.moveaxis(pixels, -1, -3)
@@ -62,26 +55,29 @@ class Look(NamedTuple):
 
     def normalise(self, planes: Array) -> Array:
         """Band-pass each channel, and divide by the local contrast of all of them."""
-        fine, coarse, local = self.sigmas
-        detail = _blur(planes, fine) - _blur(planes, coarse)
-        energy = _blur(np.square(detail).mean(axis=-3, keepdims=True), local)
+        # Linear at the edges, or a smooth slope of light would gain an outline like an object's.
+        detail = planes - _blur(planes, _COARSE, linear=True)
+        energy = _blur(np.square(detail).mean(axis=-3, keepdims=True), _LOCAL, linear=False)
         features: Array = detail / np.sqrt(energy + np.float32(_NOISE**2))
         return features
 
     def describe(self, planes: Array) -> Array:
-        """Reduced windows (n, C, h, w) as unit rows. Flat windows give rows of about zero."""
+        """Reduced windows (n, C, h, w) as unit rows, or shorter ones where they are faint."""
         rows = self.normalise(planes).reshape(len(planes), -1)
         units: Array = rows / norms(np.vecdot(rows, rows), rows.shape[1])[:, None]
         return units
 
     def describe_stored(self, rows: Array, recipe: Recipe) -> Array:
-        """Stored rows (n, D) as unit rows."""
+        """Stored rows (n, D) as unit rows, or zeros where they are flat."""
         height, width = recipe.shape[:2]
         images = rows.reshape(len(rows), height, width, -1)
         across, down = Axis(0, width, self.size[0]), Axis(0, height, self.size[1])
         step = max(1, _STRIP_VALUES // recipe.n_values)
         parts = (images[first : first + step] for first in range(0, len(rows), step))
-        return np.concatenate([self.describe(self.reduce(part, across, down)) for part in parts])
+        units = np.concatenate([self.describe(self.reduce(part, across, down)) for part in parts])
+        lengths = np.linalg.norm(units, axis=1, keepdims=True)
+        units /= np.where(lengths > _FLAT / _FAINT, lengths, np.inf)
+        return units
 
     def reduce(
         self,
@@ -141,25 +137,25 @@ def _tent_weights(length: int, n_samples: int, samples: range) -> tuple[int, Arr
 
 
 def norms(squares: Array, n_values: int) -> Array:
-    """The norms of windows from their sums of squares; infinite for flat ones."""
-    return np.where(squares > n_values * _FLAT**2, np.sqrt(np.abs(squares)), np.inf)
-
-
-def _radius(sigma: float) -> int:
-    return math.ceil(3 * sigma)
+    """The norms of windows from their sums of squares, or that of a faint window if greater."""
+    lengths: Array = np.sqrt(np.maximum(squares, n_values * _FAINT**2))
+    return lengths
 
 
 @functools.lru_cache(128)
-def _gaussian(length: int, sigma: float) -> Array:
-    """A blur as a matrix. At an edge it averages the pixels that exist."""
-    distances = np.abs(np.arange(length) - np.arange(length)[:, None])
-    weights = np.exp(-0.5 * (distances / sigma) ** 2) * (distances <= _radius(sigma))
+def _gaussian(length: int, sigma: float, linear: bool) -> Array:
+    """A blur as a matrix. At an edge it averages the pixels that exist, or fits a line to them."""
+    offsets = np.arange(length) - np.arange(length)[:, None]
+    weights = np.exp(-0.5 * (offsets / sigma) ** 2) * (np.abs(offsets) <= math.ceil(3 * sigma))
+    if linear and length > 1:
+        first, second = ((weights * offsets**power).sum(axis=1, keepdims=True) for power in (1, 2))
+        weights *= second - offsets * first
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 
-def _blur(planes: Array, sigma: float) -> Array:
-    height, width = planes.shape[-2:]
-    return _times(_gaussian(height, sigma) @ planes, _gaussian(width, sigma).T)
+def _blur(planes: Array, sigma: float, *, linear: bool) -> Array:
+    tall, wide = (_gaussian(length, sigma, linear) for length in planes.shape[-2:])
+    return _times(tall @ planes, wide.T)
 
 
 def _times(planes: Array, matrix: Array) -> Array:

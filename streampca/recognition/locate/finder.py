@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.compute import Compute
+from streampca.compute import Compute, blas_threads
 from streampca.recipe import Size
 from streampca.recognition.locate import exemplars, plan, sweep, templates
 from streampca.recognition.locate.boxes import Box, best_first, suppress
@@ -17,6 +17,7 @@ from streampca.recognition.locate.results import Detection
 from streampca.search import nearest
 from streampca.store.snapshot import Snapshot
 
+_LEAST_SCORE = 0.05  # Far below what any texture reaches by chance.
 _SHORTLIST = 8  # Stored images, beyond the exemplars, that are compared with each detection.
 
 
@@ -36,11 +37,13 @@ class Finder:
         if not windows:
             return []
         n_candidates = 4 * n + 20
-        peaks = self._sweep(scene, windows, 16 * n_candidates, Compute(workers=workers), canvas)
-        refiner = Refiner(self.look, self._features, scene, windows)
-        nudged = [refiner.nudge(box) for box in _promising(peaks, n_candidates, 2 * n)]
-        settled = [refiner.settle(box) for box in _promising(nudged, 4, n + 1 + n // 4)]
-        boxes = suppress((box for box in settled if box.score > 0), n, nested=False)
+        local = Compute(workers=workers)
+        with blas_threads(1):  # The products are too small to gain from BLAS's own threads.
+            peaks = self._sweep(scene, windows, 16 * n_candidates, local, canvas)
+            refiner = Refiner(self.look, self._features, scene, windows)
+            nudged = [refiner.nudge(box) for box in _promising(peaks, n_candidates, 2 * n)]
+            settled = [refiner.settle(box) for box in _promising(nudged, 4, n + 1 + n // 4)]
+        boxes = suppress((box for box in settled if box.score > _LEAST_SCORE), n, nested=False)
         detections = [self._name(scene, box, refiner.describe(box)) for box in boxes]
         return sorted(detections, key=lambda detection: -detection.score)
 
@@ -55,7 +58,7 @@ class Finder:
             return tile, self._sweeper.scores(scene, tile)
 
         peaks: list[Box] = []
-        floor = 0.0
+        floor = _LEAST_SCORE
         for tile, scores in local.map(score, tiles):
             peaks += sweep.peaks(scores, tile, floor)
             if len(peaks) > 2 * n:

@@ -15,7 +15,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.recipe import Size
 from streampca.recognition.locate.boxes import Box
-from streampca.recognition.locate.features import Axis, Look, norms
+from streampca.recognition.locate.features import REACH, Axis, Look, norms
 
 _WINDOWS_AT_ONCE = 512  # Their products with the exemplars stay in the cache.
 
@@ -87,8 +87,8 @@ class Sweeper:
         look, wanted, inner = self.look, [], []
         sides = zip((tile.across, tile.down), (tile.columns, tile.rows), look.size, strict=True)
         for axis, run, side in sides:
-            start, stop = max(run.start - look.reach, 0), run.stop + side - 1
-            wanted.append(range(start, min(stop + look.reach, axis.n_samples)))
+            start, stop = max(run.start - REACH, 0), run.stop + side - 1
+            wanted.append(range(start, min(stop + REACH, axis.n_samples)))
             inner.append(slice(run.start - start, stop - start))
         planes = look.reduce(scene, tile.across, tile.down, *wanted)
         return look.normalise(planes)[:, inner[1], inner[0]]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.compute import Compute
+from streampca.compute import Compute, blas_threads
 from streampca.errors import NoVarianceError, StoreError
 from streampca.recognition.locate import exemplars
 from streampca.recognition.locate.exemplars import Choice
@@ -46,7 +46,8 @@ def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
         earlier = max(known, key=lambda choice: choice.stop, default=None)
         choice, features = exemplars.choose(snapshot, compute, earlier)
         latest[:] = [choice]
-        return Templates(choice, features, _fit(features, compute))
+        with blas_threads(1):  # The matrices are small.
+            return Templates(choice, features, _fit(features, compute))
 
     n_values = int(np.prod(Look.of(snapshot.recipe).size)) * snapshot.recipe.n_channels
     size_bytes = 4 * n_values * (exemplars.MAX_EXEMPLARS + MAX_DIRECTIONS)
@@ -66,7 +67,7 @@ def _fit(features: Array, compute: Compute) -> Array:
     # Correlation is taken about zero, so the mean is one of the directions.
     directions = [features.mean(axis=0, keepdims=True)]
     with contextlib.suppress(NoVarianceError):
-        local = Compute(compute.memory_bytes, compute.workers)
+        local = Compute(compute.memory_bytes, workers=1)
         summary = solver.fit(ArrayData(features), Target(_MOST, tol=1e-2), local)
         k = int(np.searchsorted(np.cumsum(summary.variances), _SHARE * summary.total_variance)) + 1
         directions.append(summary.components[: min(max(k, _FEWEST), _MOST)])
@@ -107,7 +108,7 @@ def _keep(snapshot: Snapshot, templates: Templates) -> None:
             store.check_writable()
             arrays = zip(_ARRAYS, (choice.positions, *templates[1:]), strict=True)
             refs = {name: write_array(store.storage, "models", array) for name, array in arrays}
-            transaction.scratch.update(ref.path for ref in refs.values())
+            transaction.own(*refs.values())
             transaction.set(extras={**head.extras, _EXTRA: Extra(refs, facts)})
 
     store.commit("locate", change)
