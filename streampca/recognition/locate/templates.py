@@ -105,7 +105,7 @@ def _keep(snapshot: Snapshot, templates: Templates) -> None:
         # Leave a store alone that has been renumbered, or been given templates meanwhile.
         same = head.extras.get(_EXTRA) == snapshot.commit.extras.get(_EXTRA)
         if same and head.lineage == snapshot.commit.lineage:
-            store.check_writable()
+            store.storage.check_writable()
             arrays = zip(_ARRAYS, (choice.positions, *templates[1:]), strict=True)
             refs = {name: write_array(store.storage, "models", array) for name, array in arrays}
             transaction.own(*refs.values())
