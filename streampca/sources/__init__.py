@@ -8,6 +8,7 @@ from streampca.sources.choice import choose_recipe
 from streampca.sources.costs import decode_bytes, estimated_rows
 from streampca.sources.labels import Labels
 from streampca.sources.listing import Listing
+from streampca.sources.objects import Named
 from streampca.sources.parts import Ignored, Part, Rows, Skipped
 from streampca.sources.pictures import MAX_PIXELS, TooLargeError
 from streampca.sources.queries import Batch, Queries, decode, decode_scene, scenes
@@ -20,6 +21,7 @@ __all__ = [
     "Ignored",
     "Labels",
     "Listing",
+    "Named",
     "Part",
     "Queries",
     "Rows",

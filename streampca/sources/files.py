@@ -82,7 +82,9 @@ def read_all(location: str, options: Options) -> bytes:
         with open(location, "rb", buffering=0) as file:
             return file.read()
     fs, path = urls.filesystem(location, options)
-    return bytes(urls.retrying(lambda: fs.cat_file(path)))
+    # s3fs would first ask for the size, to split the download. Files are fetched side by side.
+    settings = {"max_concurrency": 1} if hasattr(fs, "call_s3") else {}
+    return bytes(urls.retrying(lambda: fs.cat_file(path, **settings)))
 
 
 def open_file(

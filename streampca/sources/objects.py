@@ -3,6 +3,7 @@
 import math
 import mmap
 import sys
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -18,13 +19,21 @@ from streampca.sources.pictures import Request
 MOST_RUN_BYTES = 8 * BLOCK_BYTES
 
 
+@dataclass(frozen=True)
+class Named:
+    """An image file's bytes, to be known by `name` and not by their content."""
+
+    name: str
+    data: bytes = field(repr=False)
+
+
 def _is_a(source: object, module: str, name: str) -> bool:
     """`isinstance`, without importing a library that the caller has not."""
     return module in sys.modules and isinstance(source, getattr(sys.modules[module], name))
 
 
 def is_object(source: object) -> bool:
-    return isinstance(source, bytes | bytearray | memoryview) or any(
+    return isinstance(source, bytes | bytearray | memoryview | Named) or any(
         hasattr(source, name) for name in ("shape", "__array_interface__", "read")
     )
 
@@ -100,6 +109,10 @@ def _named(part: Part, name: str | None) -> Part:
 
 def to_part(source: Any, recipe: Recipe | None, name: str | None = None) -> Part:
     """The part for an object. Without a `name`, it is named by its content."""
+    if isinstance(source, Named):
+        if not source.name:
+            raise InputError("An image's name cannot be empty.")
+        return to_part(source.data, recipe)._replace(name=source.name)
     if _is_a(source, "PIL.Image", "Image"):
         from streampca.sources.pillow import from_image
 

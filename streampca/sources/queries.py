@@ -98,7 +98,7 @@ def _rows(
         if is_pick:
             items = (item for part in parts for item in _picked(part, recipe, options, whole))
         for item in items:
-            if isinstance(item, Rows | Skipped) and item.part.array is not None:
+            if isinstance(item, Rows | Skipped) and item.part.name == "array":
                 first = n_objects
                 n_objects += len(item.pixels) if isinstance(item, Rows) else 1
                 names = [f"array#{number}" for number in range(first, n_objects)]

@@ -5,7 +5,7 @@ from PIL import Image
 
 from streampca.errors import InputError
 from streampca.recipe import Recipe
-from streampca.sources import Queries, scenes
+from streampca.sources import Listing, Named, Queries, scenes
 from tests.sources.helpers import encoded, noise, put, take
 
 STACK = noise(5, 6, 7)
@@ -45,6 +45,12 @@ def test_objects_are_numbered_in_input_order(tmp_path):
     assert np.array_equal(pixels, np.tile(STACK.reshape(5, -1), (2, 1)))
     for form in (STACK[0], STACK[:1], STACK[0].tolist(), np.asfortranarray(STACK[0])):
         assert np.array_equal(ask(form)[1], STACK[:1].reshape(1, -1))
+
+
+def test_named_bytes_keep_their_name():
+    first, second = (Named("me.png", encoded(picture)) for picture in STACK[:2])
+    assert take(first).names == ask(first)[0] == ["me.png"]
+    assert len({part.stamp for named in (first, second) for part in Listing(named)}) == 2
 
 
 def test_float_arrays_keep_their_values():
