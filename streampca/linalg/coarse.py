@@ -11,8 +11,6 @@ import numpy as np
 
 from streampca.arrays import Array
 
-_VALUES_PER_DIRECTION = 6
-
 
 class Coarse(NamedTuple):
     """An orthonormal, separable cosine transform, cut off at a frequency."""
@@ -42,10 +40,10 @@ def coarse_space(shape: tuple[int, ...], width: int, dtype: str) -> Coarse | Non
     if len(shape) < 2:
         return None
     (height, breadth), n_channels = shape[:2], math.prod(shape[2:])
-    share = math.sqrt(_VALUES_PER_DIRECTION * width / math.prod(shape))
+    share = math.sqrt(min(max(8 * width / math.prod(shape), 1 / 24), 1 / 4))  # Of each side.
     h, w = (min(side, math.ceil(side * share)) for side in (height, breadth))
     cost = h * (math.prod(shape) + breadth * w * n_channels**2 + w * n_channels * width)
-    if cost > 0.7 * math.prod(shape) * width or h * w * n_channels < 2 * width:
+    if cost > 0.7 * math.prod(shape) * width or h * w * n_channels < 4 * width:
         return None
     across = np.kron(_cosines(w, breadth).T, np.eye(n_channels))
     return Coarse(_cosines(h, height).astype(dtype), across.astype(dtype))

@@ -14,6 +14,8 @@ from streampca.arrays import Array
 from streampca.linalg import tall
 
 N_PROBES = 16
+# Against exact fits the raw estimates are 0.6 to 1.2 times the truth; see benchmarks/accuracy.py.
+_CAUTION = 1.5
 
 
 class Errors(NamedTuple):
@@ -63,13 +65,13 @@ def estimate(
     hidden = max(hidden, typical, np.sqrt((powers[:-1] - 3 * powers[1:])[:8].max(initial=0)))
     # Second-order perturbation: what each component would gain by turning towards its residual.
     gaps = np.maximum(values[:k] - 2 * typical, np.maximum(values[:k] - typical, 0) / 3)
-    losses = 2 * residuals / (np.sqrt(gaps**2 + 4 * residuals) + gaps + 1e-300)
+    losses = _CAUTION * 2 * residuals / (np.sqrt(gaps**2 + 4 * residuals) + gaps + 1e-300)
     missed = max(hidden - values[k - 1], 0)
     tail = max(total - values[:k].sum(), 1e-13 * total)
     shortfalls = np.minimum(residuals / typical, np.sqrt(residuals))
     variance = max(
         (losses / values[:k]).max(),
-        2 * weakest(losses / values[:k]),
+        1.5 * weakest(losses / values[:k]),
         missed / values[k - 1],
     )
     return Errors(float((losses.sum() + missed) / tail), float(variance), shortfalls * unit)

@@ -29,8 +29,9 @@ class Plan(NamedTuple):
 
 
 def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) -> int:
-    """The directions kept for `k` components. The spare ones buy accuracy, now and in updates."""
-    return max(1, min(k + max(32, min(k, 75 + k // 4)), n_images - 1, n_values))
+    """The directions kept for `k` components. A basis that must last through updates needs more."""
+    spare = max(64, min(k, 75 + k // 4)) if lasting else max(32, min(k, 25 + k // 4))
+    return max(1, min(k + spare, n_images - 1, n_values))
 
 
 def n_tasks(data: Dataset) -> int:

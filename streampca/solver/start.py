@@ -17,7 +17,8 @@ from streampca.summary import Target
 
 EXACT_UP_TO = 512  # Images. For so few, the exact solver is also the cheaper.
 _N_RUNS = 1024  # A sample is this many runs of neighbours, so that it takes few reads.
-_MOST_PER_DIRECTION = 250  # A larger sample improves a start no further.
+_ENOUGH_PER_DIRECTION = 240  # Sampled images, after which one pass mostly meets the tolerance.
+_SHIFT = 0.9
 
 
 class Start(NamedTuple):
@@ -85,38 +86,37 @@ def _coarse_space(setting: Setting) -> Coarse | None:
 
 
 def _sample_sizes(setting: Setting, coarse: Coarse | None) -> list[int]:
+    """Small samples do the converging, and the last one's size sets the accuracy."""
     n_images, width = setting.data.n_images, setting.width
-    largest = n_images // 8
-    if coarse is not None:  # Far cheaper, so a sample can be larger, or all there is.
-        largest = min(n_images, max(n_images // 4, 60 * width))
-    largest = min(largest, _MOST_PER_DIRECTION * width)
-    sizes = [largest // 2, largest] if coarse is None else [largest // 4, largest]
-    return [size for size in sizes if size >= 1.5 * width]
+    largest = min(n_images, _ENOUGH_PER_DIRECTION * width)
+    if coarse is None and largest > n_images // 2:  # A second full pass is then the better buy.
+        largest = n_images // 8
+    sizes = [largest // 16, largest // 9, largest // 3, largest]
+    sizes = [size for size in sizes if size >= 2 * width]
+    return sizes + [largest] * (3 - len(sizes)) * (coarse is not None)
 
 
 def _sampled(setting: Setting, basis: Array, coarse: Coarse | None) -> Array:
-    """`basis` improved on samples. Each adds its scatter to what the earlier ones showed."""
+    """`basis` after a step of subspace iteration on each of a few samples."""
     data, sizes = setting.data, _sample_sizes(setting, coarse)
-    scatters, total = np.empty(0), 0.0
     basis = _widened(setting, basis, coarse)
     while sizes:
-        size, *sizes = sizes
-        sample = _sample(setting, data, size)
+        sample = _sample(setting, data, sizes.pop(0))
         found = setting.passes.multiply("Sampling", sample, basis, coarse, probe=False)
         setting.n_passes += sample.n_images / data.n_images
-        if not np.isfinite(found.products).all():
+        products, offset = found.products, (found.sums / (found.weight or 1))[None]
+        if not np.isfinite(products).all():
             raise PrecisionError
-        offset = (found.sums / (found.weight or 1))[None]
-        tall.add_mix(found.products, -found.weight * tall.inner(basis, offset), offset)
-        # Images that were counted before would now count twice.
-        unseen = 1 - sample.n_images / data.n_images
-        found.products[: len(scatters)] += (unseen * scatters[:, None]).astype(basis.dtype) * basis[
-            : len(scatters)
-        ]
-        total = unseen * total + found.squares - found.weight * float(np.square(offset).sum())
-        scatters, basis = nystrom(basis, found.products, len(basis))
-        if setting.grow(scatters, total):
-            sizes, scatters, total = _sample_sizes(setting, coarse), scatters[:0], 0.0
+        tall.add_mix(products, -found.weight * tall.inner(basis, offset), offset)
+        # Shifting the spectrum down damps what lies just beyond the basis, which halves the error.
+        shift = _SHIFT * max(float(tall.eigen(tall.inner(basis, products))[0][-1]), 0)
+        for columns in tall.slabs(basis.shape[1]):
+            products[:, columns] -= shift * basis[:, columns]
+        scatters, basis = nystrom(basis, products, len(basis))
+        total = found.squares - found.weight * float(np.square(offset).sum())
+        if setting.grow(scatters + shift, total):
+            sizes = _sample_sizes(setting, coarse)[1:]
+        del found, products
         basis = _widened(setting, basis, coarse)
     return basis
 
