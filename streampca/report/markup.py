@@ -1,0 +1,36 @@
+"""Building HTML and SVG in which a plain string can only ever be text."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_VOID = ("img", "meta")
+
+
+class Markup(str):
+    """Finished markup, which is not escaped again."""
+
+
+def _escaped(value: object) -> str:
+    if isinstance(value, Markup):
+        return value
+    return html.escape(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(value)))
+
+
+def tag(element: str, /, *children: object, **attributes: object) -> Markup:
+    """`class_` gives class, and `font_size` font-size. A child of None is left out."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_escaped(value)}"'
+        for key, value in attributes.items()
+    )
+    if element in _VOID:
+        return Markup(f"<{element}{written}>")
+    inside = "".join(_escaped(child) for child in children if child is not None)
+    return Markup(f"<{element}{written}>{inside}</{element}>")
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    head = tag("tr", *(tag("th", title, scope="col") for title in titles))
+    body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
+    return tag("table", tag("thead", head), tag("tbody", *body))

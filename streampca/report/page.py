@@ -1,0 +1,149 @@
+"""The report: one HTML page with no script, which loads nothing."""
+
+import math
+from collections.abc import Iterator
+from importlib import resources
+
+import numpy as np
+
+from streampca import pictures
+from streampca.compute import Compute
+from streampca.model import Model, load_model
+from streampca.recipe import Recipe
+from streampca.report import facts
+from streampca.report.curve import variance_curve
+from streampca.report.markup import Markup, table, tag
+from streampca.report.plot import scatter_plot
+from streampca.report.thumbnails import short_name
+from streampca.report.tiles import gallery, stored_gallery, tile
+from streampca.store import pixels
+from streampca.store.snapshot import Snapshot
+
+_N_BASIS, _N_EXAMPLES, _N_STEPS, _N_OUTLIERS, _N_GROUPS, _N_MEMBERS = 23, 4, 7, 16, 24, 4
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def render(snapshot: Snapshot, compute: Compute) -> str:
+    """The whole page. Without a model, it has the sections that need none."""
+    if not snapshot.commit.n_images:
+        raise snapshot.empty()
+    model = load_model(snapshot) if snapshot.commit.model else None
+    title = snapshot.store.name.rpartition("/")[2]
+    style = resources.files("streampca.report").joinpath("style.css").read_text()
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("title", f"{title}: streampca report"),
+        tag("style", Markup(style)),
+    )
+    figures = facts.of_archive(snapshot) | (facts.of_model(model) if model else {})
+    top = tag(
+        "header",
+        tag("h1", title),
+        tag("p", f"{snapshot.store.name}, as of {snapshot.commit.time}"),
+        tag("dl", *(tag("div", tag("dt", k), tag("dd", v)) for k, v in figures.items())),
+    )
+    sections = (
+        tag("section", tag("h2", name), body) for name, body in _sections(snapshot, model, compute)
+    )
+    body = tag("body", top, tag("main", *sections))
+    return "<!doctype html>\n" + tag("html", head, body, lang="en")
+
+
+def _sections(
+    snapshot: Snapshot, model: Model | None, compute: Compute
+) -> Iterator[tuple[str, Markup]]:
+    from streampca.report.skipped import skipped_files
+
+    if model:
+        yield "Mean and components", _basis(model, snapshot.recipe)
+        both = tag("div", variance_curve(model), _accuracy(snapshot, model), class_="beside")
+        yield "Variance and accuracy", both
+        yield "Reconstructions", _reconstructions(snapshot, model)
+        yield "Scatter", scatter_plot(snapshot)
+        yield "Outliers", _outliers(snapshot, compute)
+    else:
+        yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")
+    yield "Duplicates", _duplicates(snapshot, compute)
+    yield "Skipped files", skipped_files(snapshot)
+
+
+def _basis(model: Model, recipe: Recipe) -> Markup:
+    shares = model.explained_variance_ratio
+    basis = (
+        tile(pictures.signed(component, recipe), f"Component {i + 1}", f"{shares[i]:.2%}")
+        for i, component in enumerate(model.components[:_N_BASIS])
+    )
+    return gallery([tile(pictures.displayable(model.mean, recipe), "Mean"), *basis])
+
+
+def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
+    tol = snapshot.commit.target["tol"]
+    verdict = "within" if model.estimated_error <= tol else "above"
+    rows = [
+        (
+            "Excess error",
+            f"{model.estimated_error:.2g}",
+            "How much more the squared reconstruction error is than with the best possible "
+            f"{model.n_components} components, as a share. It is {verdict} the tolerance, {tol:g}.",
+        ),
+        (
+            "Variance error",
+            f"{model.estimated_variance_error:.2g}",
+            "The largest relative error among the components' variances.",
+        ),
+    ]
+    return table(("Measure", "Estimate", "Meaning"), rows)
+
+
+def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
+    n_images, recipe = snapshot.commit.n_images, snapshot.recipe
+    count = min(n_images, _N_EXAMPLES)
+    positions = snapshot.live_positions((2 * np.arange(count) + 1) * n_images // (2 * count))
+    ks = np.unique(np.geomspace(1, model.n_components, _N_STEPS).round().astype(int)).tolist()
+    lines = []
+    for position, image in zip(positions.tolist(), snapshot.describe(positions), strict=True):
+        rows = pixels.take(snapshot, [position])
+        (code,), (left,) = model.analyse(rows)
+        span = None if recipe.dtype == "uint8" else (rows.min(), rows.max())
+        tiles = []
+        for k in ks:
+            rms = math.sqrt((left + code[k:] @ code[k:]) / recipe.n_values)
+            picture = pictures.displayable(model.synthesise(code[:k]), recipe, span)
+            tiles.append(tile(picture, f"k = {k}", f"RMS error {rms:.3g}"))
+        own = pictures.displayable(rows[0], recipe)
+        lines.append(gallery([*tiles, tile(own, "Original", short_name(image.name), image.name)]))
+    return tag("div", *lines)
+
+
+def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
+    from streampca.recognition.outliers import outliers
+
+    found = outliers(snapshot, compute, n=_N_OUTLIERS)
+    notes = [f"residual {one.score:.3g}" for one in found]
+    tiles = stored_gallery(snapshot, [one.position for one in found], notes)
+    return tag("div", tag("p", "The images that the components explain worst."), tiles)
+
+
+def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
+    from streampca.recognition.duplicates import duplicates
+
+    groups = duplicates(snapshot, compute)
+    if not groups:
+        return tag("p", "No two images are nearly the same.")
+    note = (
+        f"{sum(len(group.names) for group in groups):,} images are within an RMS difference of "
+        f"{groups[0].threshold:.3g} of another. The largest groups, {min(len(groups), _N_GROUPS)} "
+        f"of {len(groups):,}:"
+    )
+    shown = (
+        tag(
+            "div",
+            tag("h3", f"{len(group.names):,} images"),
+            stored_gallery(snapshot, group.positions[:_N_MEMBERS]),
+        )
+        for group in groups[:_N_GROUPS]
+    )
+    return tag("div", tag("p", note), tag("div", *shown, class_="groups"))

@@ -1,0 +1,109 @@
+"""A sample of the stored images, placed by two of their first components."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.codes import N_NORMS, Encoder
+from streampca.errors import InputError
+from streampca.model import load_model
+from streampca.search import shards
+from streampca.store.commit import Segment
+from streampca.store.snapshot import Snapshot
+
+N_AXES = 8
+N_POINTS = 2000
+_COLORS = "3b78e7 e8710a 1e9e5a d93a4a 9460d8 9c6b4e e264b4 a3a112 17aebf 454a8c"
+
+Box = tuple[float, float, float, float]  # left, bottom, right, top
+
+
+class Scatter(NamedTuple):
+    positions: Array  # (n,)
+    points: Array  # (n, 2), in the pixels' own units.
+    box: Box
+    n_inside: int  # Images in the box, of which these are a sample.
+
+    def shares(self) -> Array:
+        """(n, 2): each point's place in the box, from 0 at the top left to 1."""
+        left, bottom, right, top = self.box
+        shares: Array = (self.points - (left, top)) / (right - left, bottom - top)
+        return shares
+
+    def spread(self, n_columns: int, n_rows: int) -> list[int]:
+        """The points to show as pictures: in each cell of a grid, the one nearest its middle."""
+        places = self.shares() * (n_columns, n_rows)
+        cells = np.clip(places, 0, (n_columns - 1, n_rows - 1)).astype(int)
+        offsets = np.abs(places - cells - 0.5).max(axis=1)
+        # A picture near its cell's edge would cover its neighbour's.
+        order = np.argsort(offsets, kind="stable")[: np.count_nonzero(offsets < 0.3)]
+        firsts = np.unique(cells[order] @ (1, n_columns), return_index=True)[1]
+        chosen: list[int] = order[firsts].tolist()
+        return chosen
+
+
+def n_axes(snapshot: Snapshot) -> int:
+    index = snapshot.commit.index
+    return min(N_AXES, index.basis.shape[0]) if index else 0
+
+
+def label_colors(given: Iterable[str | None]) -> dict[str, str]:
+    """A CSS colour for each label, unless there is only one or too many to tell apart."""
+    labels = sorted({label for label in given if label})
+    colors = [f"#{color}" for color in _COLORS.split()]
+    return dict(zip(labels, colors, strict=False)) if 1 < len(labels) <= len(colors) else {}
+
+
+def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) -> Scatter:
+    """At most N_POINTS of the images in `box`, or of all. `axes` count components from 0.
+
+    The coordinates are the stored codes, which are in the index's basis. A point that is chosen
+    for one box is chosen for every box inside it, so zooming only adds points.
+    """
+    load_model(snapshot)  # Without a model, this says what to do.
+    index = snapshot.commit.index
+    assert index is not None
+    if max(axes) >= n_axes(snapshot):
+        raise InputError(f"The scatter's axes are the first {n_axes(snapshot)} components.")
+    encoder = Encoder.load(snapshot, index)
+    positions, points, n_inside = np.empty(0, np.int64), np.empty((0, 2)), 0
+    for segment in snapshot.segments:
+        leading = snapshot.store.cache.fetch(
+            ("leading", segment.rows.path, index.basis.path),
+            partial(_leading, snapshot, segment, encoder),
+            4 * N_AXES * segment.n_rows,
+        )
+        x, y = (leading[axis] * np.float64(index.scale) for axis in axes)
+        inside = snapshot.live(segment.start, segment.stop) & np.isfinite(x + y)
+        if box:
+            inside &= (box[0] <= x) & (x <= box[2]) & (box[1] <= y) & (y <= box[3])
+        rows = np.flatnonzero(inside)
+        n_inside += len(rows)
+        positions = np.concatenate([positions, rows + segment.start])
+        points = np.concatenate([points, np.stack([x[rows], y[rows]], axis=1)])
+        if len(positions) > N_POINTS:
+            kept = np.sort(np.argpartition(_lot(positions), N_POINTS)[:N_POINTS])
+            positions, points = positions[kept], points[kept]
+    return Scatter(positions, points, box or _around(points), n_inside)
+
+
+def _leading(snapshot: Snapshot, segment: Segment, encoder: Encoder) -> Array:
+    """(n_axes, n_rows)."""
+    shard = shards.Shard(segment.start, segment.stop, segment.codes is not None)
+    blocks = shards.shard_codes(snapshot, shard, encoder)
+    return np.concatenate([codes[:, :-N_NORMS][:, :N_AXES].T.copy() for codes in blocks], axis=1)
+
+
+def _lot(positions: Array) -> Array:
+    """Multiples of the golden ratio: any run of positions gets its share of the low ones."""
+    return positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+
+
+def _around(points: Array) -> Box:
+    low, high = (points.min(axis=0), points.max(axis=0)) if len(points) else np.zeros((2, 2))
+    margin = np.where(high > low, (high - low) * 0.05, np.abs(high) + 1)
+    left, bottom, right, top = np.concatenate([low - margin, high + margin]).tolist()
+    return left, bottom, right, top

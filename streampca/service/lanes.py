@@ -1,0 +1,88 @@
+"""Where requests' work runs. Each kind has threads of its own, so none can starve another."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from streampca.service.limits import MAX_SLOW, busy
+
+T = TypeVar("T")
+PATIENCE_S = 2.0
+
+
+class Lane:
+    """Threads with a bounded queue."""
+
+    def __init__(self, what: str, n_threads: int, n_places: int) -> None:
+        self._what, self._n_places, self._n_taken = what, n_places, 0
+        self._pool = ThreadPoolExecutor(n_threads, what)
+
+    async def run(self, work: Callable[[], T]) -> T:
+        if self._n_taken >= self._n_places:
+            raise busy(self._what, self._n_places)
+        self._n_taken += 1
+        try:
+            return await asyncio.wrap_future(self._pool.submit(work))
+        finally:
+            self._n_taken -= 1
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+@dataclass
+class _Survey:
+    state: Hashable
+    result: Future[Any]
+    is_delivered: bool = False
+
+
+class Surveys:
+    """Work over the whole archive: one at a time, outliving its request, and kept while current."""
+
+    def __init__(self) -> None:
+        self._surveys: dict[Hashable, _Survey] = {}
+        self._turn = threading.Lock()
+
+    async def poll(self, key: Hashable, state: Hashable, work: Callable[[], T]) -> T | None:
+        """`work`'s result, or None if that takes a while yet.
+
+        A result of an earlier `state` is still delivered once, or a store that changes faster
+        than the work is done would never get one.
+        """
+        survey = self._surveys.get(key)
+        if survey is None or (survey.is_delivered and survey.state != state):
+            survey = self._start(key, state, work)
+        waiting = asyncio.wrap_future(survey.result)
+        await asyncio.wait([waiting], timeout=PATIENCE_S)
+        if waiting.cancel():
+            return None
+        survey.is_delivered = True
+        if waiting.exception():
+            self._surveys.pop(key, None)
+        result: T = waiting.result()
+        return result
+
+    def _start(self, key: Hashable, state: Hashable, work: Callable[[], T]) -> _Survey:
+        self._surveys.pop(key, None)
+        if len(self._surveys) >= MAX_SLOW:
+            done = [old for old, survey in self._surveys.items() if survey.result.done()]
+            if not done:
+                raise busy("searches of the whole archive", MAX_SLOW)
+            del self._surveys[done[0]]
+        survey = self._surveys[key] = _Survey(state, Future())
+        survey.result.set_running_or_notify_cancel()  # A request that gives up cannot cancel it.
+
+        def run() -> None:
+            with self._turn:
+                try:
+                    survey.result.set_result(work())
+                except Exception as error:
+                    survey.result.set_exception(error)
+
+        # It only reads, so the process need not wait for it to end.
+        threading.Thread(target=run, name="survey", daemon=True).start()
+        return survey
