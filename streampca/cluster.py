@@ -43,9 +43,8 @@ def check_workers(client: Any, store: Store) -> int:
         raise ClusterError("The Dask cluster has no workers. Start some, and try again.") from error
     ours = importlib.metadata.version("streampca")
     # The standard library asks, since a worker without streampca could not unpickle our code.
-    for worker, theirs in client.run(
-        importlib.metadata.version, "streampca", on_error="return"
-    ).items():
+    versions = client.run(importlib.metadata.version, "streampca", on_error="return")
+    for worker, theirs in versions.items():
         if isinstance(theirs, importlib.metadata.PackageNotFoundError):
             theirs = "no version"
         if isinstance(theirs, str) and theirs != ours:
@@ -54,9 +53,10 @@ def check_workers(client: Any, store: Store) -> int:
                 "Install the same version on every worker."
             )
     head = store.head()
-    look = functools.partial(_look, *store.__reduce__()[1], head.version, head.id)
+    # Not the `Store` itself: a worker that cannot open one must be able to say so.
+    look = functools.partial(_look, store.location, store.options, head.version, head.id)
     for worker, fault in client.run(look, on_error="return").items():
-        if isinstance(fault, str):
+        if isinstance(fault, str):  # Anything else is a worker that has just left.
             raise ClusterError(
                 f"The worker {worker} cannot see the store: {fault} "
                 "Use a shared file system or object storage that every worker can reach."
@@ -70,8 +70,9 @@ async def _look(location: str, options: urls.Options, version: int, id: str) -> 
     def look() -> str | None:
         try:
             store = Store(location, options)
-            store.head()
-            if version and store.commits([version])[0].id != id:
+            head = store.head()
+            seen = head if head.version == version else store.read_commits([version])[0]
+            if version and (seen is None or seen.id != id):
                 return f"It finds another store at {store.name}."
         except StreamPCAError as error:
             return str(error).partition(". ")[0].rstrip(".") + "."
@@ -86,6 +87,7 @@ def failures() -> Iterator[None]:
     from concurrent.futures import CancelledError
 
     import distributed
+    from distributed.comm.core import CommClosedError
 
     try:
         yield
@@ -94,7 +96,7 @@ def failures() -> Iterator[None]:
             "Several workers died on the same task, probably for lack of memory. Nothing was "
             "lost; give the workers more, and run the command again."
         ) from error
-    except (CancelledError, distributed.comm.CommClosedError) as error:
+    except (CancelledError, CommClosedError) as error:
         raise ClusterError(
             "The connection to the Dask scheduler was lost. What was committed is safe; "
             "run the command again."
@@ -112,13 +114,16 @@ def run_graph(
 
     ticks = {(f"tick-{key[0]}", key[1]): key for key in counts}
     graph = graph | {tick: (_tick, key) for tick, key in ticks.items()}
-    result, *ticking = client.get(graph, [root, *ticks], sync=False)
-    try:
-        with failures():
+    with failures():
+        result, *ticking = client.get(graph, [root, *ticks], sync=False)
+        try:
             for future in distributed.as_completed(ticking, loop=client.loop):
-                future.result()
+                if future.status in ("error", "cancelled"):
+                    future.result()
+                # A tick that is still held would have its task run again if its worker died.
+                future.release()
                 advance(counts[ticks[future.key]])
             return result.result()
-    finally:
-        for future in (result, *ticking):
-            future.release()
+        finally:
+            for future in (result, *ticking):
+                future.release()

@@ -1,31 +1,37 @@
 """Copying segments: to join small ones, to leave out removed images, or into another store."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.codes import segment_codes
+from streampca.codes import N_NORMS, Encoder
 from streampca.store import pixels
-from streampca.store.catalogue import concatenate
-from streampca.store.chunks import ArrayWriter, write_array
-from streampca.store.commit import Commit, Segment
+from streampca.store.catalogue import Catalogue, concatenate
+from streampca.store.chunks import ArrayRef, ArrayWriter, read_chunks
+from streampca.store.commit import Commit, Segment, StoredIndex
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
 
 _LEAST_JOINED = 4
 _ALWAYS_JOINED_BYTES = 1 << 20
+_LEAST_ROW_BYTES = 512  # A tiny image still has its name and its code.
 
 
-def size_bytes(segment: Segment) -> int:
-    return segment.rows.n_bytes + (segment.images.n_bytes if segment.images else 0)
+def _row_bytes(commit: Commit) -> int:
+    return max(commit.recipe.row_bytes if commit.recipe else 0, _LEAST_ROW_BYTES)
 
 
-def full_bytes(commit: Commit) -> int:
-    """The size from which a segment is left as it is."""
-    total_bytes = sum(map(size_bytes, commit.segments))
-    return min(max(total_bytes // 64, 8 << 20), 64 << 20)
+def full_rows(commit: Commit) -> int:
+    """The length from which a segment is left as it is."""
+    row_bytes = _row_bytes(commit)
+    return max(1, min(max(commit.n_rows * row_bytes // 64, 8 << 20), 64 << 20) // row_bytes)
+
+
+def home(segment: Segment) -> str | None:
+    """The linked array that holds its pixels, if any. Only segments of one home can be joined."""
+    return None if segment.images else segment.first[0]
 
 
 def small_tail(commit: Commit) -> Sequence[Segment]:
@@ -34,14 +40,15 @@ def small_tail(commit: Commit) -> Sequence[Segment]:
     A segment only joins others that add up to a fair part of its size, so an image is copied a
     logarithmic number of times, and about as many small segments remain.
     """
-    full, first, total_bytes = full_bytes(commit), len(commit.segments), 0
-    while first and total_bytes < 4 * full:
-        segment = commit.segments[first - 1]
-        limit_bytes = max(2 * total_bytes, _ALWAYS_JOINED_BYTES) if total_bytes else full
-        if segment.images is None or size_bytes(segment) >= min(limit_bytes, full):
+    full, always = full_rows(commit), _ALWAYS_JOINED_BYTES // _row_bytes(commit)
+    segments, first, n_rows = commit.segments, len(commit.segments), 0
+    while first and n_rows < 4 * full:
+        segment = segments[first - 1]
+        limit = min(max(2 * n_rows, always), full) if n_rows else full
+        if home(segment) != home(segments[-1]) or segment.n_rows >= limit:
             break
-        first, total_bytes = first - 1, total_bytes + size_bytes(segment)
-    return commit.segments[first:] if len(commit.segments) - first >= _LEAST_JOINED else ()
+        first, n_rows = first - 1, n_rows + segment.n_rows
+    return segments[first:] if len(segments) - first >= _LEAST_JOINED else ()
 
 
 def copier(
@@ -49,50 +56,66 @@ def copier(
     segments: Sequence[Segment],
     left_out: Array | None = None,
     into: tuple[Store, bool] | None = None,
-) -> "functools.partial[Segment]":
+) -> Callable[[], Segment]:
     """A task that writes neighbouring segments as one, without the positions `left_out`.
 
-    `into` is another store, and whether it is compressed. The codes do not go there.
+    Something must be left. `into` is another store, and whether it is compressed. The codes do
+    not go there.
     """
-    start, stop = segments[0].start, segments[-1].stop
-    keep = ~np.isin(np.arange(start, stop), () if left_out is None else left_out)
-    return functools.partial(_copy, snapshot.cut(start, stop), keep, into)
+    part = snapshot.cut(segments[0].start, segments[-1].stop)
+    return functools.partial(_copy, part, np.empty(0) if left_out is None else left_out, into)
 
 
-def _copy(snapshot: Snapshot, keep: Array, into: tuple[Store, bool] | None) -> Segment:
-    segments, start = snapshot.segments, snapshot.segments[0].start
-    used = [s for s in segments if keep[s.start - start : s.stop - start].any()]
-    stream = (piece for s in used for piece in pixels.stream(snapshot, s.start, s.stop))
-    pieces = (rows[keep[first - start : first - start + len(rows)]] for first, rows in stream)
-    segment = write_segment(snapshot, keep, pieces, into)
-    index = snapshot.commit.index
-    if into is None and index and any(s.codes for s in used):
-        codes = [
-            segment_codes(snapshot, s, index)[keep[s.start - start : s.stop - start]] for s in used
-        ]
-        return segment._replace(
-            codes=write_array(snapshot.store.storage, "codes", np.concatenate(codes))
-        )
-    return segment
-
-
-def write_segment(
-    snapshot: Snapshot, keep: Array, pieces: Iterator[Array], into: tuple[Store, bool] | None = None
-) -> Segment:
-    """One segment of the snapshot's rows `keep`, whose pixels are `pieces` unless they are linked."""
+def _copy(snapshot: Snapshot, left_out: Array, into: tuple[Store, bool] | None) -> Segment:
+    masks = ((s, ~np.isin(np.arange(s.start, s.stop), left_out)) for s in snapshot.segments)
+    used = {segment: keep for segment, keep in masks if keep.any()}
+    catalogue = concatenate(snapshot.catalogue(s).select(keep) for s, keep in used.items())
     store, compressed = into or (snapshot.store, snapshot.commit.compressed)
-    first, recipe, images = snapshot.segments[0], snapshot.recipe, None
-    catalogue = concatenate(map(snapshot.catalogue, snapshot.segments)).select(np.flatnonzero(keep))
-    if first.images is not None:
-        writer = ArrayWriter(
-            store.storage,
-            "images",
-            recipe.shape,
-            recipe.dtype,
-            expected_rows=len(catalogue),
-            compressed=compressed,
-        )
-        for rows in pieces:
-            writer.append(rows)
-        images = writer.close()
-    return catalogue.write(store.storage, images, start=first.start, link_stamp=first.link_stamp)
+    start, index, images, codes = snapshot.segments[0].start, snapshot.commit.index, None, None
+    if any(segment.images for segment in used):
+        pieces = _kept(used, lambda s: (r for _, r in pixels.stream(snapshot, s.start, s.stop)))
+        images = write_images(snapshot, catalogue, pieces, (store, compressed))
+    if into is None and index and any(segment.codes for segment in used):
+        shape = [index.basis.shape[0] + N_NORMS]
+        writer = ArrayWriter(store.storage, "codes", shape, "float32", expected_rows=len(catalogue))
+        codes = _filled(writer, _kept(used, functools.partial(_codes, snapshot, index)))
+    stamps = {segment.link_stamp for segment in used}
+    stamp = stamps.pop() if len(stamps) == 1 else None
+    return catalogue.write(store.storage, images, start=start, codes=codes, link_stamp=stamp)
+
+
+def _kept(
+    masks: dict[Segment, Array], read: Callable[[Segment], Iterable[Array]]
+) -> Iterator[Array]:
+    for segment, keep in masks.items():
+        for rows in read(segment):
+            yield rows[keep[: len(rows)]]
+            keep = keep[len(rows) :]
+
+
+def _codes(snapshot: Snapshot, index: StoredIndex, segment: Segment) -> Iterator[Array]:
+    if (ref := segment.codes) is None:
+        return Encoder.load(snapshot, index).encode_stored(snapshot, segment.start, segment.stop)
+    return (read_chunks(snapshot.store.storage, [(ref, chunk)])[0] for chunk in range(ref.n_chunks))
+
+
+def write_images(
+    snapshot: Snapshot, catalogue: Catalogue, pieces: Iterable[Array], into: tuple[Store, bool]
+) -> ArrayRef:
+    """Store the pixels of a catalogue's images, in a store that is compressed or not."""
+    recipe, (store, compressed) = snapshot.recipe, into
+    writer = ArrayWriter(
+        store.storage,
+        "images",
+        recipe.shape,
+        recipe.dtype,
+        expected_rows=len(catalogue),
+        compressed=compressed,
+    )
+    return _filled(writer, pieces)
+
+
+def _filled(writer: ArrayWriter, pieces: Iterable[Array]) -> ArrayRef:
+    for rows in pieces:
+        writer.append(rows)
+    return writer.close()

@@ -4,36 +4,36 @@ import contextlib
 import functools
 import io
 import time
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128
+from xxhash import xxh3_128, xxh3_128_digest
 
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import ConflictError, StoreError
+from streampca.store.layout import SCRATCH
 from streampca.store.log import Store
 from streampca.store.storage import new_name
 
-FOLDER = "scratch"
 CHECKPOINT_AFTER_S = 10.0
 _EMBEDDED_BYTES = 200_000
+_DIGEST_BYTES = 16
 
 
 def _pack(arrays: Sequence[Any]) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, *arrays)
-    return buffer.getvalue()
+    return xxh3_128_digest(buffer.getbuffer()) + buffer.getvalue()
 
 
 def _unpack(store: Store, key: str) -> list[Array] | None:
-    """None if the arrays are absent or fail the archive's checksums."""
-    data = store.storage.read(key)
-    with contextlib.suppress(zipfile.BadZipFile, ValueError, EOFError):
-        return list(np.load(io.BytesIO(data or b"")).values())
-    return None
+    """None if the arrays are absent or damaged."""
+    data = memoryview(store.storage.read(key) or b"")
+    if data[:_DIGEST_BYTES] != xxh3_128_digest(data[_DIGEST_BYTES:]):
+        return None
+    return list(np.load(io.BytesIO(data[_DIGEST_BYTES:])).values())
 
 
 def _fetch(store: Store, key: str) -> list[Array]:
@@ -51,7 +51,7 @@ def shared(
     if compute.client is None or store is None or small:
         yield functools.partial(list, arrays)
         return
-    key = f"{FOLDER}/{new_name()}"
+    key = f"{SCRATCH}/{new_name()}"
     store.storage.replace(key, _pack(arrays))
     try:
         yield functools.partial(_fetch, store, key)
@@ -69,25 +69,24 @@ class Checkpoints:
     def __init__(self, store: Store, job: str) -> None:
         self._store, self._job = store, job.encode()
         self._began_s = time.monotonic()
-        self._saved = {name.partition("-")[2]: name for name in store.storage.names(FOLDER)}
+        self._saved = {name.partition("-")[2]: name for name in store.storage.names(SCRATCH)}
         self._used: list[str] = []
         self.n_resumed = 0
 
     def recall(self, inputs: Sequence[Array], run: Callable[[], Sequence[Any]]) -> Sequence[Any]:
         digest = xxh3_128(self._job)
         for array in inputs:
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         if name := self._saved.get(digest.hexdigest()):
             self._used.append(name)
-            if (found := _unpack(self._store, f"{FOLDER}/{name}")) is not None:
+            if (found := _unpack(self._store, f"{SCRATCH}/{name}")) is not None:
                 self.n_resumed += 1
                 return found
         result = run()
         if self.n_resumed or time.monotonic() - self._began_s > CHECKPOINT_AFTER_S:
             self._used.append(new_name(digest.hexdigest()))
-            self._store.storage.replace(f"{FOLDER}/{self._used[-1]}", _pack(result))
+            self._store.storage.replace(f"{SCRATCH}/{self._used[-1]}", _pack(result))
         return result
 
     def clear(self) -> None:
-        for name in self._used:
-            self._store.storage.delete(f"{FOLDER}/{name}")
+        self._store.storage.delete(*(f"{SCRATCH}/{name}" for name in self._used))

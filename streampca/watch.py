@@ -1,6 +1,7 @@
 """Keeping a store in step with folders as files arrive."""
 
 import contextlib
+import math
 import os
 import threading
 import time
@@ -12,11 +13,11 @@ import watchfiles
 
 from streampca import urls
 from streampca.errors import InputError
-from streampca.sources import Listing, Part
+from streampca.recipe import Wishes
+from streampca.sources import Listing, Part, choose_recipe
 from streampca.store.log import Store
 
 T = TypeVar("T")
-SETTLE_S = 2.0
 
 
 class _Gate:
@@ -44,15 +45,23 @@ class _Gate:
         if self._being_written is None:
             self._being_written = _open_for_writing()
         try:
+            paths = _files_of(part.location)
             # A copy can set the time of modification, but not that of the last change.
-            age_s = time.time() - os.stat(part.location).st_ctime
-        except OSError:
+            age_s = time.time() - max(os.stat(path).st_ctime for path in paths)
+        except OSError:  # It is gone, or its writer has just renamed a piece of it.
+            self.is_waiting |= os.path.exists(part.location)
             return False
-        if abs(age_s) < self._settle_s or part.location in self._being_written:
+        if abs(age_s) < self._settle_s or not self._being_written.isdisjoint(paths):
             self.is_waiting = True
             return False
         self._passed[part.name] = part.stamp
         return True
+
+
+def _files_of(location: str) -> list[str]:
+    """The file that a path leads to, or a Zarr array's folder and everything in it."""
+    path = os.path.realpath(location)
+    return [path, *(f"{top}/{name}" for top, _, names in os.walk(path) for name in names)]
 
 
 def _open_for_writing() -> set[str]:
@@ -75,6 +84,8 @@ def watch(
 
     It gives its result and the names that it could not read.
     """
+    if not 0 <= settle_s < math.inf:
+        raise InputError(f"--settle must be 0 or more seconds, not {settle_s}.")
     roots = [urls.local_path(folder) for folder in folders]
     for folder, root in zip(folders, roots, strict=True):
         if root is None or not os.path.isdir(root):
@@ -89,23 +100,40 @@ def watch(
         rust_timeout=200,
         yield_on_timeout=True,
         stop_event=stop,
+        ignore_permission_denied=True,
     ):
         if changes:
             due_s = min(due_s, time.monotonic() + settle_s)
         if time.monotonic() < due_s:
             continue
         gate.begin()
-        if filled := [path for path in paths if _has_ready(store, path, gate)]:
-            result, unreadable = index(filled, gate)
-            gate.end(unreadable)
-            yield result
+        if ready := [path for path in paths if _has_ready(store, path, gate)]:
+            try:
+                result, unreadable = index(ready, gate)
+            except InputError:
+                if all(_has_ready(store, path, gate) for path in ready):
+                    raise
+                gate.is_waiting = True  # A folder was emptied meanwhile.
+            else:
+                gate.end(unreadable)
+                yield result
         late = gate.is_waiting or changes
-        due_s = time.monotonic() + settle_s if late else float("inf")
+        due_s = time.monotonic() + settle_s if late else math.inf
 
 
 def _has_ready(store: Store, path: str, gate: _Gate) -> bool:
-    """Whether the folder holds a finished file, from which a new store can take its recipe."""
-    try:
-        return any(not part.problem and gate(part) for part in Listing(path, exclude=store.name))
-    except InputError:
-        return False
+    """Whether the folder holds a finished file: for a new store, one that can set its recipe."""
+    is_new = not store.exists() or store.head().recipe is None
+    with contextlib.suppress(InputError):
+        parts = (p for p in Listing(path, exclude=store.name) if not p.problem and gate(p))
+        return any(not is_new or _is_readable(part) for part in parts)
+    return False
+
+
+def _is_readable(part: Part) -> bool:
+    if part.n_rows is None:  # Listing has read an array's header already.
+        try:
+            choose_recipe(Listing(part.location), Wishes(size=(1, 1)))
+        except InputError:
+            return False
+    return True

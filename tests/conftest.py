@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.s3 import S3, Proxy, moto_server
+
 # No test may reach a real cloud account or an instance metadata service.
 os.environ.update(
     AWS_ACCESS_KEY_ID="dummy",
@@ -34,3 +36,38 @@ def formats():
 @pytest.fixture(scope="session")
 def fashion():
     return _folder(FASHION, "Debian's dataset-fashion-mnist was")
+
+
+@pytest.fixture
+def no_fsync(monkeypatch):
+    """For tests of very many commits. Only a power cut could tell the difference."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture(scope="session")
+def s3_proxy():
+    with moto_server() as port, Proxy(port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def s3(s3_proxy):
+    """An empty bucket: its `url`, the storage `options` for it, and the `proxy` that they use."""
+    yield S3.make(s3_proxy, f"bucket-{os.urandom(4).hex()}")
+    s3_proxy.reset()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A Dask scheduler, at `scheduler_address`, with two worker processes of one thread each."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        scheduler_port=0,
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    ) as started:
+        yield started

@@ -1,25 +1,26 @@
 """Merging other stores into one: their images are copied, and their models are added."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca import rewrite
+from streampca import cluster, rewrite
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.datasets import StoredPositions
-from streampca.errors import InputError
+from streampca.errors import ConflictError, DamagedError, InputError, NoVarianceError
 from streampca.model import Model, load_summary
 from streampca.modelling import pending
 from streampca.modelling.outcome import Outcome
-from streampca.modelling.update import UpdateOptions, advance
+from streampca.modelling.update import UpdateOptions, advance, update
 from streampca.store import links
 from streampca.store.commit import Commit, Segment
-from streampca.store.edits import Editor, namesakes
+from streampca.store.edits import Editor, namesakes, segments_between
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
 from streampca.summary import Target
@@ -52,102 +53,155 @@ def check_recipes(ours: Snapshot | None, others: Sequence[Snapshot]) -> None:
 def merge(
     store: Store, others: Sequence[Store], options: UpdateOptions, resources: Callable[[], Compute]
 ) -> Merged:
-    """Each store comes in one commit. An image that both hold under one name is the other's."""
+    """An image that two stores hold under one name is the later store's.
+
+    Each store's images come in one commit and its model in the next, so that neither commit waits
+    on long work. In between, or after a crash there, the images are merely pending.
+    """
+    if not others:
+        raise InputError("No store to merge was given.")
     snapshots = [Snapshot(other, other.head()) for other in others]
     check_recipes(Snapshot(store, store.head()) if store.exists() else None, snapshots)
     store.create()
+    store.commit("create", functools.partial(_adopt, snapshots[0].commit))
     merged, compute = Merged(), resources()
-    for other in snapshots:
-        store.attempt(functools.partial(_merge, store, other, options, compute, merged))
+    for other in others:
+        if compute.client is not None:
+            cluster.check_workers(compute.client, other)
+        other.attempt(functools.partial(_merge, store, options, compute, merged, other))
+    if store.head().model or any(snapshot.commit.model for snapshot in snapshots):
+        with contextlib.suppress(NoVarianceError):
+            if merged.model is None or merged.model.version != store.head().version:
+                merged.model = update(store, options, compute)
     return merged
+
+
+def _adopt(other: Commit, transaction: Transaction) -> None:
+    if transaction.state.recipe is None:
+        transaction.set(recipe=other.recipe, compressed=other.compressed)
+
+
+class _Copied(NamedTuple):
+    """Another store's images, committed."""
+
+    before: Snapshot
+    after: Snapshot
+    counts: dict[str, int]
 
 
 def _merge(
     store: Store,
-    other: Snapshot,
     options: UpdateOptions,
     compute: Compute,
     merged: Merged,
-    head: Commit,
+    source: Store,
+    commit: Commit,
 ) -> None:
-    ours = Snapshot(store, head)
-    same = (
-        namesakes(ours, other.catalogue(s))[1] | ~other.live(s.start, s.stop)
-        for s in other.segments
-    )
-    if all(flags.all() for flags in same):
-        merged.unchanged += other.commit.n_images
+    other = Snapshot(source, commit)
+    copied = store.attempt(lambda head: _copy(Snapshot(store, head), other, compute))
+    for name, count in copied.counts.items():
+        setattr(merged, name, getattr(merged, name) + count)
+    before, after = copied.before.commit, copied.after.commit
+    # Its model describes all of its rows. Where only some came, an update reads those instead.
+    if commit.model is None or after.n_rows != before.n_rows + commit.n_rows:
         return
-    links.check(other)
-    into = (store, (ours if ours.commit.recipe else other).commit.compressed)
-    tasks = (rewrite.copier(other, [segment], into=into) for segment in other.segments)
-    copies = []
-    with compute.progress("Copying", other.commit.n_rows) as advanced:
+
+    def change(transaction: Transaction) -> None:
+        if transaction.base.model != after.model:
+            raise ConflictError(f"Another writer changed the model of {store.name}.")
+        outcome.apply(transaction)
+
+    # Where another writer gets in the way, the update at the end takes the images in.
+    with contextlib.suppress(ConflictError, DamagedError, NoVarianceError):
+        outcome = _combine(copied.after, [copied.before, other], options, compute)
+        merged.model = outcome.committed(store.commit("merge", change))
+
+
+def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
+    check_recipes(ours, [other])
+    held = [
+        segment.start + np.flatnonzero(_twins(ours, other, segment)[1])
+        for segment in other.segments
+    ]
+    n_held = sum(map(len, held))
+    # Removed images come along only with the model, which may still have to forget them.
+    whole = other.commit.model is not None and not n_held
+    left_out = [
+        positions if whole else np.union1d(positions, other.removed_in(s.start, s.stop))
+        for s, positions in zip(other.segments, held, strict=True)
+    ]
+    wanted = [
+        pair for pair in zip(other.segments, left_out, strict=True) if len(pair[1]) < pair[0].n_rows
+    ]
+    if wanted:
+        compute.call(functools.partial(links.check, other))
+    into, copies = (ours.store, ours.commit.compressed), []
+    tasks = (rewrite.copier(other, [segment], positions, into) for segment, positions in wanted)
+    with compute.progress("Copying", other.commit.n_rows - sum(map(len, left_out))) as advanced:
         for copy in compute.map(operator.call, tasks):
             copies.append(copy)
             advanced(copy.n_rows)
-    attempts: list[tuple[dict[str, int], Outcome | None]] = []
+    tried: list[tuple[Commit, dict[str, int]]] = []
 
     def change(transaction: Transaction) -> None:
-        base = Snapshot(store, transaction.base)
-        check_recipes(base, [other])
-        transaction.set(recipe=other.recipe, compressed=into[1])
-        editor = Editor(store, transaction)
-        counts = _append(editor, other, copies)
-        outcome = _combine(editor.snapshot, [base, other], options, compute)
-        if outcome:
-            outcome.apply(transaction)
+        editor = Editor(ours.store, transaction)
+        counts = _append(editor, copies, other.removed if whole else other.removed[:0])
+        counts["unchanged"] += n_held
+        if not transaction.state.target:
+            transaction.set(target=other.commit.target)
         transaction.summary |= counts | {"from": other.store.name}
         transaction.pin = True
-        attempts.append((counts, outcome))
+        tried.append((transaction.base, counts))
 
-    commit = store.commit("merge", change)
-    counts, outcome = attempts[-1]
-    for name, count in counts.items():
-        setattr(merged, name, getattr(merged, name) + count)
-    merged.model = outcome.committed(commit) if outcome else None
+    commit = ours.store.commit("merge", change)
+    base, counts = tried[-1]
+    return _Copied(Snapshot(ours.store, base), Snapshot(ours.store, commit), counts)
 
 
-def _append(editor: Editor, other: Snapshot, copies: Sequence[Segment]) -> dict[str, int]:
+def _twins(ours: Snapshot, other: Snapshot, segment: Segment) -> tuple[Array, Array]:
+    """`namesakes` of the segment's images. Stores with other names need no reading."""
+    if not any(segments_between(ours, segment.first, segment.last)):
+        return np.empty(0, np.int64), np.empty(0, bool)
+    positions, same = namesakes(ours, other.catalogue(segment))
+    live = other.live(segment.start, segment.stop)
+    return np.where(live, positions, -1), same & live
+
+
+def _append(editor: Editor, copies: Sequence[Segment], removed: Array) -> dict[str, int]:
+    """Add the copies, with `removed` counted from their first row, in place of their namesakes."""
     base = editor.snapshot
-    counts = {"added": 0, "unchanged": 0, "replaced": 0}
-    gone = [other.removed + base.commit.n_rows]
-    for segment, copy in zip(other.segments, copies, strict=True):
-        live = other.live(segment.start, segment.stop)
-        positions, same = (found[live] for found in namesakes(base, other.catalogue(segment)))
-        editor.append(copy)
-        gone.append(positions[positions >= 0])
-        counts["added"] += int((positions < 0).sum())
-        counts["unchanged"] += int(same.sum())
-        counts["replaced"] += len(gone[-1]) - int(same.sum())
-    editor.remove(np.concatenate(gone))
+    copies = [editor.append(copy) for copy in copies]
+    editor.remove(removed + base.commit.n_rows)
+    joined, replaced, n_same = editor.snapshot, [removed[:0]], 0
+    for copy in copies:
+        positions, same = _twins(base, joined, copy)
+        replaced.append(positions[positions >= 0])
+        n_same += int(same.sum())
+    editor.remove(gone := np.concatenate(replaced))
     editor.finish()
-    return counts
+    n_added = sum(copy.n_rows for copy in copies) - len(removed) - len(gone)
+    return {"added": n_added, "unchanged": n_same, "replaced": len(gone) - n_same}
 
 
 def _combine(
     snapshot: Snapshot, sides: Sequence[Snapshot], options: UpdateOptions, compute: Compute
-) -> Outcome | None:
+) -> Outcome:
     """The model of `snapshot`, whose positions are those of each side in turn."""
-    modelled = [side for side in sides if side.commit.model]
-    if not modelled:
-        return None
     new, owed, steps, offset = [], [], [], 0
     for side in sides:
-        commit: Commit = side.commit
-        stop, end = offset + (commit.model.stop if commit.model else 0), offset + commit.n_rows
+        model = side.commit.model
+        stop, end = offset + (model.stop if model else 0), offset + side.commit.n_rows
         new.append(stop + np.flatnonzero(snapshot.live(stop, end)))
-        excused = side.positions(commit.model and commit.model.removed) + offset
+        excused = side.positions(model.removed if model else None) + offset
         owed.append(np.setdiff1d(snapshot.removed_in(offset, stop), excused))
         own = pending.weights(side)
         steps.append((np.array([[0, 1.0]]) if own is None else own) + np.array([offset, 0]))
         offset = end
-    weights: Array | None = np.concatenate(steps)
-    if all(pending.weights(side) is None for side in sides):
-        weights = None
+    forgot = any(pending.weights(side) is not None for side in sides)
+    weights = np.concatenate(steps) if forgot else None
     added = StoredPositions(snapshot, np.concatenate(new), weights)
-    target = Target(**modelled[0].commit.target)
-    summaries = [load_summary(side) for side in modelled]
+    summaries = [load_summary(side) for side in sides if side.commit.model]
+    target = Target(**snapshot.commit.target)
     return advance(
         snapshot, target, summaries, added, np.concatenate(owed), weights, options, compute
     )

@@ -27,7 +27,7 @@ def digests(pixels: Array) -> Array:
     """XXH3-64 of each row's bytes, as int64."""
     if not len(pixels):
         return np.empty(0, np.int64)
-    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+    rows: Any = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
     return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows)).view(np.int64)
 
 

@@ -3,6 +3,7 @@
 An uncompressed chunk is its raw bytes and a CRC32C, so one row is one range read.
 """
 
+import contextlib
 import json
 import math
 from collections.abc import Sequence
@@ -12,12 +13,13 @@ import google_crc32c
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.errors import DamagedError
+from streampca.errors import DamagedError, StoreError
 from streampca.store.storage import Span, Storage, new_name
 
 CHUNK_BYTES = 4 << 20
 # Reading one image means decompressing its whole chunk, so these are small.
 COMPRESSED_CHUNK_BYTES = 256 << 10
+_REMOTE_WRITE_BYTES = 6 << 20  # Chunks are sent together until they make this much.
 _ZSTD_LEVEL = 3
 _CRC_RESIDUE = 0x48674BC7  # The CRC32C of any bytes followed by their own CRC32C.
 
@@ -70,6 +72,7 @@ class ArrayWriter:
         self._ref = ref._replace(chunk_rows=rows)
         self._bytes = np.empty(rows * ref.row_bytes + 4, np.uint8)
         self._rows = _as_rows(self._ref, self._bytes)
+        self._unsent: dict[str, Any] = {}
         self.n_rows = 0
 
     def append(self, rows: Array) -> None:
@@ -88,7 +91,20 @@ class ArrayWriter:
         if ref.compressed:
             data = np.frombuffer(bytearray(_zstd().encode(data[:-4])) + bytes(4), np.uint8)
         data[-4:].view("<u4")[0] = google_crc32c.value(data[:-4])
-        self._storage.write(ref.key((self.n_rows - 1) // ref.chunk_rows), data)
+        remote = self._storage.remote
+        self._unsent[ref.key((self.n_rows - 1) // ref.chunk_rows)] = bytes(data) if remote else data
+        if not remote or sum(map(len, self._unsent.values())) >= _REMOTE_WRITE_BYTES:
+            self._send()
+
+    def _send(self) -> None:
+        try:
+            self._storage.write_many(self._unsent)
+        except StoreError:
+            if self._ref.path and not self._storage.remote:  # Give a full disk its room back.
+                with contextlib.suppress(StoreError):
+                    self._storage.delete(self._ref.path)
+            raise
+        self._unsent = {}
 
     def close(self) -> ArrayRef:
         if 0 < self.n_rows < self._ref.chunk_rows:
@@ -98,7 +114,8 @@ class ArrayWriter:
             self._rows[filled:] = 0
             self._flush()
         ref = self._ref._replace(shape=(self.n_rows, *self._ref.shape[1:]))
-        self._storage.write(f"{ref.path}/zarr.json", metadata(ref))
+        self._unsent[f"{ref.path}/zarr.json"] = metadata(ref)
+        self._send()
         self._storage.sync(ref.path)
         return ref
 
@@ -148,14 +165,19 @@ def damaged(storage: Storage, key: str, fault: str) -> DamagedError:
     )
 
 
-def decode(storage: Storage, ref: ArrayRef, chunk: int, data: bytes | None) -> Array:
-    """The rows of one chunk, read-only, without padding. Raises unless the chunk is whole."""
+def fault_of(ref: ArrayRef, data: bytes | None) -> str | None:
+    """What is wrong with the bytes of one of the array's chunks, if anything."""
     if data is None:
-        raise damaged(storage, ref.key(chunk), "is missing")
+        return "is missing"
     if not ref.compressed and len(data) != ref.chunk_rows * ref.row_bytes + 4:
-        raise damaged(storage, ref.key(chunk), "has the wrong length")
-    if google_crc32c.value(data) != _CRC_RESIDUE:
-        raise damaged(storage, ref.key(chunk), "fails its checksum")
+        return "has the wrong length"
+    return None if google_crc32c.value(data) == _CRC_RESIDUE else "fails its checksum"
+
+
+def decode(storage: Storage, ref: ArrayRef, chunk: int, data: Any) -> Array:
+    """The rows of one chunk, read-only, without padding. Raises unless the chunk is whole."""
+    if fault := fault_of(ref, data):
+        raise damaged(storage, ref.key(chunk), fault)
     rows = _as_rows(ref, _zstd().decode(memoryview(data)[:-4]) if ref.compressed else data)
     return rows[: ref.shape[0] - chunk * ref.chunk_rows]
 

@@ -5,8 +5,9 @@ only change when `lineage` does, so long work can be rebased on what others comm
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
+from itertools import chain
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -103,22 +104,22 @@ class Commit:
 
     def arrays(self) -> dict[str, ArrayRef]:
         """Every array that this commit refers to, by path."""
-        holders = [*self.segments, (self.removed,), self.model or (), self.index or ()]
-        holders += [tuple(extra.arrays.values()) for extra in self.extras.values()]
-        return {v.path: v for holder in holders for v in holder if isinstance(v, ArrayRef)}
+        extras = (extra.arrays.values() for extra in self.extras.values())
+        return arrays_among(
+            chain(*self.segments, [self.removed], self.model or (), self.index or (), *extras)
+        )
 
     def to_bytes(self) -> bytes:
         document = {"format": FORMAT_VERSION} | {
             f.name: _plain(getattr(self, f.name)) for f in fields(self)
         }
-        body = json.dumps(document, separators=(",", ":")).encode()
-        return _HEAD % google_crc32c.value(body) + body + b"}\n"
+        return _sealed(json.dumps(document, separators=(",", ":")).encode())
 
     @classmethod
-    def from_bytes(cls, data: bytes, store_name: str) -> "Commit | None":
-        """None if the bytes are damaged."""
-        body = data[len(_HEAD % 0) : -2]
-        if data != _HEAD % google_crc32c.value(body) + body + b"}\n":
+    def from_bytes(cls, data: bytes | None, store_name: str) -> "Commit | None":
+        """None if the bytes are missing or damaged."""
+        body = (data or b"")[len(_HEAD % 0) : -2]
+        if data != _sealed(body):
             return None
         document = json.loads(body)
         check_format(document.pop("format"), store_name)
@@ -141,6 +142,14 @@ class Commit:
 _HEAD = b'{"crc32c":"%08x","commit":'
 
 
+def _sealed(body: bytes) -> bytes:
+    return _HEAD % int(google_crc32c.value(body)) + body + b"}\n"
+
+
+def arrays_among(values: Iterable[object]) -> dict[str, ArrayRef]:
+    return {value.path: value for value in values if isinstance(value, ArrayRef)}
+
+
 def check_format(version: int, store_name: str) -> None:
     if version > FORMAT_VERSION:
         raise StoreError(
@@ -153,7 +162,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Recipe):
         return value.to_json()
     if isinstance(value, Segment | StoredModel | StoredIndex | Extra):
-        value = value._asdict()
+        return value._asdict()  # JSON writes the arrays' references inside them as lists.
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value

@@ -37,12 +37,24 @@ def renumbered(segments: Iterable[Segment]) -> tuple[Segment, ...]:
     return tuple(done)
 
 
+def shifted(positions: Array, dropped: Array) -> Array:
+    """Where positions are once the sorted positions `dropped` have been taken out."""
+    moved: Array = positions - np.searchsorted(dropped, positions)
+    return moved
+
+
+def shifted_weights(weights: Array, dropped: Array) -> Array:
+    """Likewise for a model's rows of (first position, weight)."""
+    return np.column_stack([shifted(weights[:, 0], dropped), weights[:, 1]])
+
+
 class Editor:
     """Gathers changes to one transaction. `finish` writes the list of removed images."""
 
     def __init__(self, store: Store, transaction: Transaction) -> None:
         self.store, self.transaction = store, transaction
         self._removed = self._removed_before = Snapshot(store, transaction.state).removed
+        self._touched: list[Array] = []  # Positions in the segments that changed.
 
     @property
     def snapshot(self) -> Snapshot:
@@ -58,6 +70,7 @@ class Editor:
     def remove(self, positions: Sequence[int] | Array) -> None:
         if len(positions):
             self._removed = np.union1d(self._removed, positions)
+            self._touched.append(np.asarray(positions))
             self.transaction.pin = True
 
     def revise(self, positions: Array, source: Catalogue) -> None:
@@ -69,20 +82,36 @@ class Editor:
             same_labels = (new.row_labels() == old.row_labels()).all()
             if same_labels and (new.rows[:, STAMP:] == old.rows[:, STAMP:]).all():
                 continue
-            stamps = new.rows[snapshot.live(segment.start, segment.stop), STAMP]
-            checked = segment.images is None and len(stamps) and (stamps == stamps[0]).all()
             revised = new.write(
                 self.store.storage,
                 segment.images,
                 start=segment.start,
                 codes=segment.codes,
-                link_stamp=int(stamps[0]) if checked else segment.link_stamp,
+                link_stamp=segment.link_stamp,
             )
             self.transaction.own(revised.rows, revised.strings)
-            segments = self.transaction.state.segments
-            self.transaction.set(segments=tuple(revised if s is segment else s for s in segments))
+            self._put(revised)
+            self._touched.append(positions[places[:1]])
+
+    def _put(self, segment: Segment) -> None:
+        segments = self.transaction.state.segments
+        self.transaction.set(
+            segments=tuple(segment if s.start == segment.start else s for s in segments)
+        )
+
+    def _stamp_links(self) -> None:
+        """Note the state of a linked array once all of a segment's images were seen in it."""
+        snapshot = self.snapshot
+        for segment, _ in snapshot.by_segment(np.concatenate(self._touched)):
+            if segment.images is None:
+                live = snapshot.live(segment.start, segment.stop)
+                stamps = np.unique(snapshot.load(segment.rows)[0][live, STAMP])
+                if len(stamps) == 1:
+                    self._put(segment._replace(link_stamp=int(stamps[0])))
 
     def finish(self) -> None:
+        if self._touched:
+            self._stamp_links()
         if len(self._removed) > len(self._removed_before):
             removed = write_array(self.store.storage, "catalogue", self._removed)
             self.transaction.own(removed)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streampca import urls
 from streampca.arrays import Array
 from streampca.errors import InputError, StoreError
 from streampca.store.catalogue import DIGEST, INDEX, digests
@@ -21,6 +22,10 @@ def _changed(snapshot: Snapshot, name: str, cause: str) -> LinkChangedError:
     )
 
 
+def _cause(error: Exception) -> str:
+    return urls.redact(str(error)).partition(". ")[0].rstrip(".")
+
+
 def read(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
     """The segment's `rows` (sorted). Removed rows whose pixels are gone come as zeros."""
     from streampca.sources import read_rows
@@ -31,7 +36,8 @@ def read(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
     indexes = table[live, INDEX]
     # Reading across a short gap is cheaper than a second read.
     gap = max(1, CHUNK_BYTES // 16 // recipe.row_bytes)
-    breaks = (np.diff(indexes) > gap) | (np.diff(indexes // (64 * gap)) != 0)
+    steps = np.diff(indexes)  # They go back where a changed row was added after later ones.
+    breaks = (steps < 0) | (steps > gap) | (np.diff(indexes // (64 * gap)) != 0)
     out = np.zeros((len(rows), *recipe.shape), recipe.dtype)
     for places in np.split(np.flatnonzero(live), np.flatnonzero(breaks) + 1):
         if not len(places):
@@ -41,7 +47,7 @@ def read(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
             block = read_rows(name, int(run[0]), int(run[-1]) + 1, recipe, snapshot.store.options)
             out[places] = block[run - run[0]]
         except (InputError, OSError, IndexError) as error:
-            raise _changed(snapshot, name, f"cannot be read as before ({error})") from error
+            raise _changed(snapshot, name, f"cannot be read as before ({_cause(error)})") from error
     if (digests(out) != table[:, DIGEST])[live].any():
         raise _changed(snapshot, name, "has changed since it was indexed")
     return out
@@ -60,7 +66,7 @@ def check(snapshot: Snapshot) -> None:
             try:
                 stamps[name] = open_array(name, snapshot.store.options).stamp
             except (InputError, OSError) as error:
-                raise _changed(snapshot, name, f"cannot be opened ({error})") from error
+                raise _changed(snapshot, name, f"cannot be opened ({_cause(error)})") from error
         key = ("link", segment.rows.path, snapshot.commit.removed, stamps[name])
         if stamps[name] != segment.link_stamp and not snapshot.store.cache.get(key):
             step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)

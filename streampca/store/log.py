@@ -1,54 +1,70 @@
 """The commit log: finding the newest commit, and publishing the next one."""
 
 import contextlib
-import json
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from streampca import urls
 from streampca.errors import ConflictError, DamagedError, StoreError
-from streampca.store import retention
+from streampca.store import layout, retention
 from streampca.store.cache import Cache
-from streampca.store.chunks import ArrayRef
-from streampca.store.commit import FORMAT_VERSION, Commit, check_format
+from streampca.store.commit import Commit, arrays_among, check_format
+from streampca.store.layout import LATEST, ROOT, slot
 from streampca.store.storage import TEMPORARY, Span, Storage, created_ms, open_storage
 
 T = TypeVar("T")
-GROUPS = ("images", "catalogue", "codes", "models")
-_HINT = "log/latest"
 _LOOK_AHEAD = 3
 _MAX_ATTEMPTS = 25
+_ID_WITHIN_BYTES = 128  # Of the start of a commit.
 
 
-def slot(version: int) -> str:
-    return f"log/{version}.json"
+class Transaction:
+    """One attempt at a commit."""
 
+    def __init__(self, base: Commit) -> None:
+        self.base = base
+        self.state = base
+        self.summary: dict[str, Any] = {}
+        self.pin = False  # Keep `base` for a rollback beyond the recent versions.
+        self.keeps_history = True
+        self.scratch: list[Any] = []  # Arrays written for this attempt alone.
+        self.restored: set[str] = set()  # Paths that come from a kept version, not from new work.
 
-def _group(attributes: Mapping[str, Any]) -> bytes:
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+    def set(self, **changes: Any) -> None:
+        self.state = replace(self.state, **changes)
+
+    def own(self, *values: Any) -> None:
+        """Mark the arrays among `values` as written for this attempt alone."""
+        self.scratch += values
+
+    def give_up_history(self) -> None:
+        self.keeps_history = False
+        self.set(kept=(), pinned=())
 
 
 class Store:
     """A store's location and log. It pickles as its address, so tasks can open it too."""
 
     def __init__(self, location: urls.Location, options: urls.Options = None) -> None:
-        self._address = (os.fspath(location), options)
         self.options = options
-        self.storage: Storage = open_storage(*self._address)
+        self.storage: Storage = open_storage(os.fspath(location), options)
         self.name = self.storage.url
         self.cache = Cache()
+        # Unlike the name, a URL as it was given may hold the secrets that open it.
+        self.location = os.fspath(location) if self.storage.remote else self.name
         self._latest: Commit | None = None
         self._writable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self._address[0] if self.storage.remote else self.name, self.options)
+        return Store, (self.location, self.options)
 
     def exists(self) -> bool:
         """Whether a store is here. Raises if something else is."""
-        return self._latest is not None or self._is_store(self.storage.read("zarr.json"))
+        known = self._latest is not None and self.storage.remote
+        return known or self._is_store(self.storage.read(ROOT))
 
     def _is_store(self, root: bytes | None) -> bool:
         if root is None:
@@ -56,14 +72,14 @@ class Store:
                 raise StoreError(f"{self.name} is a file, not a store. Choose another path.")
             if all(name.startswith(TEMPORARY) for name in self.storage.names("")):
                 return False
-            root = self.storage.read("zarr.json")  # Another writer may have just made it.
-        try:
-            check_format(json.loads(root or b"")["attributes"]["streampca"]["format"], self.name)
-        except (ValueError, KeyError, TypeError):
+            root = self.storage.read(ROOT)  # Another writer may have just made it.
+        if (version := layout.format_of(root)) is not None:
+            check_format(version, self.name)
+        elif not self.read_commits([1])[0]:  # With a log, only the root is damaged.
             raise StoreError(
                 f"{self.name} holds something other than a streampca store. The store comes "
                 "first on the command line; a new one needs a new or empty folder."
-            ) from None
+            )
         return True
 
     def create(self) -> None:
@@ -71,7 +87,7 @@ class Store:
         if not self.exists():
             self.check_writable()
             with contextlib.suppress(FileExistsError):
-                self.storage.create("zarr.json", _group({"streampca": {"format": FORMAT_VERSION}}))
+                self.storage.create(ROOT, layout.nodes()[ROOT])
 
     def check_writable(self) -> None:
         if not self._writable:
@@ -83,7 +99,7 @@ class Store:
         known = self._latest
         # A store deleted and made again under a long-lived reader must not be taken for the old.
         if known and known.version:
-            spans = [Span(slot(known.version), 0, 128), Span(slot(known.version + 1))]
+            spans = [Span(slot(known.version), 0, _ID_WITHIN_BYTES), Span(slot(known.version + 1))]
             start, following = self.storage.read_many(spans)
             if following is None and start and known.id.encode() in start:
                 return known
@@ -91,149 +107,160 @@ class Store:
         return commit
 
     def _find_head(self) -> Commit:
-        root, hint = self.storage.read_many([Span("zarr.json"), Span(_HINT)])
+        root, latest = self.storage.read_many([Span(ROOT), Span(LATEST)])
         if not self._is_store(root):
             raise StoreError(f"There is no store at {self.name}. Make one with `streampca index`.")
-        if hint and hint.isdigit():
-            version = int(hint)
-        else:
-            has_images = any(name != "zarr.json" for name in self.storage.names("catalogue"))
-            version = max(self.versions(), default=0)
-            if not version and has_images:
-                raise DamagedError(f"{self.name}/log is missing. Restore it from a backup.")
-            if not version:
-                return Commit()
+        commit = Commit.from_bytes(latest, self.name)
+        version = commit.version if commit else self._last_listed()
+        if not version:
+            return Commit()
         while True:
-            found = self.storage.read_many([Span(slot(version + i)) for i in range(_LOOK_AHEAD)])
-            newest = max((i for i, data in enumerate(found) if data is not None), default=0)
-            version += newest
-            if newest < _LOOK_AHEAD - 1:
-                commit = self._parse(version, found[newest])
-                if not commit.expired:
-                    return commit
-                version += 1
+            newest = self._last_from(version)
+            if commit is None or newest != version:
+                (commit,) = self.read_commits([newest])
+            if commit and not commit.expired:
+                return commit
+            if self._last_from(newest) == newest:  # Otherwise a later commit has just expired it.
+                raise DamagedError(
+                    f"{self.name}/{slot(newest + bool(commit))} is missing or damaged. Restore "
+                    f"it from a backup{'' if commit else ', or delete it to go back one version'}."
+                )
+            version, commit = newest, None
 
-    def _parse(self, version: int, data: bytes | None) -> Commit:
-        commit = None if data is None else Commit.from_bytes(data, self.name)
-        if commit is None:
-            raise DamagedError(
-                f"{self.name}/{slot(version)} {'is missing' if data is None else 'is damaged'}. "
-                f"Restore it, or delete it and {_HINT} to go back to the version before."
-            )
-        return commit
+    def _last_from(self, version: int) -> int:
+        """The last version in the log, given one that is there."""
+        while True:
+            ahead = range(version + 1, version + 1 + _LOOK_AHEAD)
+            found = self.storage.read_many([Span(slot(number), 0, 1) for number in ahead])
+            taken = (n for n, data in zip(ahead, found, strict=True) if data is not None)
+            version = max(taken, default=version)
+            if version != ahead[-1]:
+                return version
 
-    def versions(self) -> list[int]:
-        stems = (name.removesuffix(".json") for name in self.storage.names("log"))
-        return sorted(int(stem) for stem in stems if stem.isdigit())
+    def _last_listed(self) -> int:
+        # Images are only written after the first commit, so they are listed first.
+        names = self.storage.names("catalogue")
+        has_images = any(not name.startswith((ROOT, TEMPORARY)) for name in names)
+        stems = (name.removesuffix(".json") for name in self.storage.names(layout.LOG))
+        version = max((int(stem) for stem in stems if stem.isdecimal()), default=0)
+        if has_images and not version:
+            raise DamagedError(f"{self.name}/{layout.LOG} is missing. Restore it from a backup.")
+        return version
 
-    def commits(self, versions: Sequence[int]) -> list[Commit]:
+    def read_commits(self, versions: Sequence[int]) -> list[Commit | None]:
+        """None for those that are missing or damaged."""
         found = self.storage.read_many([Span(slot(version)) for version in versions])
-        return [self._parse(*pair) for pair in zip(versions, found, strict=True)]
+        return [Commit.from_bytes(data, self.name) for data in found]
 
     def at(self, version: int) -> Commit:
         """An earlier commit whose arrays still exist."""
         head = self.head()
         if version == head.version:
             return head
-        if version not in head.kept:
-            cause = "is no longer kept" if 0 < version < head.version else "does not exist"
-            raise StoreError(f"Version {version} of {self.name} {cause}. See `streampca history`.")
-        return self.commits([version])[0]
+        if version in head.kept:
+            (commit,) = self.read_commits([version])
+            if commit is None:
+                raise DamagedError(
+                    f"{self.name}/{slot(version)} is missing or damaged. Restore it from a "
+                    "backup, or choose another version."
+                )
+            if not commit.expired:
+                return commit
+        cause = "is no longer kept" if 0 < version < head.version else "does not exist"
+        raise StoreError(f"Version {version} of {self.name} {cause}. See `streampca history`.")
 
-    def publish(
-        self,
-        base: Commit,
-        state: Commit,
-        command: str,
-        summary: Mapping[str, Any],
-        restored: Iterable[str] = (),
-    ) -> Commit | None:
-        """Commit `state` as the version after `base`. None if another writer took that version.
+    def commit(self, command: str, change: Callable[[Transaction], None]) -> Commit:
+        """Run `change` on the newest commit and publish the result, again after a lost race."""
+        while True:
+            transaction = Transaction(base := self.head())
+            self.check_writable()
+            try:
+                change(transaction)
+                commit = base if transaction.state == base else self._next(transaction, command)
+            except Exception:
+                self.discard(transaction.scratch, base)
+                raise
+            if commit is base or self._publish(base, commit):
+                self.discard(transaction.scratch, commit)
+                return commit
+            self.discard(transaction.scratch, base)
 
-        `restored` are the paths of arrays that come from a kept version rather than new work.
-        """
-        self.check_writable()
-        fresh = state.arrays().keys() - base.arrays().keys() - set(restored)
+    def _next(self, transaction: Transaction, command: str) -> Commit:
+        base, state = transaction.base, transaction.state
+        fresh = state.arrays().keys() - base.arrays().keys() - transaction.restored
         if any(created_ms(path) < base.horizon_ms for path in fresh):
             raise ConflictError(
                 f"`compact` cleared {self.name} while this command was writing, or this machine's "
                 "clock is behind. Nothing was lost; run the command again."
             )
-        if base.version == 0:
-            for group in (*GROUPS, "log"):
-                self.storage.replace(f"{group}/zarr.json", _group({}))
-        commit = replace(
+        if transaction.keeps_history:
+            state = retention.apply(base, state, pin=transaction.pin)
+        return replace(
             state,
             version=base.version + 1,
             id=os.urandom(16).hex(),
             time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             command=command,
-            summary={**summary, "n_images": state.n_images},
+            summary={**transaction.summary, "n_images": state.n_images},
         )
+
+    def _publish(self, base: Commit, commit: Commit) -> bool:
+        """False if another writer took the version. If this raises, it may yet stand."""
+        if not base.version:
+            for key, node in layout.nodes().items():
+                self.storage.replace(key, node)
+        data = commit.to_bytes()
         try:
-            self.storage.create(slot(commit.version), commit.to_bytes())
+            self.storage.create(slot(commit.version), data)
         except (FileExistsError, StoreError):
             # A lost reply looks like a failure, and its retry like a conflict with itself.
-            data = self.storage.read(slot(commit.version))
-            if data is None:
+            (start,) = self.storage.read_many([Span(slot(commit.version), 0, _ID_WITHIN_BYTES)])
+            if start is None:
                 raise
-            if self._parse(commit.version, data).id != commit.id:
-                return None
+            if commit.id.encode() not in start:
+                return False
         self._latest = commit
-        # The commit stands whatever happens now: the hint is only a hint, and `compact` reclaims
-        # whatever expiry leaves behind.
+        # The commit stands whatever happens now: readers look past the copy, and `compact`
+        # reclaims whatever expiry leaves behind.
         with contextlib.suppress(StoreError):
-            self.storage.replace(_HINT, b"%d" % commit.version)
+            self.storage.replace(LATEST, data)
             self._expire(sorted({*base.kept, base.version} - {0, *commit.kept}), commit)
-        return commit
+        return True
 
     def _expire(self, versions: Sequence[int], head: Commit) -> None:
         """Delete the arrays that only `versions` use."""
-        if not versions:
-            return
-        needed = self.arrays_in_use(head)
+        spared = self.arrays_in_use(head) if versions else set()
         for version in versions:
-            try:
-                (old,) = self.commits([version])
-            except DamagedError:  # Its arrays are now orphans.
-                old = Commit(version, command="damaged")
-            for path in old.arrays().keys() - needed:
-                self.storage.delete(path)
-                needed.add(path)
+            old = self.read_commits([version])[0] or Commit(version, command="damaged")
             # The slot must stay taken, or a slow writer could commit into the past.
             stub = Commit(version, old.id, old.time, old.command, old.summary, expired=True)
             self.storage.replace(slot(version), stub.to_bytes())
+            self._delete_arrays(old.arrays().keys() - spared)
+            spared.update(old.arrays())
+
+    def _delete_arrays(self, paths: Iterable[str]) -> None:
+        # A commit may come from anywhere, so it is not trusted to name only the store's arrays.
+        own = (p for p in paths if p.rpartition("/")[0] in layout.GROUPS)
+        self.storage.delete(*(path for path in own if created_ms(path) < float("inf")))
 
     def arrays_in_use(self, head: Commit) -> set[str]:
         """The paths that `head` and the versions that it keeps refer to."""
         paths = set(head.arrays())
         for version in head.kept:
-            (commit,) = self.commits([version])
-            if commit.expired:  # Its arrays may be gone or not, so nothing can be concluded.
+            (commit,) = self.read_commits([version])
+            if commit is None or commit.expired:  # Nothing can be concluded of its arrays.
                 raise ConflictError(f"{self.name} changed while it was being cleared.")
             paths.update(commit.arrays())
         return paths
 
-    def commit(self, command: str, change: "Callable[[Transaction], None]") -> Commit:
-        """Run `change` on the newest commit and publish the result, again after a lost race."""
-        while True:
-            base = self.head()
-            transaction = Transaction(base)
-            change(transaction)
-            commit: Commit | None = base
-            if transaction.state != base:
-                state = retention.apply(base, transaction.state, pin=transaction.pin)
-                summary, restored = transaction.summary, transaction.restored
-                commit = self.publish(base, state, command, summary, restored)
-            self.discard(transaction.scratch, commit or base)
-            if commit:
-                return commit
-
     def discard(self, values: Iterable[Any], commit: Commit) -> None:
-        """Delete the new arrays among `values` that `commit` did not come to use."""
-        paths = {value.path for value in values if isinstance(value, ArrayRef)}
-        for path in paths - commit.arrays().keys() if paths else ():
-            self.storage.delete(path)
+        """Delete the new arrays among `values` that `commit` did not come to use.
+
+        It never fails: `compact` reclaims what is left.
+        """
+        if paths := arrays_among(values).keys():
+            with contextlib.suppress(StoreError):
+                self._delete_arrays(paths - commit.arrays().keys())
 
     def attempt(self, work: Callable[[Commit], T]) -> T:
         """`work` of the newest commit, begun again where another writer undermined it."""
@@ -246,22 +273,3 @@ class Store:
                 if self.head().version == commit.version:
                     raise
         return work(self.head())
-
-
-class Transaction:
-    """One attempt at a commit."""
-
-    def __init__(self, base: Commit) -> None:
-        self.base = base
-        self.state = base
-        self.summary: dict[str, Any] = {}
-        self.pin = False  # Keep `base` for a rollback beyond the recent versions.
-        self.scratch: list[Any] = []  # Arrays written for this attempt alone.
-        self.restored: set[str] = set()
-
-    def set(self, **changes: Any) -> None:
-        self.state = replace(self.state, **changes)
-
-    def own(self, *values: Any) -> None:
-        """Mark the arrays among `values` as written for this attempt alone."""
-        self.scratch += values

@@ -19,8 +19,8 @@ def _n_recent(state: Commit) -> int:
 
 
 def apply(base: Commit, state: Commit, *, pin: bool) -> Commit:
-    """`state` with the history that it keeps. A state that gave its history up keeps none."""
-    if state.horizon_ms != base.horizon_ms or not base.version:
+    """`state` with the history that it keeps. With `pin`, `base` outlasts the recent versions."""
+    if not base.version:
         return state
     kept = (*base.kept, base.version)
     pinned = (*base.pinned, base.version)[-PINNED:] if pin else base.pinned

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from streampca.store.catalogue import Catalogue
 from streampca.store.chunks import ArrayRef, read_arrays
 from streampca.store.commit import Commit, Segment
 from streampca.store.log import Store
+
+_START = attrgetter("start")
 
 
 class Image(NamedTuple):
@@ -29,8 +32,11 @@ class Snapshot:
         self.store = store
         self.commit = commit
         self.segments = commit.segments
-        self._starts = [segment.start for segment in commit.segments]
         self._removed = removed
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.array([segment.start for segment in self.segments], np.int64)
 
     @property
     def recipe(self) -> Recipe:
@@ -74,8 +80,8 @@ class Snapshot:
         return positions
 
     def overlapping(self, start: int, stop: int) -> Sequence[Segment]:
-        first = max(bisect_right(self._starts, start) - 1, 0)
-        found = self.segments[first : bisect_right(self._starts, stop - 1)]
+        first, last = (bisect_right(self.segments, p, key=_START) for p in (start, stop - 1))
+        found = self.segments[max(first - 1, 0) : last]
         return [segment for segment in found if segment.stop > start and stop > start]
 
     def by_segment(self, positions: Array) -> Iterator[tuple[Segment, Array]]:
@@ -90,7 +96,9 @@ class Snapshot:
         """Just enough to read positions `start` to `stop`, so that a task stays small."""
         commit = self.commit
         segments = tuple(self.overlapping(start, stop))
-        small = replace(commit, segments=segments, model=None, extras={}, kept=(), summary={})
+        small = replace(
+            commit, segments=segments, model=None, extras={}, kept=(), pinned=(), summary={}
+        )
         return Snapshot(self.store, small, self.removed_in(start, stop))
 
     def catalogue(self, segment: Segment) -> Catalogue:

@@ -3,18 +3,22 @@
 import contextlib
 import errno
 import os
-import shutil
+import re
+import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streampca import urls
-from streampca.errors import StoreError
+from streampca.errors import ConflictError, StoreError
 
 TEMPORARY = ".tmp-"
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 _CONNECTIONS = 512
+_THREADS = 32
+_NAME = re.compile(rf"(?:{re.escape(TEMPORARY)})?([0-9a-f]{{11}})-[0-9a-f]+")
+_memory_lock = threading.Lock()
 
 
 def new_name(tag: str | None = None) -> str:
@@ -22,9 +26,13 @@ def new_name(tag: str | None = None) -> str:
     return f"{time.time_ns() // 10**6:011x}-{tag or os.urandom(8).hex()}"
 
 
-def created_ms(path: str) -> int:
-    """When the object of a `new_name` was begun, in milliseconds since 1970."""
-    return int(path.rpartition("/")[2].removeprefix(TEMPORARY).partition("-")[0], 16)
+def created_ms(path: str) -> float:
+    """When the object of a `new_name` was begun, in milliseconds since 1970.
+
+    Any other name gives infinity, so that nothing of the user's is ever old enough to clear away.
+    """
+    found = _NAME.fullmatch(path.rpartition("/")[2])
+    return int(found[1], 16) if found else float("inf")
 
 
 class Span(NamedTuple):
@@ -41,11 +49,14 @@ class Storage(ABC):
 
     @abstractmethod
     def read_many(self, spans: Sequence[Span]) -> list[bytes | None]:
-        """Read in one round trip where the back end allows. A missing object gives None."""
+        """Read in one round trip where the back end allows.
+
+        A missing object gives None, and a short one the bytes that it has.
+        """
 
     @abstractmethod
-    def write(self, key: str, data: Any) -> None:
-        """Write an object that nothing refers to yet. It is durable after `sync`."""
+    def write_many(self, objects: Mapping[str, Any]) -> None:
+        """Write objects that nothing refers to yet. They are durable after `sync`."""
 
     @abstractmethod
     def sync(self, folder: str) -> None:
@@ -64,8 +75,8 @@ class Storage(ABC):
         """The entries of a folder; none if it is absent."""
 
     @abstractmethod
-    def delete(self, key: str) -> None:
-        """Delete an object or a folder, if it is there."""
+    def delete(self, *keys: str) -> None:
+        """Delete those of the objects or folders that are there."""
 
     @abstractmethod
     def check_writable(self) -> None:
@@ -74,6 +85,9 @@ class Storage(ABC):
     def read(self, key: str) -> bytes | None:
         return self.read_many([Span(key)])[0]
 
+    def write(self, key: str, data: Any) -> None:
+        self.write_many({key: data})
+
     @contextlib.contextmanager
     def _doing(self, action: str, key: str) -> Iterator[None]:
         try:
@@ -81,8 +95,12 @@ class Storage(ABC):
         except FileExistsError:
             raise
         except Exception as error:  # Each fsspec back end has its own exception classes.
-            cause = getattr(error, "strerror", None) or urls.redact(str(error)) or repr(error)
-            raise StoreError(f"Cannot {action} {self.url}/{key}: {cause}.") from error
+            cause = urls.redact(getattr(error, "strerror", None) or str(error) or repr(error))
+            # A folder that vanishes under a writer was cleared by `compact`, so the work is redone.
+            vanished = isinstance(error, FileNotFoundError) and not self.remote
+            place = f"{self.url}/{key}".rstrip("/")
+            kind = ConflictError if vanished else StoreError
+            raise kind(f"Cannot {action} {place}: {cause.rstrip('.')}.") from error
 
 
 class DiskStorage(Storage):
@@ -93,19 +111,22 @@ class DiskStorage(Storage):
 
     def read_many(self, spans: Sequence[Span]) -> list[bytes | None]:
         found: list[bytes | None] = []
-        with self._doing("read", ""):
-            for key, start, stop in spans:
-                try:
-                    with open(f"{self.url}/{key}", "rb", buffering=0) as file:
-                        file.seek(start)
-                        found.append(file.read(-1 if stop is None else stop - start))
-                except (FileNotFoundError, NotADirectoryError):
-                    found.append(None)
+        for key, start, stop in spans:
+            try:
+                with open(f"{self.url}/{key}", "rb", buffering=0) as file:
+                    file.seek(start)
+                    found.append(file.read(-1 if stop is None else stop - start))
+            except (FileNotFoundError, NotADirectoryError):
+                found.append(None)
+            except OSError:
+                with self._doing("read", key):
+                    raise
         return found
 
-    def write(self, key: str, data: Any) -> None:
-        with self._doing("write", key):
-            _write_file(f"{self.url}/{key}", data)
+    def write_many(self, objects: Mapping[str, Any]) -> None:
+        for key, data in objects.items():
+            with self._doing("write", key):
+                _write_file(f"{self.url}/{key}", data)
 
     def sync(self, folder: str) -> None:
         path = f"{self.url}/{folder}"
@@ -125,7 +146,7 @@ class DiskStorage(Storage):
                     raise
                 self._rename_if_absent(staged, path)
             _fsync(os.path.dirname(path))
-            _fsync(self.url)
+            _fsync(os.path.dirname(os.path.dirname(path)))  # The folder itself may be new.
 
     def check_writable(self) -> None:
         """A hard link or a lock makes `create` exclusive on any disk."""
@@ -164,14 +185,29 @@ class DiskStorage(Storage):
             return sorted(os.listdir(f"{self.url}/{folder}"))
         return []
 
-    def delete(self, key: str) -> None:
-        path = f"{self.url}/{key}"
-        with self._doing("delete", key), contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
+    def delete(self, *keys: str) -> None:
+        for key in keys:
+            with self._doing("delete", key):
+                _delete_path(f"{self.url}/{key}")
+
+
+def _delete_path(path: str) -> None:
+    """Unlike `shutil.rmtree`, this goes on beside another deleter, or a writer that is too late."""
+    try:
+        if os.path.isdir(path) and not os.path.islink(path):
+            for name in os.listdir(path):
+                _delete_path(f"{path}/{name}")
+            os.rmdir(path)
+        else:
+            os.unlink(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+            raise
 
 
 def _write_file(path: str, data: Any) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with contextlib.suppress(FileExistsError):  # A file in the way is `open`'s to report.
+        os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "wb") as file:
         file.write(data)
 
@@ -196,6 +232,8 @@ class RemoteStorage(Storage):
             # botocore's pool of 10 connections would turn one batch of reads into many.
             given = options.get("config_kwargs") or conf.get("s3", {}).get("config_kwargs", {})
             options["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
+            # Otherwise s3fs asks for each object's size before it reads the object.
+            options["max_concurrency"] = 1
         self._fs, self._root = urls.filesystem(location, options)
 
     def _path(self, key: str) -> str:
@@ -221,20 +259,43 @@ class RemoteStorage(Storage):
 
     def _read_one(self, span: Span) -> bytes | None:
         limits = {} if span.stop is None else {"start": span.start, "end": span.stop}
-        with self._doing("read", span.key), contextlib.suppress(FileNotFoundError):
-            return bytes(urls.retrying(lambda: self._fs.cat_file(self._path(span.key), **limits)))
-        return None
+        path = self._path(span.key)
+        with self._doing("read", span.key):
+            try:
+                return bytes(urls.retrying(lambda: self._fs.cat_file(path, **limits)))
+            except FileNotFoundError:
+                return None
+            except OSError as error:
+                if _s3_code(error) != "InvalidRange":
+                    raise
+                return b""
 
-    def write(self, key: str, data: Any) -> None:
-        with self._doing("write", key):
-            urls.retrying(lambda: self._fs.pipe_file(self._path(key), bytes(data)))
+    def write_many(self, objects: Mapping[str, Any]) -> None:
+        def write(key: str) -> None:
+            with self._doing("write", key):
+                urls.retrying(lambda: self._fs.pipe_file(self._path(key), bytes(objects[key])))
+
+        _together(write, list(objects))
 
     def sync(self, folder: str) -> None:
         """An object is durable once its PUT is answered."""
 
     def create(self, key: str, data: bytes) -> None:
-        with self._doing("write", key):
-            urls.retrying(lambda: self._fs.pipe_file(self._path(key), data, mode="create"))
+        def put() -> None:
+            try:
+                self._fs.pipe_file(self._path(key), data, mode="create")
+            except OSError as error:
+                # s3fs knows only Amazon's own wording of the refusal.
+                if _s3_code(error) == "PreconditionFailed":
+                    raise FileExistsError(key) from None
+                if _s3_code(error) != "ConditionalRequestConflict":
+                    raise
+                raise OSError(errno.EBUSY, "another write of it is under way") from None
+
+        # fsspec's memory file system tests and then writes.
+        in_memory = self.url.startswith("memory:")
+        with self._doing("write", key), _memory_lock if in_memory else contextlib.nullcontext():
+            urls.retrying(put)
 
     def replace(self, key: str, data: bytes) -> None:
         self.write(key, data)
@@ -263,9 +324,32 @@ class RemoteStorage(Storage):
             return sorted(e.rstrip("/").rpartition("/")[2] for e in entries if e != path + "/")
         return []
 
-    def delete(self, key: str) -> None:
-        with self._doing("delete", key), contextlib.suppress(FileNotFoundError):
-            urls.retrying(lambda: self._fs.rm(self._path(key), recursive=True))
+    def delete(self, *keys: str) -> None:
+        # Not fsspec's `rm`: it takes a "[" or "*" in the store's name for a pattern.
+        def find(key: str) -> list[str]:
+            with self._doing("delete", key):
+                return list(urls.retrying(lambda: self._fs.find(self._path(key))))
+
+        def delete(path: str) -> None:
+            key = path.removeprefix(self._path("") + "/")
+            with self._doing("delete", key), contextlib.suppress(FileNotFoundError):
+                urls.retrying(lambda: self._fs.rm_file(path))
+
+        _together(delete, [path for paths in _together(find, keys) for path in paths])
+
+
+def _s3_code(error: OSError) -> str | None:
+    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return code
+
+
+def _together(call: Callable[[str], Any], items: Sequence[str]) -> Iterable[Any]:
+    if len(items) < 2:
+        return [call(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(call, items))
 
 
 def open_storage(location: str, options: urls.Options = None) -> Storage:

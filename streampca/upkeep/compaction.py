@@ -1,26 +1,29 @@
 """Joining small segments, and reclaiming removed images, old versions and orphans."""
 
+import functools
+import math
 import operator
-import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca import rewrite, scratch
+from streampca import rewrite
 from streampca.arrays import Array
 from streampca.compute import Compute
+from streampca.errors import InputError
 from streampca.modelling import pending
+from streampca.store import layout
 from streampca.store.chunks import write_array
-from streampca.store.commit import Segment
-from streampca.store.edits import renumbered
-from streampca.store.log import GROUPS, Store, Transaction
+from streampca.store.commit import Commit, Segment
+from streampca.store.edits import renumbered, shifted, shifted_weights
+from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
 from streampca.store.storage import TEMPORARY, created_ms
 
-GRACE_S = 3600.0
-_ARRAY_NAME = r"[0-9a-f]{11}-[0-9a-f]+"
+_ROUNDS = 3  # Segments that other writers keep changing are left for another day.
+_STAGING_MS = 60_000  # No commit takes longer to move into place.
 
 
 class Compacted(NamedTuple):
@@ -35,117 +38,150 @@ class Compacted(NamedTuple):
         return self._asdict()
 
 
+class _Rewrite(NamedTuple):
+    old: tuple[Segment, ...]  # Neighbours.
+    left_out: Array
+    new: Segment | None = None  # None where nothing is left of them.
+
+    @property
+    def n_rows(self) -> int:
+        return self.old[-1].stop - self.old[0].start
+
+
+class _Round(NamedTuple):
+    base: Commit
+    commit: Commit
+    is_complete: bool
+
+
 def compact(store: Store, grace_s: float, compute: Compute) -> Compacted:
     """Work that began over `grace_s` ago and is still uncommitted is cleared, and so is redone."""
-    copies: dict[tuple[Any, ...], Segment] = {}  # They outlast a lost race for the commit.
-    bases = []
-
-    def change(transaction: Transaction) -> None:
-        base = transaction.base
-        snapshot = Snapshot(store, base)
-        # Images that the model still counts must stay until an update has read them.
-        dropped = np.setdiff1d(snapshot.removed, pending.owed(snapshot))
-        segments = _rewritten(snapshot, dropped, copies, compute)
-        horizon_ms = max(base.horizon_ms + 1, int((time.time() - grace_s) * 1000))
-        transaction.set(segments=renumbered(segments), horizon_ms=horizon_ms, kept=(), pinned=())
-        if len(dropped):
-            _renumber(snapshot, dropped, transaction)
-        transaction.summary["reclaimed_images"] = len(dropped)
-        bases.append(base)
-
-    def work(_: object) -> Any:
-        copies.clear()
-        return store.commit("compact", change)
-
-    commit, base = store.attempt(work), bases[-1]
-    store.discard((ref for segment in copies.values() for ref in segment), commit)
+    if not 0 <= grace_s < math.inf:
+        raise InputError(f"--grace must be 0 or more seconds, not {grace_s}.")
+    rounds: list[_Round] = []
+    while not rounds or (not rounds[-1].is_complete and len(rounds) < _ROUNDS):
+        rounds.append(store.attempt(functools.partial(_round, store, grace_s, compute)))
+    last = rounds[-1].commit
+    versions = {version for base, *_ in rounds for version in (*base.kept, base.version)}
     return Compacted(
-        len(base.segments),
-        len(commit.segments),
-        base.n_rows - commit.n_rows,
-        *_sweep(store, commit.horizon_ms),
-        [*base.kept, base.version] if base.version else [],
+        len(rounds[0].base.segments),
+        len(last.segments),
+        sum(base.n_rows - commit.n_rows for base, commit, _ in rounds),
+        *_sweep(store, last.horizon_ms),
+        sorted(versions - {0, last.version}),
     )
 
 
-def _groups(snapshot: Snapshot, dropped: Array) -> Iterator[list[Segment]]:
-    """Neighbours that make one segment of a good size. Segments with nothing left are passed over."""
-    group: list[Segment] = []
-    full_bytes, total_bytes = rewrite.full_bytes(snapshot.commit), 0.0
-    for segment in snapshot.segments:
-        n_left = segment.n_rows - int(
-            np.diff(np.searchsorted(dropped, [segment.start, segment.stop]))[0]
+def _round(store: Store, grace_s: float, compute: Compute, start: Commit) -> _Round:
+    """The copying comes first, so that the commit is quick and busy writers cannot starve it."""
+    rewrites = _rewritten(Snapshot(store, start), compute)
+    tried: list[tuple[Commit, bool]] = []
+
+    def change(transaction: Transaction) -> None:
+        snapshot = Snapshot(store, base := transaction.base)
+        droppable = _droppable(snapshot)
+        valid = [one for one in rewrites if _still_holds(one, snapshot, droppable)]
+        new = {
+            old.start: one.new if old is one.old[0] else None for one in valid for old in one.old
+        }
+        transaction.set(
+            segments=renumbered(filter(None, (new.get(s.start, s) for s in base.segments))),
+            horizon_ms=max(base.horizon_ms, int((time.time() - grace_s) * 1000)),
         )
-        size_bytes = rewrite.size_bytes(segment) * n_left / segment.n_rows
-        alone = segment.images is None or size_bytes >= full_bytes
-        if group and (alone or total_bytes >= 4 * full_bytes):
+        transaction.give_up_history()
+        dropped = np.concatenate([droppable[:0], *(one.left_out for one in valid)])
+        if len(dropped):
+            _drop(snapshot, dropped, transaction)
+        transaction.summary["reclaimed_images"] = len(dropped)
+        tried.append((base, len(valid) == len(rewrites)))
+
+    commit = store.commit("compact", change)
+    store.discard((value for one in rewrites for value in one.new or ()), commit)
+    return _Round(tried[-1][0], commit, tried[-1][1])
+
+
+def _droppable(snapshot: Snapshot) -> Array:
+    """Removed images that the model still counts must stay until an update has read them."""
+    return np.setdiff1d(snapshot.removed, pending.owed(snapshot), assume_unique=True)
+
+
+def _inside(positions: Array, start: int, stop: int) -> Array:
+    return positions[slice(*np.searchsorted(positions, [start, stop]))]
+
+
+def _still_holds(one: _Rewrite, snapshot: Snapshot, droppable: Array) -> bool:
+    span = (one.old[0].start, one.old[-1].stop)
+    unchanged = tuple(snapshot.overlapping(*span)) == one.old
+    return unchanged and bool(np.isin(one.left_out, _inside(droppable, *span)).all())
+
+
+def _groups(snapshot: Snapshot, dropped: Array) -> Iterator[list[Segment]]:
+    """Neighbours that make one segment of a good size."""
+    group: list[Segment] = []
+    full, n_rows, home = rewrite.full_rows(snapshot.commit), 0, None
+    for segment in snapshot.segments:
+        n_left = segment.n_rows - len(_inside(dropped, segment.start, segment.stop))
+        apart = n_left >= full or (n_left and rewrite.home(segment) != home)
+        if group and (apart or n_rows >= 4 * full):
             yield group
-            group, total_bytes = [], 0
-        if alone and n_left:
-            yield [segment]
-        elif n_left:
-            group.append(segment)
-            total_bytes += size_bytes
+            group, n_rows = [], 0
+        group.append(segment)
+        n_rows += 4 * full if n_left >= full else n_left  # A full segment ends its group.
+        home = rewrite.home(segment) if n_left else home
     if group:
         yield group
 
 
-def _rewritten(
-    snapshot: Snapshot, dropped: Array, copies: dict[tuple[Any, ...], Segment], compute: Compute
-) -> list[Segment]:
-    keys, tasks = [], {}
-    for group in _groups(snapshot, dropped):
-        left_out = dropped[slice(*np.searchsorted(dropped, [group[0].start, group[-1].stop]))]
-        keys.append(key := (*group, left_out.tobytes()))
-        if (len(group) > 1 or len(left_out)) and key not in copies:
-            tasks[key] = rewrite.copier(snapshot, group, left_out)
-    n_rows = sum(segment.n_rows for key in tasks for segment in key[:-1])
-    with compute.progress("Compacting", n_rows) as advance:
-        for key, copy in zip(tasks, compute.map(operator.call, tasks.values()), strict=True):
-            copies[key] = copy
-            advance(sum(segment.n_rows for segment in key[:-1]))
-    return [copies.get(key, key[0]) for key in keys]
+def _rewritten(snapshot: Snapshot, compute: Compute) -> list[_Rewrite]:
+    dropped = _droppable(snapshot)
+    groups = _groups(snapshot, dropped)
+    planned = (_Rewrite(tuple(g), _inside(dropped, g[0].start, g[-1].stop)) for g in groups)
+    wanted = [one for one in planned if len(one.old) > 1 or len(one.left_out)]
+    copied = [one for one in wanted if len(one.left_out) < one.n_rows]
+    done = [one for one in wanted if len(one.left_out) == one.n_rows]
+    tasks = (rewrite.copier(snapshot, one.old, one.left_out) for one in copied)
+    with compute.progress("Compacting", sum(one.n_rows for one in copied)) as advance:
+        for one, copy in zip(copied, compute.map(operator.call, tasks), strict=True):
+            done.append(one._replace(new=copy))
+            advance(one.n_rows)
+    return sorted(done, key=lambda one: one.old[0].start)
 
 
-def _renumber(snapshot: Snapshot, dropped: Array, transaction: Transaction) -> None:
+def _drop(snapshot: Snapshot, dropped: Array, transaction: Transaction) -> None:
     """Move every stored position down past the images that were dropped."""
 
-    def moved(positions: Any) -> Any:
-        return positions - np.searchsorted(dropped, positions)
+    def written(group: str, array: Array) -> Any:
+        ref = write_array(snapshot.store.storage, group, array) if len(array) else None
+        transaction.own(ref)
+        return ref
 
-    storage, model = snapshot.store.storage, snapshot.commit.model
-    owed, weights = pending.owed(snapshot), pending.weights(snapshot)
-    removed = write_array(storage, "catalogue", moved(owed)) if len(owed) else None
+    def still(positions: Array) -> Array:
+        return shifted(np.setdiff1d(positions, dropped, assume_unique=True), dropped)
+
+    model, weights = snapshot.commit.model, pending.weights(snapshot)
     if model is not None:
-        model = model._replace(stop=int(moved(model.stop)), removed=None)
-        if weights is not None:
-            steps = np.column_stack([moved(weights[:, 0]), weights[:, 1]])
-            model = model._replace(weights=write_array(storage, "models", steps))
-            transaction.own(model.weights)
-    transaction.own(removed)
+        model = model._replace(
+            stop=int(shifted(np.array(model.stop), dropped)),
+            removed=written("models", still(snapshot.positions(model.removed))),
+            weights=None
+            if weights is None
+            else written("models", shifted_weights(weights, dropped)),
+        )
+    removed = written("catalogue", still(snapshot.removed))
     transaction.set(removed=removed, model=model, extras={}, lineage=snapshot.commit.version + 1)
 
 
 def _sweep(store: Store, horizon_ms: int) -> tuple[int, int]:
     """Delete what no commit uses and none can come to use. Returns (deleted, spared)."""
-    paths = _arrays(store, (*GROUPS, scratch.FOLDER))
+    paths = _ours(store, ("", layout.LOG, layout.SCRATCH, *layout.GROUPS))
+    staged = {path for path in paths if path.rpartition("/")[2].startswith(TEMPORARY)}
     # Listed first: whatever is committed after this look at the log is newer than the horizon.
-    unused = paths - store.attempt(store.arrays_in_use)
+    unused = {p for p in paths - staged if "/" in p} - store.attempt(store.arrays_in_use)
     old = [path for path in unused if created_ms(path) < horizon_ms]
-    for path in old:
-        store.storage.delete(path)
-    for folder in ("", "log", scratch.FOLDER, *GROUPS):
-        for name in store.storage.names(folder):
-            staged = name.removeprefix(TEMPORARY)
-            if (
-                staged != name
-                and re.fullmatch(_ARRAY_NAME, staged)
-                and created_ms(staged) < horizon_ms - 60_000
-            ):
-                store.storage.delete(f"{folder}/{name}".lstrip("/"))
+    store.storage.delete(*old, *(p for p in staged if created_ms(p) < horizon_ms - _STAGING_MS))
     return len(old), len(unused) - len(old)
 
 
-def _arrays(store: Store, folders: Sequence[str]) -> set[str]:
-    names = ((folder, name) for folder in folders for name in store.storage.names(folder))
-    return {f"{folder}/{name}" for folder, name in names if re.fullmatch(_ARRAY_NAME, name)}
+def _ours(store: Store, folders: Sequence[str]) -> set[str]:
+    paths = (f"{f}/{name}".lstrip("/") for f in folders for name in store.storage.names(f))
+    return {path for path in paths if created_ms(path) < math.inf}

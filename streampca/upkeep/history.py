@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from streampca.store.commit import Commit
 from streampca.store.log import Store, Transaction
 
+_BATCH = 64
+
 
 class Version(NamedTuple):
     version: int
@@ -24,9 +26,12 @@ def history(store: Store, n: int | None = None) -> list[Version]:
     head = store.head()
     first = 1 if n is None else max(1, head.version - n + 1)
     kept, versions = {*head.kept, head.version}, []
-    for start in range(first, head.version + 1, 64):
-        for c in store.commits(range(start, min(start + 64, head.version + 1))):
-            versions.append(Version(c.version, c.time, c.command, c.summary, c.version in kept))
+    for start in range(first, head.version + 1, _BATCH):
+        numbers = range(start, min(start + _BATCH, head.version + 1))
+        for number, found in zip(numbers, store.read_commits(numbers), strict=True):
+            c = head if number == head.version else found or Commit(command="damaged", expired=True)
+            is_kept = number in kept and not c.expired
+            versions.append(Version(number, c.time, c.command, c.summary, is_kept))
     return versions
 
 

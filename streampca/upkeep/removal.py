@@ -11,7 +11,8 @@ from streampca import urls
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.sources import Listing
-from streampca.store.catalogue import ENTRY, INDEX
+from streampca.sources.kinds import kind_of_name
+from streampca.store.catalogue import ENTRY, INDEX, Entry
 from streampca.store.commit import Segment
 from streampca.store.edits import Editor, segments_between
 from streampca.store.log import Store, Transaction
@@ -46,21 +47,23 @@ def find(snapshot: Snapshot, names: Sequence[urls.Location]) -> Array:
     A name that is taken literally is not also a pattern. Raises if one matches nothing.
     """
     given = [os.fspath(name) for name in names]
-    if not all(given):
+    if not given or not all(given):
         raise InputError("An empty name matches no image. Nothing was removed.")
-    spellings = {spelling: name for name in given for spelling in _spellings(name)}
-    found, used = _named(snapshot, spellings)
+    spellings: dict[str, set[str]] = {}
     for name in given:
-        if name in used:
-            continue
+        for spelling in _spellings(name):
+            spellings.setdefault(spelling, set()).add(name)
+    found, used = _named(snapshot, spellings)
+    for name in (name for name in given if name not in used):
         matched = _matching(snapshot, name) if glob.has_magic(name) else []
-        if not matched:
+        if not any(map(len, matched)):
+            shown = name if urls.local_path(name) else urls.canonical(name)
             raise InputError(
-                f"No image in {snapshot.store.name} matches {name}, so nothing was removed. "
-                f"Give its path, or a pattern such as '*/{os.path.basename(name)}'."
+                f"No image in {snapshot.store.name} matches {shown}, so nothing was removed. "
+                f"Give its path, or a pattern such as '*/{os.path.basename(shown)}'."
             )
         found += matched
-    return np.unique(np.array(found, np.int64))
+    return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
 
 
 def _spellings(name: str) -> Iterable[str]:
@@ -68,33 +71,52 @@ def _spellings(name: str) -> Iterable[str]:
     return name, urls.canonical(name), (urls.canonical(file) + mark + rest) if file else name
 
 
-def _named(snapshot: Snapshot, spellings: dict[str, str]) -> tuple[list[int], set[str]]:
-    found, used = [], set()
+def _on_disk(file: str) -> str:
+    """The file itself, where a name goes on to an array inside it. Any other "#" is a letter."""
+    cuts = (file[: mark.start()] for mark in re.finditer("#", file))
+    return next((cut for cut in cuts if kind_of_name(cut) in ("hdf5", "npz")), file)
+
+
+def _names_of(entry: Entry) -> tuple[str, str, str]:
+    """The names that cover an entry's rows, from the widest to its own."""
+    file, member = entry
+    return _on_disk(file), file, file if member is None else f"{file}#{member}"
+
+
+def _folders_above(name: str) -> Iterable[str]:
+    return (name[: slash.start()] for slash in re.finditer("/", name))
+
+
+def _named(snapshot: Snapshot, spellings: dict[str, set[str]]) -> tuple[list[Array], set[str]]:
+    found: list[Array] = []
+    used: set[str] = set()
+    indexes: dict[str, list[int]] = {}  # The single rows that are wanted of an entry.
+    for spelling in spellings:
+        if row := re.fullmatch(r"(.*)#(0|[1-9][0-9]{0,17})", spelling, re.DOTALL):
+            indexes.setdefault(row[1], []).append(int(row[2]))
     # A row's name is its file's with more added, so the file sorts before it.
     first = min((name.partition("#")[0] for name in spellings), default="")
     last = max(spellings, default="") + _AFTER_ALL
     for segment in segments_between(snapshot, (first, -1), (last, 0)):
         catalogue, live = snapshot.catalogue(segment), snapshot.live(segment.start, segment.stop)
-        entries = [f if m is None else f"{f}#{m}" for f, m in catalogue.entries]
-        owners = [_owners(entry, spellings) for entry in entries]
-        with_rows = {name.rpartition("#")[0] for name in spellings} & set(entries)
-        wanted = np.array([bool(o) or e in with_rows for o, e in zip(owners, entries, strict=True)])
-        for row in np.flatnonzero(live & wanted[catalogue.rows[:, ENTRY]]).tolist():
-            entry, index = catalogue.rows[row, : INDEX + 1].tolist()
-            own = spellings.get(f"{entries[entry]}#{index}")
-            if names := owners[entry] | ({own} if own else set()):
-                found.append(segment.start + row)
-                used |= names
+        entries, whole = catalogue.rows[:, ENTRY], np.zeros(len(catalogue.files), bool)
+        present = set(np.unique(entries[live]).tolist())
+        for entry, number in catalogue.entries.items():
+            names = _names_of(entry)
+            owners = spellings.keys() & {*names, *_folders_above(names[-1])}
+            if owners and number in present:
+                whole[number] = True
+                used.update(*(spellings[owner] for owner in owners))
+            if names[-1] in indexes:
+                own = np.flatnonzero(live & (entries == number))
+                own = own[np.isin(catalogue.rows[own, INDEX], indexes[names[-1]])]
+                found.append(segment.start + own)
+                used.update(*(spellings[catalogue.name(row)] for row in own.tolist()))
+        found.append(segment.start + np.flatnonzero(live & whole[entries]))
     return found, used
 
 
-def _owners(entry: str, spellings: dict[str, str]) -> set[str]:
-    """The given names that are this entry, its container, or a folder above it."""
-    ends = [cut.start() for cut in re.finditer(r"[/#]|\Z", entry)]
-    return {spellings[entry[:end]] for end in ends if entry[:end] in spellings}
-
-
-def _matching(snapshot: Snapshot, pattern: str) -> list[int]:
+def _matching(snapshot: Snapshot, pattern: str) -> list[Array]:
     from fsspec.utils import glob_translate
 
     # As in a shell, "*" stops at a "/" and "**" does not. One that leads may cover any folders.
@@ -108,12 +130,17 @@ def _matching(snapshot: Snapshot, pattern: str) -> list[int]:
             regex = re.escape(folder + "/") + glob_translate(pattern[len(base + slash) :])
         matches = re.compile(regex, re.DOTALL).match
     except (ValueError, re.error) as error:
-        raise InputError(f"{pattern} is not a valid pattern: {error}.") from error
-    return [
-        position
-        for position, (name, _) in snapshot.images()
-        if matches(name) or ("#" in name and matches(name.rpartition("#")[0]))
-    ]
+        raise InputError(f"{urls.redact(pattern)} is not a valid pattern: {error}.") from error
+    found = []
+    for segment in snapshot.segments:
+        catalogue = snapshot.catalogue(segment)
+        whole = np.array([any(map(matches, set(_names_of(e)))) for e in catalogue.entries])
+        hits = whole[catalogue.rows[:, ENTRY]]
+        if "#" in pattern:
+            hits |= np.array([bool(matches(name)) for name in catalogue.names()])
+        live = snapshot.live(segment.start, segment.stop)
+        found.append(segment.start + np.flatnonzero(hits & live))
+    return found
 
 
 def prune(store: Store, listing: Listing) -> int:
@@ -124,15 +151,11 @@ def prune(store: Store, listing: Listing) -> int:
     def find_gone(snapshot: Snapshot) -> Array:
         gone = [np.empty(0, np.int64)]
         for root in roots:
-            under = [
-                _gone_under(snapshot, segment, root, listed)
-                for segment in segments_between(
-                    snapshot, (root + "/", -1), (root + "/" + _AFTER_ALL, 0)
-                )
-            ]
-            gone += under
+            segments = segments_between(snapshot, (f"{root}/", -1), (f"{root}/{_AFTER_ALL}", 0))
+            under = [_gone_under(snapshot, segment, root, listed) for segment in segments]
             if any(map(len, under)):
                 _refuse_if_empty(root, listing)
+            gone += under
         return np.unique(np.concatenate(gone))
 
     return _commit_removal(store, "prune", find_gone)
@@ -152,19 +175,15 @@ def _gone_under(snapshot: Snapshot, segment: Segment, root: str, listed: Array) 
 
 def _is_gone(name: str, options: urls.Options) -> bool:
     """Only a definite "not found" counts. A link into a missing disk is still there."""
-    for spelling in {name, name.rpartition("#")[0] or name}:
-        try:
-            if (path := urls.local_path(spelling)) is not None:
-                os.lstat(path)
-            else:
-                fs, remote_path = urls.filesystem(spelling, options)
-                fs.info(remote_path)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError:
-            pass
-        return False
-    return True
+    try:
+        if (path := urls.local_path(_on_disk(name))) is not None:
+            os.lstat(path)
+        else:
+            fs, remote_path = urls.filesystem(_on_disk(name), options)
+            fs.info(remote_path)
+    except Exception as error:  # Each fsspec back end has its own exception classes.
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
 
 
 def _refuse_if_empty(root: str, listing: Listing) -> None:

@@ -1,7 +1,8 @@
 """Checking every stored byte, and the codes against the pixels."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,29 +11,32 @@ from streampca.arrays import Array
 from streampca.codes import RESIDUAL, Encoder
 from streampca.compute import Compute
 from streampca.errors import ConflictError, DamagedError
-from streampca.store import links, pixels
+from streampca.store import layout, links, pixels
 from streampca.store.catalogue import DIGEST, digests
-from streampca.store.chunks import ArrayRef, metadata, read_chunks
-from streampca.store.commit import Commit, Segment
-from streampca.store.log import Store, slot
+from streampca.store.chunks import ArrayRef, fault_of, metadata
+from streampca.store.commit import Commit, Segment, arrays_among
+from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
+from streampca.store.storage import Span
 
-_RESTORE = "Restore the file from a backup, or run `streampca verify --repair`"
-_REMEDIES = {
-    "images": f"{_RESTORE} and then index the sources again.",
-    "catalogue": f"{_RESTORE} and then index the sources again.",
-    "codes": "Run `streampca update --reindex`.",
-    "models": "Run `streampca fit`, or `streampca verify --repair`.",
-    "metadata": "Only other Zarr readers need it. Run `streampca verify --repair`.",
-    "link": "Put the array back, or index it again with --link.",
-    "history": "The newest version does not need it. `streampca compact` gives up the old ones.",
-}
+_RESTORE = "Restore it from a backup, or run `streampca verify --repair`"
+_IMAGES = f"{_RESTORE} and then index the sources again."
+_REMOVED = f"{_RESTORE}, which brings back the images that were removed."
+_DERIVED = "No image is lost. Run `streampca verify --repair`."
+_LINK = "Put it back, index it again with --link, or drop it with `streampca remove`."
+HISTORY = "The newest version does not need it. `streampca compact` gives up the old ones."
+_BATCH_BYTES = 16 << 20
 
 
 class Problem(NamedTuple):
-    path: str  # Inside the store.
+    path: str  # Inside the store, but for a linked array.
     fault: str
     remedy: str
+
+    @property
+    def array(self) -> str | None:
+        """The path of the array whose contents are damaged."""
+        return None if self.path.endswith("zarr.json") else "/".join(self.path.split("/")[:2])
 
 
 class Verified(NamedTuple):
@@ -40,9 +44,7 @@ class Verified(NamedTuple):
     n_images: int
     n_bytes: int
     problems: list[Problem]
-    lost: list[str] | None = (
-        None  # After a repair, the images given up, where their names are known.
-    )
+    lost: list[str] | None = None  # After a repair: the images given up whose names are known.
 
     @property
     def ok(self) -> bool:
@@ -54,92 +56,106 @@ class Verified(NamedTuple):
 
 
 def verify(store: Store, compute: Compute) -> Verified:
-    def work(commit: Commit) -> Verified:
-        snapshot, arrays = Snapshot(store, commit), commit.arrays()
-        in_segments = {v.path for s in commit.segments for v in s if isinstance(v, ArrayRef)}
-        others = [ref for path, ref in arrays.items() if path not in in_segments]
-        problems = [problem for ref in others for problem in _check_array(store, ref)]
-        if any(problem.path.startswith("catalogue") for problem in problems):
-            snapshot = Snapshot(store, commit, np.empty(0, np.int64))
-        check = functools.partial(_check_segment, with_codes=not problems)
-        parts = (snapshot.cut(segment.start, segment.stop) for segment in commit.segments)
-        with compute.progress("Checking", commit.n_rows) as advance:
-            for segment, found in zip(commit.segments, compute.map(check, parts), strict=True):
-                problems += found
-                advance(segment.n_rows)
-        problems += _check_history(store, commit)
-        head = store.head()
-        if problems and {commit.version, *commit.kept} - {head.version, *head.kept}:
-            raise ConflictError(f"{store.name} kept changing while it was checked.")
-        size_bytes = sum(ref.n_bytes for ref in arrays.values())
-        return Verified(commit.version, commit.n_images, size_bytes, problems)
-
     store.cache.clear()
-    return store.attempt(work)
+    return store.attempt(functools.partial(_verify, store, compute))
 
 
-def _check_array(store: Store, ref: ArrayRef, kind: str | None = None) -> Iterator[Problem]:
-    yield from check_metadata(store, ref, kind)
-    for chunk in range(ref.n_chunks):
-        try:
-            read_chunks(store.storage, [(ref, chunk)])
-        except DamagedError as error:
-            fault = str(error).partition(ref.key(chunk) + " ")[2].partition(".")[0]
-            yield Problem(ref.key(chunk), fault, _REMEDIES[kind or ref.path.partition("/")[0]])
+def _verify(store: Store, compute: Compute, commit: Commit) -> Verified:
+    snapshot, arrays = Snapshot(store, commit), commit.arrays()
+    problems = [Problem(key, "is missing or altered", _DERIVED) for key in faulty(store, commit)]
+    for path in arrays.keys() - arrays_among(chain(*commit.segments)).keys():
+        remedy = _REMOVED if arrays[path] == commit.removed else _DERIVED
+        problems += _check_array(store, arrays[path], remedy)
+    hurt = {problem.array for problem in problems}
+    if commit.removed and commit.removed.path in hurt:
+        snapshot = Snapshot(store, commit, np.empty(0, np.int64))
+    with_codes = not hurt & arrays_among(commit.index or ()).keys()
+    check = functools.partial(_check_segment, with_codes=with_codes)
+    parts = (snapshot.cut(segment.start, segment.stop) for segment in commit.segments)
+    with compute.progress("Checking", commit.n_rows) as advance:
+        for segment, found in zip(commit.segments, compute.map(check, parts), strict=True):
+            problems += found
+            advance(segment.n_rows)
+    problems += _check_history(store, commit, compute)
+    head = store.head()
+    if problems and {commit.version, *commit.kept} - {head.version, *head.kept}:
+        raise ConflictError(f"{store.name} kept changing while it was checked.")
+    size_bytes = sum(ref.n_bytes for ref in arrays.values())
+    return Verified(commit.version, commit.n_images, size_bytes, sorted(set(problems)))
 
 
-def check_metadata(store: Store, ref: ArrayRef, kind: str | None = None) -> Iterator[Problem]:
-    key = f"{ref.path}/zarr.json"
-    if store.storage.read(key) != metadata(ref):
-        yield Problem(key, "is missing or altered", _REMEDIES[kind or "metadata"])
+def faulty(store: Store, commit: Commit) -> dict[str, bytes]:
+    """The metadata that is missing or altered, and that the commit can give again."""
+    if not commit.version:
+        return {}
+    arrays = {f"{path}/zarr.json": metadata(ref) for path, ref in commit.arrays().items()}
+    expected = layout.nodes() | arrays
+    found = store.storage.read_many([Span(key) for key in expected])
+    wrong = {k: v for (k, v), data in zip(expected.items(), found, strict=True) if data != v}
+    if store.read_commits([commit.version]) == [None]:
+        wrong[layout.slot(commit.version)] = commit.to_bytes()
+    latest = store.storage.read(layout.LATEST)  # A crash may come before it is first written.
+    if latest is not None and Commit.from_bytes(latest, store.name) is None:
+        wrong[layout.LATEST] = commit.to_bytes()
+    return wrong
+
+
+def _check_array(store: Store, ref: ArrayRef | None, remedy: str) -> list[Problem]:
+    if ref is None:
+        return []
+    problems, step = [], max(1, _BATCH_BYTES // (ref.chunk_rows * ref.row_bytes))
+    for first in range(0, ref.n_chunks, step):
+        keys = [ref.key(chunk) for chunk in range(first, min(first + step, ref.n_chunks))]
+        for key, data in zip(keys, store.storage.read_many(list(map(Span, keys))), strict=True):
+            if fault := fault_of(ref, data):
+                problems.append(Problem(key, fault, remedy))
+    return problems
 
 
 def _check_segment(snapshot: Snapshot, *, with_codes: bool) -> list[Problem]:
     store, (segment,) = snapshot.store, snapshot.segments
-    small = [ref for ref in (segment.rows, segment.strings, segment.codes) if ref]
-    problems = [problem for ref in small for problem in _check_array(store, ref)]
+    codes = _check_array(store, segment.codes, _DERIVED)
+    problems = codes + _check_array(store, segment.strings, _IMAGES)
     try:
-        problems += _check_pixels(snapshot, segment, with_codes and not problems)
+        return problems + list(_check_pixels(snapshot, segment, with_codes and not codes))
     except links.LinkChangedError:
-        return [*problems, Problem(segment.first[0], "has changed or is gone", _REMEDIES["link"])]
+        return [*problems, Problem(segment.first[0], "has changed or is gone", _LINK)]
     except DamagedError:
-        return [*problems, *(_check_array(store, segment.images) if segment.images else ())]
-    return [*problems, *(check_metadata(store, segment.images) if segment.images else ())]
+        found = [p for r in (segment.rows, segment.images) for p in _check_array(store, r, _IMAGES)]
+        if not found:  # The index was cleared away meanwhile.
+            raise
+        return problems + found
 
 
 def _check_pixels(snapshot: Snapshot, segment: Segment, with_codes: bool) -> Iterator[Problem]:
     """The pixels against their digests, and the codes against the pixels."""
     expected, index = snapshot.load(segment.rows)[0][:, DIGEST], snapshot.commit.index
-    encoder = Encoder.load(snapshot, index) if with_codes and index and segment.codes else None
-    stored = snapshot.load(segment.codes)[0] if encoder and segment.codes else None
+    codes = segment.codes if with_codes else None
+    if codes and index:
+        encoder, stored = Encoder.load(snapshot, index), snapshot.load(codes)[0]
     for positions, rows in pixels.live_stream(snapshot, segment.start, segment.stop):
         own = positions - segment.start
         if segment.images and (digests(rows) != expected[own]).any():
-            yield Problem(segment.images.path, "holds the wrong pixels", _REMEDIES["images"])
-            return
-        if encoder and segment.codes and stored is not None:
-            if not _agree(np.concatenate(list(encoder.encode([rows], len(rows)))), stored[own]):
-                yield Problem(segment.codes.path, "does not fit the pixels", _REMEDIES["codes"])
-                return
+            yield Problem(segment.images.path, "holds the wrong pixels", _IMAGES)
+        elif codes and not _agree(encoder.encode([rows], len(rows)), stored[own]):
+            yield Problem(codes.path, "does not fit the pixels", _DERIVED)
 
 
-def _agree(a: Array, b: Array) -> bool:
+def _agree(blocks: Iterable[Array], stored: Array) -> bool:
     """Whether two encodings differ by no more than float32's rounding."""
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    lengths = np.linalg.norm(a[:, : RESIDUAL + 1], axis=1, keepdims=True)
-    allowed = 1e-4 * (lengths + np.abs(a))
+    fresh = np.concatenate(list(blocks), dtype=np.float64)
+    lengths = np.linalg.norm(fresh[:, : RESIDUAL + 1], axis=1, keepdims=True)
+    allowed = 1e-4 * (lengths + np.abs(fresh))
     allowed[:, RESIDUAL] = 1e-2 * lengths[:, 0]  # It is the root of a difference.
-    return bool((np.abs(a - b) <= allowed).all())
+    return bool((np.abs(fresh - stored) <= allowed).all())
 
 
-def _check_history(store: Store, head: Commit) -> Iterator[Problem]:
-    checked = set(head.arrays())
+def _check_history(store: Store, head: Commit, compute: Compute) -> Iterator[Problem]:
+    arrays: dict[str, ArrayRef] = {}
     for version in head.kept:
-        try:
-            arrays = store.commits([version])[0].arrays()
-        except DamagedError:
-            yield Problem(slot(version), "is missing or damaged", _REMEDIES["history"])
-            continue
-        for path in arrays.keys() - checked:
-            yield from _check_array(store, arrays[path], "history")
-        checked |= arrays.keys()
+        if commit := store.read_commits([version])[0]:
+            arrays |= commit.arrays()
+        else:
+            yield Problem(layout.slot(version), "is missing or damaged", HISTORY)
+    old = (arrays[path] for path in arrays.keys() - head.arrays().keys())
+    yield from chain(*compute.map(functools.partial(_check_array, store, remedy=HISTORY), old))
