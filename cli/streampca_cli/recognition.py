@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca_cli.common import parsed, paths, store_command
-from streampca_cli.output import Skips, cell, counted, say, short, show, show_json, show_table
+from streampca_cli.output import Skips, counted, say, short, show, show_json, show_table
 from streampca_cli.search import (
     choice_option,
     count_option,
@@ -149,7 +149,7 @@ def duplicates(archive: Archive, threshold: float | None, sheet: str | None, as_
         n_images = sum(len(group.names) for group in groups)
         say(
             f"{n_images:,} images in {counted(len(groups), 'group')}, at --threshold "
-            f"{cell(groups[0].threshold)}."
+            f"{groups[0].threshold:.4g}."
         )
     else:
         say("No duplicates.")

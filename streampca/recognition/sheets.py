@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from streampca import pictures
-from streampca.search.sheet import stored_tiles
+from streampca.search.sheet import number, stored_tiles
 from streampca.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -30,6 +30,6 @@ def duplicates_sheet(snapshot: Snapshot, groups: Sequence["Group"]) -> Image.Ima
 
 def outliers_sheet(snapshot: Snapshot, outliers: Sequence["Outlier"]) -> Image.Image:
     pictures.check_sheet_size(len(outliers))
-    captions = [f"{outlier.name}\n{outlier.score:,.5g}" for outlier in outliers]
+    captions = [f"{outlier.name}\n{number(outlier.score)}" for outlier in outliers]
     tiles = stored_tiles(snapshot, [outlier.position for outlier in outliers], captions)
     return pictures.sheet([tiles], snapshot.recipe)

@@ -127,7 +127,7 @@ def _keep(snapshot: Snapshot, made: Subspaces, facts: dict[str, object]) -> None
         for chunk in range(ref.n_chunks):
             writer.append(read_chunks(made.storage, [(ref, chunk)])[0])
         kept = writer.close()
-        transaction.scratch.add(kept.path)
+        transaction.own(kept)
         transaction.set(extras={**head.extras, _EXTRA: Extra({"subspaces": kept}, facts)})
 
     store.commit("classify", change)

@@ -33,11 +33,17 @@ def match_sheet(
         results += answers
         pictures.check_sheet_size(sum(1 + len(result.matches) for result in results))
         for query, result in zip(batch.pixels, answers, strict=True):
-            captions = [f"{match.name}\n{metric} {match.distance:,.6g}" for match in result.matches]
+            captions = [
+                f"{match.name}\n{metric} {number(match.distance)}" for match in result.matches
+            ]
             tiles = stored_tiles(snapshot, [match.position for match in result.matches], captions)
             own = pictures.Tile(query, f"{result.query}\nquery")
             rows.append([own, *tiles])
     return results, pictures.sheet(rows, snapshot.recipe)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= value < 1e12 else f"{value:.4g}"
 
 
 def stored_tiles(
