@@ -1,9 +1,7 @@
 """Locations: their names, their file systems, and retries of remote calls."""
 
 import errno
-import hashlib
 import os
-import random
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -101,7 +99,9 @@ def _public_query(query: str) -> str:
         if "=" in key:  # The value ends in base64 padding.
             key, equals, value = field.partition("=")
         if len(value) > _LONGEST_PLAIN_VALUE:
-            value = hashlib.sha256(os.fsencode(value)).hexdigest()[:_LONGEST_PLAIN_VALUE]
+            from hashlib import sha256
+
+            value = sha256(os.fsencode(value)).hexdigest()[:_LONGEST_PLAIN_VALUE]
         kept.append(key + equals + value)
     return "?" + "&".join(kept) if kept else ""
 
@@ -147,7 +147,7 @@ def retrying(call: Callable[[], T]) -> T:
             if not is_transient(error):
                 raise
         # Jitter keeps many workers from returning to a throttled server in step.
-        time.sleep(delay_s * (0.5 + random.SystemRandom().random()))
+        time.sleep(delay_s * (0.5 + os.urandom(1)[0] / 256))
     return call()
 
 

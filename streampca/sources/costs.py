@@ -4,13 +4,13 @@ import math
 from typing import IO, NamedTuple
 
 from streampca.recipe import Recipe
-from streampca.sources import files, geometry, objects
+from streampca.sources import files, geometry
 from streampca.sources.images import TIFF_MAGIC
 from streampca.sources.parts import BLOCK_BYTES, Part
 from streampca.sources.pictures import MAX_PIXELS
 from streampca.sources.reading import AHEAD_BYTES, request_for
 
-# Below this size a file's header is not worth reading: only a nearly blank picture is large.
+# Below this size, a file's pages or frames are not worth counting.
 _SMALL_FILE_BYTES = 2**17
 _GROWTH = 40  # From a compressed photograph's bytes to its decoding's peak.
 _MEMBER_BYTES = 2**26  # Allowed for one unseen member of a container, or a video's frames.
@@ -35,7 +35,8 @@ def _tiff_outline(file: IO[bytes], size_bytes: int) -> _Outline:
 
 
 def _image_outline(file: IO[bytes], size_bytes: int, recipe: Recipe) -> _Outline:
-    if file.read(4) in TIFF_MAGIC:
+    head = file.read(26)
+    if head.startswith(TIFF_MAGIC):
         file.seek(0)
         return _tiff_outline(file, size_bytes)
     from streampca.sources import pillow
@@ -51,15 +52,14 @@ def _image_outline(file: IO[bytes], size_bytes: int, recipe: Recipe) -> _Outline
         pixel_bytes /= geometry.draft_scale(image.size, recipe) ** 2 if is_shrunk else 1
         # A progressive file's coefficients are all held until its last scan.
         pixel_bytes += 2 * len(image.getbands()) if image.info.get("progressive") else 0
-    elif image.mode not in ("L", "RGB") or image.format != "PNG":
+    elif image.mode not in ("L", "RGB") or image.format != "PNG" or head[24] == 16:  # Bits.
         pixel_bytes += 8
     return _Outline(*image.size, 1, size_bytes + int(n_pixels * pixel_bytes))
 
 
 def _outline(part: Part, recipe: Recipe) -> _Outline | None:
-    """What a local file's header says, where the file is large enough for that to matter."""
-    is_small = part.size_bytes < _SMALL_FILE_BYTES and not recipe.patches
-    if is_small or part.problem or not files.is_local(part.location):
+    """What a local file's header says."""
+    if part.problem or not files.is_local(part.location):
         return None
     try:
         with open(part.location, "rb") as file:
@@ -92,10 +92,9 @@ def decode_bytes(part: Part, recipe: Recipe) -> int:
     if part.kind in ("image", "bytes", "tar", "zip", "video"):
         most_bytes = _MEMBER_BYTES * (4 if part.kind in ("image", "bytes") else 1)
         return min(_GROWTH * part.size_bytes, most_bytes) + rows_bytes + ahead_bytes
-    row_bytes = part.row_bytes or part.size_bytes
-    chunk_bytes = part.chunk_rows * row_bytes
-    run_bytes = chunk_bytes if part.kind == "dask" else min(chunk_bytes, objects.MOST_RUN_BYTES)
-    run_bytes = min(max(run_bytes, row_bytes, BLOCK_BYTES), max(1, part.stop) * row_bytes)
+    run_bytes = part.run_rows * (part.row_bytes or part.size_bytes)
+    if 0 < part.row_bytes < recipe.row_bytes:  # Enlarged rows fill blocks of their own.
+        rows_bytes += 2 * min(BLOCK_BYTES, part.run_rows * recipe.row_bytes)
     # The run as stored, as decoded and as handed on, and the one before it.
     return 4 * run_bytes + rows_bytes + ahead_bytes
 
@@ -105,7 +104,8 @@ def estimated_rows(part: Part, recipe: Recipe) -> int:
     if part.n_rows is not None:
         return max(1, part.stop - part.start)
     if part.kind in ("image", "video"):
-        may_be_many = recipe.patches or part.kind == "video" or "tif" in part.name[-4:].lower()
+        has_pages = part.kind == "video" or "tif" in part.name[-4:].lower()
+        may_be_many = recipe.patches or (has_pages and part.size_bytes >= _SMALL_FILE_BYTES)
         if may_be_many and (outline := _outline(part, recipe)):
             return max(1, outline.n_pictures * _n_tiles(outline.width, outline.height, recipe))
         if not may_be_many:

@@ -3,8 +3,9 @@
 import math
 import mmap
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from streampca.sources import layouts
 from streampca.sources.parts import BLOCK_BYTES, STAMP_MASK, Part
 from streampca.sources.pictures import Request
 
-MOST_RUN_BYTES = 8 * BLOCK_BYTES
+_MOST_RUN_BYTES = 8 * BLOCK_BYTES
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,25 @@ def row_bytes(array: Any) -> int:
     return max(1, math.prod(array.shape[1:]) * int(array.dtype.itemsize))
 
 
-def runs(array: Any, start: int, stop: int) -> list[tuple[int, int]]:
-    """Runs of rows to read at a time. They end where chunks do, unless chunks are huge."""
+def _run_rows(array: Any) -> int:
+    """How many rows to read at a time: whole chunks, unless those rows span very many of them."""
     chunk, most = chunk_rows(array), max(1, BLOCK_BYTES // row_bytes(array))
-    step = most // chunk * chunk or min(chunk, max(1, MOST_RUN_BYTES // row_bytes(array)))
-    edges = [start, *range(start // step * step + step, stop, step), stop]
-    if _is_a(array, "dask.array", "Array") and chunk > most:  # Computed whole in any case.
-        edges = [start, *(int(e) for e in np.cumsum(array.chunks[0]) if start < e < stop), stop]
-    return [(a, b) for a, b in pairwise(edges) if a < b]
+    if chunk <= most:
+        return most // chunk * chunk
+    if _is_a(array, "dask.array", "Array"):
+        return chunk
+    # One chunk is decoded whole in any case.
+    most_bytes = max(_MOST_RUN_BYTES, math.prod(array.chunks) * int(array.dtype.itemsize))
+    return min(chunk, max(1, most_bytes // row_bytes(array)))
+
+
+def runs(array: Any, start: int, stop: int) -> list[tuple[int, int]]:
+    """The (start, stop) of each read, in step with the array's chunks."""
+    step = _run_rows(array)
+    edges: Iterable[int] = range(start // step * step + step, stop, step)
+    if _is_a(array, "dask.array", "Array") and step == chunk_rows(array):  # They may be uneven.
+        edges = (edge for edge in accumulate(array.chunks[0]) if start < edge < stop)
+    return [(a, b) for a, b in pairwise([start, *edges, stop]) if a < b]
 
 
 def take(array: Any, start: int, stop: int) -> Array:
@@ -154,4 +166,5 @@ def with_rows(part: Part, array: Any, recipe: Recipe | None) -> Part:
         stop=n_rows,
         chunk_rows=chunk_rows(array),
         row_bytes=row_bytes(array),
+        run_rows=min(n_rows, _run_rows(array)),
     )

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from itertools import islice
 from typing import NamedTuple
+from unicodedata import normalize
 
 from streampca.errors import InputError
 from streampca.sources.kinds import kind_of_name
@@ -101,14 +102,20 @@ def _columns(header: _Row | None, body: list[_Row]) -> tuple[int, int]:
     return name, label
 
 
+def _tidy(label: str) -> str:
+    """Labels that look the same must be one class."""
+    return normalize("NFC", " ".join(label.split()))
+
+
 def _one_a_line(rows: list[_Row]) -> list[str]:
     """The labels, below their heading if they have one."""
     heads = [_column_of(row, _LABEL_HEADS[:5]) for row in rows[:5]]
     if 0 in heads and sum(row.cells == rows[heads.index(0)].cells for row in rows) == 1:
         rows = rows[heads.index(0) + 1 :]
-    if rows and all(_is_file(row.cells[0]) for row in rows[:_N_SNIFFED]):
+    sample = rows[:_N_SNIFFED]
+    if 2 * sum(any(map(_is_file, row.cells)) for row in sample) >= len(sample) > 0:
         raise InputError("it holds names but no labels; add a second column")
-    return [next(filter(None, row.cells)) for row in rows]
+    return [_tidy(next(filter(None, row.cells))) for row in rows]
 
 
 def parse(data: bytes) -> tuple[list[str] | None, list[str]]:
@@ -142,10 +149,12 @@ def parse(data: bytes) -> tuple[list[str] | None, list[str]]:
                 "and its label"
             )
         if any("\n" in cell for cell in cells[name : name + 1] + cells[label : label + 1]):
-            raise InputError(f"a quote is left open, in the row that ends on line {line}")
+            raise InputError(
+                f"a name or label runs over a line break before line {line}; is a quote left open?"
+            )
         if header and cells == header.cells:  # Tables were joined.
             continue
         if max(name, label) < len(cells) and cells[name] and cells[label]:
             names.append(cells[name])
-            labels.append(cells[label])
+            labels.append(_tidy(cells[label]))
     return names, labels

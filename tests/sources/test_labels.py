@@ -22,6 +22,7 @@ NAMES = ["/data/s1/a.png", "/data/s2/b c.png"]
         "Zoë,a.png,,\n007,b c.png,,\n",
         "id,label\na,Zoë\nb c,007\n",
         "file,name\na.png,Zoë\nb c.png,007\n",
+        "a.png,Zoe\u0308\xa0\nb c.png,007\n",
         "s1/a.png Zoë\ns2/b c.png 007\n",
     ],
 )
@@ -37,7 +38,7 @@ def test_tables_as_people_write_them(tmp_path, text):
     [
         (b"", "no labels"),
         (b"name,label\n", "no labels"),
-        (b"a.png\nb.png\n", "names but no labels"),
+        (b"name\na.png\nb.png\n", "names but no labels"),
         (b"a.png,1\na.png,2\n", "both '1' and '2'"),
         (b"a.png,1,2\nb.png,3,4\n", "which column"),
         (b"name,label\na.png,Smith, J\n", "line 2"),
