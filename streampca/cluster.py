@@ -12,7 +12,7 @@ from streampca.errors import ClusterError, StreamPCAError, require
 from streampca.progress import Advance
 from streampca.store.log import Store
 
-WAIT_FOR_WORKERS_S = 60
+WAIT_S = 60  # For a first worker. A scheduler gets a sixth of it to answer.
 
 
 def active_client() -> Any:
@@ -28,7 +28,7 @@ def active_client() -> Any:
 def connect(address: str) -> Any:
     distributed = require("distributed", "cluster", "Running on a cluster")
     try:
-        return distributed.Client(address, timeout=10, set_as_default=False)
+        return distributed.Client(address, timeout=WAIT_S / 6, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"Cannot reach a Dask scheduler at {urls.redact(address)}. Check that it is running."
@@ -38,7 +38,7 @@ def connect(address: str) -> Any:
 def check_workers(client: Any, store: Store) -> int:
     """Refuse workers that run another version or cannot see the store. Returns their threads."""
     try:
-        client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_S)
+        client.wait_for_workers(1, timeout=WAIT_S)
     except TimeoutError as error:
         raise ClusterError("The Dask cluster has no workers. Start some, and try again.") from error
     ours = importlib.metadata.version("streampca")

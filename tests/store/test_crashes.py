@@ -80,6 +80,7 @@ def check_recovery(scene, command, store, wanted):
     exact, figures = outcome(scene.run(command, store))
     assert exact == wanted[0]
     assert figures == pytest.approx(wanted[1], rel=1e-4)
+    shutil.rmtree(store)  # Far quicker now than once it has reached the disk.
 
 
 def _copy(source, target):

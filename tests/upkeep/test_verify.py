@@ -59,6 +59,7 @@ def test_damage_to_any_file_is_named_and_repaired(tmp_path):
         kit.assert_holds(hurt, expected)
         kit.assert_matches(hurt, expected, kit.images(1, 3))
         assert (hurt.model.n_images, hurt.history()[-1].kept) == (len(expected), True)
+        shutil.rmtree(copy)
 
 
 @pytest.mark.parametrize("compress", [False, True])
