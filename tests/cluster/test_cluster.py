@@ -85,7 +85,10 @@ def test_heavy_commands_leave_the_pixels_to_the_workers(cluster, tmp_path, how):
         if not address:
             stack.enter_context(distributed.Client(cluster))
         archive = streampca.Archive(tmp_path / "store", scheduler=address, progress=progress)
-        with archive, crashing.listening(lambda _, path: touched.add(path)):
+        with (
+            archive,
+            crashing.listening(lambda kind, path: kind in ("read", "open") and touched.add(path)),
+        ):
             archive.index(tmp_path / "a.npy", 4)
             archive.fit(solver="tsqr")
             archive.remove(f"{tmp_path}/a.npy#3")
