@@ -1,9 +1,11 @@
 """Finding planted objects: where, how big, which one, and on what input."""
 
+import json
 import tracemalloc
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
@@ -13,7 +15,9 @@ from streampca.errors import BudgetError, InputError, NoVarianceError
 from streampca.recognition.locate import exemplars, locate, sweep
 from streampca.recognition.locate.boxes import Box, suppress
 from streampca.recognition.locate.features import Look
+from streampca.recognition.locate.filters import features_of
 from streampca.store.storage import DiskStorage
+from streampca_cli.main import cli
 
 
 def textures(seed, *shape, sigma=2):
@@ -59,15 +63,15 @@ def test_the_sweep_equals_scoring_each_window_in_float64(channels):
     """Over the seams of tiles too, where the features must be those of the whole scene."""
     scene, look = textures(2, 1, 140, 150, channels)[0], Look((14, 10), 128.0, 30.0)
     rng = np.random.default_rng(0)
-    basis = np.linalg.qr(rng.standard_normal((140 * channels, 6)))[0].T.astype(np.float32)
-    units = rng.standard_normal((9, 140 * channels)).astype(np.float32)
+    basis = np.linalg.qr(rng.standard_normal((140 * (channels + 2), 6)))[0].T.astype(np.float32)
+    units = rng.standard_normal((9, 140 * (channels + 2))).astype(np.float32)
     scores, sweeper = np.full((131, 137), np.nan), sweep.Sweeper(look, basis, units)
     tiles = list(sweep.tiles((150, 140), (14, 10), look))
     for tile in tiles:
         scores[np.ix_(tile.rows, tile.columns)] = sweeper.scores(scene, tile)
 
-    features = look.normalise(look.planes(scene)).astype(np.float64)
-    windows = np.lib.stride_tricks.sliding_window_view(features, (channels, 10, 14))
+    features = features_of(look.planes(scene)).astype(np.float64)
+    windows = np.lib.stride_tricks.sliding_window_view(features, (channels + 2, 10, 14))
     windows = windows.reshape(131, 137, -1)
     targets = units @ basis.T @ basis
     targets /= np.linalg.norm(targets, axis=1, keepdims=True)
@@ -180,11 +184,11 @@ def test_a_big_scene_is_never_converted_whole(archive):
     scene[3000:3384, 4100:4388] = OBJECTS[6].repeat(8, 0).repeat(8, 1)
     found(archive, SCENE)
     tracemalloc.start()
-    detections = found(archive, scene, Compute(memory_bytes=200 * 10**6), scales=8)
+    detections = found(archive, scene, Compute(memory_bytes=220 * 10**6), scales=8)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert places(detections) == [(6, 4100, 3000)]
-    assert peak_bytes < 70 * 10**6 - scene.nbytes
+    assert peak_bytes < 50 * 10**6  # The scene in float32 would take 80 MB.
     with pytest.raises(BudgetError, match="Searching scene needs about"):
         found(archive, scene, Compute(memory_bytes=160 * 10**6))
 
@@ -243,11 +247,11 @@ def test_a_store_that_is_not_written_to_still_answers(tmp_path, monkeypatch):
     assert places(found(archive, scene, keep=False)) == [(1, 9, 8)]
     assert sorted(tmp_path.rglob("*")) == files
 
-    def refuse(storage, key, data):
-        with storage._doing("write", key):
+    def refuse(storage, objects):
+        with storage._doing("write", "models"):
             raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr(DiskStorage, "write", refuse)
+    monkeypatch.setattr(DiskStorage, "write_many", refuse)
     assert places(found(streampca.open(tmp_path / "store.zarr"), scene)) == [(1, 9, 8)]
     assert sorted(tmp_path.rglob("*")) == files
 
@@ -269,6 +273,20 @@ def test_a_large_archive_keeps_its_rare_and_its_new_images(tmp_path, monkeypatch
     assert starts == [1500]
     archive.remove([image.name for image in archive.snapshot().describe([701, 1234])])
     assert not {701, 1234} & {one.position for one in found(archive, scene, n=3, keep=keep)}
+
+
+def test_the_command_prints_boxes_and_reports_what_it_skipped(archive, tmp_path):
+    Image.fromarray(pasted(SCENE, (OBJECTS[4], 60, 70))).convert("RGB").save(tmp_path / "a.png")
+    (tmp_path / "b.png").write_bytes(b"not a picture")
+    words = ["locate", archive.store.name, str(tmp_path)]
+    result = CliRunner().invoke(cli, [*words, "--json", "-n", "2"])
+    best, second = json.loads(result.stdout)["detections"]
+    assert (best["x"], best["y"], best["label"], result.exit_code) == (60, 70, "l4", 3)
+    assert best["score"] > second["score"]
+    assert "b.png" in result.stderr
+    table = CliRunner().invoke(cli, words).stdout.splitlines()
+    assert table[1].split()[1:7] == ["60", "70", "36", "48", "1", "l4"]
+    assert CliRunner().invoke(cli, [*words, "--scales", "2:1"]).exit_code == 2
 
 
 def test_strangers_faces_are_found_in_photographs(orl, tmp_path):

@@ -1,9 +1,5 @@
-"""What is compared: small pictures of local contrast, which lighting hardly changes.
+"""Reducing stored images and windows of any size to rows of features that can be compared."""
 
-Pictures here are float32 planes, (..., C, H, W). Resampling and blurring are matrix products.
-"""
-
-import functools
 import math
 from typing import NamedTuple
 
@@ -11,14 +7,10 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.recipe import Recipe, Size
+from streampca.recognition.locate.filters import N_EDGE_PLANES, features_of, times
 
 _SIDE = 24  # Windows are reduced to about this many pixels squared.
 _LONGEST = 128
-# Gaussian widths in reduced pixels: the coarsest detail that is kept, and the neighbourhood over
-# which contrast is made equal. Reducing has already removed the finest.
-_COARSE, _LOCAL = 1.2, 1.44
-REACH = math.ceil(3 * _COARSE) + math.ceil(3 * _LOCAL)  # How far a pixel affects the features.
-_NOISE = 0.04  # Contrast below this share of the stored images' is not amplified.
 # Features have a root mean square near 1. Fainter windows score less in proportion, or the
 # rounding in a blank sky would match something; and a stored image that is flat matches nothing.
 _FAINT, _FLAT = 0.3, 0.03
@@ -53,17 +45,9 @@ class Look(NamedTuple):
         values *= np.float32(1 / self.contrast)
         return values
 
-    def normalise(self, planes: Array) -> Array:
-        """Band-pass each channel, and divide by the local contrast of all of them."""
-        # Linear at the edges, or a smooth slope of light would gain an outline like an object's.
-        detail = planes - _blur(planes, _COARSE, linear=True)
-        energy = _blur(np.square(detail).mean(axis=-3, keepdims=True), _LOCAL, linear=False)
-        features: Array = detail / np.sqrt(energy + np.float32(_NOISE**2))
-        return features
-
     def describe(self, planes: Array) -> Array:
         """Reduced windows (n, C, h, w) as unit rows, or shorter ones where they are faint."""
-        rows = self.normalise(planes).reshape(len(planes), -1)
+        rows = features_of(planes).reshape(len(planes), -1)
         units: Array = rows / norms(np.vecdot(rows, rows), rows.shape[1])[:, None]
         return units
 
@@ -104,7 +88,12 @@ class Look(NamedTuple):
             tall[:, first : first + step] @ self.planes(part[..., first : first + step, :, :])
             for first in range(0, tall.shape[1], step)
         )
-        return _times(np.asarray(total), wide.T)
+        return times(np.asarray(total), wide.T)
+
+
+def n_features(recipe: Recipe) -> int:
+    """The length of a row of features."""
+    return math.prod(Look.of(recipe).size) * (recipe.n_channels + N_EDGE_PLANES)
 
 
 class Axis(NamedTuple):
@@ -140,25 +129,3 @@ def norms(squares: Array, n_values: int) -> Array:
     """The norms of windows from their sums of squares, or that of a faint window if greater."""
     lengths: Array = np.sqrt(np.maximum(squares, n_values * _FAINT**2))
     return lengths
-
-
-@functools.lru_cache(128)
-def _gaussian(length: int, sigma: float, linear: bool) -> Array:
-    """A blur as a matrix. At an edge it averages the pixels that exist, or fits a line to them."""
-    offsets = np.arange(length) - np.arange(length)[:, None]
-    weights = np.exp(-0.5 * (offsets / sigma) ** 2) * (np.abs(offsets) <= math.ceil(3 * sigma))
-    if linear and length > 1:
-        first, second = ((weights * offsets**power).sum(axis=1, keepdims=True) for power in (1, 2))
-        weights *= second - offsets * first
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
-
-
-def _blur(planes: Array, sigma: float, *, linear: bool) -> Array:
-    tall, wide = (_gaussian(length, sigma, linear) for length in planes.shape[-2:])
-    return _times(tall @ planes, wide.T)
-
-
-def _times(planes: Array, matrix: Array) -> Array:
-    """`planes @ matrix` as one product rather than one for each plane."""
-    product: Array = planes.reshape(-1, planes.shape[-1]) @ matrix
-    return product.reshape(*planes.shape[:-1], -1)

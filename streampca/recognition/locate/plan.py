@@ -1,13 +1,12 @@
 """The memory that `locate` needs, and how many threads that leaves room for."""
 
-import math
-
 from streampca.arrays import Array
 from streampca.budget import MB
 from streampca.compute import Compute
 from streampca.recipe import Recipe
 from streampca.recognition.locate.exemplars import MAX_EXEMPLARS
-from streampca.recognition.locate.features import Look
+from streampca.recognition.locate.features import Look, n_features
+from streampca.recognition.locate.filters import N_EDGE_PLANES
 from streampca.recognition.locate.sweep import fft_size
 from streampca.recognition.locate.templates import MAX_DIRECTIONS
 
@@ -18,7 +17,7 @@ def _threads(compute: Compute, job: str, shared_bytes: int, thread_bytes: int) -
 
 
 def _template_bytes(recipe: Recipe) -> int:
-    return 4 * MAX_EXEMPLARS * math.prod(Look.of(recipe).size) * recipe.n_channels
+    return 4 * MAX_EXEMPLARS * n_features(recipe)
 
 
 def fitting_threads(compute: Compute, recipe: Recipe) -> int:
@@ -33,7 +32,7 @@ def sweeping_threads(
     width, height = fft_size(Look.of(recipe))
     spectra_bytes = 4 * width * height * MAX_DIRECTIONS
     strip_bytes = 4 * scene.shape[1] * (3 * width + 200 * recipe.n_channels)
-    shared_bytes = _template_bytes(recipe) + spectra_bytes * recipe.n_channels
+    shared_bytes = _template_bytes(recipe) + spectra_bytes * (recipe.n_channels + N_EDGE_PLANES)
     shared_bytes += scene.nbytes + other_bytes
     thread_bytes = 20 * MB + 3 * spectra_bytes + strip_bytes
     return _threads(compute, f"Searching {name}", shared_bytes, thread_bytes)

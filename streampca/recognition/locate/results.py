@@ -8,7 +8,7 @@ from typing import Any
 class Detection:
     """A box in the scene's pixels, with (x, y) its top left, and the stored image most like it.
 
-    `score` is the correlation of their local contrast: 1 for the same picture.
+    `score` is the correlation of their fine detail and edges: 1 for the same picture.
     """
 
     x: int

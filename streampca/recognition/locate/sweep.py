@@ -15,7 +15,8 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.recipe import Size
 from streampca.recognition.locate.boxes import Box
-from streampca.recognition.locate.features import REACH, Axis, Look, norms
+from streampca.recognition.locate.features import Axis, Look, norms
+from streampca.recognition.locate.filters import REACH, features_of
 
 _WINDOWS_AT_ONCE = 512  # Their products with the exemplars stay in the cache.
 
@@ -91,7 +92,7 @@ class Sweeper:
             wanted.append(range(start, min(stop + REACH, axis.n_samples)))
             inner.append(slice(run.start - start, stop - start))
         planes = look.reduce(scene, tile.across, tile.down, *wanted)
-        return look.normalise(planes)[:, inner[1], inner[0]]
+        return features_of(planes)[:, inner[1], inner[0]]
 
     def _correlate(self, features: Array, n_rows: int, n_columns: int) -> Array:
         """(k, windows) codes."""

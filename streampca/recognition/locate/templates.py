@@ -10,7 +10,7 @@ from streampca.compute import Compute, blas_threads
 from streampca.errors import NoVarianceError, StoreError
 from streampca.recognition.locate import exemplars
 from streampca.recognition.locate.exemplars import Choice
-from streampca.recognition.locate.features import Look
+from streampca.recognition.locate.features import Look, n_features
 from streampca.store.chunks import write_array
 from streampca.store.commit import Extra
 from streampca.store.log import Transaction
@@ -49,8 +49,7 @@ def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
         with blas_threads(1):  # The matrices are small.
             return Templates(choice, features, _fit(features, compute))
 
-    n_values = int(np.prod(Look.of(snapshot.recipe).size)) * snapshot.recipe.n_channels
-    size_bytes = 4 * n_values * (exemplars.MAX_EXEMPLARS + MAX_DIRECTIONS)
+    size_bytes = 4 * n_features(snapshot.recipe) * (exemplars.MAX_EXEMPLARS + MAX_DIRECTIONS)
     images = (commit.segments[-1].rows.path, commit.lineage, commit.removed)
     templates = cache.fetch((_EXTRA, *images), make, size_bytes)
     if keep:
