@@ -11,6 +11,7 @@ from streampca.errors import InputError
 from streampca.service.access import TOKEN_VARIABLE, is_loopback
 
 _GRACE_S = 10  # For requests in hand, after an interrupt.
+_IDLE_S = 75  # Longer than a proxy or a client's pool usually keeps an idle connection.
 
 
 @contextlib.contextmanager
@@ -43,6 +44,7 @@ def configured(app: Any) -> uvicorn.Server:
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            timeout_keep_alive=_IDLE_S,
             timeout_graceful_shutdown=_GRACE_S,
         )
     )
