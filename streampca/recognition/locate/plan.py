@@ -13,7 +13,8 @@ from streampca.recognition.locate.templates import MAX_DIRECTIONS
 
 def _threads(compute: Compute, job: str, shared_bytes: int, thread_bytes: int) -> int:
     budget_bytes = compute.budget_for(job, shared_bytes + thread_bytes)
-    return max(1, min(compute.workers, (budget_bytes - shared_bytes) // thread_bytes))
+    room_bytes = budget_bytes // 2 - shared_bytes  # The other half is the store's cache.
+    return max(1, min(compute.workers, room_bytes // thread_bytes))
 
 
 def _template_bytes(recipe: Recipe) -> int:
