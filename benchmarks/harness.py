@@ -1,4 +1,7 @@
-"""Timing contestants side by side. Import this before NumPy: it frees BLAS to pick its kernel."""
+"""Timing contestants side by side.
+
+Import this before NumPy: it frees BLAS to pick its kernel, and lets Python keep compiled modules.
+"""
 
 import os
 import statistics
@@ -11,7 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
-for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(_name, None)
 
 STREAMPCA = str(Path(sys.executable).with_name("streampca"))

@@ -1,6 +1,7 @@
 """Where work runs: threads, processes or a Dask cluster. The only Dask graphs are here."""
 
 import functools
+import operator
 import os
 import sys
 import threading
@@ -59,7 +60,7 @@ class Compute:
         """Run one task that touches pixels: on the cluster if there is one."""
         if self.client is None:
             return function()
-        result: T = self.client.submit(function, pure=False).result()
+        (result,) = self.map(operator.call, [function])
         return result
 
     def map(
@@ -76,6 +77,9 @@ class Compute:
         with ExitStack() as stack:
             submit: Callable[..., Any]
             if self.client is not None:
+                from streampca.cluster import failures
+
+                stack.enter_context(failures())
                 submit = functools.partial(self.client.submit, pure=False)
             elif processes:
                 from streampca.processes import process_pool

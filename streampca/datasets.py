@@ -38,7 +38,7 @@ class Dataset(Protocol):
         """The images of those ranks. It pickles small."""
 
     def sample(self, ranks: Array) -> "Dataset":
-        """The images of those sorted ranks. A sample only guides the solver, so may be unchecked."""
+        """The images of those sorted ranks. They only guide the solver, so may go unchecked."""
 
 
 def split(data: Dataset, n_parts: int) -> list[Dataset]:
@@ -154,12 +154,30 @@ class ArrayData:
     def dtype(self) -> str:
         return np.dtype(self.array.dtype).name
 
+    def _edges(self) -> Array:
+        """Where reads begin: a few megabytes apart, and only where the array's own chunks do."""
+        n_rows, row_bytes = (
+            self.array.shape[0],
+            math.prod(self.shape) * np.dtype(self.dtype).itemsize,
+        )
+        step, chunks = (
+            max(1, CHUNK_BYTES // row_bytes),
+            (getattr(self.array, "chunks", None) or [1])[0],
+        )
+        if isinstance(chunks, int):
+            return np.arange(0, n_rows, -(-step // chunks) * chunks)
+        edges = np.cumsum([0, *chunks[:-1]])
+        starts: Array = edges[np.unique(edges // step, return_index=True)[1]]
+        return starts
+
     def stream(self) -> Pieces:
-        step = max(1, CHUNK_BYTES // (math.prod(self.shape) * np.dtype(self.dtype).itemsize))
-        for start in range(0, self.n_images, step):
-            rows = self._rows[start : start + step]
-            which = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
-            yield np.ones(len(rows)), np.asarray(self.array[which]).reshape(len(rows), -1)
+        rows, edges = self._rows, self._edges()
+        cuts = edges - rows.start if isinstance(rows, range) else np.searchsorted(rows, edges)
+        for start, stop in pairwise(np.unique([*np.clip(cuts, 0, len(rows)), len(rows)])):
+            run = rows[start:stop]
+            block = np.asarray(self.array[int(run[0]) : int(run[-1]) + 1])
+            block = block if isinstance(run, range) else block[run - run[0]]
+            yield np.ones(len(run)), block.reshape(len(run), -1)
 
     def part(self, start: int, stop: int) -> "ArrayData":
         return ArrayData(self.array, self._rows[start:stop])

@@ -16,7 +16,17 @@ from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
 from streampca.summary import Summary
 
-_FACTS = ("n_images", "weight", "total", "k", "error", "variance_error", "credit", "passes")
+_FACTS = (
+    "n_images",
+    "weight",
+    "total",
+    "k",
+    "error",
+    "variance_error",
+    "doubt",
+    "credit",
+    "passes",
+)
 _BLOCK_ROWS = 512
 
 

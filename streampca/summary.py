@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.linalg import tall
+from streampca.linalg.estimate import residual_sketch, typical, weakest
 
 DEFAULT_K = 100
 DEFAULT_TOL = 3e-4
@@ -80,7 +83,8 @@ class Summary:
     k: int
     error: float = 0.0  # The estimated excess error.
     variance_error: float = 0.0
-    credit: float = 0.0  # The part of the estimated shortfall that measuring has made good.
+    doubt: float = 0.0  # The part of that, as a scatter, that measuring the codes would remove.
+    credit: float = 0.0  # And the part that it has removed, which the sketch cannot see.
     passes: float = 0.0
 
     @property
@@ -100,10 +104,35 @@ class Summary:
     def total_variance(self) -> float:
         return self.total / self._freedom
 
+    @cached_property
+    def floor(self) -> float:
+        """The scatter to assume along a direction that was not kept.
+
+        A direction that later images strengthen would otherwise start from nothing, and on sorted
+        archives that costs several times the error.
+        """
+        usual = typical(self.sketch, self.total - self.scatters.sum())
+        return min(usual, 0.98 * float(self.scatters[-1]))
+
+    def measured(self, gram: Array) -> "Summary":
+        """With the variances that the images' codes show, from the codes' (k, k) scatter matrix."""
+        if self.basis.dtype == np.float64 and self.variance_error < 1e-5:
+            return self  # It is more precise than float32 codes.
+        scatters = np.concatenate([tall.eigen(gram)[0], self.scatters[self.k :]])
+        gain = (scatters - self.scatters)[: self.k]
+        return replace(
+            self,
+            scatters=scatters,
+            sketch=residual_sketch(self.sketch, gain, self.components),
+            variance_error=self.variance_error - self.doubt / weakest(self.scatters[: self.k]),
+            credit=self.credit + self.doubt,
+            doubt=0.0,
+        )
+
     def meets(self, target: Target) -> bool:
         return self.error <= target.tol and self.variance_error <= target.variance_tol
 
     def weighted(self, factor: float) -> "Summary":
         """The summary of the same images, each `factor` times as heavy."""
-        scaled = ("weight", "total", "scatters", "sketch", "credit")
+        scaled = ("weight", "total", "scatters", "sketch", "doubt", "credit")
         return replace(self, **{name: getattr(self, name) * factor for name in scaled})

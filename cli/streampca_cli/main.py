@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -97,6 +98,7 @@ def completion(shell: str) -> None:
 def main() -> None:
     # Imports make many objects and little garbage, so collecting as often as usual only costs.
     gc.set_threshold(100_000)
+    warnings.filterwarnings("ignore", module="PIL")  # Of damaged tags in readable images.
     try:
         cli(prog_name="streampca")
     finally:

@@ -98,6 +98,7 @@ class Base:
                 f"Version {self._version} of {self.store.name} is read-only. Open the store "
                 "without a version, or roll it back."
             )
+        self.store.check_writable()
         self._size_cache(1 / 16)
         return self.store
 

@@ -156,11 +156,11 @@ class _Run:
             again = [part for part in batch if part.name in self._stored]
             stored = stored_rows(self._snapshot, again)[0] if again else concatenate([])
             run = batch[0]
-            if len(batch) == 1 and run.n_rows and len(stored) == run.stop - run.start:
+            is_whole = len(batch) == 1 and run.n_rows and len(stored) == run.stop - run.start
+            if is_whole and (stored.rows[:, STAMP] == run.stamp).all():
                 # An earlier ingest of this array got this far.
-                if (stored.rows[:, STAMP] == run.stamp).all() and not self._snapshot.recipe.patches:
-                    self._keep(stored, counted=False)
-                    continue
+                self._keep(stored, counted=False)
+                continue
             self._stored.difference_update(p.name for p in again if p.stop >= (p.n_rows or 0))
             yield Batch(batch, stored, batcher.limits().n_rows)
 

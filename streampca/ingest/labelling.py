@@ -21,7 +21,7 @@ class Labeller:
         if not labels.by_row:
             labels.check(self._names(parts))
             return
-        listed = [(part.name, part.n_rows, part.kind) for part in parts]
+        listed = [(part.name, part.stop, part.kind) for part in parts]
         total = 0
         for name, n_rows, kind in listed:
             if kind in _CONTAINERS:
@@ -50,7 +50,7 @@ class Labeller:
             return catalogue
         if self._labels.by_row:
             first, count = np.array([self._spans[f] for f in catalogue.files])[rows[:, ENTRY]].T
-            if (wrong := rows[:, COUNT] != count).any():
+            if (wrong := (rows[:, COUNT] != count) & (rows[:, COUNT] >= 0)).any():
                 raise _miscounted(int(count[wrong][0]), int(rows[wrong, COUNT][0]))
             numbers = first + np.maximum(rows[:, INDEX], 0)
             low = int(numbers.min())

@@ -63,7 +63,7 @@ class Ingester:
             else:
                 tally.skipped.append(Unreadable(item.name, item.reason))
                 faulty.add(item.part.name)
-        segments, same = output.close()
+        segments, same = output.close(faulty)
         again = set(batch.stored.files) - faulty
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]
         return Written(segments, same, complete, tally)
@@ -124,7 +124,7 @@ class _Output:
         self._segments.append((concatenate(self._new), self._writer and self._writer.close()))
         self._new, self._writer = [], None
 
-    def close(self) -> tuple[list[tuple[Catalogue, ArrayRef | None]], Catalogue]:
+    def close(self, faulty: set[str]) -> tuple[list[tuple[Catalogue, ArrayRef | None]], Catalogue]:
         if self._held:
             self._flush()
         if self._new:
@@ -132,8 +132,9 @@ class _Output:
         same = concatenate(self._same)
         for part in self._batch.parts:
             if part.n_rows is not None:  # Other tasks read the rest of the array.
-                each = -(-self._counts[part.name] // max(part.stop - part.start, 1))
-                self._counts[part.name] = part.n_rows * each
+                self._counts[part.name] = part.n_rows
+            elif part.name in faulty:  # It is never taken for done, so a rerun reports it again.
+                self._counts[part.name] = -1
         for catalogue in (same, *(catalogue for catalogue, _ in self._segments)):
             counts = np.array([self._counts[file] for file in catalogue.files], np.int64)
             catalogue.rows[:, COUNT] = counts[catalogue.rows[:, ENTRY]]

@@ -16,12 +16,13 @@ from streampca.linalg import tall
 N_PROBES = 16
 # Against exact fits the raw estimates are 0.6 to 1.2 times the truth; see benchmarks/accuracy.py.
 _CAUTION = 1.5
+_SHORTFALL = 2.0
 
 
 class Errors(NamedTuple):
     excess: float
     variance: float  # The largest relative error of a variance that was measured on the images.
-    shortfalls: Array  # How much lower than such a measurement each eigenvalue is.
+    shortfalls: Array  # How far each eigenvalue may be from such a measurement.
 
 
 @functools.lru_cache(maxsize=1)
@@ -39,7 +40,7 @@ def weakest(values: Array) -> float:
     return float(values[-max(1, len(values) // 8) :].mean())
 
 
-def residual_sketch(sketch: Array, values: Array, basis: Array) -> Array:
+def residual_sketch(sketch: Array, values: Array | float, basis: Array) -> Array:
     """The sketch of a matrix, less that of its approximation, in float64."""
     left = sketch.astype(np.float64)
     overlaps = tall.inner(probes(basis.shape[1]), basis)
@@ -47,31 +48,36 @@ def residual_sketch(sketch: Array, values: Array, basis: Array) -> Array:
     return left
 
 
-def estimate(
-    values: Array, basis: Array, k: int, total: float, sketch: Array, hidden: float = 0.0
-) -> Errors:
-    """The errors of the first `k` eigenpairs. `total` is the true trace.
+def typical(sketch: Array, trace: float) -> float:
+    """The eigenvalue of E along a typical residual, given E's trace."""
+    unit = np.abs(sketch).max()
+    if not unit:
+        return 0.0
+    size = unit * np.sqrt(np.square(sketch / unit).sum() / N_PROBES)
+    return float(size * (size / max(trace, size)))
 
-    `hidden` is a known lower bound on the largest eigenvalue outside the basis.
+
+def estimate(
+    values: Array, basis: Array, k: int, sketch: Array, *, total: float, left: float, hidden: float
+) -> Errors:
+    """The errors of the first `k` eigenpairs.
+
+    `total` is the true matrix's trace, and `left` is E's. `hidden` is a known lower bound on the
+    largest eigenvalue outside the basis.
     """
     unit = values[0]
     values, total, hidden, sketch = values / unit, total / unit, hidden / unit, sketch / unit
     residuals = np.square(tall.inner(sketch, basis[:k])).mean(axis=0)
-    powers = np.maximum(tall.eigen(tall.inner(sketch, sketch))[0], 0) / N_PROBES
-    size = np.sqrt(powers.sum()) + 1e-150
-    # The eigenvalue of E in a typical direction of a residual.
-    typical = size**2 / max(total - values.sum(), size)
+    usual = typical(sketch, left / unit) + 1e-150
     # An eigenvalue that stands out of the sketch belongs to a direction that the basis missed.
-    hidden = max(hidden, typical, np.sqrt((powers[:-1] - 3 * powers[1:])[:8].max(initial=0)))
-    # Second-order perturbation: what each component would gain by turning towards its residual.
-    gaps = np.maximum(values[:k] - 2 * typical, np.maximum(values[:k] - typical, 0) / 3)
-    losses = _CAUTION * 2 * residuals / (np.sqrt(gaps**2 + 4 * residuals) + gaps + 1e-300)
+    powers = np.maximum(tall.eigen(tall.inner(sketch, sketch))[0], 0) / N_PROBES
+    hidden = max(hidden, usual, np.sqrt((powers[:-1] - 3 * powers[1:])[:8].max(initial=0)))
     missed = max(hidden - values[k - 1], 0)
+    # Second-order perturbation: what each component would gain by turning towards its residual.
+    gaps = np.maximum(values[:k] - 2 * usual, np.maximum(values[:k] - usual, 0) / 3)
+    losses = _CAUTION * 2 * residuals / (np.sqrt(gaps**2 + 4 * residuals) + gaps + 1e-300)
     tail = max(total - values[:k].sum(), 1e-13 * total)
-    shortfalls = np.minimum(residuals / typical, np.sqrt(residuals))
-    variance = max(
-        (losses / values[:k]).max(),
-        1.5 * weakest(losses / values[:k]),
-        missed / values[k - 1],
-    )
+    shares = losses / values[:k]
+    variance = max(shares.max(), 1.5 * weakest(shares), missed / values[k - 1])
+    shortfalls = np.minimum(_SHORTFALL * residuals / usual, np.sqrt(residuals))
     return Errors(float((losses.sum() + missed) / tail), float(variance), shortfalls * unit)

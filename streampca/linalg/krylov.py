@@ -37,11 +37,11 @@ def _leading(matrix: Array, width: int, noise: float) -> tuple[Array, Array]:
 
 
 class Krylov:
-    """Orthonormal rows whose products are known."""
+    """Orthonormal rows whose products are known. The operator adds `floor` times the identity."""
 
-    def __init__(self, n_values: int, dtype: str, *, definite: bool) -> None:
+    def __init__(self, n_values: int, dtype: str, *, definite: bool, floor: float) -> None:
         self._rows = self._products = np.empty((0, n_values), dtype)
-        self._definite = definite
+        self._definite, self._floor = definite, floor
 
     def add(self, rows: Array, products: Array) -> None:
         if len(self._rows):
@@ -51,13 +51,14 @@ class Krylov:
             self._rows, self._products = rows, products
 
     def _ritz(self, width: int) -> tuple[Array, Array]:
-        gram = tall.inner(self._rows, self._products)
+        gram = tall.inner(self._rows, self._products) + self._floor * np.eye(len(self._rows))
         return _leading(gram, width, tall.resolution(self._rows))
 
     def finish(self, width: int) -> tuple[Array, Array]:
         """(values, basis), at most `width` of each."""
         if self._definite:
-            return nystrom(self._rows, self._products, width)
+            values, basis = nystrom(self._rows, self._products, width)
+            return values + self._floor, basis
         values, vectors = self._ritz(width)
         return values, tall.polished(tall.mix(vectors, self._rows))
 

@@ -13,6 +13,7 @@ from streampca.compute import Compute
 from streampca.datasets import Dataset, StoredPositions, StoredRange
 from streampca.errors import ConflictError, InputError, NoVarianceError
 from streampca.linalg import tall
+from streampca.linalg.estimate import weakest
 from streampca.model import Drift, Model, load_model, load_summary, write_summary
 from streampca.modelling import pending
 from streampca.modelling.fit import fit, refit
@@ -114,7 +115,11 @@ def advance(
             cause = "a linked array has changed"
         except NoVarianceError:
             cause = "little variance was left"
-    if not cause and (summary.error >= 1 or (options.refit and _drifted(summary, target, facts))):
+    renew = options.reindex or not commit.index or commit.n_images >= 2 * commit.index.n_images
+    # A new index measures the variances, so their doubt is then no reason to refit.
+    doubt = summary.doubt / weakest(summary.scatters[: summary.k]) if renew else 0
+    foreseen = replace(summary, variance_error=summary.variance_error - doubt)
+    if not cause and (summary.error >= 1 or (options.refit and _drifted(foreseen, target, facts))):
         cause = f"its estimated error had reached {summary.error:.1e}"
         cause += f" ({summary.variance_error:.1%} in the variances)"
     if cause:
@@ -123,7 +128,7 @@ def advance(
         note = f"Refitted the model on all the images, because {cause}."
         outcome = replace(outcome, notes=(*outcome.notes, note))
     else:
-        outcome = _indexed(snapshot, target, summary, facts, weights, options.reindex, compute)
+        outcome = _indexed(snapshot, target, summary, facts, weights, renew, compute)
     if changed:
         outcome.stored.facts["drift"] = vars(_drift(first, outcome.summary, new_explained))
     return outcome
@@ -144,16 +149,17 @@ def _indexed(
     summary: Summary,
     facts: dict[str, Any],
     weights: Array | None,
-    reindex: bool,
+    renew: bool,
     compute: Compute,
 ) -> Outcome:
-    """Encode the images that have no code, or all of them where the index is outgrown."""
-    index, fresh = snapshot.commit.index, None
-    segments = [segment for segment in snapshot.segments if segment.codes is None]
-    if index is None or reindex or summary.n_images >= 2 * index.n_images:
-        index = fresh = write_index(snapshot, summary)
-        segments = list(snapshot.segments)
-    codes = encode(snapshot, segments, index, weights, compute).codes if segments else {}
+    """Encode the images that have no code or, to `renew` the index, all of them."""
+    index, fresh, codes = snapshot.commit.index, None, {}
+    if renew or index is None:
+        fresh = write_index(snapshot, summary)
+        encoded = encode(snapshot, snapshot.segments, fresh, weights, compute)
+        summary, codes = summary.measured(encoded.scatter), encoded.codes
+    elif uncoded := [segment for segment in snapshot.segments if segment.codes is None]:
+        codes = encode(snapshot, uncoded, index, weights, compute).codes
     stored = write_summary(
         snapshot.store, summary, snapshot.commit.n_rows, **facts | {"cold": False}
     )

@@ -14,6 +14,7 @@ from streampca.store.log import Store
 from streampca.store.pixels import REMOTE_BATCH_BYTES
 
 N_SUSPECTS = 24  # The worst-explained images that a pass brings back.
+_CHEAP_WORK = 6e9  # Multiplications: a few hundredths of a second.
 _MAX_TASKS = 4096
 _TASK_BYTES = 64 << 20
 _BLOCK_BYTES = 24 << 20
@@ -29,9 +30,14 @@ class Plan(NamedTuple):
 
 
 def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) -> int:
-    """The directions kept for `k` components. A basis that must last through updates needs more."""
-    spare = max(64, min(k, 75 + k // 4)) if lasting else max(32, min(k, 25 + k // 4))
-    return max(1, min(k + spare, n_images - 1, n_values))
+    """The directions kept for `k` components.
+
+    A basis that must last through updates and merges needs more. A small fit gets them for nothing.
+    """
+    width = k + max(64, min(2 * k, 150 + k // 2))
+    if not lasting and n_images * n_values * width > _CHEAP_WORK:
+        width = k + max(32, min(k, 35 + k // 4))
+    return max(1, min(n_values if width > 0.8 * n_values else width, n_images - 1))
 
 
 def n_tasks(data: Dataset) -> int:

@@ -4,6 +4,7 @@ Fit, update, merge and remove differ only in its terms: summaries of earlier ima
 add, and images to take out.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -50,10 +51,17 @@ class Scatter:
     def n_images(self) -> int:
         return sum(summary.n_images for summary in self.summaries) + self.n_added - self.n_removed
 
+    @property
+    def n_values(self) -> int:
+        return math.prod(self.added.shape) if self.added else len(self.summaries[0].mean)
+
     def times(
         self, passes: Passes, title: str, rows: Array, coarse: tuple[Array, Coarse] | None = None
     ) -> tuple[Array, Product]:
-        """The scatter matrix times each row, by one pass. `coarse` gives the rows in that space."""
+        """The scatter matrix, less the summaries' floors, times each row, by one pass.
+
+        `coarse` gives the same rows in that space.
+        """
         frame, n_values = passes.frame, rows.shape[1]
         if self.added:
             total = self._read(passes, title, self.added, *(coarse or (rows, None)))
@@ -76,7 +84,7 @@ class Scatter:
             tall.add_mix(products, np.concatenate(overlaps) * scatters, directions)
 
         for summary, shift in zip(self.summaries, shifts, strict=True):
-            add(summary.basis, summary.scatters / frame.scale**2)
+            add(summary.basis, (summary.scatters - summary.floor) / frame.scale**2)
             weight, sums = weight + summary.weight, sums + summary.weight * shift
             squares += summary.total / frame.scale**2 + summary.weight * (shift @ shift)
         offset = sums / weight

@@ -43,10 +43,11 @@ class Setting:
             if read
             else ArrayData(scatter.summaries[0].mean[None][:0])
         )
-        self.n_values = math.prod(self.data.shape)
+        self.n_values = scatter.n_values
         self.rng = np.random.default_rng(target.seed)
         self.n_passes = 0.0
         self.frame = _choose_frame(scatter, self.data.dtype, dtype, compute)
+        self.floor = sum(summary.floor for summary in scatter.summaries) / self.frame.scale**2
         earlier = [summary.k for summary in scatter.summaries] if target.k < 1 else []
         self.plan_for(max(earlier, default=first_k(target)))
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from streampca.compute import Compute, blas_threads
 from streampca.datasets import Dataset
 from streampca.errors import InputError
 from streampca.linalg import tall
-from streampca.linalg.estimate import Errors, residual_sketch, weakest
 from streampca.linalg.krylov import Krylov
 from streampca.scratch import Checkpoints
 from streampca.solver import tsqr
@@ -26,13 +24,13 @@ from streampca.summary import Summary, Target, Warm
 
 MAX_PASSES = 30
 MAX_UPDATE_PASSES = 4
+_SMALL_WORK = 2e7  # Multiplications in a pass, below which float64 costs nothing that shows.
 # Gives the (k, k) scatter matrix of the images' codes in a summary's components.
 Measure = Callable[[Summary], Array]
 
 
 class _Solved(NamedTuple):
     summary: Summary
-    errors: Errors
     passes: Passes
     new_explained: float | None
 
@@ -51,26 +49,14 @@ def fit(
     A last, cheaper pass may measure the variances. A caller that makes such a pass anyway gives
     `measure`, which is then called exactly once.
     """
-    summary, errors, passes, _ = _solve(
-        Scatter(added=data, checkpoints=checkpoints), target, compute, warm
-    )
-    gram = measure(summary) if measure else None
-    # A float64 summary is already more precise than float32 codes.
-    if summary.basis.dtype == np.float64 or (gram is None and summary.meets(target)):
+    summary, passes, _ = _solve(Scatter(added=data, checkpoints=checkpoints), target, compute, warm)
+    if measure is not None:
+        return summary.measured(measure(summary))
+    if summary.meets(target):
         return summary
-    if gram is None:
-        offset = tall.inner(summary.components, (summary.mean - passes.frame.origin)[None])
-        gram = passes.gram(data, summary.components) * passes.frame.scale**2
-        gram -= summary.weight * offset * offset.T
-    scatters = np.concatenate([tall.eigen(gram)[0], summary.scatters[summary.k :]])
-    gain = (scatters - summary.scatters)[: summary.k]
-    return replace(
-        summary,
-        scatters=scatters,
-        sketch=residual_sketch(summary.sketch, gain, summary.components),
-        variance_error=errors.variance,
-        credit=weakest(errors.shortfalls),
-    )
+    offset = tall.inner(summary.components, (summary.mean - passes.frame.origin)[None])
+    gram = passes.gram(data, summary.components) * passes.frame.scale**2
+    return summary.measured(gram - summary.weight * offset * offset.T)
 
 
 def fold(scatter: Scatter, target: Target, compute: Compute) -> tuple[Summary, float | None]:
@@ -96,6 +82,7 @@ def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None
     precise = any(s.scatters[s.k - 1] < FAINT * s.scatters[0] for s in scatter.summaries)
     if scatter.added and not scatter.summaries:
         precise = is_exact(scatter.added, target)
+    precise |= scatter.n_images * scatter.n_values * first_k(target) < _SMALL_WORK
     with blas_threads(compute.workers), np.errstate(over="raise", invalid="raise"):
         for dtype in ("float64",) if precise or target.tol < 1e-7 else ("float32", "float64"):
             try:
@@ -116,7 +103,9 @@ def _iterate(setting: Setting) -> _Solved:
     scatter = setting.scatter
     small, coarse = start(setting)
     rows = coarse.expand(small) if coarse else small
-    krylov = Krylov(setting.n_values, setting.frame.dtype, definite=not scatter.removed)
+    krylov = Krylov(
+        setting.n_values, setting.frame.dtype, definite=not scatter.removed, floor=setting.floor
+    )
     distances: list[float] = []
     explained = []
     while True:
@@ -152,7 +141,7 @@ def _iterate(setting: Setting) -> _Solved:
             break
         del trial, basis
     del krylov
-    return _Solved(*trial.conclude(), setting.passes, explained[0])
+    return _Solved(trial.conclude(), setting.passes, explained[0])
 
 
 def _is_done(distances: list[float], most: int) -> bool:

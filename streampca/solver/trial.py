@@ -37,14 +37,17 @@ class Trial:
             k < wanted or scatters[k - 1] < FAINT * scatters[0]
         ):
             raise PrecisionError
-        sketch = residual_sketch(product.sketch, scatters, basis)
+        sketch = residual_sketch(product.sketch, scatters - setting.floor, basis)
         # A rare class can escape both the samples and the sketch, but not this.
         outside = product.suspects - product.offset.astype(basis.dtype)
         tall.add_mix(outside, -tall.inner(outside, basis), basis)
         strengths, blends = tall.eigen(tall.inner(outside, outside))
         hidden, half = float(strengths.max(initial=0)), N_HINTS // 2
         hints = [tall.mix(blends[:half], outside), sketch[:half] / (np.abs(sketch).max() + 1e-300)]
-        errors = estimate(scatters, basis, k, product.total, sketch, hidden)
+        earlier = setting.scatter.summaries
+        inherited = sum(s.total - (s.scatters - s.floor).sum() for s in earlier)
+        left = product.total - inherited / setting.frame.scale**2 - (scatters - setting.floor).sum()
+        errors = estimate(scatters, basis, k, sketch, total=product.total, left=left, hidden=hidden)
         return cls(
             setting,
             product,
@@ -76,25 +79,26 @@ class Trial:
             distance = max(distance, min(2 * errors.shortfalls.sum() / lacking, 1e3 * distance))
         return distance
 
-    def conclude(self) -> tuple[Summary, Errors]:
+    def conclude(self) -> Summary:
         """The summary in the pixels' units, with the errors of all that went into it."""
         setting, product, basis, k = self.setting, self.product, self.basis, self.k
-        frame, earlier = setting.frame, setting.scatter.summaries
+        frame, target, earlier = setting.frame, setting.target, setting.scatter.summaries
         unit = frame.scale**2
-        scatters, total = self.scatters * unit, product.total * unit
-        sketch = self.sketch * unit + sum(summary.sketch for summary in earlier)
+        scatters, total, sketch = self.scatters * unit, product.total * unit, self.sketch * unit
+        for summary in earlier:
+            sketch += residual_sketch(summary.sketch, -summary.floor, summary.basis)
+        if earlier:
+            sketch = residual_sketch(sketch, setting.floor * unit, basis)
         tall.signed(basis, setting.warm.signs if setting.warm else None)
-        errors = estimate(scatters, basis, k, total, sketch, self.hidden * unit)
-        if earlier and setting.target.k < 1:  # Removals can leave the scatters a little high.
+        left, hidden = total - scatters.sum(), self.hidden * unit
+        errors = estimate(scatters, basis, k, sketch, total=total, left=left, hidden=hidden)
+        if earlier and target.k < 1:  # The floor and removals can leave the scatters a little high.
             slack = min(errors.shortfalls.sum(), 2 * scatters[k - 1])
-            k = min(
-                setting.target.count(scatters, total + slack / setting.target.k) or len(scatters),
-                len(scatters),
-            )
+            k = target.count(scatters, total + slack / target.k) or len(scatters)
         credit = sum(summary.credit for summary in earlier)
-        shortfall = max(weakest(errors.shortfalls) - credit, 0) / weakest(scatters[:k])
+        doubt = max(weakest(errors.shortfalls) - credit, weakest(self.errors.shortfalls) * unit)
         cancelled = total < 1e-3 * sum(summary.total for summary in earlier)
-        summary = Summary(
+        return Summary(
             n_images=setting.scatter.n_images,
             weight=product.weight,
             mean=frame.origin + product.offset * frame.scale,
@@ -104,8 +108,8 @@ class Trial:
             sketch=sketch,
             k=k,
             error=max(errors.excess, float(cancelled)),
-            variance_error=errors.variance + shortfall,
+            variance_error=errors.variance + doubt / weakest(scatters[:k]),
+            doubt=doubt,
             credit=credit,
             passes=setting.n_passes,
         )
-        return summary, errors

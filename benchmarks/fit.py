@@ -1,0 +1,93 @@
+"""A fit with its codes, against the peers, as whole processes.
+
+python -m benchmarks.fit [CASE[=SETTING,...]]...
+Ours reads its store and commits the model and the codes. Peers load a `.npy`, and save theirs.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import harness  # isort: skip
+
+import numpy as np
+
+import streampca
+from benchmarks import data, oracle
+
+COVARIANCE = "sklearn:covariance_eigh faiss"
+# name: (arguments of data.crops, k, the peers' settings)
+CASES = {
+    "main": (
+        (100_000, 64),
+        100,
+        "sklearn sklearn:randomized:200:2 fbpca:200:2 torch:150:3 torch:200:2 torch:300:1 daskml:4 incremental:300",
+    ),
+    "tiny": ((400, 101, False), 100, "sklearn sklearn:full fbpca:200:2 torch:200:2 faiss"),
+    "fashion": (None, 100, f"sklearn fbpca:200:2 {COVARIANCE}"),
+    "small": ((50_000, 32), 100, f"sklearn fbpca:200:2 torch:200:2 {COVARIANCE}"),
+    "small-k500": ((50_000, 32), 500, f"sklearn fbpca:800:2 torch:800:2 {COVARIANCE}"),
+    "uint16-k10": ((30_000, 48, True, 1, "uint16"), 10, "sklearn fbpca:40:1 torch:40:1"),
+    "float32": ((20_000, 56, True, 2, "float32"), 100, "sklearn fbpca:200:2 torch:200:2"),
+    "wide": ((10_000, 128), 100, "sklearn fbpca:200:2 torch:200:2"),
+    "widest": ((2000, 256), 100, "sklearn fbpca:200:2 torch:200:2 faiss"),
+    "tall": ((5_000_000, 16, False), 10, f"sklearn {COVARIANCE}"),
+}
+
+
+def source_of(arguments):
+    if arguments is not None:
+        names = ("n_images", "side", "color", "seed", "dtype")
+        return data.crops(**dict(zip(names, arguments, strict=False)))
+    if not (path := data.FOLDER / "fashion.npy").exists():
+        data.FOLDER.mkdir(parents=True, exist_ok=True)
+        np.save(path, data.fashion()[0])
+    return path
+
+
+def ours(source, k, folder, *options):
+    """Each run fits a store that has no model yet."""
+    unfitted, store = data.store(source), folder / "store.zarr"
+
+    def fresh():
+        shutil.rmtree(store, ignore_errors=True)
+        shutil.copytree(unfitted, store, copy_function=lambda a, b: Path(b).hardlink_to(a))
+
+    run = harness.run(harness.STREAMPCA, "fit", store, "-k", k, *options, repeats=3, before=fresh)
+    model = streampca.open(store).model
+    return run, model.components, model.explained_variance
+
+
+def peer(setting, source, k, folder):
+    command = (sys.executable, "-m", "benchmarks.peers", setting, source, k, folder / "out.npz")
+    run = harness.run(*command)
+    if run.seconds < 4:
+        run = harness.run(*command, repeats=3)
+    with np.load(folder / "out.npz") as saved:
+        return run, saved["components"], saved["variances"]
+
+
+def compare(name, settings, folder):
+    arguments, k, usual = CASES[name]
+    source = source_of(arguments)
+    images, exact = np.load(source, mmap_mode="r"), oracle.cached_truth(source)
+    title = f"{len(images):,} x {images[0].size:,} {images.dtype}, k = {k}"
+    harness.header(title, "seconds", "times ours", "peak MB", "excess error", "variance error")
+    found = {"streampca": ours(source, k, folder)}
+    if name == "main":
+        found["streampca --memory 512MB"] = ours(source, k, folder, "--memory", "512MB")
+    for setting in [*found, *(usual.split() if settings is None else settings)]:
+        run, components, variances = found.get(setting) or peer(setting, source, k, folder)
+        excess, variance = oracle.errors(images, exact, components, variances)
+        ratio = run.seconds / found["streampca"][0].seconds
+        harness.row(setting, run.seconds, ratio, run.peak_mb, f"{excess:.1e}", f"{variance:.2%}")
+
+
+if __name__ == "__main__":
+    harness.describe_machine()
+    data.FOLDER.mkdir(parents=True, exist_ok=True)
+    for word in sys.argv[1:] or CASES:
+        case, equals, chosen = word.partition("=")
+        with tempfile.TemporaryDirectory(dir=data.FOLDER) as scratch:
+            compare(case, list(filter(None, chosen.split(","))) if equals else None, Path(scratch))

@@ -1,0 +1,223 @@
+"""`StreamPCA`."""
+
+import functools
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from streampca import budget, solver
+from streampca.arrays import Array
+from streampca.compute import Compute, n_cores
+from streampca.datasets import ArrayData
+from streampca.errors import InputError, NoVarianceError
+from streampca.estimator import columns
+from streampca.linalg.estimate import N_PROBES
+from streampca.solver.start import padded
+from streampca.summary import DEFAULT_TOL, Summary, Target
+
+_SOLVERS = {"full": "tsqr", "randomized": "krylov"}  # As dask-ml and scikit-learn name them.
+
+
+class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """PCA of dense data of any size: NumPy, memory-mapped, Zarr, HDF5 or Dask arrays.
+
+    `n_components` is a count, a share of the variance, or None for all. `tol` is the excess
+    reconstruction error wanted; 0 is the default. `memory` caps the working memory. `copy`,
+    `batch_size` and `iterated_power` are accepted and not needed: the input is never changed, and
+    blocks and passes are chosen to suit it.
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        copy: bool = True,
+        batch_size: int | None = None,
+        svd_solver: str = "auto",
+        tol: float = DEFAULT_TOL,
+        iterated_power: int | str = 0,
+        random_state: Any = None,
+        memory: str | int | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.copy = copy
+        self.batch_size = batch_size
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.random_state = random_state
+        self.memory = memory
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _checked(self, x: Any, *, reset: bool) -> Any:
+        """`x` as something that slices into 2-D arrays. A chunked array stays unread."""
+        if not hasattr(x, "chunks") or hasattr(x, "dims"):
+            return validate_data(self, x, reset=reset, ensure_all_finite=False)
+        if _is_dask(x) and np.isnan(x.shape).any():
+            x = x.copy().compute_chunk_sizes()
+        if len(x.shape) != 2 or not all(x.shape) or np.dtype(x.dtype).kind not in "biuf":
+            raise InputError(f"Expected a 2D array of numbers, got shape {x.shape} of {x.dtype}.")
+        return validate_data(self, x, reset=reset, skip_check_array=True)
+
+    def _target(self, most: int, n_features: int) -> Target:
+        k = most if self.n_components is None else self.n_components
+        if isinstance(k, Real) and k > n_features:
+            raise InputError(f"n_components={k} is more than the {n_features} features.")
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = 0 if seed is None else check_random_state(seed).randint(2**31 - 1)
+        name = _SOLVERS.get(self.svd_solver, self.svd_solver)
+        return Target(k, self.tol or DEFAULT_TOL, name, int(seed))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._summary: Summary | None = None
+        return self.partial_fit(X)
+
+    def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
+        """Fold in more samples. A batch may be of any size."""
+        earlier = getattr(self, "_summary", None)
+        data = ArrayData(self._checked(X, reset=earlier is None))
+        (n_features,), n_jobs = data.shape, self.n_jobs or -1
+        most = self.n_components_ if earlier else min(data.n_images, n_features)
+        target = self._target(most, n_features)
+        memory_bytes = None if self.memory is None else budget.parse_bytes(self.memory)
+        compute = Compute(memory_bytes, n_jobs if n_jobs > 0 else max(1, n_cores() + 1 + n_jobs))
+        moments = columns.measure(data, compute)
+        moments = self._columns.joined(moments) if earlier else moments
+        try:
+            if earlier:
+                summary = solver.fold(solver.Scatter([earlier], data), target, compute)[0]
+            else:
+                summary = solver.fit(data, target, compute)
+        except NoVarianceError:
+            n_rows, sketch = moments.n_rows, np.zeros((N_PROBES, n_features))
+            summary = Summary(
+                n_rows, n_rows, moments.mean, 0.0, np.eye(1, n_features), np.zeros(1), sketch, 1
+            )
+        self._summary, self._columns = summary, moments
+        self._publish(summary, target, _float_type(data.dtype))
+        return self
+
+    def _publish(self, summary: Summary, target: Target, dtype: type) -> None:
+        """Past the data's rank come components of zero variance, so that shapes are as asked."""
+        k, n_features = max(int(target.k), summary.k), len(summary.mean)
+        variances = np.pad(summary.variances, (0, k - summary.k))
+        self.components_ = padded(summary.components, k, np.random.default_rng(0)).astype(dtype)
+        self.n_components_ = self._n_features_out = k
+        self.n_samples_ = self.n_samples_seen_ = summary.n_images
+        self.mean_ = summary.mean
+        self.var_ = self._columns.squares / summary.n_images
+        self.explained_variance_ = variances.astype(dtype)
+        self.explained_variance_ratio_ = (variances / (summary.total_variance or 1)).astype(dtype)
+        self.singular_values_ = np.sqrt(variances * (summary.n_images - 1)).astype(dtype)
+        n_left = min(summary.n_images, n_features) - k
+        left = max(summary.total_variance - variances.sum(), 0)
+        self.noise_variance_ = left / n_left if n_left > 0 else 0.0
+        self.estimated_error_ = summary.error
+
+    def transform(self, X: Any) -> Any:
+        """Codes: a lazy Dask array for a Dask input, and otherwise a NumPy array."""
+        check_is_fitted(self)
+        basis = self.components_
+        if self.whiten:
+            deviations = np.sqrt(self.explained_variance_)[:, None]
+            basis = np.divide(basis, deviations, out=np.zeros_like(basis), where=deviations > 0)
+        return _by_rows(
+            functools.partial(_codes, self.mean_, basis), self._checked(X, reset=False), len(basis)
+        )
+
+    def inverse_transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        codes = X if _is_dask(X) else check_array(X, ensure_2d=False)
+        basis = self.components_
+        basis = basis * np.sqrt(self.explained_variance_)[:, None] if self.whiten else basis
+        return codes @ basis + self.mean_.astype(np.result_type(basis.dtype, codes.dtype))
+
+    def _spectrum(self) -> tuple[Array, float]:
+        """The model's variance along each component, and across them. None is zero."""
+        variances = self.explained_variance_.astype(np.float64)
+        least = np.finfo(np.float64).eps * (variances[0] or 1)
+        noise = max(float(self.noise_variance_), least)
+        return np.maximum(variances, noise), noise
+
+    def score_samples(self, X: Any) -> Any:
+        """Each sample's log-likelihood under probabilistic PCA (Tipping and Bishop, 1999)."""
+        check_is_fitted(self)
+        score = functools.partial(_log_likelihoods, self.mean_, self.components_, *self._spectrum())
+        return _by_rows(score, self._checked(X, reset=False), 1)[:, 0]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())
+
+    def get_covariance(self) -> Array:
+        """The model's D x D covariance, formed only here."""
+        return self._matrix(1)
+
+    def get_precision(self) -> Array:
+        return self._matrix(-1)
+
+    def _matrix(self, power: int) -> Array:
+        check_is_fitted(self)
+        (variances, noise), basis = self._spectrum(), self.components_
+        across = noise**power if len(basis) < basis.shape[1] else 0.0
+        matrix: Array = (basis.T * (variances**power - across)) @ basis
+        return matrix + across * np.eye(len(matrix))
+
+
+def _is_dask(x: Any) -> bool:
+    return hasattr(x, "__dask_graph__") and hasattr(x, "map_blocks")
+
+
+def _float_type(dtype: Any) -> type:
+    return np.float32 if dtype == np.float32 else np.float64
+
+
+def _by_rows(function: Callable[[Array], Array], x: Any, width: int) -> Any:
+    """`function` of each block of rows."""
+    dtype = _float_type(x.dtype)
+    if _is_dask(x):
+        x = x.rechunk({1: -1})
+        return x.map_blocks(function, chunks=(x.chunks[0], (width,)), meta=np.empty((0, 0), dtype))
+    out, start = np.empty((x.shape[0], width), dtype), 0
+    for _, rows in ArrayData(x).stream():
+        out[start : start + len(rows)] = function(rows)
+        start += len(rows)
+    return out
+
+
+def _codes(mean: Array, basis: Array, rows: Array) -> Array:
+    dtype = _float_type(rows.dtype)
+    rounded = mean.astype(dtype)
+    with np.errstate(invalid="ignore"):
+        codes: Array = (rows - rounded) @ basis.T.astype(dtype, copy=False)
+    if not np.isfinite(codes).all():
+        columns.check_finite(rows)
+    codes -= basis @ (mean - rounded).astype(basis.dtype)
+    return codes
+
+
+def _log_likelihoods(
+    mean: Array, basis: Array, variances: Array, noise: float, rows: Array
+) -> Array:
+    columns.check_finite(rows)
+    centred, n_across = rows - mean, len(mean) - len(basis)
+    codes = centred @ basis.T
+    distances = np.square(codes) @ (1 / variances)
+    if n_across:
+        distances += np.square(centred - codes @ basis).sum(axis=1) / noise
+    volume = np.log(variances).sum() + n_across * np.log(noise) + len(mean) * np.log(2 * np.pi)
+    scores: Array = (-0.5 * (distances + volume)).astype(_float_type(rows.dtype))
+    return scores[:, None]
