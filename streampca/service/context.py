@@ -23,6 +23,7 @@ T = TypeVar("T")
 Record = dict[str, Any]
 _BYTES_PER_PIXEL = 8  # A decoder's picture, and its copy as an array.
 _REMOTE_THREADS = 16
+_LEAST_CACHE_BYTES = 64 * budget.MB
 
 
 class Service:
@@ -35,7 +36,7 @@ class Service:
             room_bytes = (self.compute.memory_bytes - budget.BASE_BYTES) // 2
             n_pixels = max(1, room_bytes // (n_threads * _BYTES_PER_PIXEL))
             limits = replace(limits, n_pixels=min(limits.n_pixels, n_pixels))
-        self.limits = limits
+        self.limits, self._newest = limits, 0
         self.queries = Lane("queries", n_threads, limits.n_requests)
         # Browsing decodes nothing, and on an object store it mostly waits.
         n_browsing = _REMOTE_THREADS if archive.store.storage.remote else 2
@@ -51,6 +52,9 @@ class Service:
         def checked(snapshot: Snapshot) -> T:
             if not snapshot.commit.n_images:
                 raise RefusedError(409, str(snapshot.empty()))
+            if snapshot.commit.version > self._newest:
+                self._newest = snapshot.commit.version
+                _trim_cache(snapshot)
             return work(snapshot)
 
         return self.archive._read(checked)
@@ -70,6 +74,19 @@ class Service:
             lane.close()
         if self.writer:
             self.writer.close()
+
+
+def _trim_cache(snapshot: Snapshot) -> None:
+    """Keep room for twice this commit's codes, names and model, and so drop earlier commits'.
+
+    They would otherwise fill the whole budget while the store is being updated.
+    """
+    cache, commit = snapshot.store.cache, snapshot.commit
+    all_bytes = sum(ref.n_bytes for ref in commit.arrays().values())
+    pixel_bytes = sum(segment.images.n_bytes for segment in commit.segments if segment.images)
+    capacity_bytes = cache.capacity_bytes
+    cache.resize(min(capacity_bytes, max(_LEAST_CACHE_BYTES, 2 * (all_bytes - pixel_bytes))))
+    cache.resize(capacity_bytes)
 
 
 def service_of(request: Request) -> Service:

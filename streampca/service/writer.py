@@ -35,7 +35,7 @@ class Writer:
         # Writing shrinks a store's cache, so it gets its own, and the queries' stays warm.
         self._archive = copy.copy(archive)
         self._archive.store = copy.copy(archive.store)
-        self._archive._for_writing().storage.check_writable()
+        self._archive._for_writing()  # A store that cannot be written is refused now.
         self._max_pixels = max_pixels
         self._due, self._closed = threading.Event(), threading.Event()
         if archive.info().n_pending:  # An earlier run may have stopped before its update.

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import streampca
-from streampca.service import lanes, writer
+from streampca.service import context, lanes, writer
 from tests.service.support import MARKUP, blobs, decoded, png, serving, upload, wait_until
 
 NEW = blobs(24, 5)
@@ -118,6 +118,18 @@ def test_each_reply_is_right_for_its_own_commit(own_archive, images):
     for reply in replies:
         expected = sorted(squares[: counts[reply["version"]]])
         assert [match["distance"] for match in reply["matches"]] == expected
+
+
+def test_earlier_commits_leave_the_cache(own_archive, monkeypatch):
+    monkeypatch.setattr(context, "_LEAST_CACHE_BYTES", 0)
+    other, bases = streampca.open(own_archive.store.name), []
+    with serving(own_archive) as client:
+        for pixels in NEW[:6]:
+            other.index(pixels[None])
+            assert client.post("/api/project", files=upload(pixels)).status_code == 200
+            bases.append(other.snapshot().commit.model.basis.path)
+    held = [own_archive.store.cache.get(path) is not None for path in bases]
+    assert (held[0], held[-1]) == (False, True)
 
 
 def test_a_long_survey_answers_202_and_then_follows_the_store(own_archive, images, monkeypatch):
