@@ -1,6 +1,6 @@
 """`match` against FAISS's flat index, from a cold start, and after many small commits.
 
-python benchmarks/match.py [pixels] [subspace] [cold] [commits]
+python benchmarks/match.py [pixels] [subspace] [cold] [commits] [trips]
 """
 
 import harness  # isort: skip
@@ -18,6 +18,7 @@ from PIL import Image
 from threadpoolctl import threadpool_info
 
 import streampca
+from streampca.store.storage import DiskStorage
 
 N_NEAREST = 10
 
@@ -99,10 +100,14 @@ def cold():
     store = cached(data.store(data.crops(100_000, 64), 100))
     ours, floors = [], []
     with tempfile.TemporaryDirectory() as folder:
+        # Both sides run from bytecode, as installed packages do. The first run writes it.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = folder
         for query in np.load(data.crops(1000, 64, seed=1))[25::50]:
             Image.fromarray(query).save(f"{folder}/query.png")
             ours.append(harness.run(harness.STREAMPCA, "match", store, f"{folder}/query.png"))
             floors.append(harness.run(sys.executable, "-c", "import numpy").seconds)
+    del os.environ["PYTHONPYCACHEPREFIX"]
     seconds, floor = np.median([run.seconds for run in ours]), np.median(floors)
     harness.header("a whole process", "match, ms", "import numpy, ms", "ratio", "peak MB")
     peak_mb = max(run.peak_mb for run in ours)
@@ -114,10 +119,12 @@ def commits():
     fresh, fed = data.FOLDER / "commits-fresh.zarr", data.FOLDER / "commits-fed.zarr"
     for store, batches in ((fresh, [extra]), (fed, np.split(extra, len(extra)))):
         if not store.exists():
-            with streampca.open(shutil.copytree(data.store(source, 100), store)) as archive:
+            partial = shutil.copytree(data.store(source, 100), f"{store}.{os.getpid()}")
+            with streampca.open(partial) as archive:
                 for batch in batches:
                     archive.ingest(batch)
                 archive.update()
+            os.rename(partial, store)
     queries = np.load(data.crops(1000, 32, seed=1))[::25]
 
     def open_and_match(store):
@@ -132,8 +139,30 @@ def commits():
     harness.row("50,000 + 1,000 x 3,072", one, many, many / one)
 
 
+class CountingStorage(DiskStorage):
+    """A disk that is read as an object store would be, 512 requests at a time."""
+
+    remote, n_trips = True, 0
+
+    def read_many(self, spans):
+        self.n_trips += -(-len(spans) // 512)
+        return super().read_many(spans)
+
+
+def trips():
+    """An upper limit: requests that two threads make side by side are counted one after another."""
+    store, counts = data.store(data.crops(100_000, 64), 100), []
+    for query in np.load(data.crops(1000, 64, seed=1))[::10]:
+        archive = streampca.Archive(store)
+        archive.store.storage = storage = CountingStorage(str(store))
+        archive.match(query)
+        counts.append(storage.n_trips)
+    harness.header("round trips from a cold start", "median", "95th percentile", "most")
+    harness.row("100,000 x 12,288", *np.percentile(counts, [50, 95, 100]).tolist())
+
+
 if __name__ == "__main__":
     harness.describe_machine()
-    parts = {part.__name__: part for part in (pixels, subspace, cold, commits)}
+    parts = {part.__name__: part for part in (pixels, subspace, cold, commits, trips)}
     for name in sys.argv[1:] or parts:
         parts[name]()

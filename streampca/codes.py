@@ -18,14 +18,16 @@ LEVEL = -2  # The image's average value times sqrt(D). With SPREAD, it gives the
 SPREAD = -1  # The norm of (image - its own average value).
 N_NORMS = 3
 BLOCK_BYTES = 12 << 20
+# On flat images a float32 sum's rounding grows with its length, so longer sums go on in float64.
+_SLAB = 2048
 
 
 @dataclass(frozen=True)
 class Encoder:
     """Codes are float32 rows of k + N_NORMS values.
 
-    The coordinates and RESIDUAL squared carry float32's rounding, relative to |image - mean|
-    and its square. LEVEL and SPREAD are right to float32's last place.
+    The coordinates and RESIDUAL squared are right to about 1e-5 of |image - mean| and of its
+    square, and usually to 1e-6. LEVEL and SPREAD are right to float32's last place.
     """
 
     mean: Array  # (D,), float32 where the stored type fits that.
@@ -44,11 +46,17 @@ class Encoder:
         measured = ((_norms(rows, self.scale), rows) for rows in pieces)
         for norms, block in centred_blocks(measured, frame, block_rows):
             codes = np.empty((len(block), len(self.basis) + N_NORMS), np.float32)
-            codes[:, :RESIDUAL] = coordinates = block @ self.basis.T
+            codes[:, :RESIDUAL] = coordinates = self._coordinates(block)
             left = row_squares(block) - np.square(coordinates, dtype=np.float64).sum(axis=1)
             codes[:, RESIDUAL] = np.sqrt(np.maximum(left, 0))
             codes[:, LEVEL:] = norms
             yield codes
+
+    def _coordinates(self, block: Array) -> Array:
+        total = np.zeros((len(block), len(self.basis)))
+        for first in range(0, block.shape[1], _SLAB):
+            total += block[:, first : first + _SLAB] @ self.basis[:, first : first + _SLAB].T
+        return total.astype(np.float32)
 
     def encode_stored(self, snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
         """The codes of positions `start` to `stop`, removed images included."""

@@ -53,7 +53,7 @@ def duplicates(
         raise InputError(f"--threshold must be an RMS difference of 0 or more, not {threshold!r}.")
     if not snapshot.commit.n_images:
         raise snapshot.empty()
-    least_bytes = 100 * MB + 64 * snapshot.recipe.n_values + _NAME_BYTES * snapshot.commit.n_rows
+    least_bytes = 130 * MB + 64 * snapshot.recipe.n_values + _NAME_BYTES * snapshot.commit.n_rows
     spare_bytes = compute.budget_for("Finding duplicates", least_bytes) - least_bytes
     local = compute if compute.client is None else Compute(workers=1)
     threshold, found = compute.call(partial(_find, snapshot, threshold, spare_bytes, local))
@@ -70,13 +70,22 @@ def _find(
     if threshold is None:
         threshold = DEFAULT_SHARE * (float(sample.max()) - float(sample.min()))
     embedding = shards.load_embedding(snapshot, "ssd", "pixels", _COMPONENTS) or _rough(sample)
-    # One set of leaves is held while another is read and sorted, beside the store's cache.
-    shard_rows = max(1 << 14, spare_bytes * 2 // 3 // (12 * embedding.n_columns + 120))
-    block_rows = max(2, 32 * MB // snapshot.recipe.row_bytes)
+    # A shard is held twice while it is sorted, and four times while it meets an earlier one.
+    n_rows, copy_bytes = snapshot.commit.n_rows, 4 * embedding.n_columns + 64
+    shard_rows = (
+        n_rows if 2 * copy_bytes * n_rows <= spare_bytes else spare_bytes // (4 * copy_bytes)
+    )
+    if 4 * copy_bytes * n_rows > spare_bytes:
+        snapshot.store.cache.clear()  # Its half of the budget is needed here.
+    block_rows = max(2, 64 * MB // snapshot.recipe.row_bytes)
     limit = float(threshold) * float(threshold) * snapshot.recipe.n_values
     pairs = NearPairs(snapshot, limit, block_rows)
     linker = Linker(pairs, limit / embedding.unit)
-    cut = [s for s in shards.cut(snapshot, shard_rows) if snapshot.live(s.start, s.stop).any()]
+    cut = [
+        s
+        for s in shards.cut(snapshot, max(shard_rows, 1 << 14))
+        if snapshot.live(s.start, s.stop).any()
+    ]
 
     def leaves(shard: shards.Shard) -> Leaves:
         return shards.read_leaf(snapshot, shard, embedding).sorted(LEAF_ROWS)
@@ -92,7 +101,10 @@ def _find(
             for pair in product(parts, linker.split(leaves(earlier))):
                 linker.link(*pair)
 
-    with compute.progress("Comparing", snapshot.commit.n_rows) as advance, blas_threads(1):
+    with (
+        compute.progress("Comparing", snapshot.commit.n_rows) as advance,
+        blas_threads(compute.workers),
+    ):
         for number, shard in enumerate(cut):
             link(number)
             advance(shard.stop - shard.start)

@@ -12,6 +12,14 @@ def labelled_only(snapshot: Snapshot) -> Snapshot:
     """The snapshot with its unlabelled images hidden, as if they were removed."""
     if not snapshot.commit.n_images:
         raise snapshot.empty()
+    cache, key = snapshot.store.cache, ("unlabelled", snapshot.commit.id)
+    if (hidden := cache.get(key)) is None:
+        hidden = _hidden(snapshot)
+        cache.put(key, hidden, hidden.nbytes)
+    return Snapshot(snapshot.store, snapshot.commit, hidden)
+
+
+def _hidden(snapshot: Snapshot) -> Array:
     hidden = [snapshot.removed]
     for segment in snapshot.segments:
         bare = snapshot.load(segment.rows)[0][:, LABEL] < 0
@@ -24,7 +32,7 @@ def labelled_only(snapshot: Snapshot) -> Snapshot:
             f"No image in {snapshot.store.name} has a label. Index them from one folder for each "
             "label, or with --labels."
         )
-    return Snapshot(snapshot.store, snapshot.commit, removed)
+    return removed
 
 
 def by_label(snapshot: Snapshot) -> dict[str, Array]:

@@ -72,8 +72,7 @@ class Linker:
         if crowded.any():
             parts.append(_part(leaves, np.where(crowded, leaves.positions, PADDING), True))
         if loose.any():
-            apart = Leaves(leaves.points[loose][None], leaves.positions[loose][None])
-            apart = apart.sorted(LEAF_ROWS)
+            apart = leaves.sorted(LEAF_ROWS, np.flatnonzero(loose))
             parts.append(_part(apart, apart.positions, False))
         return parts
 
@@ -100,44 +99,43 @@ class Linker:
         if not len(near):
             return
         corners = theirs.corners.low[:, near].reshape(len(box.low), -1)
-        bounds = box.bounds(Boxes(corners, corners, theirs.corners.margin[near].ravel()))[0]
+        margins = theirs.corners.margin[near].ravel()
+        bounds = box.bounds(Boxes(corners, corners, margins))[0]
         positions = theirs.positions[near].ravel()
         cells = np.flatnonzero((bounds <= self._limit) & (positions != PADDING))
         if is_crowd:
             root = self._groups.roots(own.positions[:1])
             cells = cells[self._groups.roots(positions[cells]) != root]
+        cells = cells[_any_near(own.points, corners[:, cells], margins[cells], self._limit)]
         flat = theirs.points.reshape(-1, own.points.shape[1])
-        places, own_weights = (
-            near[cells // LEAF_ROWS] * LEAF_ROWS + cells % LEAF_ROWS,
-            weights(own.points),
-        )
-        room = self._limit - own.points[:, BASE]
+        places = near[cells // LEAF_ROWS] * LEAF_ROWS + cells % LEAF_ROWS
+        own_weights, room = weights(own.points).T, self._limit - own.points[:, BASE]
         for first in range(0, len(cells), _TILE_ROWS):
             some = slice(first, first + _TILE_ROWS)
             tile = _Points(flat.take(places[some], axis=0), positions[cells[some]])
-            bounds = tile.points @ own_weights.T
+            bounds = tile.points @ own_weights
             rows, columns = true_cells(bounds <= room)
             if len(rows):
-                self._sift(
-                    tile, own, rows, columns, bounds[rows, columns] + own.points[columns, BASE]
-                )
+                passed = bounds[rows, columns] + own.points[columns, BASE]
+                self._sift(tile, own, rows, columns, passed)
 
     def _sift(
         self, tile: _Points, own: _Points, rows: Array, columns: Array, bounds: Array
     ) -> None:
         """Deal with pairs that passed the bound. Of many, the likeliest may make the rest moot."""
+        guesses = bounds + 2 * tile.points[:, REST][rows] * own.points[:, REST][columns]
         promising = True
         while True:
             theirs, ours = self._groups.roots(tile.positions), self._groups.roots(own.positions)
             apart = theirs[rows] != ours[columns]
-            rows, columns, bounds = rows[apart], columns[apart], bounds[apart]
-            if len(rows) < 2 * _TILE_ROWS or not promising:
+            rows, columns, guesses = rows[apart], columns[apart], guesses[apart]
+            likely = np.flatnonzero(guesses <= self._limit)
+            if len(likely) < 4 * _TILE_ROWS or not promising:
                 self._pairs.hold(tile.positions[rows], own.positions[columns])
                 return
-            guesses = bounds + 2 * tile.points[rows, REST] * own.points[columns, REST]
-            order = np.argsort(guesses)
-            later = np.maximum(theirs[rows], ours[columns])[order]
-            best = order[np.unique(later, return_index=True)[1]]
+            likely = likely[np.argsort(guesses[likely])]
+            later = np.maximum(theirs[rows[likely]], ours[columns[likely]])
+            best = likely[np.unique(later, return_index=True)[1]]
             n_near = self._pairs.measure(tile.positions[rows[best]], own.positions[columns[best]])
             promising = 2 * n_near >= len(best)
 
@@ -150,6 +148,20 @@ class Linker:
         )
         self._groups.join(left.positions[sure], right.positions[sure])
         self._pairs.hold(left.positions[~sure], right.positions[~sure])
+
+
+def _any_near(points: Array, corners: Array, margins: Array, limit: np.float32) -> Array:
+    """Which of `corners` may be near any of `points`, judging by the boxes' few axes alone."""
+    own = Boxes.of_points(points)
+    squares = np.vecdot(own.low.T, own.low.T)
+    factors = np.vstack([-2 * own.low, squares - own.margin]).T
+    others = np.vstack([corners, np.ones_like(margins)])
+    least = np.empty_like(margins)
+    for first in range(0, len(least), _TILE_ROWS):
+        some = slice(first, first + _TILE_ROWS)
+        (factors @ others[:, some]).min(axis=0, out=least[some])
+    near: Array = least + np.einsum("ij,ij->j", corners, corners) - margins <= limit
+    return near
 
 
 def _pick(source: _Points, which: Array) -> _Points:

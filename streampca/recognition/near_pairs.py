@@ -4,11 +4,12 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.recognition.groups import Groups
+from streampca.search.best import distinct
 from streampca.search.distances import paired, squared_differences
 from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
 
-_HELD_PAIRS = 1 << 18
+_HELD_PAIRS = 1 << 19
 
 
 class NearPairs:
@@ -17,6 +18,7 @@ class NearPairs:
     def __init__(self, snapshot: Snapshot, limit: float, block_rows: int) -> None:
         self.groups = Groups(snapshot.commit.n_rows)
         self._snapshot, self._limit, self._block_rows = snapshot, limit, block_rows
+        self._places = np.empty(snapshot.commit.n_rows, np.int32)  # Among the rows being held.
         self._held: list[Array] = []
         self._n_held = 0
 
@@ -37,14 +39,13 @@ class NearPairs:
         """Join the pairs that are near and not yet in one group, and count them."""
         apart = self.groups.roots(left) != self.groups.roots(right)
         left, right = left[apart], right[apart]
-        wanted, places = np.unique(np.concatenate([left, right]), return_inverse=True)
+        wanted = distinct(np.concatenate([left, right]))
         if len(wanted) > self._block_rows:
             half = len(left) // 2
             return self.measure(left[:half], right[:half]) + self.measure(left[half:], right[half:])
+        self._places[wanted] = np.arange(len(wanted))
         rows = pixels.take(self._snapshot, wanted)
-        distances = paired(
-            squared_differences, rows, places[: len(left)], rows, places[len(left) :]
-        )
+        distances = paired(squared_differences, rows, self._places[left], rows, self._places[right])
         near = distances <= self._limit
         self.groups.join(left[near], right[near])
         return int(near.sum())

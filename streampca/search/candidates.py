@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.search.best import true_cells
-from streampca.search.leaves import FAR, PADDING, Boxes, Leaves
+from streampca.search.leaves import FAR, Boxes, Leaves
 from streampca.search.points import BASE, REST, QueryPoints, weights
 
 _TILE_VALUES = 1 << 17
@@ -50,13 +50,15 @@ class Candidates:
             self._own = Boxes.of_points(points)
             self._box_bounds = leaves.boxes.bounds(self._own)
 
-    def seeds(self, count: int, n_leaves: int) -> Pairs:
-        """About `count` images for each query: the likeliest in its `n_leaves` nearest leaves."""
-        leaves, queries = self._leaves, np.arange(len(self._points))
-        leaf_rows = leaves.positions.shape[1]
-        chosen = self._nearest_leaves(max(n_leaves, 2 * count // leaf_rows + 2))
-        guessing = self._weights.copy()
-        guessing[:, REST] = -2 * self._shared
+    def seeds(self, limits: Array, count: int, n_leaves: int) -> Pairs:
+        """For each query, the `count` images in its nearest leaves likeliest to lower its limit."""
+        queries = np.flatnonzero((self._box_bounds <= limits).any(axis=0))
+        if not len(queries):
+            return Pairs(queries, queries)
+        leaves, leaf_rows = self._leaves, self._leaves.positions.shape[1]
+        chosen = self._nearest_leaves(queries, max(n_leaves, 2 * count // leaf_rows + 2))
+        guessing = self._weights[queries]
+        guessing[:, REST] = -2 * self._shared[queries]
         guesses = np.empty((*chosen.shape, leaf_rows), np.float32)
         order = np.argsort(chosen, axis=None)
         for cells in np.split(order, np.flatnonzero(np.diff(chosen.flat[order])) + 1):
@@ -64,19 +66,20 @@ class Candidates:
             guesses[asking, ranks] = guessing[asking] @ leaves.points[chosen.flat[cells[0]]].T
         guesses = guesses.reshape(len(queries), -1)
         count = min(count, guesses.shape[1])
-        ranks, rows = np.divmod(np.argpartition(guesses, count - 1)[:, :count], leaf_rows)
-        places = (np.take_along_axis(chosen, ranks, axis=1) * leaf_rows + rows).ravel()
-        real = leaves.positions.ravel()[places] != PADDING
-        return Pairs(queries.repeat(count)[real], places[real])
+        best = np.argpartition(guesses, count - 1)[:, :count]
+        room = np.minimum(limits[queries] - self._points[queries, BASE], FAR)
+        asking, ranks = true_cells(np.take_along_axis(guesses, best, axis=1) <= room[:, None])
+        ranks, rows = np.divmod(best[asking, ranks], leaf_rows)
+        return Pairs(queries[asking], chosen[asking, ranks] * leaf_rows + rows)
 
-    def _nearest_leaves(self, count: int) -> Array:
+    def _nearest_leaves(self, queries: Array, count: int) -> Array:
         boxes = self._leaves.boxes
         if boxes is None:
-            return np.zeros((len(self._points), 1), np.intp)
-        centres, own = (boxes.low + boxes.high) / 2, self._own.low
-        apart = (own**2).sum(axis=0)[:, None] + (centres**2).sum(axis=0) - 2 * own.T @ centres
+            return np.zeros((len(queries), 1), np.intp)
         # Many boxes may hold a query; the distance to their centres tells them apart.
-        apart = apart / 8 + self._box_bounds.T
+        centres = (boxes.low + boxes.high) / 2
+        apart = (centres**2).sum(axis=0) / 8 - self._own.low[:, queries].T @ (centres / 4)
+        apart += self._box_bounds[:, queries].T
         count = min(count, apart.shape[1])
         return np.argpartition(apart, count - 1)[:, :count]
 

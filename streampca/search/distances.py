@@ -15,11 +15,14 @@ from streampca.codes import centre_rows
 from streampca.linalg import integers
 
 _CACHE_BYTES = 256 << 10
+_TABLE_BYTES = 6 << 20
 _MAX_INTEGER_VALUES = 2**23  # Correlation multiplies sums of squares by D, inside 63 bits.
 
 
 class Ruler(ABC):
-    """Measures from a batch of queries."""
+    """Measures from a batch of queries. A table should have at most `table_rows` on each side."""
+
+    table_rows: int
 
     @abstractmethod
     def pairs(self, queries: Array, rows: Array, places: Array) -> Array:
@@ -84,6 +87,7 @@ class _FloatRuler(Ruler):
     def __init__(self, queries: Array, metric: str) -> None:
         self._metric = metric
         self._queries = self._vectors(queries)
+        self.table_rows = max(4, _TABLE_BYTES // (8 * queries.shape[1]))
 
     def _vectors(self, rows: Array) -> Array:
         return rows if self._metric == "ssd" else directions(rows, self._metric)
@@ -117,6 +121,7 @@ class _ByteRuler(Ruler):
     def __init__(self, queries: Array, metric: str) -> None:
         self._metric = metric
         self._queries = queries
+        self.table_rows = max(4, _TABLE_BYTES // queries.shape[1])
         self._moments = self._measure_moments(queries)
 
     def _measure_moments(self, rows: Array) -> Array:

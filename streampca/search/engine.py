@@ -1,6 +1,7 @@
 """The search itself: a few likely images set a limit, and the bound rules out nearly all others."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,13 @@ _PIXEL_SEED_LEAVES = 12
 _SUBSPACE_SEED_LEAVES = 2
 
 
+class _Question(NamedTuple):
+    n: int
+    metric: str
+    space: str
+    k: int | None
+
+
 class Searcher:
     """Answers batches of at most `plan.n_queries` queries from one snapshot."""
 
@@ -47,22 +55,22 @@ class Searcher:
         self.n = min(int(n), snapshot.commit.n_rows - len(snapshot.removed))
         self.plan = make_plan(snapshot, compute, self.n)
         self._snapshot, self._compute = snapshot, compute
-        self._settings = (self.plan, self.n, metric, space, k if space == "subspace" else None)
+        self._question = _Question(self.n, metric, space, k if space == "subspace" else None)
         if any(segment.images is None for segment in snapshot.segments):
             compute.call(partial(links.check, snapshot))
 
     def search(self, rows: Array) -> tuple[Array, Array]:
         """(positions, distances), each (len(rows), n)."""
         snapshot, compute = self._snapshot, self._compute
-        all_shards = shards.cut(snapshot, self.plan.shard_rows)
+        all_shards = shards.cut_for_reuse(snapshot, self.plan.shard_rows)
+        task = partial(_search, rows, self._question, self.plan)
         if compute.client is None:
-            best = _search(rows, compute, *self._settings, (snapshot, all_shards))
+            best = task((snapshot, all_shards))
             return best.positions, best.distances
         size = -(-len(all_shards) // compute.workers)
         groups = (all_shards[i : i + size] for i in range(0, len(all_shards), size))
         parts = ((snapshot.cut(group[0].start, group[-1].stop), group) for group in groups)
         best = Best(len(rows), self.n)
-        task = partial(_search, rows, Compute(workers=1), *self._settings)
         for part in compute.map(task, parts):
             best.add(part.found())
         return best.positions, best.distances
@@ -108,51 +116,37 @@ def nearest(
 
 
 def _search(
-    rows: Array,
-    compute: Compute,
-    plan: Plan,
-    n: int,
-    metric: str,
-    space: str,
-    k: int | None,
-    part: tuple[Snapshot, list[Shard]],
+    rows: Array, question: _Question, plan: Plan, part: tuple[Snapshot, list[Shard]]
 ) -> Best:
-    snapshot, own_shards = part
+    (n, metric, space, k), (snapshot, own_shards) = question, part
     best = Best(len(rows), n)
-    embedding = shards.load_embedding(snapshot, metric, space, k)
-    asked = embedding and embedding.of_queries(rows)
-    if embedding and asked and space == "subspace":
-        for shard in own_shards:
-            leaves = shards.load_leaves(snapshot, shard, embedding, len(rows))
-            if leaves.positions.size:
-                _search_subspace(asked, leaves, embedding, best)
-        return best
     ruler = make_ruler(rows, snapshot.recipe.dtype, metric)
-    measurer = Measurer(snapshot, ruler, best, compute, plan.block_rows)
+    measurer = Measurer(snapshot, ruler, best, plan)
+    bounded = [shard for shard in own_shards if shard.coded or space == "subspace"]
+    if bounded and (embedding := shards.load_embedding(snapshot, metric, space, k)):
+        asked = embedding.of_queries(rows)
+        for shard in bounded:
+            leaves = shards.load_leaves(snapshot, shard, embedding, len(rows))
+            if leaves.positions.size and space == "subspace":
+                _search_subspace(asked, leaves, embedding, best)
+            elif leaves.positions.size:
+                _search_pixels(asked, leaves, embedding.unit, measurer, shard)
+            del leaves  # Before the next shard is read.
     # Images without codes come last, when the limits are already low.
-    for shard in sorted(own_shards, key=lambda shard: not shard.coded):
-        if not (embedding and asked and shard.coded):
+    for shard in own_shards:
+        if not shard.coded and space == "pixels":
             measurer.scan(shard.start, shard.stop, np.arange(len(rows)))
-            continue
-        leaves = shards.load_leaves(snapshot, shard, embedding, len(rows))
-        if leaves.positions.size:
-            _search_pixels(asked, leaves, embedding, measurer, shard, plan)
     return best
 
 
 def _search_pixels(
-    asked: QueryPoints,
-    leaves: Leaves,
-    embedding: Embedding,
-    measurer: Measurer,
-    shard: Shard,
-    plan: Plan,
+    asked: QueryPoints, leaves: Leaves, unit: float, measurer: Measurer, shard: Shard
 ) -> None:
     best, positions = measurer.best, leaves.positions.ravel()
     candidates = Candidates(asked, leaves)
-    seeds = candidates.seeds(2 * best.n + 4, _PIXEL_SEED_LEAVES)
+    seeds = candidates.seeds(best.limits / unit, 2 * best.n + 4, _PIXEL_SEED_LEAVES)
     measurer.pairs(seeds.queries, positions[seeds.places])
-    pairs, scanning = candidates.within(best.limits / embedding.unit, plan.n_pairs)
+    pairs, scanning = candidates.within(best.limits / unit, measurer.plan.n_pairs)
     pairs = without(pairs, seeds, len(positions))
     if len(scanning):
         measurer.scan(shard.start, shard.stop, scanning, (pairs.queries, positions[pairs.places]))
@@ -169,7 +163,7 @@ def _search_subspace(asked: QueryPoints, leaves: Leaves, embedding: Embedding, b
         best.add(Found(pairs.queries, leaves.positions.ravel()[pairs.places], distances))
 
     candidates = Candidates(asked, leaves)
-    measure(candidates.seeds(best.n, _SUBSPACE_SEED_LEAVES))
+    measure(candidates.seeds(best.limits / embedding.unit, best.n, _SUBSPACE_SEED_LEAVES))
     limits = best.limits / embedding.unit
     held: list[Pairs] = []
     n_held = 0

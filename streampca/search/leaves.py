@@ -21,7 +21,8 @@ class Boxes:
     margin: Array  # (n,): how far a point's bound may lie under its squared distance.
 
     def __getitem__(self, which: Array | slice) -> "Boxes":
-        return Boxes(self.low[:, which], self.high[:, which], self.margin[which])
+        low = self.low[:, which]
+        return Boxes(low, low if self.high is self.low else self.high[:, which], self.margin[which])
 
     @classmethod
     def of_points(cls, points: Array) -> "Boxes":
@@ -65,11 +66,14 @@ class Leaves:
     def n_bytes(self) -> int:
         return self.points.nbytes + self.positions.nbytes
 
-    def sorted(self, leaf_rows: int) -> "Leaves":
-        """The points of an unsorted leaf, in leaves of `leaf_rows`."""
-        (points,), (positions,) = self.points, self.positions
+    def sorted(self, leaf_rows: int, which: Array | None = None) -> "Leaves":
+        """The points, or those at the flat places `which`, in leaves of `leaf_rows`."""
+        points, positions = self.points.reshape(self.positions.size, -1), self.positions.ravel()
         boxes = Boxes.of_points(points)
-        order = _tree_order(boxes.low, leaf_rows)
+        order = np.arange(len(points)) if which is None else which.copy()
+        _sort(order, boxes.low, leaf_rows)
+        box_of_leaves = boxes[order].grouped(leaf_rows)
+        del boxes
         padded = np.pad(order, (0, -len(order) % leaf_rows))
         points, positions = points.take(padded, axis=0), positions[padded]
         points[len(order) :] = 0
@@ -78,13 +82,12 @@ class Leaves:
         return Leaves(
             points.reshape(-1, leaf_rows, points.shape[1]),
             positions.reshape(-1, leaf_rows),
-            boxes[order].grouped(leaf_rows),
+            box_of_leaves,
         )
 
 
-def _tree_order(corners: Array, leaf_rows: int) -> Array:
-    """The order that halves each run of leaves along the axis on which it varies most."""
-    order = np.arange(corners.shape[1])
+def _sort(order: Array, corners: Array, leaf_rows: int) -> None:
+    """Halve each run of leaves, in place, along the axis on which it varies most."""
     runs = [order]
     while runs:
         run = runs.pop()
@@ -94,4 +97,3 @@ def _tree_order(corners: Array, leaf_rows: int) -> Array:
             along = corners[sample.var(axis=1, dtype=np.float64).argmax()]
             run[:] = run[np.argpartition(along[run], middle)]
             runs += [run[:middle], run[middle:]]
-    return order

@@ -10,6 +10,7 @@ from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.search.best import Best, Found, distinct, true_cells
 from streampca.search.distances import Ruler
+from streampca.search.plan import Plan
 from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
 
@@ -33,8 +34,7 @@ class Measurer:
     snapshot: Snapshot
     ruler: Ruler
     best: Best
-    compute: Compute
-    block_rows: int
+    plan: Plan
 
     def pairs(self, queries: Array, positions: Array) -> None:
         self._run(distinct(positions), queries, positions, _NONE)
@@ -50,13 +50,17 @@ class Measurer:
         queries, positions = queries[order], positions[order]
 
         def blocks() -> Iterator[_Block]:
-            for first in range(0, len(wanted), self.block_rows):
-                run = wanted[first : first + self.block_rows]
+            for first in range(0, len(wanted), self.plan.block_rows):
+                run = wanted[first : first + self.plan.block_rows]
                 inside = slice(*np.searchsorted(positions, [run[0], run[-1] + 1]))
                 places = np.searchsorted(run, positions[inside])
                 yield _Block(run, queries[inside], places, scanning)
 
-        apply = self.compute.map if len(wanted) > 2 * self.block_rows else map
+        apply = (
+            Compute(workers=self.plan.n_threads).map
+            if len(wanted) > 2 * self.plan.block_rows
+            else map
+        )
         for found in apply(self._measure, blocks()):
             self.best.add(found)
 
@@ -77,13 +81,16 @@ class Measurer:
 
     def _screen(self, dense: Array, rows: Array, limits: Array) -> Iterator[tuple[Array, Array]]:
         """The pairs of `dense` queries and rows that may be among the nearest."""
-        table, n = self.ruler.table(rows), self.best.n
-        for first in range(0, len(dense), _TABLE_QUERIES):
-            queries = dense[first : first + _TABLE_QUERIES]
-            distances, margins = table(queries)
-            near = ~(distances > limits[queries, None] + margins)
-            if np.count_nonzero(near) > 2 * n * len(queries):
-                nth = np.partition(distances, n - 1, axis=1)[:, n - 1 : n]
-                near &= ~(distances > nth + 2 * margins)
-            asking, places = true_cells(near)
-            yield queries[asking], places
+        n, n_rows = self.best.n, self.ruler.table_rows
+        n_queries = min(_TABLE_QUERIES, n_rows)
+        for top in range(0, len(rows), n_rows):
+            table = self.ruler.table(rows[top : top + n_rows])
+            for first in range(0, len(dense), n_queries):
+                queries = dense[first : first + n_queries]
+                distances, margins = table(queries)
+                near = ~(distances > limits[queries, None] + margins)
+                if np.count_nonzero(near) > 2 * n * len(queries):
+                    nth = np.partition(distances, n - 1, axis=1)[:, n - 1 : n]
+                    near &= ~(distances > nth + 2 * margins)
+                asking, places = true_cells(near)
+                yield queries[asking], top + places

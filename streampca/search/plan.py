@@ -8,6 +8,7 @@ from streampca.store.snapshot import Snapshot
 
 _MAX_QUERIES = 1024
 _MAX_SHARD_ROWS = 1 << 18
+_MAX_THREADS = 8  # The steps are short, so more would only wait for the interpreter's lock.
 _PAIR_BYTES = 48  # A candidate, with the copies made while it is sorted.
 _RESULT_BYTES = 400  # A match, from its seeds to its record.
 
@@ -17,6 +18,7 @@ class Plan(NamedTuple):
     shard_rows: int
     block_rows: int  # Stored images that one thread holds.
     n_pairs: int  # Candidates held at once.
+    n_threads: int
 
 
 def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
@@ -26,14 +28,17 @@ def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
     point_bytes = 4 * (index.basis.shape[0] if index else 0) + 80
     query_bytes = float_row_bytes + 3 * recipe.row_bytes + _RESULT_BYTES * n + 100_000
     basis_bytes = index.basis.n_bytes if index else 0
-    least_bytes = 40 * MB + 8 * query_bytes + 16 * compute.workers * float_row_bytes
+    n_threads = min(compute.workers, _MAX_THREADS) if compute.client is None else 1
+    thread_bytes = 20 * MB + 16 * float_row_bytes
+    least_bytes = 40 * MB + 8 * query_bytes + n_threads * thread_bytes
     share = (compute.budget_for("Matching", least_bytes + basis_bytes) - basis_bytes) // 10
     # A remote block is one round trip, so it is large. A local one stays in the processor's cache.
     block_bytes = 64 * MB if snapshot.store.storage.remote else 12 * MB
-    block_bytes = min(block_bytes, share // (2 * compute.workers))
+    block_bytes = min(block_bytes, share // (2 * n_threads))
     return Plan(
         n_queries=max(1, min(_MAX_QUERIES, 3 * share // query_bytes)),
         shard_rows=max(256, min(_MAX_SHARD_ROWS, 3 * share // 2 // point_bytes)),
         block_rows=max(1, min(4096, block_bytes // recipe.row_bytes)),
         n_pairs=share // _PAIR_BYTES,
+        n_threads=n_threads,
     )

@@ -1,5 +1,6 @@
 """Cutting a store into runs of positions whose points fit the budget, and loading them."""
 
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,8 +16,9 @@ from streampca.store.chunks import ArrayRef
 from streampca.store.snapshot import Snapshot
 
 LEAF_ROWS = 512
+_NEWEST_ROWS = 8192
 # Sorting points into leaves costs about as much as scanning them for this many queries.
-_QUERIES_WORTH_SORTING = 32
+_QUERIES_WORTH_SORTING = 16
 
 
 class Shard(NamedTuple):
@@ -41,6 +43,24 @@ def cut(snapshot: Snapshot, shard_rows: int) -> list[Shard]:
     ]
 
 
+def cut_for_reuse(snapshot: Snapshot, shard_rows: int) -> list[Shard]:
+    """As `cut`, but a growing store's newest codes go apart, so that the rest stay in the cache."""
+    whole, index = cut(snapshot, shard_rows), snapshot.commit.index
+    if index is None or snapshot.store.storage.remote:  # There, a shard costs round trips.
+        return whole
+    shards = []
+    for shard in whole:
+        settled = shard.stop - (shard.stop - shard.start) % _NEWEST_ROWS
+        growing = (
+            shard.coded and shard.stop > index.n_images and shard.stop - shard.start < shard_rows
+        )
+        if growing and shard.start < settled < shard.stop:
+            shards += [shard._replace(stop=settled), shard._replace(start=settled)]
+        else:
+            shards.append(shard)
+    return shards
+
+
 def load_embedding(snapshot: Snapshot, metric: str, space: str, k: int | None) -> Embedding | None:
     """None for a store with no index. `k` None means all of the index's components."""
     index = snapshot.commit.index
@@ -54,24 +74,28 @@ def load_embedding(snapshot: Snapshot, metric: str, space: str, k: int | None) -
     )
 
 
+class _Slot:
+    """A shard's place in the cache. Queries that come together wait for one of them to fill it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.leaves: Leaves | None = None
+
+
 def load_leaves(snapshot: Snapshot, shard: Shard, embedding: Embedding, n_queries: int) -> Leaves:
     """The shard's live points. They are sorted once that pays: on reuse, or for many queries."""
-    cache, index = snapshot.store.cache, snapshot.commit.index
-    segments = snapshot.overlapping(shard.start, shard.stop)
-    key = (
-        (index and index.basis.path, embedding.metric, embedding.space, embedding.k),
-        (shard, tuple((segment.codes or segment.rows).path for segment in segments)),
-        xxh3_128_intdigest(snapshot.removed_in(shard.start, shard.stop).data),
-    )
-    held: list[Leaves] | None = cache.get(key)  # A list, so that sorting can replace its item.
-    worth_sorting = held is not None or n_queries >= _QUERIES_WORTH_SORTING
-    if held is None:
-        held = [read_leaf(snapshot, shard, embedding)]
-        cache.put(key, held, held[0].n_bytes)
-    leaves = held[0]
-    if worth_sorting and leaves.boxes is None and leaves.positions.size > LEAF_ROWS:
-        held[0] = leaves = leaves.sorted(LEAF_ROWS)
-    return leaves
+    commit, removed = snapshot.commit, snapshot.removed_in(shard.start, shard.stop)
+    basis = commit.index and commit.index.basis.path
+    images = (commit.lineage, shard, xxh3_128_intdigest(removed.data))
+    key = (basis, embedding.metric, embedding.space, embedding.k, images)
+    size_bytes = (shard.stop - shard.start - len(removed)) * (4 * embedding.n_columns + 8)
+    slot = snapshot.store.cache.fetch(key, _Slot, size_bytes)
+    with slot.lock:
+        worth_sorting = slot.leaves is not None or n_queries >= _QUERIES_WORTH_SORTING
+        slot.leaves = slot.leaves or read_leaf(snapshot, shard, embedding)
+        if worth_sorting and slot.leaves.boxes is None and slot.leaves.positions.size > LEAF_ROWS:
+            slot.leaves = slot.leaves.sorted(LEAF_ROWS)
+        return slot.leaves
 
 
 def read_leaf(snapshot: Snapshot, shard: Shard, embedding: Embedding) -> Leaves:

@@ -11,17 +11,26 @@ from streampca.arrays import Array
 from streampca.errors import StoreError
 from streampca.store import links
 from streampca.store.catalogue import DIGEST, digests
-from streampca.store.chunks import ArrayRef, damaged, decode
+from streampca.store.chunks import CHUNK_BYTES, ArrayRef, damaged, decode
 from streampca.store.commit import Segment
 from streampca.store.snapshot import Snapshot
 from streampca.store.storage import Span, Storage
 
 # Reading across a gap of this many bytes costs about as much as another request.
-_DISK_GAP_BYTES = 8 << 10
+_DISK_GAP_BYTES = 6 << 10
 _REMOTE_GAP_BYTES = 128 << 10
-# Wider gaps are bridged until one batch holds no more requests than go out together.
-_REMOTE_REQUESTS = 500
-_REMOTE_BYTES = 96 << 20
+_REMOTE_REQUESTS = 500  # They go out together. For more, wider gaps are read across.
+_REMOTE_BATCH_BYTES = (16 << 20, 96 << 20)  # Between these, a quarter of the store's cache.
+
+
+class _Run(NamedTuple):
+    """One read: `n_rows` rows of a chunk from `first` on, for the part's rows `low` to `high`."""
+
+    chunk: int
+    first: int
+    n_rows: int
+    low: int
+    high: int
 
 
 class _Part(NamedTuple):
@@ -44,10 +53,12 @@ def read_rows(snapshot: Snapshot, positions: Array, check: bool) -> Array:
             own[...] = links.read(snapshot, segment, rows).reshape(own.shape)
         else:
             parts.append(_Part(segment, segment.images, rows, own))
-    on_disk = [part for part in parts if not (storage.remote or part.ref.compressed)]
-    for part in on_disk:
-        _read_disk(storage, part)
-    _read_spans(storage, [part for part in parts if storage.remote or part.ref.compressed])
+    for part in parts:
+        if not (storage.remote or part.ref.compressed):
+            _read_disk(storage, part)
+    if others := [part for part in parts if storage.remote or part.ref.compressed]:
+        batch_bytes = np.clip(snapshot.store.cache.capacity_bytes // 4, *_REMOTE_BATCH_BYTES)
+        _read_spans(storage, others, int(batch_bytes) if storage.remote else CHUNK_BYTES)
     if check:
         tables = snapshot.load(*(part.segment.rows for part in parts))
         for part, table in zip(parts, tables, strict=True):
@@ -58,14 +69,13 @@ def read_rows(snapshot: Snapshot, positions: Array, check: bool) -> Array:
     return out
 
 
-def _runs(part: _Part, gap_bytes: int) -> Iterator[tuple[int, int, int, int, int]]:
-    """For each range read: its chunk, first row there and row count, and its slice of `out`."""
+def _runs(part: _Part, gap_bytes: int) -> Iterator[_Run]:
     chunks, rows = np.divmod(part.rows, part.ref.chunk_rows)
     apart = (np.diff(rows) > 1 + gap_bytes // part.ref.row_bytes) | (np.diff(chunks) != 0)
     edges = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(rows)]])
     low, high = edges[:-1], edges[1:]
     columns = (chunks[low], rows[low], rows[high - 1] - rows[low] + 1, low, high)
-    return zip(*(column.tolist() for column in columns), strict=True)
+    return map(_Run, *(column.tolist() for column in columns))
 
 
 def _read_disk(storage: Storage, part: _Part) -> None:
@@ -74,7 +84,8 @@ def _read_disk(storage: Storage, part: _Part) -> None:
     target = part.out.data.cast("B")
     opened, file = -1, -1
     try:
-        for chunk, first, n_rows, low, high in _runs(part, _DISK_GAP_BYTES):
+        for run in _runs(part, _DISK_GAP_BYTES):
+            chunk, first, n_rows, low, high = run
             if chunk != opened:
                 opened, before = chunk, file
                 file = os.open(f"{storage.url}/{ref.key(chunk)}", os.O_RDONLY)
@@ -86,7 +97,7 @@ def _read_disk(storage: Storage, part: _Part) -> None:
                     raise damaged(storage, ref.key(chunk), "is cut short")
             else:
                 data = os.pread(file, n_rows * row_bytes, first * row_bytes)
-                _place(storage, part, chunk, n_rows, low, high, data)
+                _place(storage, part, run, data)
     except (FileNotFoundError, NotADirectoryError):
         raise damaged(storage, ref.key(opened), "is missing") from None
     except OSError as error:
@@ -98,46 +109,50 @@ def _read_disk(storage: Storage, part: _Part) -> None:
             os.close(file)
 
 
-def _place(
-    storage: Storage, part: _Part, chunk: int, n_rows: int, low: int, high: int, data: bytes | None
-) -> None:
-    if data is None or len(data) != n_rows * part.ref.row_bytes:
-        raise damaged(
-            storage, part.ref.key(chunk), "is missing" if data is None else "is cut short"
-        )
-    rows = np.frombuffer(data, part.out.dtype).reshape(n_rows, -1)
-    rows.take(part.rows[low:high] - part.rows[low], axis=0, out=part.out[low:high], mode="clip")
-
-
-def _read_spans(storage: Storage, parts: list[_Part]) -> None:
-    reads = _plan_spans(parts)
-    sizes = [(p.ref.chunk_rows if p.ref.compressed else r[2]) * p.ref.row_bytes for p, r in reads]
-    batches = np.cumsum(sizes) // (_REMOTE_BYTES if storage.remote else 1)
-    for first, last in pairwise([0, *(np.flatnonzero(np.diff(batches)) + 1).tolist(), len(reads)]):
-        found = storage.read_many([_span(part.ref, *run[:3]) for part, run in reads[first:last]])
-        for (part, run), data in zip(reads[first:last], found, strict=True):
-            chunk, _, n_rows, low, high = run
-            if part.ref.compressed:
-                rows = decode(storage, part.ref, chunk, data)
-                wanted = rows[part.rows[low:high] % part.ref.chunk_rows]
-                part.out[low:high] = wanted.reshape(high - low, -1)
-            else:
-                _place(storage, part, chunk, n_rows, low, high, data)
-
-
-def _plan_spans(parts: list[_Part]) -> list[tuple[_Part, tuple[int, int, int, int, int]]]:
-    whole = max((part.ref.chunk_rows * part.ref.row_bytes for part in parts), default=0)
-    gap_bytes = _REMOTE_GAP_BYTES
-    while True:
-        reads = [
-            (p, run) for p in parts for run in _runs(p, whole if p.ref.compressed else gap_bytes)
-        ]
-        if len(reads) <= _REMOTE_REQUESTS or gap_bytes >= whole:
-            return reads
-        gap_bytes *= 2
-
-
-def _span(ref: ArrayRef, chunk: int, first: int, n_rows: int) -> Span:
+def _place(storage: Storage, part: _Part, run: _Run, data: bytes | None) -> None:
+    ref, wanted = part.ref, part.rows[run.low : run.high]
     if ref.compressed:
-        return Span(ref.key(chunk))
-    return Span(ref.key(chunk), first * ref.row_bytes, (first + n_rows) * ref.row_bytes)
+        rows, wanted = decode(storage, ref, run.chunk, data), wanted % ref.chunk_rows
+    elif data is None or len(data) != run.n_rows * ref.row_bytes:
+        raise damaged(storage, ref.key(run.chunk), "is missing" if data is None else "is cut short")
+    else:
+        rows, wanted = np.frombuffer(data, part.out.dtype), wanted - wanted[0]
+    out = part.out[run.low : run.high]
+    rows.reshape(-1, out.shape[1]).take(wanted, axis=0, out=out, mode="clip")
+
+
+def _read_spans(storage: Storage, parts: list[_Part], batch_bytes: int) -> None:
+    gap_bytes = _REMOTE_GAP_BYTES
+    reads, sizes = _plan(parts, gap_bytes)
+    while len(reads) > _REMOTE_REQUESTS and gap_bytes < CHUNK_BYTES:
+        gap_bytes *= 2
+        wider = _plan(parts, gap_bytes)
+        if sum(wider[1]) > batch_bytes:
+            break
+        reads, sizes = wider
+    edges = (np.flatnonzero(np.diff(np.cumsum(sizes) // batch_bytes)) + 1).tolist()
+    for first, last in pairwise([0, *edges, len(reads)]):
+        batch = reads[first:last]
+        found = storage.read_many([_span(part.ref, run) for part, run in batch])
+        for (part, run), data in zip(batch, found, strict=True):
+            _place(storage, part, run, data)
+
+
+def _plan(parts: list[_Part], gap_bytes: int) -> tuple[list[tuple[_Part, _Run]], list[int]]:
+    """The reads, and their sizes in bytes. A compressed chunk is read whole."""
+    reads = [
+        (part, run)
+        for part in parts
+        for run in _runs(part, part.ref.n_bytes if part.ref.compressed else gap_bytes)
+    ]
+    return reads, [
+        (ref.chunk_rows if ref.compressed else run.n_rows) * ref.row_bytes
+        for (_, ref, _, _), run in reads
+    ]
+
+
+def _span(ref: ArrayRef, run: _Run) -> Span:
+    if ref.compressed:
+        return Span(ref.key(run.chunk))
+    start = run.first * ref.row_bytes
+    return Span(ref.key(run.chunk), start, start + run.n_rows * ref.row_bytes)

@@ -9,7 +9,7 @@ from PIL import Image
 
 import streampca
 from streampca.errors import InputError, StoreError
-from streampca.search import METRICS, engine
+from streampca.search import METRICS, engine, shards
 from streampca.search.plan import Plan
 from streampca_cli.main import cli
 from tests.cluster.s3 import round_trips
@@ -61,6 +61,36 @@ def test_a_warm_archive_follows_every_change(tmp_path, metric):
     check(1300, [0, 30 * 37])
 
 
+def test_a_small_update_leaves_most_codes_in_the_cache(tmp_path, monkeypatch):
+    read, read_leaf = [], shards.read_leaf
+    monkeypatch.setattr(shards, "_NEWEST_ROWS", 600)
+    monkeypatch.setattr(
+        shards, "read_leaf", lambda *given: read.append(given[1][:2]) or read_leaf(*given)
+    )
+    archive = streampca.open(tmp_path, create=True)
+    archive.ingest(IMAGES[:1300])
+    archive.fit(6)
+    for row in (1300, 1301):
+        archive.ingest(IMAGES[row : row + 1])
+        archive.update()
+        read.clear()
+        assert archive.match(IMAGES[row])[0].matches[0].position == row
+    assert read == [(1200, 1302)]
+
+
+def test_a_rollback_is_not_answered_from_the_cache(tmp_path):
+    archive = streampca.open(tmp_path, create=True)
+    archive.ingest(IMAGES[:1000])
+    version = archive.fit(6).version
+    for first in (1000, 1100):
+        archive.ingest(IMAGES[first : first + 100])
+        archive.update()
+        rows = np.concatenate([ROWS[:1000], ROWS[first : first + 100]])
+        results = archive.match(IMAGES[first : first + 9])
+        assert_nearest(as_arrays(results), all_distances(rows[1000:1009], rows, "ssd"))
+        archive.rollback(version)
+
+
 def test_the_subspace_says_which_model_answered(tmp_path):
     archive = streampca.open(tmp_path, create=True)
     archive.ingest(IMAGES[:1000])
@@ -87,7 +117,7 @@ def test_a_linked_array_is_searched_until_it_changes(tmp_path):
 @pytest.mark.parametrize("space", ["pixels", "subspace"])
 def test_a_cluster_gives_the_same_matches_without_reading_here(folder, cluster, space, monkeypatch):
     expected = streampca.open(folder / "store").match(IMAGES[:40], space=space)
-    monkeypatch.setattr(engine, "make_plan", lambda *_: Plan(100, 400, 100, 10_000))
+    monkeypatch.setattr(engine, "make_plan", lambda *_: Plan(100, 400, 100, 10_000, 1))
     monkeypatch.delattr("streampca.store.pixels.take")
     with streampca.open(folder / "store", scheduler=cluster.scheduler_address) as archive:
         assert archive.match(IMAGES[:40], space=space) == expected

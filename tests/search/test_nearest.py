@@ -6,6 +6,7 @@ from streampca.compute import Compute
 from streampca.errors import BudgetError, InputError, NoModelError, StoreError
 from streampca.search import METRICS, engine, nearest
 from streampca.search.plan import Plan
+from streampca.search.points import SLACK
 from streampca.store import pixels
 from tests.search.planted import all_distances, assert_nearest, plant, smooth
 
@@ -76,7 +77,7 @@ def test_noise_and_a_basis_that_fits_nothing(tmp_path, rng, metric, dtype):
 
 @metrics
 def test_many_shards_batches_and_blocks(tmp_path, rng, metric, monkeypatch):
-    monkeypatch.setattr(engine, "make_plan", lambda *_: Plan(33, 700, 50, 1500))
+    monkeypatch.setattr(engine, "make_plan", lambda *_: Plan(33, 700, 50, 1500, 2))
     rows = smooth(rng, 3000).astype(np.uint8)
     rows = rows[np.argsort(rows[:, 0])]
     removed = range(700, 1400)
@@ -190,3 +191,18 @@ def test_refusals(tmp_path, rng):
         nearest(snapshot, rows, Compute(memory_bytes=10**8))
     with pytest.raises(StoreError, match="holds no images"):
         nearest(plant(tmp_path / "b", rows, k=0, removed=range(4)), rows, COMPUTE)
+
+
+@pytest.mark.parametrize("n_values", [784, 12_288, 196_608])
+@pytest.mark.parametrize("k", [1, 4])
+def test_rounding_of_flat_images_stays_well_inside_the_slack(rng, n_values, k):
+    columns = np.column_stack([np.ones(n_values), rng.standard_normal((n_values, k - 1))])
+    basis = np.linalg.qr(columns)[0].T.astype(np.float32, order="C")
+    encoder = Encoder(np.full(n_values, 100.3, np.float32), basis, 1.0)
+    rows = np.repeat(rng.integers(0, 256, (16, 1), np.uint8), n_values, axis=1)
+    centred = rows - encoder.mean.astype(np.float64)
+    for size in (1, 16):  # BLAS sums one row differently from many.
+        blocks = (encoder.encode([rows[i : i + size]], size) for i in range(0, 16, size))
+        codes = np.concatenate([next(block) for block in blocks])
+        errors = np.linalg.norm(codes[:, :k] - centred @ basis.T, axis=1)
+        assert (errors < SLACK / 4 * np.linalg.norm(centred, axis=1)).all()
