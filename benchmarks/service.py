@@ -36,9 +36,9 @@ HEADERS = {"Content-Type": "multipart/form-data; boundary=streampca-benchmark"}
 
 
 @contextlib.contextmanager
-def serving(store):
+def serving(store, *options):
     """The port and the process of `streampca serve`."""
-    command = [harness.STREAMPCA, "serve", store, "--port", "0", "--json"]
+    command = [harness.STREAMPCA, "serve", store, "--port", "0", "--json", *options]
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             yield urlsplit(json.loads(process.stdout.readline())["url"]).port, process
@@ -188,7 +188,12 @@ def load(store, seconds):
 
 def million(_store, _seconds):
     """The requests that the page makes, on a million 32x32 grey crops."""
-    with serving(data.store(data.crops(1_000_000, 32, color=False), K)) as (port, _):
+    for memory in ("1GB", "2GB"):
+        browse(data.store(data.crops(1_000_000, 32, color=False), K), memory)
+
+
+def browse(store, memory):
+    with serving(store, "--memory", memory) as (port, _):
         connection = http.client.HTTPConnection("127.0.0.1", port)
 
         def fetch(method, url):
@@ -201,7 +206,7 @@ def million(_store, _seconds):
                     return body
 
         image = json.loads(fetch("GET", "/api/images?start=500000&n=1"))["images"][0]["id"]
-        harness.header("1,000,000 images", "first ms", "then, median ms")
+        harness.header(f"1,000,000 images, --memory {memory}", "first ms", "then, median ms")
         for title, method, url in (
             ("match", "POST", f"/api/match?n=12&stored={image}"),
             ("thumbnail", "GET", f"/api/images/{image}/thumbnail"),

@@ -1,3 +1,4 @@
+import csv
 import re
 import shutil
 import threading
@@ -29,6 +30,15 @@ def test_a_post_is_durable_labelled_and_matched_at_once(own_archive):
         assert (reply["added"], reply["names"]) == (1, [found.name])
         assert (found.label, found.distance) == (MARKUP, 0)
         assert nearest(client, NEW[0])["name"] == found.name
+
+
+def test_a_posted_formula_stays_text_in_csv(own_archive, tmp_path):
+    with serving(own_archive, writable=True) as client:
+        client.post("/api/images", params={"label": "@SUM(A1)"}, files=upload(NEW[0]))
+    own_archive.export(codes=tmp_path / "codes.csv", names=tmp_path / "names.csv")
+    for name in ("codes.csv", "names.csv"):
+        rows = csv.DictReader((tmp_path / name).read_text().splitlines())
+        assert {row["label"] for row in rows} == {MARKUP, "'=1+1", "plain", "'@SUM(A1)"}
 
 
 def test_a_post_never_replaces_another_image(own_archive, paths):

@@ -117,7 +117,8 @@ def test_bad_options_name_their_cause(client, url, cause):
 def begun(client, n_bytes):
     """A connection whose request has sent its headers and no body."""
     connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=30)
-    connection.request("POST", "/api/match", None, MULTIPART | {"Content-Length": str(n_bytes)})
+    headers = MULTIPART | {"Content-Length": str(n_bytes), "Expect": "100-continue"}
+    connection.request("POST", "/api/match", None, headers)
     return connection
 
 
@@ -137,13 +138,16 @@ def test_limits_of_bytes_and_pixels(archive):
 
 
 def test_too_many_requests_and_stalled_uploads(archive, monkeypatch):
-    monkeypatch.setattr(guard, "STALL_S", 1.0)
     with serving(archive, limits=Limits(n_requests=2)) as client:
         held = [begun(client, 100) for _ in range(2)]
-        wait_until(lambda: client.get("/api/info").headers.get("retry-after") == "1")
-        assert client.get("/api/info").status_code == 429
+        for connection in held:  # The server asks for the body once it has admitted the request.
+            assert connection.sock.recv(1000).startswith(b"HTTP/1.1 100")
+        refused = client.get("/api/info")
+        assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
         assert client.get("/health").status_code == 200
+        monkeypatch.setattr(guard, "STALL_S", 0.05)
         for connection in held:
+            connection.send(b"-")
             assert connection.getresponse().status == 408
             connection.close()
         wait_until(lambda: client.get("/api/info").status_code == 200)

@@ -86,6 +86,17 @@ def test_drop_an_image_and_follow_a_match(page, client, archive, images, paths):
     expect_first_match(page, paths[11])
 
 
+def test_drag_the_scatter_and_pick_from_it(page, client):
+    page.goto(str(client.base_url))
+    expect(page.locator("#scatter-note")).to_contain_text("120 of the 120")
+    page.locator("#scatter").drag_to(page.locator("#scatter"), target_position={"x": 9, "y": 200})
+    expect(page.locator("#scatter-note")).not_to_contain_text("of the 120")
+    pin = page.locator("#pins button").last
+    title = pin.get_attribute("title")
+    pin.click()
+    expect(page.locator("#query-name")).to_have_attribute("title", title.rpartition(" (")[0])
+
+
 def test_by_keyboard_on_a_narrow_screen(page, client, archive, images):
     model = archive.model
     page.set_viewport_size({"width": 320, "height": 640})
