@@ -2,86 +2,116 @@
 
     python benchmarks/cluster.py workers|s3|compression [N_IMAGES]
 
-`s3` needs SeaweedFS's `weed` on the path (conda-forge has it), and starts it on loopback.
+`s3` uses a stand-in server that answers from memory. General servers spend so much of the same
+cores on each request that they hide the latency, and flatter the result.
 """
 
 import harness  # isort: skip
 
 import contextlib
+import multiprocessing
 import os
-import socket
-import subprocess
+import re
 import sys
 import tempfile
-import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 import data
 import numpy as np
 
 import streampca
 
-HOST, K = "127.0.0.1", 100
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.cluster.s3 import HOST, Exchange, round_trips
+
+K = 100
 
 
-class Relay:
-    """A TCP relay that delays each request and counts bytes. Replies never enter Python."""
-
-    def __init__(self, port):
-        self._upstream, self._listener = port, socket.create_server((HOST, 0), backlog=1024)
-        self.port, self.delay_s = self._listener.getsockname()[1], 0.0
-        self.reset()
-        _in_background(self._accept)
-
-    def reset(self):
-        self.asked_s, self.sent, self.received = [], [], []
-
-    def _accept(self):
-        while True:
-            client, server = self._listener.accept()[0], socket.socket()
-            server.connect((HOST, self._upstream))
-            for end in (client, server):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            answered = threading.Event()
-            answered.set()
-            _in_background(self._up, client, server, answered)
-            _in_background(self._down, client, server, answered)
-
-    def _up(self, client, server, answered):
-        while chunk := client.recv(1 << 20):
-            if answered.is_set():
-                answered.clear()
-                self.asked_s.append(time.monotonic())
-                time.sleep(self.delay_s)
-            self.sent.append(len(chunk))
-            server.sendall(chunk)
-        server.shutdown(socket.SHUT_RDWR)
-
-    def _down(self, client, server, answered):
-        source, sink = os.pipe()
-        with client, server, open(source), open(sink, "w"):
-            while n_bytes := os.splice(server.fileno(), sink, 1 << 16):
-                answered.set()
-                self.received.append(n_bytes)
-                while n_bytes:
-                    n_bytes -= os.splice(source, client.fileno(), n_bytes)
-
-    def round_trips(self):
-        """The longest chain of requests that could each have waited for the one before."""
-        count, free_s = 0, 0.0
-        for asked_s in sorted(self.asked_s):
-            if asked_s >= free_s:
-                count, free_s = count + 1, asked_s + self.delay_s
-        return count
+def once(call):
+    began_s = time.perf_counter()
+    call()
+    return time.perf_counter() - began_s
 
 
-def _in_background(function, *arguments):
-    def run():
-        with contextlib.suppress(OSError):
-            function(*arguments)
+class _Bucket(BaseHTTPRequestHandler):
+    """Just the S3 calls that a store makes, for one writer."""
 
-    threading.Thread(target=run, daemon=True).start()
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def log_message(self, *_):
+        pass
+
+    def answer(self):
+        began_s, url = time.monotonic(), urlsplit(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        time.sleep(self.server.delay_s.value)
+        status, reply = self._outcome(
+            url.path.removeprefix("/bench/"), dict(parse_qsl(url.query)), body
+        )
+        self.send_response_only(status)
+        self.send_header("Content-Length", len(reply))
+        self.end_headers()
+        self.server.log.put(Exchange(self.command, url.path, began_s, time.monotonic(), len(reply)))
+        self.wfile.write(b"" if self.command == "HEAD" else reply)
+
+    do_GET = do_HEAD = do_PUT = do_DELETE = answer
+
+    def _outcome(self, key, query, body):
+        objects = self.server.objects
+        if "prefix" in query:
+            return 200, self._listing(query["prefix"], query.get("delimiter"))
+        if self.command == "PUT" and "If-None-Match" in self.headers and key in objects:
+            return 412, b"<Error><Code>PreconditionFailed</Code></Error>"
+        if self.command == "PUT":
+            objects[key] = memoryview(body)
+            return 200, b""
+        if key not in objects:
+            return 404, b"<Error><Code>NoSuchKey</Code></Error>"
+        if self.command == "DELETE":
+            del objects[key]
+            return 204, b""
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            return 206, objects[key][int(span[1]) : int(span[2]) + 1]
+        return 200, objects[key]
+
+    def _listing(self, prefix, delimiter):
+        entries = set()
+        for key, value in list(self.server.objects.items()):
+            folder, slash, _ = key.removeprefix(prefix).partition("/")
+            if key.startswith(prefix) and delimiter and slash:
+                entries.add(f"<CommonPrefixes><Prefix>{prefix}{folder}/</Prefix></CommonPrefixes>")
+            elif key.startswith(prefix):
+                entries.add(f"<Contents><Key>{key}</Key><Size>{len(value)}</Size></Contents>")
+        found = f"<KeyCount>{len(entries)}</KeyCount>{''.join(sorted(entries))}"
+        return f"<ListBucketResult>{found}</ListBucketResult>".encode()
+
+
+class Server(ThreadingHTTPServer):
+    """It answers in a process of its own."""
+
+    request_queue_size = 1024
+
+    def __init__(self):
+        super().__init__((HOST, 0), _Bucket)
+        context = multiprocessing.get_context("fork")
+        self.objects, self.delay_s, self.log = {}, context.RawValue("d"), context.Queue()
+        context.Process(target=self.serve_forever, daemon=True).start()
+
+    def archive(self, **options):
+        keys = {
+            "endpoint_url": f"http://{HOST}:{self.server_port}",
+            "key": "dummy",
+            "secret": "dummy",
+        }
+        return streampca.Archive("s3://bench/store", storage_options=keys, **options)
+
+    def exchanges(self):
+        """Those since the last call."""
+        time.sleep(0.2)
+        return [self.log.get() for _ in range(self.log.qsize())]
 
 
 def local_cluster(n_workers):
@@ -98,75 +128,43 @@ def local_cluster(n_workers):
 
 
 def workers(source, folder):
-    """Warm fits with their codes. The same seed makes each start from nothing."""
+    """The better of two fits with their codes. The same seed makes each start from nothing."""
     streampca.Archive(folder / "store").ingest(source)
-    times = {
-        "2 threads": harness.seconds(lambda: streampca.open(folder / "store", workers=2).fit(K), 3)
-    }
-    for count in (2, 1):
-        with (
-            local_cluster(count) as cluster,
-            streampca.open(folder / "store", scheduler=cluster.scheduler_address) as archive,
-        ):
-            times[f"{count} worker{'s' * (count - 1)}"] = harness.seconds(lambda: archive.fit(K), 3)
+    np.save(few := folder / "few.npy", _queries())
+    times = {}
+    for name, count in {"2 threads": 0, "2 workers": 2, "1 worker": 1}.items():
+        with local_cluster(count) if count else contextlib.nullcontext() as cluster:
+            options = {"scheduler": cluster and cluster.scheduler_address, "workers": 2}
+            with streampca.Archive(folder / name, **options) as warming:
+                warming.index(few)
+            with streampca.open(folder / "store", **options) as archive:
+                times[name] = min(once(lambda a=archive: a.fit(K)) for _ in range(2))
     harness.header("fit", "seconds", "speed against 1 worker", "time against threads")
     for name, seconds in times.items():
         harness.row(name, seconds, times["1 worker"] / seconds, seconds / times["2 threads"])
 
 
-@contextlib.contextmanager
-def seaweed(folder):
-    """Gives the port of its S3 gateway."""
-    services = [f"{s}.port{p}" for s in ("s3", "master", "volume", "filer") for p in ("", ".grpc")]
-    with contextlib.ExitStack() as stack:
-        free = [stack.enter_context(socket.create_server((HOST, 0))) for _ in services]
-        ports = [one.getsockname()[1] for one in free]
-    command = ["weed", "server", "-s3", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}"]
-    command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-volume.max=32"]
-    command += [f"-{name}.localSocket={folder}/{name}.sock" for name in ("s3", "filer")]
-    command += [f"-{service}={port}" for service, port in zip(services, ports, strict=True)]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, cwd=folder, **quiet) as process:
-        try:
-            while process.poll() is None and socket.socket().connect_ex((HOST, ports[0])):
-                time.sleep(0.2)
-            yield ports[0]
-        finally:
-            process.kill()
-
-
-def s3(source, folder):
-    import fsspec
-
-    os.environ.update(
-        AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_EC2_METADATA_DISABLED="true"
-    )
-    with seaweed(folder) as port:
-        relay = Relay(port)
-        options = {"endpoint_url": f"http://{HOST}:{relay.port}"}
-        fsspec.filesystem("s3", **options).mkdir("bench")
-        compare_delays(
-            relay, source, lambda: streampca.Archive("s3://bench/store", storage_options=options)
-        )
-
-
-def compare_delays(relay, source, archive):
-    archive().ingest(source)
+def s3(source, _):
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    server, times = Server(), []
+    server.archive().index(source, K)
     harness.header("fit on S3", "seconds", "share of the speed", "requests", "MB read")
-    times = []
-    for relay.delay_s in (0.0, 0.02):
-        times.append(harness.seconds(lambda: (relay.reset(), archive().fit(K)), 1))
-        figures = len(relay.asked_s), sum(relay.received) / 1e6
-        harness.row(
-            f"{relay.delay_s * 1000:.0f} ms added", times[-1], times[0] / times[-1], *figures
-        )
+    for delay_ms in (0, 20):
+        server.delay_s.value = delay_ms / 1000
+        server.exchanges()
+        times.append(once(lambda: server.archive().fit(K)))
+        traffic = _traffic(server.exchanges())
+        harness.row(f"{delay_ms} ms added", times[-1], times[0] / times[-1], *traffic)
     harness.header("one match, with nothing cached", "round trips", "requests", "MB read")
-    relay.delay_s = 0.5  # Far above the time that sending one batch of requests takes.
-    for number, query in enumerate(_queries()[::400]):
-        relay.reset()
-        archive().match(query, 10)
-        figures = len(relay.asked_s), sum(relay.received) / 1e6
-        harness.row(f"query {number}", relay.round_trips(), *figures)
+    server.delay_s.value = 0.5  # Above the time that sending one batch of requests takes.
+    for number, query in enumerate(_queries()[100::400]):
+        server.archive().match(query, 10)
+        exchanges = server.exchanges()
+        harness.row(f"query {number}", round_trips(exchanges), *_traffic(exchanges))
+
+
+def _traffic(exchanges):
+    return len(exchanges), sum(one.n_bytes for one in exchanges) / 1e6
 
 
 def _queries():
@@ -177,16 +175,15 @@ def compression(source, folder):
     harness.header("store", "MB", "ingest, s", "fit, s", "one match, ms", "1,000 matches, s")
     queries = _queries()
     for name in ("plain", "compressed"):
-        archive, began_s = streampca.Archive(folder / name), time.perf_counter()
-        archive.ingest(source, compress=name == "compressed")
-        ingest_s = time.perf_counter() - began_s
+        archive = streampca.Archive(folder / name)
+        ingest_s = once(lambda a=archive, n=name: a.ingest(source, compress=n == "compressed"))
         harness.row(
             name,
             sum(path.stat().st_size for path in folder.glob(f"{name}/images/*/*")) / 1e6,
             ingest_s,
-            harness.seconds(lambda a=archive: a.fit(K), 1),
+            once(lambda a=archive: a.fit(K)),
             harness.seconds(lambda a=archive: [a.match(q, 10) for q in queries[::20]], 1) * 20,
-            harness.seconds(lambda a=archive: a.match(queries, 10), 1),
+            once(lambda a=archive: a.match(queries, 10)),
         )
 
 

@@ -9,17 +9,19 @@ the commit of a billion images, without their pixels, and times all that the cli
 
 import harness  # isort: skip
 
+import contextlib
 import operator
 import pickle
+import socket
 import sys
 import tempfile
-import time
+import threading
 from pathlib import Path
 
 import data
 import numpy as np
 import psutil
-from cluster import HOST, K, Relay, local_cluster
+from cluster import HOST, K, local_cluster, once
 from distributed import Client
 
 import streampca
@@ -28,6 +30,28 @@ from streampca.datasets import StoredRange, split
 from streampca.store.storage import new_name
 
 BILLION = 10**9
+
+
+class Relay:
+    """A TCP relay that counts the bytes that go each way."""
+
+    def __init__(self, upstream):
+        listener = socket.create_server((HOST, 0))
+        self.port, self.sent, self.received = listener.getsockname()[1], [], []
+        threading.Thread(target=self._accept, args=(listener, upstream), daemon=True).start()
+
+    def _accept(self, listener, upstream):
+        while True:
+            client, server = listener.accept()[0], socket.create_connection((HOST, upstream))
+            for way in ((client, server, self.sent), (server, client, self.received)):
+                threading.Thread(target=self._copy, args=way, daemon=True).start()
+
+    def _copy(self, source, sink, counts):
+        with contextlib.suppress(OSError):
+            while chunk := source.recv(1 << 20):
+                counts.append(len(chunk))
+                sink.sendall(chunk)
+            sink.shutdown(socket.SHUT_WR)
 
 
 def _counters(client, relay):
@@ -83,12 +107,6 @@ def _inflated(commit, n_segments):
     return {"segments": segments, "model": commit.model._replace(stop=segments[-1].stop)}
 
 
-def _timed(call):
-    began_s = time.perf_counter()
-    call()
-    return time.perf_counter() - began_s
-
-
 def _client_costs(store, n_segments, address):
     archive, images = streampca.Archive(store, workers=2), np.load(data.crops(1000, 64, seed=1))
     archive.index(images, K)
@@ -98,7 +116,7 @@ def _client_costs(store, n_segments, address):
     on_cluster = streampca.open(store, scheduler=address).compute
     empty_pass = ("", lambda _, part: part.n_images, jobs, operator.add, int)
     # Enough commits for old versions to expire.
-    ingests = [_timed(lambda n=n: archive.ingest(images[n : n + 2])) for n in range(32)]
+    ingests = [once(lambda n=n: archive.ingest(images[n : n + 2])) for n in range(32)]
     return {
         "a commit, MB": len(snapshot.commit.to_bytes()) / 1e6,
         "the log, MB": sum(path.stat().st_size for path in store.glob("log/*")) / 1e6,
@@ -106,9 +124,7 @@ def _client_costs(store, n_segments, address):
         "`info`'s peak, MB": harness.run(harness.STREAMPCA, "info", store).peak_mb,
         "a small ingest with its commit (mean), s": float(np.mean(ingests)),
         "one pass's 4,096 tasks, MB": sum(len(pickle.dumps(job)) for job in jobs) / 1e6,
-        "scheduling that pass with no work in it, s": _timed(
-            lambda: on_cluster.reduce(*empty_pass)
-        ),
+        "scheduling that pass with no work in it, s": once(lambda: on_cluster.reduce(*empty_pass)),
     }
 
 

@@ -36,22 +36,16 @@ def connect(address: str) -> Any:
 
 
 def check_workers(client: Any, store: Store) -> int:
-    """Refuse workers that run another version or cannot see the store. Returns their threads."""
+    """Refuse workers that run another version or cannot see the store. Returns their threads.
+
+    It also prepares them for the work.
+    """
     try:
         client.wait_for_workers(1, timeout=WAIT_S)
     except TimeoutError as error:
         raise ClusterError("The Dask cluster has no workers. Start some, and try again.") from error
-    ours = importlib.metadata.version("streampca")
-    # The standard library asks, since a worker without streampca could not unpickle our code.
-    versions = client.run(importlib.metadata.version, "streampca", on_error="return")
-    for worker, theirs in versions.items():
-        if isinstance(theirs, importlib.metadata.PackageNotFoundError):
-            theirs = "no version"
-        if isinstance(theirs, str) and theirs != ours:
-            raise ClusterError(
-                f"The worker {worker} has {theirs} of streampca, but this is {ours}. "
-                "Install the same version on every worker."
-            )
+    _check_versions(client)
+    _reuse_freed_memory(client)
     head = store.head()
     # Not the `Store` itself: a worker that cannot open one must be able to say so.
     look = functools.partial(_look, store.location, store.options, head.version, head.id)
@@ -62,6 +56,46 @@ def check_workers(client: Any, store: Store) -> int:
                 "Use a shared file system or object storage that every worker can reach."
             )
     return max(1, sum(client.nthreads().values()))
+
+
+def _check_versions(client: Any) -> None:
+    ours = importlib.metadata.version("streampca")
+
+    # Nested, so it pickles whole: a machine without streampca must be able to run it.
+    def version() -> str:
+        found = importlib.metadata.distributions(name="streampca")
+        return next((one.version for one in found), "no version")
+
+    workers = client.run(version, on_error="return").items()
+    versions = {f"worker {address}": theirs for address, theirs in workers}
+    versions["scheduler"] = client.run_on_scheduler(version)  # It unpickles the graphs.
+    for who, theirs in versions.items():
+        if isinstance(theirs, str) and theirs != ours:
+            raise ClusterError(
+                f"The {who} has {theirs} of streampca, but this is {ours}. "
+                "Install the same version on the scheduler and every worker."
+            )
+
+
+def _reuse_freed_memory(client: Any) -> None:
+    """Give workers, present and future, the limits that glibc's allocator would settle on itself.
+
+    Dask has it return every freed block of over 128 kB to the system. A pass allocates such blocks
+    for each chunk, and would spend a third of its time faulting their pages in again.
+    """
+    import distributed
+
+    class Allocator(distributed.WorkerPlugin):
+        idempotent = True
+
+        def setup(self, worker: Any) -> None:
+            import ctypes
+
+            if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+                mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
+                mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD
+
+    client.register_plugin(Allocator(), name="streampca-allocator")
 
 
 async def _look(location: str, options: urls.Options, version: int, id: str) -> str | None:

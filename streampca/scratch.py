@@ -52,7 +52,7 @@ def shared(
         yield functools.partial(list, arrays)
         return
     key = f"{SCRATCH}/{new_name()}"
-    store.storage.replace(key, _pack(arrays))
+    store.storage.write(key, _pack(arrays))
     try:
         yield functools.partial(_fetch, store, key)
     finally:

@@ -75,9 +75,14 @@ class Snapshot:
 
     def live_positions(self, ranks: Array) -> Array:
         """The positions of the images that are `ranks`-th among those not removed."""
-        before = self.removed - np.arange(len(self.removed))
-        positions: Array = ranks + np.searchsorted(before, ranks, side="right")
+        positions: Array = ranks + np.searchsorted(self._live_before, ranks, side="right")
         return positions
+
+    @cached_property
+    def _live_before(self) -> Array:
+        """How many images come before each removed one."""
+        counts: Array = self.removed - np.arange(len(self.removed))
+        return counts
 
     def overlapping(self, start: int, stop: int) -> Sequence[Segment]:
         first, last = (bisect_right(self.segments, p, key=_START) for p in (start, stop - 1))

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import resource
 import signal
 import socket
 import sys
@@ -165,6 +166,18 @@ def test_a_worker_with_another_version_is_reported_first(client, tmp_path):
         client.run(lambda: sys.path.remove(str(tmp_path)), workers=[worker])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it concerns glibc")
+def test_workers_reuse_the_memory_that_they_free(client, tmp_path):
+    def page_faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(50):
+            bytearray(b"x") * 2_000_000
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    streampca.Archive(tmp_path / "store", scheduler=client).ingest(kit.images(5, 0))
+    assert client.submit(page_faults).result() < 5 * 500  # Each block has about 500 pages.
+
+
 def test_damage_that_a_worker_meets_is_named_and_no_secret_is_logged(client, s3, caplog):
     caplog.set_level(logging.INFO)
     archive = streampca.Archive(f"{s3.url}/store", scheduler=client, storage_options=s3.options)
@@ -192,3 +205,27 @@ def test_an_unreachable_or_empty_cluster_is_one_line(tmp_path, monkeypatch):
         pytest.raises(ClusterError, match="has no workers"),
     ):
         archive.fit()
+
+
+@pytest.mark.parametrize("stage", ["Reading", "Pass 1"])
+def test_losing_the_scheduler_is_one_line(tmp_path, monkeypatch, stage):
+    monkeypatch.setattr(clusters, "WAIT_S", 9)
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    doomed = distributed.LocalCluster(n_workers=1, processes=False, **options)
+
+    @contextlib.contextmanager
+    def progress(title, total):
+        if title == stage:
+            doomed.close()
+        yield lambda n_images: None
+
+    expected = kit.save(tmp_path / "a.npy", kit.images(30, 0))
+    opening = {"scheduler": doomed.scheduler_address, "progress": progress}
+    with (
+        doomed,
+        streampca.Archive(tmp_path / "store", **opening) as archive,
+        pytest.raises(ClusterError, match="connection to the Dask scheduler was lost"),
+    ):
+        archive.index(tmp_path / "a.npy", 3)
+    streampca.open(tmp_path / "store").index(tmp_path / "a.npy", 3)
+    kit.assert_whole(streampca.open(tmp_path / "store"), expected)
