@@ -1,6 +1,6 @@
 """`classify` against scikit-learn, and `duplicates` against FAISS and against its own size.
 
-python benchmarks/recognition.py [classify] [duplicates] [scaling]
+python benchmarks/recognition.py [classify] [duplicates] [scaling] [tight]
 """
 
 import harness  # isort: skip
@@ -62,10 +62,10 @@ def originals(n_images):
     return np.arange(N_COPIES) * ((n_images - N_COPIES) // N_COPIES)
 
 
-def find(n_images, repeats):
-    """A whole run at the default threshold: the run, the threshold, and the copies found."""
+def find(n_images, repeats, *options):
+    """A whole process: its run, the threshold, and the copies found."""
     store = cached(data.store(with_copies(n_images), 100))
-    run = harness.run(harness.STREAMPCA, "duplicates", store, "--json", repeats=repeats)
+    run = harness.run(harness.STREAMPCA, "duplicates", store, "--json", *options, repeats=repeats)
     groups, numbers = [json.loads(line) for line in run.output.splitlines()], np.arange(n_images)
     for group in groups:
         rows = [int(name.rpartition("#")[2]) for name in group["names"]]
@@ -84,17 +84,24 @@ def duplicates():
     harness.row("100,000 x 1,024", run.seconds, theirs, theirs / run.seconds, n_found)
 
 
-def scaling():
-    harness.header("duplicates", "seconds", "peak MB", "copies found", "against 100,000")
+def scaling(*options):
+    harness.header(
+        " ".join(["duplicates", *options]), "seconds", "peak MB", "copies found", "against 100,000"
+    )
     first = None
     for n_images, repeats in ((100_000, 3), (1_000_000, 1)):
-        run, _, n_found = find(n_images, repeats)
+        run, _, n_found = find(n_images, repeats, *options)
         first = first or run.seconds
         harness.row(f"{n_images:,} x 1,024", run.seconds, run.peak_mb, n_found, run.seconds / first)
 
 
+def tight():
+    """The lowest whole threshold that finds every copy."""
+    scaling("--threshold", "4")
+
+
 if __name__ == "__main__":
     harness.describe_machine()
-    parts = {part.__name__: part for part in (classify, duplicates, scaling)}
+    parts = {part.__name__: part for part in (classify, duplicates, scaling, tight)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.linalg import integers
-from streampca.linalg.blocks import Frame, centred_blocks, row_squares
+from streampca.linalg.blocks import Frame, regrouped, row_squares
 from streampca.store import pixels
 from streampca.store.commit import Segment, StoredIndex
 from streampca.store.snapshot import Snapshot
@@ -17,9 +17,7 @@ RESIDUAL = -3  # The norm of what the basis leaves of (image - mean).
 LEVEL = -2  # The image's average value times sqrt(D). With SPREAD, it gives the image's norm.
 SPREAD = -1  # The norm of (image - its own average value).
 N_NORMS = 3
-BLOCK_BYTES = 12 << 20
-# On flat images a float32 sum's rounding grows with its length, so longer sums go on in float64.
-_SLAB = 2048
+BLOCK_VALUES = 24 << 20
 
 
 @dataclass(frozen=True)
@@ -41,22 +39,21 @@ class Encoder:
 
     def encode(self, pieces: Iterable[Array], n_rows: int) -> Iterator[Array]:
         """The codes of `n_rows` rows, in order, in blocks."""
-        block_rows = min(n_rows, max(16, min(2048, BLOCK_BYTES // (4 * len(self.mean)))))
         frame = Frame(self.mean, self.scale, "float32")
         measured = ((_norms(rows, self.scale), rows) for rows in pieces)
-        for norms, block in centred_blocks(measured, frame, block_rows):
-            codes = np.empty((len(block), len(self.basis) + N_NORMS), np.float32)
-            codes[:, :RESIDUAL] = coordinates = self._coordinates(block)
-            left = row_squares(block) - np.square(coordinates, dtype=np.float64).sum(axis=1)
-            codes[:, RESIDUAL] = np.sqrt(np.maximum(left, 0))
+        block_rows = min(n_rows, max(16, min(512, BLOCK_VALUES // len(self.mean))))
+        for norms, rows in regrouped(measured, block_rows):
+            coordinates, squares = np.zeros((len(rows), len(self.basis))), np.zeros(len(rows))
+            for columns, slab in frame.slabs(rows):
+                coordinates += slab @ self.basis[:, columns].T
+                squares += row_squares(slab)
+            codes = np.empty((len(rows), len(self.basis) + N_NORMS), np.float32)
+            codes[:, :RESIDUAL] = coordinates
+            codes[:, RESIDUAL] = np.sqrt(
+                np.maximum(squares - np.vecdot(coordinates, coordinates), 0)
+            )
             codes[:, LEVEL:] = norms
             yield codes
-
-    def _coordinates(self, block: Array) -> Array:
-        total = np.zeros((len(block), len(self.basis)))
-        for first in range(0, block.shape[1], _SLAB):
-            total += block[:, first : first + _SLAB] @ self.basis[:, first : first + _SLAB].T
-        return total.astype(np.float32)
 
     def encode_stored(self, snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
         """The codes of positions `start` to `stop`, removed images included."""

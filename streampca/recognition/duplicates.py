@@ -26,7 +26,7 @@ from streampca.store.snapshot import Snapshot
 DEFAULT_SHARE = 0.04  # Of the range of the pixels' values.
 _COMPONENTS = 62
 _SAMPLE_BYTES = 16 * MB  # As float64.
-_NAME_BYTES = 40  # For each stored image: its place in the forest, and the sorting of groups.
+_IMAGE_BYTES = 40  # For each stored image: its place in the forest, and the sorting of groups.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def duplicates(
         raise InputError(f"--threshold must be an RMS difference of 0 or more, not {threshold!r}.")
     if not snapshot.commit.n_images:
         raise snapshot.empty()
-    least_bytes = 130 * MB + 64 * snapshot.recipe.n_values + _NAME_BYTES * snapshot.commit.n_rows
+    least_bytes = 130 * MB + 64 * snapshot.recipe.n_values + _IMAGE_BYTES * snapshot.commit.n_rows
     spare_bytes = compute.budget_for("Finding duplicates", least_bytes) - least_bytes
     local = compute if compute.client is None else Compute(workers=1)
     threshold, found = compute.call(partial(_find, snapshot, threshold, spare_bytes, local))
