@@ -12,6 +12,7 @@ from streampca.codes import Encoder
 from streampca.search.leaves import Leaves
 from streampca.search.points import Embedding
 from streampca.store import pixels
+from streampca.store.catalogue import N_COLUMNS
 from streampca.store.chunks import ArrayRef
 from streampca.store.snapshot import Snapshot
 
@@ -89,7 +90,10 @@ def load_leaves(snapshot: Snapshot, shard: Shard, embedding: Embedding, n_querie
     images = (commit.lineage, shard, xxh3_128_intdigest(removed.data))
     key = (basis, embedding.metric, embedding.space, embedding.k, images)
     size_bytes = (shard.stop - shard.start - len(removed)) * (4 * embedding.n_columns + 8)
-    slot = snapshot.store.cache.fetch(key, _Slot, size_bytes)
+    # Shards are visited in a cycle, so if they do not all fit, each would evict the next needed.
+    cache, image_bytes = snapshot.store.cache, 4 * embedding.n_columns + 8 + 8 * N_COLUMNS
+    fits = shard.stop * image_bytes <= cache.capacity_bytes * 0.95
+    slot = cache.fetch(key, _Slot, size_bytes) if fits else _Slot()
     with slot.lock:
         worth_sorting = slot.leaves is not None or n_queries >= _QUERIES_WORTH_SORTING
         slot.leaves = slot.leaves or read_leaf(snapshot, shard, embedding)

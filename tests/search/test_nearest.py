@@ -4,7 +4,7 @@ import pytest
 from streampca.codes import Encoder
 from streampca.compute import Compute
 from streampca.errors import BudgetError, InputError, NoModelError, StoreError
-from streampca.search import METRICS, engine, nearest
+from streampca.search import METRICS, engine, nearest, shards
 from streampca.search.plan import Plan
 from streampca.search.points import SLACK
 from streampca.store import pixels
@@ -173,6 +173,17 @@ def test_subspace_distances_are_those_of_reconstructions(tmp_path, rng, metric, 
         assert_nearest(found, table[some], [0, 2700], rtol=1e-3)
     assert (found[0][41:, 0] == np.arange(1, 20)).all()
     assert (found[1][41:, 0] == 0).all()
+
+
+def test_shards_that_overflow_the_cache_do_not_evict_the_others(tmp_path, rng, monkeypatch):
+    rows, read, read_leaf = smooth(rng, 4000).astype(np.uint8), [], shards.read_leaf
+    snapshot = plant(tmp_path, rows, k=60, cuts=[1000, 2000, 3000])
+    snapshot.store.cache.resize(1_000_000)
+    monkeypatch.setattr(engine, "make_plan", lambda *_: Plan(33, 1000, 50, 1500, 1))
+    nearest(snapshot, rows[:1], COMPUTE, space="subspace")
+    monkeypatch.setattr(shards, "read_leaf", lambda *a: read.append(a[1].start) or read_leaf(*a))
+    nearest(snapshot, rows[:1], COMPUTE, space="subspace")
+    assert read == [3000]
 
 
 def test_refusals(tmp_path, rng):
