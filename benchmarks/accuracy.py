@@ -1,18 +1,19 @@
 """Accuracy against exact float64 fits: after a fit, and after updates, a merge and removals.
 
-python -m benchmarks.accuracy [fits] [updates] [changes] [peer]
+python benchmarks/accuracy.py [fits] [updates] [changes] [peer]
 """
 
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import harness  # isort: skip
+import harness  # isort: skip
 
+import data
 import numpy as np
+import oracle
 
 import streampca
-from benchmarks import data, oracle
 
 TITLES = ("excess error", "estimate", "variance error", "estimate", "passes")
 

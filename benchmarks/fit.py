@@ -1,6 +1,6 @@
 """A fit with its codes, against the peers, as whole processes.
 
-python -m benchmarks.fit [CASE[=SETTING,...]]...
+python benchmarks/fit.py [CASE[=SETTING,...]]...
 Ours reads its store and commits the model and the codes. Peers load a `.npy`, and save theirs.
 """
 
@@ -9,12 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import harness  # isort: skip
+import harness  # isort: skip
 
+import data
 import numpy as np
+import oracle
 
 import streampca
-from benchmarks import data, oracle
 
 COVARIANCE = "sklearn:covariance_eigh faiss"
 # name: (arguments of data.crops, k, the peers' settings)
@@ -60,7 +61,14 @@ def ours(source, k, folder, *options):
 
 
 def peer(setting, source, k, folder):
-    command = (sys.executable, "-m", "benchmarks.peers", setting, source, k, folder / "out.npz")
+    command = (
+        sys.executable,
+        Path(__file__).with_name("peers.py"),
+        setting,
+        source,
+        k,
+        folder / "out.npz",
+    )
     run = harness.run(*command)
     if run.seconds < 4:
         run = harness.run(*command, repeats=3)

@@ -1,6 +1,6 @@
 """One peer's whole job, as a user would write it: load, fit, and save the model and the codes.
 
-python -m benchmarks.peers SETTING IMAGES.npy K OUTPUT.npz, where SETTING is like "fbpca:150:2".
+python benchmarks/peers.py SETTING IMAGES.npy K OUTPUT.npz, where SETTING is like "fbpca:150:2".
 """
 
 import sys

@@ -42,6 +42,10 @@ class Compute:
         if self.workers < 1:
             raise InputError(f"--workers must be at least 1, not {self.workers}.")
 
+    @property
+    def local_threads(self) -> int:
+        return self.workers if self.client is None else n_cores()
+
     def budget_for(self, job: str, least_bytes: int) -> int:
         """The bytes that a job may use beyond the interpreter's own, given the least it needs."""
         needed = least_bytes + budget.BASE_BYTES

@@ -24,6 +24,7 @@ from streampca.store.snapshot import Snapshot
 
 COMMIT_EVERY_S = 2.0
 _LOOK_AHEAD = 100_000  # Parts, to size the job.
+_MOST_HELD = 1 << 19  # Catalogue rows that wait for a commit.
 _THREAD_BYTES, _PROCESS_BYTES = 50 * budget.MB, 110 * budget.MB
 _PROCESSES_FROM_S = 0.8  # A shorter job would not repay their start.
 
@@ -105,6 +106,7 @@ class _Run:
         self._stored: set[str] = set()  # Files to read again, of which the store holds something.
         self._unchanged: list[Part] = []  # Whose labels may still change.
         self._done: list[Written] = []
+        self._n_held = 0
         self._due_s = time.monotonic() + COMMIT_EVERY_S
 
     def run(self, listing: Listing) -> None:
@@ -199,11 +201,12 @@ class _Run:
             segments = [(labeller.apply(catalogue), ref) for catalogue, ref in written.segments]
             written = written._replace(segments=segments, same=labeller.apply(written.same))
         self._done.append(written)
-        if time.monotonic() >= self._due_s:
+        self._n_held += len(written.same) + sum(len(c) for c, _ in written.segments)
+        if time.monotonic() >= self._due_s or self._n_held > _MOST_HELD:
             self._commit(last=False)
 
     def _commit(self, *, last: bool) -> None:
-        began_s, done, self._done = time.monotonic(), self._done, []
+        began_s, done, self._done, self._n_held = time.monotonic(), self._done, [], 0
         if done:
             self._tally.add(publish(self._snapshot.store, done, self._compute, last=last))
         ended_s = time.monotonic()

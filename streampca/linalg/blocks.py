@@ -8,7 +8,8 @@ import numpy as np
 from streampca.arrays import Array
 
 _SLAB = 256  # 256 squares of 8-bit differences sum to less than 2^24, which float32 holds exactly.
-_CACHE_VALUES = 1 << 16
+_CACHE_VALUES = 1 << 19
+_WIDEST = 2048  # On flat images a float32 sum's rounding grows with its length.
 
 
 class Frame(NamedTuple):
@@ -22,19 +23,42 @@ class Frame(NamedTuple):
     scale: float
     dtype: str
 
-    def convert(self, rows: Array, out: Array) -> None:
-        if self.origin.dtype != out.dtype or not np.can_cast(rows.dtype, out.dtype):
-            np.divide(rows - self.origin.astype(np.float64), self.scale, out=out)
-            return
-        step = max(1, _CACHE_VALUES // rows.shape[1])
-        for start in range(0, len(rows), step):  # Each slice is still cached for its next step.
-            target = out[start : start + step]
-            target[...] = rows[start : start + step]
-            if self.scale == 1:
-                target -= self.origin
-            else:  # Scale first: the difference of two huge values may overflow.
-                target /= self.scale
-                target -= self.origin / self.scale
+    def centred(self, rows: Array, columns: slice = slice(None), out: Array | None = None) -> Array:
+        """Those columns of stored `rows`, in working coordinates."""
+        rows, origin = rows[:, columns], self.origin[columns]
+        out = np.empty(rows.shape, self.dtype) if out is None else out
+        if origin.dtype != out.dtype or not np.can_cast(rows.dtype, out.dtype):
+            np.divide(rows - origin.astype(np.float64), self.scale, out=out)
+        elif self.scale != 1:  # Scale first: the difference of two huge values may overflow.
+            np.divide(rows, self.scale, out=out, dtype=out.dtype)
+            out -= origin / self.scale
+        elif rows.dtype == out.dtype:
+            np.subtract(rows, origin, out=out)
+        else:  # Two plain loops beat one that casts as it goes.
+            out[...] = rows
+            out -= origin
+        return out
+
+    def slabs(self, rows: Array) -> Iterator[tuple[slice, Array]]:
+        """Runs of columns, centred in one buffer that stays in the processor's cache.
+
+        Converting whole rows would write four times their bytes to memory, and read them back.
+        """
+        n_rows, n_values = rows.shape
+        width = min(max(_CACHE_VALUES // n_rows // _SLAB, 1) * _SLAB, _WIDEST, n_values)
+        buffer = np.empty(n_rows * width, self.dtype)
+        for start in range(0, n_values, width):
+            columns = slice(start, min(start + width, n_values))
+            out = buffer[: n_rows * (columns.stop - start)].reshape(n_rows, -1)
+            yield columns, self.centred(rows, columns, out)
+
+    def strips(self, rows: Array) -> Iterator[Array]:
+        """Runs of whole rows, likewise."""
+        height = max(1, _CACHE_VALUES // 3 // rows.shape[1])
+        buffer = np.empty((height, rows.shape[1]), self.dtype)
+        for start in range(0, len(rows), height):
+            strip = rows[start : start + height]
+            yield self.centred(strip, out=buffer[: len(strip)])
 
 
 def make_frame(mean: Array, spread: float, stored: str, dtype: str) -> Frame:
@@ -46,26 +70,32 @@ def make_frame(mean: Array, spread: float, stored: str, dtype: str) -> Frame:
     return Frame(mean.astype(dtype if fits else np.float64), scale, dtype)
 
 
-def centred_blocks(
-    pieces: Iterable[tuple[Array, Array]], frame: Frame, block_rows: int
+def regrouped(
+    pieces: Iterable[tuple[Array, Array]], block_rows: int
 ) -> Iterator[tuple[Array, Array]]:
-    """Regroup (values, rows) into (values, centred block), with one value for each row.
+    """(values, rows) in blocks of `block_rows`, which may share one buffer. A value goes with a row.
 
-    The block is one reused buffer.
+    Sums over the blocks then do not depend on how the rows happened to be stored.
     """
-    buffer = np.empty((block_rows, len(frame.origin)), frame.dtype)
+    buffer, filled = None, 0
     held: list[Array] = []
-    filled = 0
     for values, rows in pieces:
         while len(rows):
             n = min(len(rows), block_rows - filled)
-            frame.convert(rows[:n], buffer[filled : filled + n])
-            held.append(values[:n])
-            values, rows, filled = values[n:], rows[n:], filled + n
-            if filled == block_rows:
-                yield np.concatenate(held), buffer
-                held, filled = [], 0
-    if filled:
+            if n == block_rows:
+                yield values[:n], rows[:n]
+            else:
+                buffer = (
+                    np.empty((block_rows, rows.shape[1]), rows.dtype) if buffer is None else buffer
+                )
+                buffer[filled : filled + n] = rows[:n]
+                held.append(values[:n])
+                filled += n
+                if filled == block_rows:
+                    yield np.concatenate(held), buffer
+                    held, filled = [], 0
+            values, rows = values[n:], rows[n:]
+    if buffer is not None and filled:
         yield np.concatenate(held), buffer[:filled]
 
 

@@ -40,7 +40,7 @@ def coarse_space(shape: tuple[int, ...], width: int, dtype: str) -> Coarse | Non
     if len(shape) < 2:
         return None
     (height, breadth), n_channels = shape[:2], math.prod(shape[2:])
-    share = math.sqrt(min(max(8 * width / math.prod(shape), 1 / 24), 1 / 4))  # Of each side.
+    share = math.sqrt(min(max(6 * width / math.prod(shape), 1 / 24), 1 / 4))  # Of each side.
     h, w = (min(side, math.ceil(side * share)) for side in (height, breadth))
     cost = h * (math.prod(shape) + breadth * w * n_channels**2 + w * n_channels * width)
     if cost > 0.7 * math.prod(shape) * width or h * w * n_channels < 4 * width:

@@ -42,9 +42,10 @@ def weakest(values: Array) -> float:
 
 def residual_sketch(sketch: Array, values: Array | float, basis: Array) -> Array:
     """The sketch of a matrix, less that of its approximation, in float64."""
-    left = sketch.astype(np.float64)
-    overlaps = tall.inner(probes(basis.shape[1]), basis)
-    tall.add_mix(left, -overlaps * values, basis)
+    unit = np.abs(values).max() or 1.0  # The values may be outside float32's range.
+    weights = tall.inner(probes(basis.shape[1]), basis) * (values / unit)
+    left: Array = np.multiply(tall.mix(weights, basis), -unit, dtype=np.float64)
+    left += sketch
     return left
 
 
@@ -67,7 +68,7 @@ def estimate(
     """
     unit = values[0]
     values, total, hidden, sketch = values / unit, total / unit, hidden / unit, sketch / unit
-    residuals = np.square(tall.inner(sketch, basis[:k])).mean(axis=0)
+    residuals = np.square(tall.inner(sketch.astype(basis.dtype), basis[:k])).mean(axis=0)
     usual = typical(sketch, left / unit) + 1e-150
     # An eigenvalue that stands out of the sketch belongs to a direction that the basis missed.
     powers = np.maximum(tall.eigen(tall.inner(sketch, sketch))[0], 0) / N_PROBES

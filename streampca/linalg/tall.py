@@ -58,7 +58,7 @@ def right_singular(matrix: Array) -> tuple[Array, Array]:
 
 def resolution(rows: Array) -> float:
     """The least share of a Gram matrix's largest eigenvalue that is not rounding noise."""
-    return 4e-7 if rows.dtype == np.float32 else 1e-14
+    return 4e-7 if rows.dtype == np.float32 else 1e-12
 
 
 def polished(rows: Array) -> Array:

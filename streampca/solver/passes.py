@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from streampca import scratch
 from streampca.arrays import Array
 from streampca.compute import Compute, Job
 from streampca.datasets import Dataset, split
-from streampca.linalg import tall
-from streampca.linalg.blocks import Frame, centred_blocks, row_squares
+from streampca.linalg.blocks import Frame, row_squares
 from streampca.linalg.coarse import Coarse
-from streampca.linalg.estimate import N_PROBES, probes
+from streampca.linalg.estimate import N_PROBES
 from streampca.solver.plan import N_SUSPECTS, Plan, n_tasks
+from streampca.solver.reader import Reader
 
 T = TypeVar("T")
+Task = Callable[[Reader, Sequence[Array]], T]
 
 
 class Moments(NamedTuple):
@@ -53,11 +54,11 @@ class Passes(NamedTuple):
         self,
         title: str,
         data: Dataset,
-        task: Callable[[Any, Sequence[Array]], T],
+        task: Task[T],
         combine: Callable[[T, T], T],
         arrays: Sequence[Array],
     ) -> T:
-        """Combine `task(blocks, arrays)` over the parts of `data`; see `centred_blocks`."""
+        """Combine `task(reader, arrays)` over the parts of `data`."""
         parts = split(data, min(n_tasks(data), self.plan.max_tasks))
         frame = self.frame
         leaf = functools.partial(_leaf, task, frame.scale, frame.dtype, self.plan.block_rows)
@@ -70,66 +71,51 @@ class Passes(NamedTuple):
 
 
 def _leaf(
-    task: Callable[[Any, Sequence[Array]], T],
-    scale: float,
-    dtype: str,
-    block_rows: int,
-    shared: Sequence[Array],
-    data: Dataset,
+    task: Task[T], scale: float, dtype: str, block_rows: int, shared: Sequence[Array], data: Dataset
 ) -> T:
-    frame = Frame(shared[0], scale, dtype)
+    reader = Reader(data, Frame(shared[0], scale, dtype), min(block_rows, data.n_images))
     # Overflow shows in the sums, and the solver then starts again in float64.
     with np.errstate(over="ignore", invalid="ignore"):
-        return task(
-            centred_blocks(data.stream(), frame, min(block_rows, data.n_images)), shared[1:]
-        )
+        return task(reader, shared[1:])
 
 
-def _multiply(blocks: Any, arrays: Sequence[Array], *, probe: bool) -> Moments:
+def _multiply(reader: Reader, arrays: Sequence[Array], *, probe: bool) -> Moments:
     rows, coarse = arrays[0], Coarse(*arrays[1:]) if arrays[1:] else None
-    total: Moments | None = None
-    for weights, block in blocks:
-        small = block if coarse is None else coarse.shrink(block)
-        # A sample stays in the coarse space. A full pass, which is probed, comes out of it.
-        block = block if probe else small
-        if total is None:
-            signs = probes(block.shape[1])[: N_PROBES * probe].astype(block.dtype)
-            products = np.zeros((len(rows) + len(signs), block.shape[1]), block.dtype)
-            total = Moments(0.0, np.zeros(block.shape[1]), 0.0, products, block[:0], weights[:0])
-        codes = np.ones((len(block), len(total.products) + 1), block.dtype)
-        np.matmul(small, rows.T, out=codes[:, : len(rows)])
-        np.matmul(block, signs.T, out=codes[:, len(rows) : -1])
-        squares = row_squares(block) * weights
+    # A sample stays in the coarse space. A full pass, which is probed, comes out of it.
+    n_values = len(reader.frame.origin) if probe else rows.shape[1]
+    products = np.zeros((len(rows) + N_PROBES * probe, n_values), rows.dtype)
+    total = Moments(0.0, np.zeros(n_values), 0.0, products, products[:0].copy(), np.empty(0))
+    for weights, block, frame, codes, squares in reader.projected(rows, coarse, probe=probe):
         if probe:
-            left = squares - row_squares(codes[:, : len(rows)]) * weights
-            total = _suspect(total, block, left, weights)
-        codes *= weights[:, None].astype(block.dtype)
-        for columns in tall.slabs(block.shape[1]):
-            product = codes.T @ block[:, columns]
-            total.products[:, columns] += product[:-1]
+            left = (squares - row_squares(codes[:, : len(rows)])) * weights
+            worst = np.sort(np.argsort(-left, kind="stable")[:N_SUSPECTS])
+            if len(total.suspicions) == N_SUSPECTS:
+                worst = worst[left[worst] > total.suspicions.min()]
+            suspects = frame.centred(block[worst]) * np.sqrt(weights[worst, None], dtype=rows.dtype)
+            total = _with_suspects(total, suspects, left[worst])
+        codes *= weights[:, None].astype(rows.dtype)
+        for columns, slab in frame.slabs(block):
+            product = codes.T @ slab
+            products[:, columns] += product[:-1]
             total.sums[columns] += product[-1]
         total = total._replace(
-            weight=total.weight + weights.sum(), squares=total.squares + squares.sum()
+            weight=total.weight + weights.sum(), squares=total.squares + squares @ weights
         )
-    assert total is not None
     return total
 
 
-def _suspect(moments: Moments, rows: Array, suspicions: Array, weights: Array) -> Moments:
+def _with_suspects(moments: Moments, suspects: Array, suspicions: Array) -> Moments:
     """`moments` with the worst of its own suspects and these."""
-    n_held = len(moments.suspicions)
-    both = np.concatenate([moments.suspicions, suspicions])
-    worst = np.sort(np.argsort(-both, kind="stable")[:N_SUSPECTS])
-    old, new = worst[worst < n_held], worst[worst >= n_held] - n_held
-    if not len(new):
+    if not len(suspicions):
         return moments
-    fresh = rows[new] * np.sqrt(weights[new, None]).astype(rows.dtype)
-    suspects = np.concatenate([moments.suspects[old], fresh])
-    return moments._replace(suspects=suspects, suspicions=both[worst])
+    both, n_held = np.concatenate([moments.suspicions, suspicions]), len(moments.suspicions)
+    worst = np.sort(np.argsort(-both, kind="stable")[:N_SUSPECTS])
+    rows = [moments.suspects[worst[worst < n_held]], suspects[worst[worst >= n_held] - n_held]]
+    return moments._replace(suspects=np.concatenate(rows), suspicions=both[worst])
 
 
 def _add(a: Moments, b: Moments) -> Moments:
-    a = _suspect(a, b.suspects, b.suspicions, np.ones(len(b.suspects)))
+    a = _with_suspects(a, b.suspects, b.suspicions)
     return a._replace(
         weight=a.weight + b.weight,
         sums=a.sums + b.sums,
@@ -138,10 +124,10 @@ def _add(a: Moments, b: Moments) -> Moments:
     )
 
 
-def _gram(blocks: Any, arrays: Sequence[Array]) -> Array:
+def _gram(reader: Reader, arrays: Sequence[Array]) -> Array:
     gram = np.zeros((len(arrays[0]),) * 2)
-    for weights, block in blocks:
-        gram += weighted_gram(block @ arrays[0].T, weights)
+    for block in reader.projected(arrays[0], None, probe=False):
+        gram += weighted_gram(block.codes[:, :-1], block.weights)
     return gram
 
 

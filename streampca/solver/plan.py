@@ -17,7 +17,7 @@ N_SUSPECTS = 24  # The worst-explained images that a pass brings back.
 _CHEAP_WORK = 6e9  # Multiplications: a few hundredths of a second.
 _MAX_TASKS = 4096
 _TASK_BYTES = 64 << 20
-_BLOCK_BYTES = 24 << 20
+_BLOCK_ROWS = 512
 
 
 class Plan(NamedTuple):
@@ -53,41 +53,53 @@ def reading_bytes(store: Store | None, row_bytes: int) -> int:
     return 4 * max(row_bytes, REMOTE_BATCH_BYTES if remote else CHUNK_BYTES)
 
 
+def _planned(
+    data: Dataset,
+    width: int,
+    dtype: str,
+    held: int,
+    depth: int,
+    tasks: int,
+    block_rows: int,
+    workers: int,
+) -> Plan:
+    """Its `peak_bytes` leaves out the interpreter's own."""
+    n_values, rows = math.prod(data.shape), width + N_PROBES + N_SUSPECTS
+    row_bytes = n_values * np.dtype(dtype).itemsize
+    workers, block_rows = min(workers, tasks), min(block_rows, max(data.n_images, 1))
+    stored_bytes = n_values * np.dtype(data.dtype).itemsize
+    task_bytes = reading_bytes(data.store, stored_bytes) + 2 * N_SUSPECTS * row_bytes
+    # A block as stored, its coarse form twice, and its codes.
+    coarse_bytes = min(row_bytes // 2, max(48 * width, row_bytes // 10))
+    task_bytes += block_rows * (stored_bytes + coarse_bytes + 24 * rows) + 12 * budget.MB
+    n_partials = workers + tasks.bit_length() - (tasks == 1)
+    passing = (2 * depth - 1 + n_partials) * rows * row_bytes + workers * task_bytes
+    finishing = (3 * depth + 1) * rows * row_bytes + 80 * (depth * rows) ** 2
+    sketch_bytes = 5 * N_PROBES * n_values * 8
+    peak_bytes = max(passing, finishing) + held * row_bytes + sketch_bytes
+    return Plan(width, depth, tasks, block_rows, workers, peak_bytes)
+
+
+def least_plan(data: Dataset, width: int, dtype: str, held: int = 0, depth: int = 1) -> Plan:
+    return _planned(data, width, dtype, held, depth, 1, 32, 1)
+
+
 def make_plan(
     data: Dataset, width: int, dtype: str, compute: Compute, *, held: int = 0, least_depth: int = 1
 ) -> Plan:
     """The fastest plan inside the budget. `held` rows of D values are in memory besides."""
-    n_values = math.prod(data.shape)
-    row_bytes = n_values * np.dtype(dtype).itemsize
-    rows = width + N_PROBES + N_SUSPECTS
-    buffer_bytes = reading_bytes(data.store, n_values * np.dtype(data.dtype).itemsize)
-    most_tasks = n_tasks(data)
-
-    def planned(depth: int, tasks: int, block_rows: int, workers: int) -> Plan:
-        workers = min(workers, tasks)
-        block_rows = min(block_rows, max(data.n_images, 1))
-        partials = workers + tasks.bit_length() - 1
-        task_bytes = buffer_bytes + block_rows * (row_bytes * 3 // 2 + 24 * rows) + 12 * budget.MB
-        passing = (2 * depth - 1 + partials) * rows * row_bytes + workers * task_bytes
-        finishing = (3 * depth + 1) * rows * row_bytes + 80 * (depth * rows) ** 2
-        sketches = 5 * N_PROBES * n_values * 8
-        peak_bytes = max(passing, finishing) + held * row_bytes + sketches
-        return Plan(width, depth, tasks, block_rows, workers, peak_bytes)
-
-    best_rows = max(256, min(2048, _BLOCK_BYTES // row_bytes))
-    least = planned(least_depth, 1, 32, 1)
-    if compute.client is not None:  # The tasks' memory is the workers' own.
-        least = least._replace(max_tasks=most_tasks, workers=compute.workers)
-    room_bytes = compute.budget_for(
-        f"Keeping {width} directions of {n_values:,} values", least.peak_bytes
-    )
+    n_values, most_tasks = math.prod(data.shape), n_tasks(data)
+    least = least_plan(data, width, dtype, held, least_depth)
+    job = f"Keeping {width} directions of {n_values:,} values"
+    room_bytes = compute.budget_for(job, least.peak_bytes)
     local_workers = 1 if compute.client is not None else compute.workers
     # Give up depth first, then the size of blocks, then tasks side by side.
-    options = [(depth, most_tasks, best_rows, local_workers) for depth in (3, 2, least_depth)]
+    options = [(depth, most_tasks, _BLOCK_ROWS, local_workers) for depth in (3, 2, least_depth)]
     for workers in (local_workers >> shift for shift in range(local_workers.bit_length())):
         for tasks in (most_tasks, min(most_tasks, workers)):
-            options += [(least_depth, tasks, size, workers) for size in (best_rows, 128, 64)]
-    plan = next((p for p in (planned(*o) for o in options) if p.peak_bytes <= room_bytes), least)
-    if compute.client is not None:
+            options += [(least_depth, tasks, size, workers) for size in (_BLOCK_ROWS, 256, 128, 64)]
+    plans = (_planned(data, width, dtype, held, *option) for option in options)
+    plan = next((plan for plan in plans if plan.peak_bytes <= room_bytes), least)
+    if compute.client is not None:  # The tasks' memory is the workers' own.
         plan = plan._replace(max_tasks=most_tasks, workers=compute.workers)
     return plan._replace(peak_bytes=plan.peak_bytes + budget.BASE_BYTES)

@@ -15,7 +15,7 @@ from streampca.linalg.krylov import Krylov
 from streampca.scratch import Checkpoints
 from streampca.solver import tsqr
 from streampca.solver.passes import Passes
-from streampca.solver.plan import Plan, make_plan, width_for
+from streampca.solver.plan import Plan, least_plan, make_plan, width_for
 from streampca.solver.scatter import Scatter
 from streampca.solver.setting import PrecisionError, Setting, first_k, no_variance
 from streampca.solver.start import is_exact, padded, start
@@ -74,7 +74,9 @@ def first_plan(data: Dataset, target: Target, compute: Compute) -> Plan:
     width = width_for(first_k(target), data.n_images, math.prod(data.shape))
     if not is_exact(data, target):
         return make_plan(data, width, "float32", compute)
-    plan, exact = make_plan(data, width, "float64", compute), tsqr.make_plan(data, compute)
+    least_bytes = least_plan(data, width, "float64").peak_bytes
+    compute.budget_for("The tsqr solver", max(least_bytes, tsqr.peak_bytes(data, 1)))
+    exact, plan = tsqr.make_plan(data, compute), make_plan(data, width, "float64", compute)
     return plan._replace(peak_bytes=max(plan.peak_bytes, exact.peak_bytes))
 
 
@@ -83,7 +85,7 @@ def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None
     if scatter.added and not scatter.summaries:
         precise = is_exact(scatter.added, target)
     precise |= scatter.n_images * scatter.n_values * first_k(target) < _SMALL_WORK
-    with blas_threads(compute.workers), np.errstate(over="raise", invalid="raise"):
+    with blas_threads(compute.local_threads), np.errstate(over="raise", invalid="raise"):
         for dtype in ("float64",) if precise or target.tol < 1e-7 else ("float32", "float64"):
             try:
                 return _iterate(Setting(scatter, target, compute, warm, dtype))

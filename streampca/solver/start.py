@@ -8,16 +8,17 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.datasets import Dataset
 from streampca.linalg import tall
-from streampca.linalg.blocks import Frame, centred_blocks
+from streampca.linalg.blocks import Frame
 from streampca.linalg.coarse import Coarse, coarse_space
 from streampca.linalg.krylov import nystrom
 from streampca.solver import tsqr
+from streampca.solver.reader import shrunk
 from streampca.solver.setting import PrecisionError, Setting, no_variance
 from streampca.summary import Target
 
 EXACT_UP_TO = 512  # Images. For so few, the exact solver is also the cheaper.
-_N_RUNS = 1024  # A sample is this many runs of neighbours, so that it takes few reads.
-_ENOUGH_PER_DIRECTION = 240  # Sampled images, after which one pass mostly meets the tolerance.
+_N_RUNS = 160  # A sample is runs of neighbours, at least twice this many, so it takes few reads.
+_ENOUGH_PER_COMPONENT = 280  # Sampled images, after which one pass mostly meets the tolerance.
 _SHIFT = 0.9
 
 
@@ -88,10 +89,11 @@ def _coarse_space(setting: Setting) -> Coarse | None:
 def _sample_sizes(setting: Setting, coarse: Coarse | None) -> list[int]:
     """Small samples do the converging, and the last one's size sets the accuracy."""
     n_images, width = setting.data.n_images, setting.width
-    largest = min(n_images, _ENOUGH_PER_DIRECTION * width)
+    k = max(setting.target.k, width / 3 if setting.target.k < 1 else 12)
+    largest = min(n_images, _ENOUGH_PER_COMPONENT * int(k))
     if coarse is None and largest > n_images // 2:  # A second full pass is then the better buy.
         largest = n_images // 8
-    sizes = [largest // 16, largest // 9, largest // 3, largest]
+    sizes = [largest // 24, largest // 12, largest // 4, largest]
     sizes = [size for size in sizes if size >= 2 * width]
     return sizes + [largest] * (3 - len(sizes)) * (coarse is not None)
 
@@ -125,7 +127,7 @@ def _sample(setting: Setting, data: Dataset, n_wanted: int) -> Dataset:
     """About `n_wanted` images, evenly across the whole: archives are sorted by something."""
     if n_wanted >= data.n_images:
         return data
-    run = -(-n_wanted // _N_RUNS)
+    run = -(-n_wanted // (2 * max(setting.width, _N_RUNS)))
     edges = np.linspace(0, data.n_images, max(n_wanted // run, 1) + 1).astype(np.int64)
     starts = setting.rng.integers(edges[:-1], edges[1:] - run, endpoint=True)
     return data.sample((starts[:, None] + np.arange(run)).ravel())
@@ -142,8 +144,10 @@ def _images(setting: Setting, data: Dataset, n_wanted: int, coarse: Coarse | Non
 
 def _centred(data: Dataset, frame: Frame, coarse: Coarse | None) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
-        blocks = centred_blocks(data.stream(), frame, min(data.n_images, 16))
-        return np.concatenate([coarse.shrink(b) if coarse else b.copy() for _, b in blocks])
+        pieces = (rows for _, rows in data.stream())
+        return np.concatenate(
+            [shrunk(r, frame, coarse) if coarse else frame.centred(r) for r in pieces]
+        )
 
 
 def _widened(setting: Setting, basis: Array, coarse: Coarse | None = None) -> Array:

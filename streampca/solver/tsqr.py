@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,24 +15,30 @@ from streampca.linalg import tall
 from streampca.linalg.blocks import Frame
 from streampca.solver.passes import Passes
 from streampca.solver.plan import Plan, n_tasks
+from streampca.solver.reader import Reader
 
-_BLOCK_BYTES = 40 << 20
+_BLOCK_BYTES = 18 << 20
+
+
+def _cut(data: Dataset) -> tuple[int, int, int]:
+    """(the short side, the length of a block along the long side, tasks)."""
+    short, long = sorted((data.n_images, math.prod(data.shape)))
+    length = min(long, max(4 * short, _BLOCK_BYTES // (8 * short)))
+    return short, length, n_tasks(data) if data.n_images == long else -(-long // length)
+
+
+def peak_bytes(data: Dataset, workers: int) -> int:
+    short, length, tasks = _cut(data)
+    factoring = workers * 5 * (length + short) + (workers + tasks.bit_length()) * short
+    return 8 * short * max(factoring, 9 * short) + workers * 30 * budget.MB
 
 
 def make_plan(data: Dataset, compute: Compute) -> Plan:
-    """Blocks are runs of the long side: images where they outnumber their values, else values."""
-    short, long = sorted((data.n_images, math.prod(data.shape)))
-    block_rows = min(long, max(2 * short, _BLOCK_BYTES // (8 * short)))
-    tasks = n_tasks(data) if data.n_images == long else -(-long // block_rows)
-
-    def peak_bytes(workers: int) -> int:
-        factoring = workers * 4 * (block_rows + short) + (workers + tasks.bit_length()) * short
-        return 8 * short * max(factoring, 9 * short) + workers * 30 * budget.MB
-
-    room_bytes = compute.budget_for("The tsqr solver", peak_bytes(1))
-    workers = next(n for n in range(compute.workers, 0, -1) if peak_bytes(n) <= room_bytes)
-    peak = peak_bytes(min(workers, tasks)) + budget.BASE_BYTES
-    return Plan(short, 1, tasks, block_rows, workers, peak)
+    short, length, tasks = _cut(data)
+    room_bytes = compute.budget_for("The tsqr solver", peak_bytes(data, 1))
+    counts = range(min(compute.workers, tasks), 0, -1)
+    workers = next(count for count in counts if peak_bytes(data, count) <= room_bytes)
+    return Plan(short, 1, tasks, length, workers, peak_bytes(data, workers) + budget.BASE_BYTES)
 
 
 def factorise(data: Dataset, frame: Frame, compute: Compute) -> tuple[Array, Array]:
@@ -64,10 +69,10 @@ def _stack(a: Array, b: Array) -> Array:
     return np.linalg.qr(np.concatenate([a, b]), mode="r")
 
 
-def _tall(blocks: Any, _: Sequence[Array]) -> Array:
+def _tall(reader: Reader, _: Sequence[Array]) -> Array:
     factor = None
-    for weights, block in blocks:
-        rows = np.column_stack([np.ones(len(block)), block])
+    for weights, block in reader.blocks():
+        rows = np.column_stack([np.ones(len(block)), reader.frame.centred(block)])
         rows *= np.sqrt(weights)[:, None]
         factor = _stack(rows[:0] if factor is None else factor, rows)
     assert factor is not None
@@ -90,7 +95,6 @@ def _combine_images(data: Dataset, vectors: Array, frame: Frame) -> Array:
     for weights, rows in data.stream():
         shares = vectors[:, start : start + len(rows)] * np.sqrt(weights)
         for columns in tall.slabs(rows.shape[1]):
-            centred = rows[:, columns] - frame.origin[columns].astype(np.float64)
-            combined[:, columns] += shares @ (centred / frame.scale)
+            combined[:, columns] += shares @ frame.centred(rows, columns)
         start += len(rows)
     return combined

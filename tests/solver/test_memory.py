@@ -40,7 +40,7 @@ def test_the_amount_that_a_refusal_names_is_enough_and_is_kept_to(tmp_path, solv
     assert refused.returncode == 1
     assert archive.info().version == 2
     amount = re.search(r"Pass --memory (\d+)MB", refused.stderr)[1]
-    for megabytes in (int(amount), 400):
+    for megabytes in (int(amount), int(amount) + 150):
         plan = json.loads(run(*fit, "--dry-run", "--memory", f"{megabytes}MB")[0].stdout)
         done, peak_bytes = run(*fit, "--memory", f"{megabytes}MB")
         assert done.returncode == 0, done.stderr

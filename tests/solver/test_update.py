@@ -79,7 +79,7 @@ def test_an_update_reads_only_what_changed(tmp_path, monkeypatch):
 
 
 def test_the_rank_grows_from_one_image(tmp_path):
-    images = crops(40, 8, 6)
+    images = np.random.default_rng(0).integers(0, 256, (40, 8, 6, 3), np.uint8)
     batches = [images[:1], images[1:2], images[2:3], images[3:7], images[7:39], images[39:]]
     _, models = stream(tmp_path, batches, 10)
     assert [model and model.n_components for model in models] == [None, 1, 2, 6, 10, 10]
