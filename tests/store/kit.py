@@ -10,6 +10,7 @@ import numpy as np
 import streampca
 
 SHAPE = (6, 8)
+WIDE = (12, 15)  # More values than a model keeps directions, so that it must drop some.
 _CLOCK = itertools.count(1_700_000_000)
 
 

@@ -53,7 +53,9 @@ def test_compression_loses_nothing_and_saves_room(tmp_path):
 
 
 def test_the_documented_reader_and_definitions_hold(tmp_path, monkeypatch):
-    archive, expected = kit.indexed(tmp_path / "faces.zarr", tmp_path / "a.npy")
+    expected = kit.save(tmp_path / "a.npy", kit.images(200, 0, kit.WIDE))
+    archive = streampca.Archive(tmp_path / "faces.zarr")
+    archive.index(tmp_path / "a.npy", 4)
     archive.remove(expected.popitem()[0])
     archive.update(reindex=True)
     monkeypatch.chdir(tmp_path)
@@ -72,17 +74,16 @@ def test_the_documented_reader_and_definitions_hold(tmp_path, monkeypatch):
     coordinates = (rows - load(index["mean"])) @ load(index["basis"]).T
     left = rows - load(index["mean"]) - coordinates @ load(index["basis"])
     flat = rows - rows.mean(axis=1, keepdims=True)
-    norms = np.linalg.norm(left, axis=1), rows.mean(axis=1) * 48**0.5, np.linalg.norm(flat, axis=1)
+    norms = np.linalg.norm(left, axis=1), rows.mean(axis=1) * 180**0.5, np.linalg.norm(flat, axis=1)
     codes = load(segment["codes"])[:-1] * index["scale"]
     np.testing.assert_allclose(codes, np.column_stack([coordinates, *norms]), atol=0.01)
 
-    stream = np.frombuffer(hashlib.shake_128(b"streampca probes").digest(2 * 48), np.uint8)
-    probes = 2.0 * np.unpackbits(stream).reshape(16, 48) - 1
+    stream = np.frombuffer(hashlib.shake_128(b"streampca probes").digest(2 * 180), np.uint8)
+    probes = 2.0 * np.unpackbits(stream).reshape(16, 180) - 1
     centred, basis = rows - load(model["mean"]), load(model["basis"]).astype(float)
     error = centred.T @ centred - basis.T * load(model["scatters"]) @ basis
-    assert (
-        np.abs(load(model["sketch"]) - probes @ error).max() < 0.05 * np.abs(probes @ error).max()
-    )
+    sketch = probes @ error
+    assert np.abs(load(model["sketch"]) - sketch).max() < 0.01 * np.abs(sketch).max()
 
 
 def test_every_field_is_documented(tmp_path):

@@ -56,7 +56,6 @@ def test_a_store_of_format_1_opens_whole_and_goes_on(tmp_path, no_fsync, store):
     ]
     assert len(streampca.open(tmp_path / store, version=history[-5].version)) == 39
 
-    # The stored sketch only fits probes that are still the same. With others, this would refit.
     model = archive.update()
     assert (model.notes, model.n_components) == ((), 3)
     kit.assert_models(model, expected, weights)

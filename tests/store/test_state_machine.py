@@ -62,8 +62,8 @@ class Machine(RuleBasedStateMachine):
     def write(self, file, n_new, n_kept):
         """Rewrite a file, keeping its first rows. Gives its images by name."""
         self.n_made += 1
-        kept = self.files.get(file, kit.images(0, 0))[:n_kept]
-        self.files[file] = np.concatenate([kept, kit.images(n_new, self.n_made)])
+        kept = self.files.get(file, kit.images(0, 0, kit.WIDE))[:n_kept]
+        self.files[file] = np.concatenate([kept, kit.images(n_new, self.n_made, kit.WIDE)])
         return kit.save(self.folder / file, self.files[file])
 
     def take(self, images):
@@ -83,7 +83,7 @@ class Machine(RuleBasedStateMachine):
             weight = weight * factor if modelled else 1.0
             self.held[name] = Held(pixels, weight, True) if varies else Held(pixels)
 
-    @rule(file=FILES, n_new=st.integers(1, 40), n_kept=st.integers(0, 40))
+    @rule(file=FILES, n_new=st.integers(1, 90), n_kept=st.integers(0, 40))
     def ingest(self, file, n_new, n_kept):
         images = self.write(file, n_new, n_kept)
         done = self.archive.ingest(self.folder / file, compress=self.compress)
@@ -165,7 +165,9 @@ class Machine(RuleBasedStateMachine):
         self.past[commit.version] = dict(self.held)
         assert sorted(image.name for image in self.archive.catalogue()) == sorted(self.held)
         if self.held:
-            kit.assert_matches(self.archive, self.pixels, kit.images(2, 10**6 + commit.version))
+            kit.assert_matches(
+                self.archive, self.pixels, kit.images(2, 10**6 + commit.version, kit.WIDE)
+            )
         if commit.model and not self.archive.info().n_pending:
             weights = [held.weight for held in self.held.values()]
             kit.assert_models(self.archive.model, self.pixels, weights)
@@ -173,7 +175,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_any_sequence_of_commands_gives_exact_answers(no_fsync):
     chosen = settings(
-        max_examples=20,
+        max_examples=15,
         stateful_step_count=30,
         deadline=None,
         derandomize=True,

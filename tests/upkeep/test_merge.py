@@ -11,7 +11,9 @@ pytestmark = pytest.mark.usefixtures("no_fsync")
 def test_shards_merge_into_a_new_store_without_a_refit(tmp_path):
     shards, expected = [], {}
     for seed in range(8):  # Each has its own mean, as months or machines would.
-        expected |= kit.save(tmp_path / f"{seed}.npy", kit.images(80, seed) // 2 + 15 * seed)
+        expected |= kit.save(
+            tmp_path / f"{seed}.npy", kit.images(80, seed, kit.WIDE) // 2 + 15 * seed
+        )
         shards.append(streampca.open(tmp_path / f"shard{seed}", create=True, workers=1))
         shards[-1].index(tmp_path / f"{seed}.npy", 4, compress=seed % 2 == 1)
     archive = streampca.Archive(tmp_path / "all", workers=1)
