@@ -23,7 +23,8 @@ CASES = {
     "main": (
         (100_000, 64),
         100,
-        "sklearn sklearn:randomized:200:2 fbpca:200:2 torch:150:3 torch:200:2 torch:300:1 daskml:4 incremental:300",
+        "sklearn sklearn:randomized:200:2 fbpca:200:2 torch:150:3 torch:200:2 "
+        "torch:300:1 daskml:4 incremental:300",
     ),
     "tiny": ((400, 101, False), 100, "sklearn sklearn:full fbpca:200:2 torch:200:2 faiss"),
     "fashion": (None, 100, f"sklearn fbpca:200:2 {COVARIANCE}"),

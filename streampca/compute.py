@@ -64,8 +64,8 @@ class Compute:
         """Run one task that touches pixels: on the cluster if there is one."""
         if self.client is None:
             return function()
-        (result,) = self.map(operator.call, [function])
-        return result
+        results: list[T] = list(self.map(operator.call, [function]))
+        return results[0]
 
     def map(
         self, function: Callable[[Any], T], items: Iterable[Any], *, processes: bool = False

@@ -152,7 +152,7 @@ class ArrayData:
 
     @property
     def dtype(self) -> str:
-        return np.dtype(self.array.dtype).name
+        return str(np.dtype(self.array.dtype).name)
 
     def _edges(self) -> Array:
         """Where reads begin: a few megabytes apart, and only where the array's own chunks do."""

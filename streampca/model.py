@@ -155,7 +155,8 @@ def load_summary(snapshot: Snapshot) -> Summary:
     stored = _stored(snapshot)
     names = ("mean", "basis", "scatters", "sketch")
     arrays = snapshot.load(*(getattr(stored, name) for name in names))
-    return Summary(**dict(zip(names, arrays, strict=True)), **{n: stored.facts[n] for n in _FACTS})
+    fields = {name: stored.facts[name] for name in _FACTS}
+    return Summary(**fields | dict(zip(names, arrays, strict=True)))
 
 
 def write_summary(store: Store, summary: Summary, stop: int, **facts: Any) -> StoredModel:

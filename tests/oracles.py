@@ -18,7 +18,10 @@ def spectrum(images, weights=None):
     mean = x[0] + np.average(x - x[0], axis=0, weights=weights)
     x = (x - mean) * np.sqrt(weights / (len(x) - 1))[:, None]
     gram = x.T @ x if len(x) > x.shape[1] else x @ x.T
-    return mean, x, np.linalg.eigvalsh(gram)[::-1]
+    variances = np.linalg.eigvalsh(gram)[::-1]
+    if variances[len(variances) // 8] < 1e-10 * variances[0]:  # Lost in the Gram matrix's rounding.
+        variances = np.linalg.svdvals(x) ** 2
+    return mean, x, variances
 
 
 def errors(model, exact):
@@ -29,8 +32,9 @@ def errors(model, exact):
     np.testing.assert_allclose(model.mean, mean, rtol=1e-12, atol=1e-6 * np.sqrt(variances[0]))
     np.testing.assert_allclose(model.total_variance, variances.sum(), rtol=1e-6)
     assert model.n_images == len(x)
-    captured = np.square(x @ np.linalg.qr(basis.T)[0]).sum()
-    excess = (variances[:k].sum() - captured) / max(variances[k:].sum(), 1e-9 * variances[0])
+    axes = np.linalg.qr(basis.T)[0]
+    left, least = np.square(x - x @ axes @ axes.T).sum(), variances[k:].sum()
+    excess = (left - least) / max(least, 1e-13 * variances[0])
     return excess, np.abs(model.explained_variance / variances[:k] - 1).max()
 
 

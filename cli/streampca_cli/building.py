@@ -35,7 +35,8 @@ _INGEST = stacked(
         "--size",
         metavar="WxH",
         callback=parsed(_size),
-        help="The size of a new store's images.  [default: their own if shared and at most 256x256, else 64x64]",
+        help="The size of a new store's images.  [default: their own if shared and at most "
+        "256x256, else 64x64]",
     ),
     click.option(
         "--color",
@@ -144,7 +145,10 @@ def describe_drift(drift: Drift) -> str:
     text = f"the last update turned the subspace by {drift.turn_degrees:.2g} degrees"
     if drift.new_explained is None:
         return text
-    return f"{text}; the old basis explained {drift.new_explained:.1%} of the new images, and {drift.old_explained:.1%} of its own"
+    return (
+        f"{text}; the old basis explained {drift.new_explained:.1%} of the new images, and "
+        f"{drift.old_explained:.1%} of its own"
+    )
 
 
 def _show_model(model: Model, as_json: bool) -> None:
@@ -154,10 +158,12 @@ def _show_model(model: Model, as_json: bool) -> None:
         return
     share = model.explained_variance_ratio.sum()
     show(
-        f"{counted(model.n_components, 'component')} of {counted(model.n_images, 'image')}: {share:.1%} of the variance."
+        f"{counted(model.n_components, 'component')} of "
+        f"{counted(model.n_images, 'image')}: {share:.1%} of the variance."
     )
     show(
-        f"Estimated excess error {model.estimated_error:.1e}, variance error {model.estimated_variance_error:.2%}; {model.passes:.1f} passes."
+        f"Estimated excess error {model.estimated_error:.1e}, variance error "
+        f"{model.estimated_variance_error:.2%}; {model.passes:.1f} passes."
     )
     if model.drift and model.passes:
         show(f"Drift: {describe_drift(model.drift)}.")
@@ -236,7 +242,8 @@ def fit(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
                 ("solver", f"{plan.solver}, keeping {plan.n_directions:,} directions"),
                 (
                     "each pass",
-                    f"{budget.format_bytes(plan.pass_bytes)} in {counted(plan.n_tasks, 'task')}, {plan.workers} at once",
+                    f"{budget.format_bytes(plan.pass_bytes)} in "
+                    f"{counted(plan.n_tasks, 'task')}, {plan.workers} at once",
                 ),
                 ("peak memory", f"at most {budget.format_bytes(plan.peak_bytes)}"),
             ]
@@ -292,7 +299,8 @@ def merge(archive: Archive, others: tuple[str, ...], refit: bool, as_json: bool)
         show_json([merged])
     else:
         show(
-            f"Added {counted(merged.added, 'image')}, {merged.unchanged:,} unchanged, {merged.replaced:,} replaced."
+            f"Added {counted(merged.added, 'image')}, {merged.unchanged:,} unchanged, "
+            f"{merged.replaced:,} replaced."
         )
     if merged.model:
         _show_model(merged.model, as_json)

@@ -31,7 +31,9 @@ def info(archive: Archive, as_json: bool) -> None:
         ("images", f"{found.n_images:,}" + (f", {recipe.describe()}" if recipe else "")),
         (
             "size",
-            f"{budget.format_bytes(found.size_bytes)}{' before compression' * found.compressed} in {counted(found.n_segments, 'segment')}",
+            ""
+            f"{budget.format_bytes(found.size_bytes)}{' before compression' * found.compressed} "
+            f"in {counted(found.n_segments, 'segment')}",
         ),
     ]
     if found.n_linked:
@@ -40,11 +42,14 @@ def info(archive: Archive, as_json: bool) -> None:
         rows += [
             (
                 "model",
-                f"{counted(found.n_components, 'component')}, {found.explained_variance_ratio:.1%} of the variance (version {found.model_version})",
+                f"{counted(found.n_components, 'component')}, "
+                f"{found.explained_variance_ratio:.1%} of the variance (version "
+                f"{found.model_version})",
             ),
             (
                 "estimated error",
-                f"excess {found.estimated_error:.1e} (tolerance {found.tol:.1e}), variances {found.estimated_variance_error:.2%}",
+                f"excess {found.estimated_error:.1e} (tolerance {found.tol:.1e}), "
+                f"variances {found.estimated_variance_error:.2%}",
             ),
             (
                 "pending",
@@ -175,7 +180,8 @@ def verify(archive: Archive, repair: bool, as_json: bool) -> None:
             show(f"{problem.path} {problem.fault}. {problem.remedy}")
         if found.ok:
             show(
-                f"Version {found.version} is whole: {counted(found.n_images, 'image')}, {budget.format_bytes(found.n_bytes)}."
+                f"Version {found.version} is whole: {counted(found.n_images, 'image')}, "
+                f"{budget.format_bytes(found.n_bytes)}."
             )
     if not found.ok:
         raise click.ClickException(
@@ -207,14 +213,18 @@ def compact(archive: Archive, grace_s: float, as_json: bool) -> None:
     if as_json:
         return show_json([done])
     show(
-        f"{counted(done.segments_before, 'segment')} became {done.segments_after:,}. Reclaimed {counted(done.reclaimed_images, 'removed image')} and {counted(done.orphans_deleted, 'orphan')}."
+        f"{counted(done.segments_before, 'segment')} became {done.segments_after:,}. "
+        f"Reclaimed {counted(done.reclaimed_images, 'removed image')} and "
+        f"{counted(done.orphans_deleted, 'orphan')}."
     )
     if versions := done.versions_given_up:
         show(
-            f"Gave up the history: {counted(len(versions), 'version')}, from {versions[0]} to {versions[-1]}."
+            f"Gave up the history: {counted(len(versions), 'version')}, from "
+            f"{versions[0]} to {versions[-1]}."
         )
     if done.orphans_spared:
         show(
-            f"Left {counted(done.orphans_spared, 'recent orphan')}. If nothing else is writing, --grace 0 clears them."
+            f"Left {counted(done.orphans_spared, 'recent orphan')}. If nothing else is "
+            "writing, --grace 0 clears them."
         )
     return None

@@ -17,6 +17,12 @@ __all__ = ["Archive", "Indexed", "open"]
 class Archive(Changing, Answering, Keeping):
     """A store of images with its model. Every call sees the newest commit, and is thread-safe."""
 
+    def serve(self, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
+        """Answer over HTTP until interrupted. The options are `service.serve`'s."""
+        from streampca.service import serve
+
+        serve(self, host, port, **options)
+
 
 def open(
     location: urls.Location,

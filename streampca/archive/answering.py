@@ -66,7 +66,7 @@ class Answering(Base):
         k: int | None = None,
         on_skip: OnSkip = None,
     ) -> list[Reconstruction]:
-        """Each image from its first `k` components: as pixels, or as files in the folder `output`."""
+        """Each image from its first `k` components: as pixels, or in the folder `output`."""
         from streampca.projection import reconstruct
 
         snapshot = self.snapshot()

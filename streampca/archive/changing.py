@@ -69,7 +69,7 @@ class Changing(Base):
 
         stored = self.store.head().target if self.store.exists() else {}
         given = {name: value for name, value in given.items() if value is not None}
-        return Target(**stored | {"solver": "auto"} | given)
+        return Target(**{**stored, "solver": "auto", **given})
 
     def fit(
         self,
@@ -165,7 +165,7 @@ class Changing(Base):
                 yield indexed
 
     def remove(self, names: urls.Location | Sequence[urls.Location]) -> int:
-        """Remove images by name, folder or pattern, and count them. The next update forgets them."""
+        """Remove images by name, folder or pattern, and count them. An update forgets them."""
         from streampca.upkeep.removal import remove
 
         return remove(self._for_writing(), _each(names))

@@ -60,12 +60,6 @@ class Keeping(Base):
         with outputs.writing(output, self.store.options) as file:
             file.write(page.encode())
 
-    def serve(self, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
-        """Answer over HTTP until interrupted. Options: `writable` and `token`."""
-        from streampca.service import serve
-
-        serve(self, host, port, **options)
-
     def _repr_html_(self) -> str:
         from streampca.report import archive_html
 

@@ -1,4 +1,4 @@
-"""Each feature's mean and sum of squares, in a pass that also refuses values that are not finite."""
+"""Each feature's mean and sum of squares, in a pass that also refuses NaN and infinity."""
 
 import functools
 from typing import NamedTuple

@@ -32,6 +32,10 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     blocks and passes are chosen to suit it.
     """
 
+    _columns: columns.Columns
+    components_: Array
+    explained_variance_: Array
+
     def __init__(
         self,
         n_components: float | None = None,
@@ -200,7 +204,7 @@ def _by_rows(function: Callable[[Array], Array], x: Any, width: int) -> Any:
 
 def _codes(mean: Array, basis: Array, rows: Array) -> Array:
     dtype = _float_type(rows.dtype)
-    rounded = mean.astype(dtype)
+    rounded: Array = mean.astype(dtype)
     with np.errstate(invalid="ignore"):
         codes: Array = (rows - rounded) @ basis.T.astype(dtype, copy=False)
     if not np.isfinite(codes).all():

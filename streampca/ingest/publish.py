@@ -1,4 +1,4 @@
-"""Committing what tasks wrote. Names are matched here again, as other writers may have added them."""
+"""Committing what tasks wrote. Names are matched here again, as others may have added them."""
 
 from collections.abc import Sequence
 

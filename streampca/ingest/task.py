@@ -121,7 +121,9 @@ class _Output:
                 self._end_segment()
 
     def _end_segment(self) -> None:
-        self._segments.append((concatenate(self._new), self._writer and self._writer.close()))
+        self._segments.append(
+            (concatenate(self._new), self._writer.close() if self._writer else None)
+        )
         self._new, self._writer = [], None
 
     def close(self, faulty: set[str]) -> tuple[list[tuple[Catalogue, ArrayRef | None]], Catalogue]:

@@ -73,7 +73,7 @@ def make_frame(mean: Array, spread: float, stored: str, dtype: str) -> Frame:
 def regrouped(
     pieces: Iterable[tuple[Array, Array]], block_rows: int
 ) -> Iterator[tuple[Array, Array]]:
-    """(values, rows) in blocks of `block_rows`, which may share one buffer. A value goes with a row.
+    """(values, rows) in blocks of `block_rows`, which may share a buffer. Each row has a value.
 
     Sums over the blocks then do not depend on how the rows happened to be stored.
     """

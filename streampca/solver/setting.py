@@ -111,4 +111,5 @@ def _glimpse(data: Dataset) -> tuple[Array, float, float]:
             difference = row - first
             sums += row_weight * difference
             weight, largest = weight + row_weight, max(largest, np.abs(difference).max())
+    assert first is not None
     return first + sums / (weight or 1), largest / 4, weight / data.n_images

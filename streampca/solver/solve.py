@@ -109,7 +109,7 @@ def _iterate(setting: Setting) -> _Solved:
         setting.n_values, setting.frame.dtype, definite=not scatter.removed, floor=setting.floor
     )
     distances: list[float] = []
-    explained = []
+    explained: list[float | None] = []
     while True:
         title = f"Pass {len(explained) + 1}"
         products, product = scatter.times(
