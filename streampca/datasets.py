@@ -136,7 +136,7 @@ class ArrayData:
 
     array: Any
     rows: range | Array | None = None
-    store = None
+    store: Store | None = None
 
     @property
     def _rows(self) -> range | Array:

@@ -155,8 +155,8 @@ def load_summary(snapshot: Snapshot) -> Summary:
     stored = _stored(snapshot)
     names = ("mean", "basis", "scatters", "sketch")
     arrays = snapshot.load(*(getattr(stored, name) for name in names))
-    fields = {name: stored.facts[name] for name in _FACTS}
-    return Summary(**fields | dict(zip(names, arrays, strict=True)))
+    fields: dict[str, Any] = dict(zip(names, arrays, strict=True))
+    return Summary(**fields, **{name: stored.facts[name] for name in _FACTS})
 
 
 def write_summary(store: Store, summary: Summary, stop: int, **facts: Any) -> StoredModel:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streampca.archive import Indexed
     from streampca.ingest import Ingested
     from streampca.model import Drift
+    from streampca.modelling.fit import FitPlan
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -107,6 +108,7 @@ _FIT = stacked(
         help="For the solver's samples.  [default: 0]",
     ),
 )
+_DRY_RUN = click.option("--dry-run", is_flag=True, help="Show the fit's plan, and do nothing.")
 _NO_REFIT = click.option(
     "--no-refit",
     "refit",
@@ -193,9 +195,12 @@ def _report_indexed(indexed: Indexed, as_json: bool) -> Skips:
     _INGEST,
     _FIT,
     _UPDATE,
+    _DRY_RUN,
     click.option("--prune", is_flag=True, help="Remove images whose files are gone."),
 )
-def index(archive: Archive, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def index(
+    archive: Archive, sources: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any
+) -> None:
     """Add images, then fit or update the model.
 
     A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input. Run it again
@@ -205,7 +210,12 @@ def index(archive: Archive, sources: tuple[str, ...], as_json: bool, **options: 
     Example:
       streampca index faces.zarr photos/ -k 0.9
     """
-    _report_indexed(archive.index(sources, **options), as_json).finish()
+    if dry_run:
+        for name in ("forget", "reindex", "refit", "prune"):
+            del options[name]
+        _show_plan(archive.plan(sources=sources, **options), as_json)
+    else:
+        _report_indexed(archive.index(sources, **options), as_json).finish()
 
 
 @store_command(paths("sources", "SOURCE"), _INGEST)
@@ -222,7 +232,7 @@ def ingest(archive: Archive, sources: tuple[str, ...], as_json: bool, **options:
     _report(done, None, done, as_json).finish()
 
 
-@store_command(_FIT, click.option("--dry-run", is_flag=True, help="Show the plan, and do nothing."))
+@store_command(_FIT, _DRY_RUN)
 def fit(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Fit the model to all the images.
 
@@ -230,12 +240,16 @@ def fit(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
     Example:
       streampca fit faces.zarr -k 100 --memory 512MB
     """
-    if not dry_run:
-        _finish_model(archive.fit(**options), as_json)
-    elif as_json:
-        show_json([archive.plan(**options)])
+    if dry_run:
+        _show_plan(archive.plan(**options), as_json)
     else:
-        plan = archive.plan(**options)
+        _finish_model(archive.fit(**options), as_json)
+
+
+def _show_plan(plan: FitPlan, as_json: bool) -> None:
+    if as_json:
+        show_json([plan])
+    else:
         show_table(
             [
                 ("images", f"{plan.n_images:,} of {plan.n_values:,} values"),

@@ -57,6 +57,10 @@ class _Commands(click.Group):
             from streampca_cli.output import printable
 
             raise click.ClickException(printable(str(error))) from error
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:
+            raise click.ClickException(f"{error.strerror or error}.") from error
         except MemoryError as error:
             raise click.ClickException(
                 "The machine ran out of memory. Try a lower --memory."

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from streampca import sources, urls
+from streampca import budget, sources, urls
 from streampca.archive.base import Base
 from streampca.sources.listing import as_sources
 
@@ -45,6 +45,14 @@ class Answering(Base):
 
         return self._read(load_model)
 
+    def _projector(self) -> Model:
+        """The model, if the budget has room to use it."""
+        stored = self.snapshot().commit.model
+        self._local.budget_for(
+            "Projecting", 80 * budget.MB + (stored.basis.n_bytes if stored else 0)
+        )
+        return self.model
+
     def project(
         self, images: Any, *, whiten: bool = False, on_skip: OnSkip = None
     ) -> list[Projection]:
@@ -56,7 +64,9 @@ class Answering(Base):
     ) -> Iterator[Projection]:
         from streampca.projection import project
 
-        return project(self.model, self._queries(images, on_skip)(self.snapshot()), whiten=whiten)
+        return project(
+            self._projector(), self._queries(images, on_skip)(self.snapshot()), whiten=whiten
+        )
 
     def reconstruct(
         self,
@@ -72,7 +82,7 @@ class Answering(Base):
         snapshot = self.snapshot()
         queries = self._queries(images, on_skip)(snapshot)
         return list(
-            reconstruct(self.model, queries, snapshot.recipe, k, output, self.store.options)
+            reconstruct(self._projector(), queries, snapshot.recipe, k, output, self.store.options)
         )
 
     def match(

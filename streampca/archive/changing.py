@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from streampca import urls
 from streampca.archive.base import Base
@@ -14,7 +14,7 @@ from streampca.errors import NoVarianceError
 from streampca.store.log import Store
 
 if TYPE_CHECKING:
-    from streampca.ingest import Ingested
+    from streampca.ingest import Ingested, IngestOptions
     from streampca.model import Model
     from streampca.modelling.fit import FitPlan
     from streampca.modelling.merge import Merged
@@ -32,36 +32,40 @@ class Indexed:
         return self.ingested.to_json() | model | {"notes": self.ingested.notes + model["notes"]}
 
 
+class Ingesting(TypedDict, total=False):
+    """The options of an ingest, as on the command line. Sizes are (width, height)."""
+
+    size: Any
+    color: str | None
+    resize: str | None
+    patches: Any
+    stride: int | None
+    labels: Any
+    link: bool
+    compress: bool
+    every: int
+    accept: Callable[[Part], bool] | None  # May hold back a file that would otherwise be read.
+
+
+def _ingest_options(options: Ingesting) -> IngestOptions:
+    from streampca.ingest import IngestOptions
+    from streampca.recipe import Wishes
+
+    given: dict[str, Any] = dict(options)
+    wishes = {f.name: given.pop(f.name) for f in fields(Wishes) if f.name in given}
+    return IngestOptions(Wishes(**wishes), **given)
+
+
 def _each(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | os.PathLike | Base) else list(given)
 
 
 class Changing(Base):
-    def ingest(
-        self,
-        sources: Any,
-        *,
-        size: Any = None,
-        color: str | None = None,
-        resize: str | None = None,
-        patches: Any = None,
-        stride: int | None = None,
-        labels: Any = None,
-        link: bool = False,
-        compress: bool = False,
-        every: int = 1,
-        accept: Callable[[Part], bool] | None = None,
-    ) -> Ingested:
-        """Add files, folders, globs, URLs or arrays. What is there already is not added again.
+    def ingest(self, sources: Any, **options: Unpack[Ingesting]) -> Ingested:
+        """Add files, folders, globs, URLs or arrays. What is there already is not added again."""
+        from streampca.ingest import ingest
 
-        Sizes are (width, height). `accept` may hold back a file that would otherwise be read.
-        """
-        from streampca.ingest import IngestOptions, ingest
-        from streampca.recipe import Wishes
-
-        wishes = Wishes(size, color, resize, patches, stride)
-        options = IngestOptions(wishes, labels, link, compress, every, accept)
-        return ingest(self._for_writing(), sources, options, lambda: self.compute)
+        return ingest(self._for_writing(), sources, _ingest_options(options), lambda: self.compute)
 
     def _target(self, **given: Any) -> Target:
         """What is not given stays as the last fit had it. The solver is chosen anew each time."""
@@ -89,11 +93,32 @@ class Changing(Base):
         store.head()
         return fit(store, self._target(k=k, tol=tol, solver=solver, seed=seed), self.compute)
 
-    def plan(self, k: float | None = None, **options: Any) -> FitPlan:
-        """What `fit` would do with these arguments."""
+    def plan(
+        self,
+        k: float | None = None,
+        *,
+        tol: float | None = None,
+        solver: str | None = None,
+        seed: int | None = None,
+        sources: Any = None,
+        **options: Unpack[Ingesting],
+    ) -> FitPlan:
+        """What `fit` would do with these arguments, once any `sources` were ingested."""
+        from streampca.ingest import foresee
         from streampca.modelling.fit import plan_fit
 
-        return plan_fit(self.snapshot(), self._target(k=k, **options), self.compute)
+        if sources is not None:
+            recipe, n_images = foresee(self.store, sources, _ingest_options(options))
+        else:
+            recipe, n_images = self.snapshot().recipe, len(self)
+        target = self._target(k=k, tol=tol, solver=solver, seed=seed)
+        return plan_fit(
+            self.store,
+            recipe,
+            n_images,
+            target,
+            self.compute if self.store.exists() else self._local,
+        )
 
     def update(self, *, forget: float = 1.0, reindex: bool = False, refit: bool = True) -> Model:
         """Fold in what was added or removed since the model, reading only those images."""
@@ -115,7 +140,7 @@ class Changing(Base):
         reindex: bool = False,
         refit: bool = True,
         prune: bool = False,
-        **options: Any,
+        **options: Unpack[Ingesting],
     ) -> Indexed:
         """`ingest` with `options`, then `fit` or `update` as needed.
 

@@ -7,16 +7,16 @@ from itertools import chain, islice
 from typing import Any
 
 from streampca import budget
-from streampca.compute import Compute
+from streampca.compute import Compute, n_cores
 from streampca.errors import InputError
 from streampca.ingest.batches import Batcher
-from streampca.ingest.known import stored_rows, with_states
+from streampca.ingest.known import stored_rows, with_counts
 from streampca.ingest.labelling import Labeller
 from streampca.ingest.publish import publish
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Batch, Ingester, Written
 from streampca.recipe import Recipe, Wishes
-from streampca.sources import Labels, Listing, Part, choose_recipe, decode_bytes
+from streampca.sources import Labels, Listing, Part, choose_recipe, decode_bytes, estimated_rows
 from streampca.store.catalogue import STAMP, Catalogue, concatenate
 from streampca.store.commit import Commit
 from streampca.store.log import Store, Transaction
@@ -43,16 +43,8 @@ def ingest(
     store: Store, sources: Any, options: IngestOptions, resources: Callable[[], Compute]
 ) -> Ingested:
     """Nothing is created until the sources and labels have been checked."""
-    tally = Ingested()
-    recipe = store.head().recipe if store.exists() else None
-    listing = Listing(
-        sources, options=store.options, exclude=store.name, every=options.every, recipe=recipe
-    )
-    if recipe is None:
-        recipe, choice = choose_recipe(listing, options.wishes)
-        tally.notes.append(choice)
-    recipe.check(options.wishes, store.name)
-    listing.recipe = recipe
+    listing, recipe, notes = _survey(store, sources, options)
+    tally = Ingested(notes=notes)
     labeller = None
     if options.labels is not None:
         labeller = Labeller(Labels.load(options.labels, store.options), listing)
@@ -72,6 +64,31 @@ def ingest(
     store.attempt(work)
     tally.ignored += listing.ignored
     return tally
+
+
+def foresee(store: Store, sources: Any, options: IngestOptions) -> tuple[Recipe, int]:
+    """The store's recipe, and about how many images it would hold after this ingest."""
+    listing, recipe, _ = _survey(store, sources, options)
+    snapshot = Snapshot(store, store.head() if store.exists() else Commit())
+    counted = with_counts(snapshot, listing)
+    n_new = sum(max(estimated_rows(p, recipe) - n, 0) for p, n, is_done in counted if not is_done)
+    return recipe, snapshot.commit.n_images + n_new
+
+
+def _survey(
+    store: Store, sources: Any, options: IngestOptions
+) -> tuple[Listing, Recipe, list[str]]:
+    """The listing, the recipe, and what to say about a new one."""
+    recipe, notes = store.head().recipe if store.exists() else None, []
+    listing = Listing(
+        sources, options=store.options, exclude=store.name, every=options.every, recipe=recipe
+    )
+    if recipe is None:
+        recipe, choice = choose_recipe(listing, options.wishes)
+        notes.append(choice)
+    recipe.check(options.wishes, store.name)
+    listing.recipe = recipe
+    return listing, recipe, notes
 
 
 def _adopt(store: Store, transaction: Transaction, recipe: Recipe, options: IngestOptions) -> None:
@@ -127,15 +144,15 @@ class _Run:
 
     def _to_read(self, listing: Listing) -> Iterator[Part]:
         accept = self._options.accept
-        for part, state in with_states(self._snapshot, listing):
-            if state and state.stamp == part.stamp and state.n_live == state.n_expected:
-                self._tally.unchanged += state.n_live
+        for part, n_stored, is_done in with_counts(self._snapshot, listing):
+            if is_done:
+                self._tally.unchanged += n_stored
                 if self._labeller:
                     self._unchanged.append(part)
                     if len(self._unchanged) >= _LOOK_AHEAD // 10:
                         self._relabel_unchanged()
             elif accept is None or accept(part):
-                if state:
+                if n_stored:
                     self._stored.add(part.name)
                 yield part
 
@@ -194,7 +211,10 @@ class _Run:
             and not in_memory
         ):
             return replace(compute, workers=n_processes), True
-        return replace(compute, workers=min(compute.workers, room_bytes // task_bytes)), False
+        # Copying an array waits on the disk half of the time.
+        copying = compute.workers == n_cores() and all(part.n_rows for part in first)
+        n_threads = min(compute.workers * (2 if copying else 1), room_bytes // task_bytes)
+        return replace(compute, workers=n_threads), False
 
     def _collect(self, written: Written) -> None:
         if labeller := self._labeller:

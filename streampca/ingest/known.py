@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,60 +16,50 @@ LAST_INDEX = 2**62
 _PAGE = 8192
 
 
-class FileState(NamedTuple):
-    stamp: int | None  # None where its rows disagree.
-    n_expected: int
-    n_live: int
+# A file's stamp (None where its rows disagree), the images that it gave, and those still stored.
+# There is one for each file, so it is a plain tuple.
+FileState = tuple[int | None, int, int]
 
 
 def _file_states(snapshot: Snapshot, segment: Segment) -> dict[str, FileState]:
     def gather() -> dict[str, FileState]:
         catalogue = snapshot.catalogue(segment)
         rows = catalogue.rows[snapshot.live(segment.start, segment.stop)]
-        rows = rows[np.argsort(rows[:, ENTRY], kind="stable")]
-        entries, firsts, counts = np.unique(rows[:, ENTRY], return_index=True, return_counts=True)
+        entries, firsts, places, counts = np.unique_all(rows[:, ENTRY])
         stamps = rows[firsts, STAMP].astype(object)
-        stamps[
-            np.unique(
-                np.searchsorted(
-                    entries, rows[rows[:, STAMP] != np.repeat(rows[firsts, STAMP], counts), ENTRY]
-                )
-            )
-        ] = None
+        stamps[places[rows[:, STAMP] != rows[firsts[places], STAMP]]] = None
         files = [catalogue.files[entry] for entry in entries.tolist()]
-        states = list(
-            map(FileState, stamps.tolist(), rows[firsts, COUNT].tolist(), counts.tolist())
-        )
+        states = list(zip(stamps, rows[firsts, COUNT].tolist(), counts.tolist(), strict=True))
         found = dict(zip(files, states, strict=True))
-        if len(found) < len(files):
+        if len(found) < len(files):  # A container has an entry for each member.
             found = {}
             for file, state in zip(files, states, strict=True):
-                found[file] = _joined(found.get(file), state)
+                found[file] = _joined(found[file], state) if file in found else state
         return found
 
     key = ("files", segment.rows.path, snapshot.commit.removed)
     return snapshot.store.cache.fetch(key, gather, 3 * segment.strings.n_bytes)
 
 
-def _joined(a: FileState | None, b: FileState) -> FileState:
-    if a is None:
-        return b
-    return FileState(a.stamp if a.stamp == b.stamp else None, a.n_expected, a.n_live + b.n_live)
+def _joined(a: FileState, b: FileState) -> FileState:
+    return a[0] if a[0] == b[0] else None, min(a[1], b[1]), a[2] + b[2]
 
 
-def with_states(
-    snapshot: Snapshot, parts: Iterable[Part]
-) -> Iterator[tuple[Part, FileState | None]]:
-    """Each part, with what the store holds of its file."""
+def with_counts(snapshot: Snapshot, parts: Iterable[Part]) -> Iterator[tuple[Part, int, bool]]:
+    """Each part, how many images of its file the store holds, and whether that is all of it now."""
     parts = iter(parts)
     while page := list(islice(parts, _PAGE)):
-        names = {part.name for part in page}
+        names = [part.name for part in page]
         states: dict[str, FileState] = {}
         for segment in segments_between(snapshot, (min(names), -1), (max(names), LAST_INDEX)):
             own = _file_states(snapshot, segment)
-            for name in own.keys() & names:
-                states[name] = _joined(states.get(name), own[name])
-        yield from ((part, states.get(part.name)) for part in page)
+            found = {name: own[name] for name in names if name in own}
+            states |= found | {
+                n: _joined(states[n], found[n]) for n in states.keys() & found.keys()
+            }
+        for part in page:
+            stamp, n_given, n_stored = states.get(part.name, (None, 0, 0))
+            yield part, n_stored, stamp == part.stamp and n_stored == n_given
 
 
 def span_of(parts: Sequence[Part]) -> tuple[Key, Key]:

@@ -4,15 +4,18 @@ import contextlib
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streampca import solver
 from streampca.arrays import Array
 from streampca.compute import Compute
-from streampca.datasets import StoredRange
+from streampca.datasets import ArrayData, StoredRange
 from streampca.errors import ConflictError, DamagedError
 from streampca.model import Model, load_summary, write_summary
 from streampca.modelling import pending
 from streampca.modelling.indexing import encode, write_index
 from streampca.modelling.outcome import Outcome
+from streampca.recipe import Recipe
 from streampca.scratch import Checkpoints
 from streampca.solver.plan import n_tasks
 from streampca.store import links
@@ -45,8 +48,12 @@ def _all_images(snapshot: Snapshot, weights: Array | None) -> StoredRange:
     return StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
 
 
-def plan_fit(snapshot: Snapshot, target: Target, compute: Compute) -> FitPlan:
-    data, recipe = _all_images(snapshot, None), snapshot.recipe
+def plan_fit(
+    store: Store, recipe: Recipe, n_images: int, target: Target, compute: Compute
+) -> FitPlan:
+    """Raises where the fit would be refused. No image is read, or need be there yet."""
+    blanks = np.broadcast_to(np.zeros((), recipe.dtype), (n_images, *recipe.shape))
+    data = ArrayData(blanks, store=store)
     plan = solver.first_plan(data, target, compute)
     return FitPlan(
         data.n_images,
@@ -56,7 +63,7 @@ def plan_fit(snapshot: Snapshot, target: Target, compute: Compute) -> FitPlan:
         min(plan.max_tasks, n_tasks(data)),
         plan.workers,
         plan.block_rows,
-        snapshot.commit.n_rows * recipe.row_bytes,
+        n_images * recipe.row_bytes,
         plan.peak_bytes,
     )
 
@@ -64,7 +71,7 @@ def plan_fit(snapshot: Snapshot, target: Target, compute: Compute) -> FitPlan:
 def fit(store: Store, target: Target, compute: Compute) -> Model:
     def work(commit: Commit) -> Model:
         snapshot = Snapshot(store, commit)
-        plan_fit(snapshot, target, compute)
+        solver.first_plan(_all_images(snapshot, None), target, compute)
         outcome = refit(
             snapshot, target, pending.weights(snapshot), _warm(snapshot, target), compute
         )

@@ -76,7 +76,7 @@ def _find(
         n_rows if 2 * copy_bytes * n_rows <= spare_bytes else spare_bytes // (4 * copy_bytes)
     )
     if 4 * copy_bytes * n_rows > spare_bytes:
-        snapshot.store.cache.clear()  # Its half of the budget is needed here.
+        snapshot.store.cache.clear()  # Its part of the budget is needed here.
     block_rows = max(2, 64 * MB // snapshot.recipe.row_bytes)
     limit = float(threshold) * float(threshold) * snapshot.recipe.n_values
     pairs = NearPairs(snapshot, limit, block_rows)

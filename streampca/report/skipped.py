@@ -1,6 +1,6 @@
 """The files that ingests could not read, from the store's log."""
 
-from streampca.ingest.known import with_states
+from streampca.ingest.known import with_counts
 from streampca.ingest.tally import MAX_RECORDED
 from streampca.report.markup import Markup, table, tag
 from streampca.sources import Part
@@ -23,8 +23,8 @@ def skipped_files(snapshot: Snapshot) -> Markup:
         return tag("p", "The log records no skipped file.")
     parts = (Part(name, 0, "image", 0) for name in list(reasons)[:_MAX_SHOWN])
     rows = [
-        (part.name, *reasons[part.name], "yes" if state and state.n_live else "no")
-        for part, state in with_states(snapshot, parts)
+        (part.name, *reasons[part.name], "yes" if n_stored else "no")
+        for part, n_stored, _ in with_counts(snapshot, parts)
     ]
     note = f"{len(rows):,} of the {len(reasons):,} in the log."
     if is_cut:

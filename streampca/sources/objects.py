@@ -82,10 +82,23 @@ def take(array: Any, start: int, stop: int) -> Array:
     """Rows of any array as a NumPy array."""
     rows = array[start:stop]
     if _is_a(rows, "dask.array", "Array"):
-        rows = rows.compute(scheduler="synchronous")  # This already runs inside a task.
+        rows = _computed(rows)
     if isinstance(rows, np.memmap) and rows.mode != "c":
         return _copied_and_released(rows)
     return np.asarray(rows)
+
+
+def _computed(rows: Any) -> Any:
+    """This already runs inside a task, so only blocks persisted on a cluster need a scheduler."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None or not distributed.futures_of(rows):
+        return rows.compute(scheduler="synchronous")
+    try:
+        distributed.get_worker()
+    except ValueError:
+        return rows.compute()
+    with distributed.worker_client() as client:
+        return client.compute(rows).result()
 
 
 def _copied_and_released(rows: Array) -> Array:

@@ -87,6 +87,16 @@ def test_index_updates_and_fits_again_only_for_a_new_k(images):
     assert commands == ["create", "ingest", "fit", "prune", "update", "fit"]
 
 
+def test_a_dry_run_writes_nothing(images):
+    before = sorted(Path().rglob("*"))
+    (plan,) = records("index", "t.zarr", "photos", "--size", "8x4", "--dry-run")
+    assert (plan["n_images"], plan["n_values"], plan["solver"]) == (30, 96, "tsqr")
+    assert records("index", "s.zarr", "photos", "--dry-run") == records(
+        "fit", "s.zarr", "--dry-run"
+    )
+    assert sorted(Path().rglob("*")) == before
+
+
 def test_project_export_and_reconstruct_agree(images):
     run(
         "export",

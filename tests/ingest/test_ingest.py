@@ -281,3 +281,12 @@ def test_a_container_that_breaks_part_way_is_reported_each_time(tmp_path, archiv
     for added in (2, 0):
         done = archive.ingest(tmp_path / "a.tar")
         assert (done.added, done.unchanged, len(done.skipped)) == (added, 2 - added, 1)
+
+
+def test_a_dask_array_persisted_on_a_cluster(archive, cluster):
+    from distributed import Client
+
+    images = pictures(90)
+    with Client(cluster.scheduler_address):
+        assert archive.ingest(da.from_array(images, (20, 6, 9)).persist()).added == 90
+        np.testing.assert_array_equal(archive.images.compute(), images)

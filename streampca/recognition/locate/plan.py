@@ -13,7 +13,7 @@ from streampca.recognition.locate.templates import MAX_DIRECTIONS
 
 def _threads(compute: Compute, job: str, shared_bytes: int, thread_bytes: int) -> int:
     budget_bytes = compute.budget_for(job, shared_bytes + thread_bytes)
-    room_bytes = budget_bytes // 2 - shared_bytes  # The other half is the store's cache.
+    room_bytes = budget_bytes * 2 // 5 - shared_bytes  # The rest is the store's cache.
     return max(1, min(compute.workers, room_bytes // thread_bytes))
 
 
