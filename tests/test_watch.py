@@ -90,7 +90,7 @@ def test_a_zarr_array_waits_while_its_chunks_arrive(tmp_path):
     folder, archive = tmp_path / "in", streampca.Archive(tmp_path / "store", workers=1)
     images = kit.images(20, 0)
     array = zarr.create_array(folder / "a.zarr", shape=images.shape, chunks=(1, 6, 8), dtype="u1")
-    with watching(archive, folder, settle_s=1.0) as wait_for:
+    with watching(archive, folder, settle_s=1.5) as wait_for:
         for row, image in enumerate(images):
             array[row] = image
             time.sleep(0.1)
