@@ -17,23 +17,32 @@ import oracle
 
 import streampca
 
+RANDOMIZED = "sklearn sklearn:randomized:200:2"
 COVARIANCE = "sklearn:covariance_eigh faiss"
 # name: (arguments of data.crops, k, the peers' settings)
 CASES = {
     "main": (
         (100_000, 64),
         100,
-        "sklearn sklearn:randomized:200:2 fbpca:200:2 torch:150:3 torch:200:2 "
-        "torch:300:1 daskml:4 incremental:300",
+        "sklearn sklearn:randomized:200:2 fbpca:200:2 torch:200:2 "
+        "sklearn:randomized:150:3 daskml:4 incremental:300",
     ),
-    "tiny": ((400, 101, False), 100, "sklearn sklearn:full fbpca:200:2 torch:200:2 faiss"),
+    "tiny": (
+        (400, 101, False),
+        100,
+        "sklearn sklearn:full sklearn:arpack fbpca:200:2 torch:200:2 faiss",
+    ),
     "fashion": (None, 100, f"sklearn fbpca:200:2 {COVARIANCE}"),
-    "small": ((50_000, 32), 100, f"sklearn fbpca:200:2 torch:200:2 {COVARIANCE}"),
-    "small-k500": ((50_000, 32), 500, f"sklearn fbpca:800:2 torch:800:2 {COVARIANCE}"),
-    "uint16-k10": ((30_000, 48, True, 1, "uint16"), 10, "sklearn fbpca:40:1 torch:40:1"),
-    "float32": ((20_000, 56, True, 2, "float32"), 100, "sklearn fbpca:200:2 torch:200:2"),
-    "wide": ((10_000, 128), 100, "sklearn fbpca:200:2 torch:200:2"),
-    "widest": ((2000, 256), 100, "sklearn fbpca:200:2 torch:200:2 faiss"),
+    "small": ((50_000, 32), 100, f"{RANDOMIZED} fbpca:200:2 torch:200:2 {COVARIANCE}"),
+    "small-k500": ((50_000, 32), 500, f"sklearn sklearn:randomized:800:2 {COVARIANCE}"),
+    "uint16-k10": (
+        (30_000, 48, True, 1, "uint16"),
+        10,
+        "sklearn sklearn:randomized:40:1 torch:40:1",
+    ),
+    "float32": ((20_000, 56, True, 2, "float32"), 100, f"{RANDOMIZED} torch:200:2"),
+    "wide": ((10_000, 128), 100, f"{RANDOMIZED} torch:200:2"),
+    "widest": ((2000, 256), 100, f"{RANDOMIZED} torch:200:2 faiss"),
     "tall": ((5_000_000, 16, False), 10, f"sklearn {COVARIANCE}"),
 }
 
@@ -71,8 +80,8 @@ def peer(setting, source, k, folder):
         folder / "out.npz",
     )
     run = harness.run(*command)
-    if run.seconds < 4:
-        run = harness.run(*command, repeats=3)
+    if run.seconds < 20:  # A peer gets the better of two runs, and ours the median of three.
+        run = min(run, harness.run(*command))
     with np.load(folder / "out.npz") as saved:
         return run, saved["components"], saved["variances"]
 

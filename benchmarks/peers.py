@@ -19,6 +19,7 @@ def sklearn(path, k, solver="auto", width=None, n_iterations=None):
     tuned = {} if solver == "auto" else {"svd_solver": solver, "copy": False}
     if width:
         tuned |= {"n_oversamples": width - k, "iterated_power": n_iterations}
+        tuned["power_iteration_normalizer"] = "LU"  # Its default for so few ruins float32.
     pca = PCA(k, random_state=0, **tuned)
     codes = pca.fit_transform(load(path))
     return pca.components_, pca.explained_variance_, codes

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.linalg import integers
-from streampca.linalg.blocks import Frame, regrouped, row_squares
+from streampca.linalg.blocks import Frame, block_rows_for, regrouped, row_squares
 from streampca.store import pixels
 from streampca.store.commit import Segment, StoredIndex
 from streampca.store.snapshot import Snapshot
@@ -17,7 +17,11 @@ RESIDUAL = -3  # The norm of what the basis leaves of (image - mean).
 LEVEL = -2  # The image's average value times sqrt(D). With SPREAD, it gives the image's norm.
 SPREAD = -1  # The norm of (image - its own average value).
 N_NORMS = 3
-BLOCK_VALUES = 24 << 20
+_BLOCK_VALUES = 24 << 20
+
+
+def block_rows(n_values: int) -> int:
+    return max(16, min(block_rows_for(n_values), _BLOCK_VALUES // n_values))
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,7 @@ class Encoder:
         """The codes of `n_rows` rows, in order, in blocks."""
         frame = Frame(self.mean, self.scale, "float32")
         measured = ((_norms(rows, self.scale), rows) for rows in pieces)
-        block_rows = min(n_rows, max(16, min(512, BLOCK_VALUES // len(self.mean))))
-        for norms, rows in regrouped(measured, block_rows):
+        for norms, rows in regrouped(measured, min(n_rows, block_rows(len(self.mean)))):
             coordinates, squares = np.zeros((len(rows), len(self.basis))), np.zeros(len(rows))
             for columns, slab in frame.slabs(rows):
                 coordinates += slab @ self.basis[:, columns].T

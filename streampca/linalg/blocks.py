@@ -70,6 +70,11 @@ def make_frame(mean: Array, spread: float, stored: str, dtype: str) -> Frame:
     return Frame(mean.astype(dtype if fits else np.float64), scale, dtype)
 
 
+def block_rows_for(n_values: int) -> int:
+    """Enough rows that a block's products outweigh the calls and the adding up of results."""
+    return max(512, min(4096, _CACHE_VALUES // n_values))
+
+
 def regrouped(
     pieces: Iterable[tuple[Array, Array]], block_rows: int
 ) -> Iterator[tuple[Array, Array]]:
@@ -103,5 +108,5 @@ def row_squares(block: Array) -> Array:
     """Each row's sum of squares in float64; exact for differences of 8-bit pixels."""
     whole = block.shape[1] // _SLAB * _SLAB
     slabs, rest = block[:, :whole].reshape(len(block), -1, _SLAB), block[:, whole:]
-    squares: Array = np.vecdot(slabs, slabs).sum(axis=1, dtype=np.float64) + np.vecdot(rest, rest)
-    return squares
+    squares: Array = np.vecdot(slabs, slabs).sum(axis=1, dtype=np.float64)
+    return squares + np.vecdot(rest, rest) if rest.size else squares

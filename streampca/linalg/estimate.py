@@ -22,7 +22,8 @@ _SHORTFALL = 2.0
 class Errors(NamedTuple):
     excess: float
     variance: float  # The largest relative error of a variance that was measured on the images.
-    shortfalls: Array  # How far each eigenvalue may be from such a measurement.
+    shortfall: float  # How far the eigenvalues may be from such measurements, in all.
+    doubt: float  # And at worst, scaled to the size of the last ones.
 
 
 @functools.lru_cache(maxsize=1)
@@ -58,22 +59,43 @@ def typical(sketch: Array, trace: float) -> float:
     return float(size * (size / max(trace, size)))
 
 
+def _standing_out(sketch: Array, values: Array, basis: Array) -> float:
+    """The scatter along a direction that stands out of the sketch, or 0 if none does.
+
+    The approximation missed it, but for the part that the spare eigenpairs given may hold.
+    """
+    powers, blends = tall.eigen(tall.inner(sketch, sketch) / N_PROBES)
+    margins = (powers[:-1] - 3 * powers[1:])[: N_PROBES // 2]
+    if margins.max() <= 0:
+        return 0.0
+    direction = blends[:1] @ sketch / np.sqrt(N_PROBES * powers[0])
+    held = np.square(tall.inner(direction.astype(basis.dtype), basis))[0] @ values
+    return float(np.sqrt(powers[margins.argmax()]) + held)
+
+
 def estimate(
-    values: Array, basis: Array, k: int, sketch: Array, *, total: float, left: float, hidden: float
+    values: Array,
+    basis: Array,
+    k: int,
+    sketch: Array,
+    *,
+    total: float,
+    left: float,
+    hidden: float,
+    least: float = 0.0,
 ) -> Errors:
     """The errors of the first `k` eigenpairs.
 
     `total` is the true matrix's trace, and `left` is E's. `hidden` is a known lower bound on the
-    largest eigenvalue outside the basis.
+    largest eigenvalue outside those `k`. E's typical eigenvalue is taken to be at least `least`.
     """
     unit = values[0]
     values, total, hidden, sketch = values / unit, total / unit, hidden / unit, sketch / unit
     residuals = np.square(tall.inner(sketch.astype(basis.dtype), basis[:k])).mean(axis=0)
-    usual = typical(sketch, left / unit) + 1e-150
-    # An eigenvalue that stands out of the sketch belongs to a direction that the basis missed.
-    powers = np.maximum(tall.eigen(tall.inner(sketch, sketch))[0], 0) / N_PROBES
-    hidden = max(hidden, usual, np.sqrt((powers[:-1] - 3 * powers[1:])[:8].max(initial=0)))
-    missed = max(hidden - values[k - 1], 0)
+    usual = max(typical(sketch, left / unit), least / unit, 1e-150)
+    missed = max(
+        max(hidden, usual, _standing_out(sketch, values[k:], basis[k:])) - values[k - 1], 0
+    )
     # Second-order perturbation: what each component would gain by turning towards its residual.
     gaps = np.maximum(values[:k] - 2 * usual, np.maximum(values[:k] - usual, 0) / 3)
     losses = _CAUTION * 2 * residuals / (np.sqrt(gaps**2 + 4 * residuals) + gaps + 1e-300)
@@ -81,4 +103,9 @@ def estimate(
     shares = losses / values[:k]
     variance = max(shares.max(), 1.5 * weakest(shares), missed / values[k - 1])
     shortfalls = np.minimum(_SHORTFALL * residuals / usual, np.sqrt(residuals))
-    return Errors(float((losses.sum() + missed) / tail), float(variance), shortfalls * unit)
+    # Each one's estimate is noisy, so the largest of many is discounted.
+    doubt = max(weakest(shortfalls), 0.6 * (shortfalls / values[:k]).max() * weakest(values[:k]))
+    excess = (losses.sum() + missed) / tail
+    return Errors(
+        float(excess), float(variance), float(shortfalls.sum() * unit), float(doubt * unit)
+    )

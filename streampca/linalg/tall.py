@@ -69,10 +69,15 @@ def polished(rows: Array) -> Array:
     return rows
 
 
-def principal(rows: Array) -> Array:
-    """An orthonormal basis of the rows' span, strongest first, without what is only rounding."""
-    values, vectors = eigen(inner(rows, rows))
-    keep = values > 8 * resolution(rows) * values.max(initial=0)
+def principal(
+    rows: Array, of_gram: tuple[Array, Array] | None = None, most: int | None = None
+) -> Array:
+    """An orthonormal basis of the rows' span, strongest first, without what is only rounding.
+
+    `of_gram` is `eigen` of their Gram matrix, where that is known.
+    """
+    values, vectors = of_gram or eigen(inner(rows, rows))
+    keep = np.flatnonzero(values > 8 * resolution(rows) * values.max(initial=0))[:most]
     return polished(mix(vectors[keep] / np.sqrt(values[keep])[:, None], rows))
 
 

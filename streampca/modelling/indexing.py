@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca import budget
 from streampca.arrays import Array
-from streampca.codes import BLOCK_VALUES, N_NORMS, Encoder
+from streampca.codes import N_NORMS, Encoder, block_rows
 from streampca.compute import Compute, Job
 from streampca.datasets import weights_at
 from streampca.linalg.blocks import make_frame
@@ -62,10 +62,9 @@ def encode(
             groups.append([segment])
     jobs = [Job(snapshot.cut(g[0].start, g[-1].stop), g[-1].stop - g[0].start) for g in groups]
     recipe = snapshot.recipe
-    block_rows = max(16, min(512, BLOCK_VALUES // recipe.n_values))
     task_bytes = (
         reading_bytes(snapshot.store, recipe.row_bytes)
-        + block_rows * recipe.row_bytes
+        + block_rows(recipe.n_values) * recipe.row_bytes
         + 8 * budget.MB
     )
     if compute.client is None:

@@ -11,7 +11,7 @@ from streampca import scratch
 from streampca.arrays import Array
 from streampca.compute import Compute, Job
 from streampca.datasets import Dataset, split
-from streampca.linalg.blocks import Frame, row_squares
+from streampca.linalg.blocks import Frame
 from streampca.linalg.coarse import Coarse
 from streampca.linalg.estimate import N_PROBES
 from streampca.solver.plan import N_SUSPECTS, Plan, n_tasks
@@ -85,16 +85,18 @@ def _multiply(reader: Reader, arrays: Sequence[Array], *, probe: bool) -> Moment
     n_values = len(reader.frame.origin) if probe else rows.shape[1]
     products = np.zeros((len(rows) + N_PROBES * probe, n_values), rows.dtype)
     total = Moments(0.0, np.zeros(n_values), 0.0, products, products[:0].copy(), np.empty(0))
-    for weights, block, frame, codes, squares in reader.projected(rows, coarse, probe=probe):
+    for block in reader.projected(rows, coarse, probe=probe):
+        weights, codes, squares = block.weights, block.codes, block.squares
         if probe:
-            left = (squares - row_squares(codes[:, : len(rows)])) * weights
-            worst = np.sort(np.argsort(-left, kind="stable")[:N_SUSPECTS])
-            if len(total.suspicions) == N_SUSPECTS:
-                worst = worst[left[worst] > total.suspicions.min()]
-            suspects = frame.centred(block[worst]) * np.sqrt(weights[worst, None], dtype=rows.dtype)
+            left = (squares - np.vecdot(codes[:, : len(rows)], codes[:, : len(rows)])) * weights
+            is_full = len(total.suspicions) == N_SUSPECTS
+            worst = np.flatnonzero(left > (total.suspicions.min() if is_full else -np.inf))
+            worst = np.sort(worst[np.argsort(-left[worst], kind="stable")[:N_SUSPECTS]])
+            suspects = block.centred(worst) * np.sqrt(weights[worst, None], dtype=rows.dtype)
             total = _with_suspects(total, suspects, left[worst])
-        codes *= weights[:, None].astype(rows.dtype)
-        for columns, slab in frame.slabs(block):
+        if (weights != 1).any():
+            codes *= weights[:, None].astype(rows.dtype)
+        for columns, slab in block.slabs():
             product = codes.T @ slab
             products[:, columns] += product[:-1]
             total.sums[columns] += product[-1]

@@ -8,6 +8,7 @@ import numpy as np
 from streampca import budget
 from streampca.compute import Compute
 from streampca.datasets import Dataset
+from streampca.linalg.blocks import block_rows_for
 from streampca.linalg.estimate import N_PROBES
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.log import Store
@@ -17,7 +18,6 @@ N_SUSPECTS = 24  # The worst-explained images that a pass brings back.
 _CHEAP_WORK = 6e9  # Multiplications: a few hundredths of a second.
 _MAX_TASKS = 4096
 _TASK_BYTES = 64 << 20
-_BLOCK_ROWS = 512
 
 
 class Plan(NamedTuple):
@@ -92,12 +92,13 @@ def make_plan(
     least = least_plan(data, width, dtype, held, least_depth)
     job = f"Keeping {width} directions of {n_values:,} values"
     room_bytes = compute.budget_for(job, least.peak_bytes)
+    best_rows = block_rows_for(n_values)
     local_workers = 1 if compute.client is not None else compute.workers
     # Give up depth first, then the size of blocks, then tasks side by side.
-    options = [(depth, most_tasks, _BLOCK_ROWS, local_workers) for depth in (3, 2, least_depth)]
+    options = [(depth, most_tasks, best_rows, local_workers) for depth in (3, 2, least_depth)]
     for workers in (local_workers >> shift for shift in range(local_workers.bit_length())):
         for tasks in (most_tasks, min(most_tasks, workers)):
-            options += [(least_depth, tasks, size, workers) for size in (_BLOCK_ROWS, 256, 128, 64)]
+            options += [(least_depth, tasks, size, workers) for size in (best_rows, 256, 128, 64)]
     plans = (_planned(data, width, dtype, held, *option) for option in options)
     plan = next((plan for plan in plans if plan.peak_bytes <= room_bytes), least)
     if compute.client is not None:  # The tasks' memory is the workers' own.

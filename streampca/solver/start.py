@@ -1,6 +1,7 @@
 """The first rows that the solver multiplies: the better they are, the fewer passes follow."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from streampca.solver.reader import shrunk
 from streampca.solver.setting import PrecisionError, Setting, no_variance
 from streampca.summary import Target
 
-EXACT_UP_TO = 512  # Images. For so few, the exact solver is also the cheaper.
+# For so few images, and so few multiplications, the exact solver is also the cheaper.
+_EXACT_IMAGES, _EXACT_WORK = 512, 2e8
 _N_RUNS = 160  # A sample is runs of neighbours, at least twice this many, so it takes few reads.
 _ENOUGH_PER_COMPONENT = 280  # Sampled images, after which one pass mostly meets the tolerance.
 _SHIFT = 0.9
@@ -28,7 +30,9 @@ class Start(NamedTuple):
 
 
 def is_exact(data: Dataset, target: Target) -> bool:
-    return target.solver == "tsqr" or (target.solver == "auto" and data.n_images <= EXACT_UP_TO)
+    sides = (data.n_images, math.prod(data.shape))
+    is_small = data.n_images <= _EXACT_IMAGES and min(sides) ** 2 * max(sides) <= _EXACT_WORK
+    return target.solver == "tsqr" or (target.solver == "auto" and is_small)
 
 
 def start(setting: Setting) -> Start:
@@ -37,6 +41,8 @@ def start(setting: Setting) -> Start:
         return Start(_from_summaries(setting))
     if is_exact(data, setting.target):
         return Start(_exact(setting))
+    if data.n_images <= min(2.5 * setting.width, setting.n_values):
+        return Start(_from_all(setting))
     if warm is not None:
         if setting.target.k < 1:
             setting.plan_for(max(len(warm.basis) * 3 // 5, 1))
@@ -58,6 +64,19 @@ def _exact(setting: Setting) -> Array:
     setting.n_passes += 1
     return tsqr.directions(
         setting.data, vectors[: min(setting.width, len(scatters))], setting.passes
+    )
+
+
+def _from_all(setting: Setting) -> Array:
+    """So few images take no more room than the basis, and their Gram matrix gives it outright."""
+    images = _images(setting, setting.data, setting.data.n_images)
+    images -= images.mean(axis=0)
+    scatters, vectors = tall.eigen(tall.inner(images, images))
+    setting.n_passes += 1
+    while setting.grow(scatters[: setting.width], float(scatters.sum())):
+        pass
+    return padded(
+        tall.principal(images, (scatters, vectors), setting.width), setting.width, setting.rng
     )
 
 

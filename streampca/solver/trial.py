@@ -25,8 +25,8 @@ class Trial:
     basis: Array
     k: int
     sketch: Array
-    hidden: float  # A lower bound on the largest scatter outside the basis.
-    hints: Array  # Directions outside the basis that are worth a look.
+    hidden: float  # A lower bound on the largest scatter outside the components.
+    hints: Array  # Other directions that are worth a look.
     errors: Errors
 
     @classmethod
@@ -40,14 +40,24 @@ class Trial:
         sketch = residual_sketch(product.sketch, scatters - setting.floor, basis)
         # A rare class can escape both the samples and the sketch, but not this.
         outside = product.suspects - product.offset.astype(basis.dtype)
-        tall.add_mix(outside, -tall.inner(outside, basis), basis)
+        tall.add_mix(outside, -tall.inner(outside, basis[:k]), basis[:k])
         strengths, blends = tall.eigen(tall.inner(outside, outside))
         hidden, half = float(strengths.max(initial=0)), N_HINTS // 2
         hints = [tall.mix(blends[:half], outside), sketch[:half] / (np.abs(sketch).max() + 1e-300)]
         earlier = setting.scatter.summaries
         inherited = sum(s.total - (s.scatters - s.floor).sum() for s in earlier)
         left = product.total - inherited / setting.frame.scale**2 - (scatters - setting.floor).sum()
-        errors = estimate(scatters, basis, k, sketch, total=product.total, left=left, hidden=hidden)
+        # A tiny batch leaves little but rounding, which would otherwise look like a large error.
+        errors = estimate(
+            scatters,
+            basis,
+            k,
+            sketch,
+            total=product.total,
+            left=left,
+            hidden=hidden,
+            least=setting.floor / 20,
+        )
         return cls(
             setting,
             product,
@@ -66,7 +76,7 @@ class Trial:
         target, scatter, errors = self.setting.target, self.setting.scatter, self.errors
         variance, share = errors.variance, 1.0
         if scatter.summaries or self.basis.dtype == np.float64:  # No measurement will follow.
-            variance += weakest(errors.shortfalls) / weakest(self.scatters[: self.k])
+            variance += errors.doubt / weakest(self.scatters[: self.k])
         if scatter.summaries:
             # Errors add up over updates, so each may bring only its own images' part of them.
             heaviest = max(summary.weight for summary in scatter.summaries)
@@ -76,7 +86,7 @@ class Trial:
         if target.k < 1 and self.k > 1 and not scatter.summaries:
             # Go on, within reason, while one component fewer might yet reach the share.
             lacking = target.k * self.product.total - self.scatters[: self.k - 1].sum()
-            distance = max(distance, min(2 * errors.shortfalls.sum() / lacking, 1e3 * distance))
+            distance = max(distance, min(2 * errors.shortfall / lacking, 1e3 * distance))
         return distance
 
     def conclude(self) -> Summary:
@@ -93,10 +103,10 @@ class Trial:
         left, hidden = total - scatters.sum(), self.hidden * unit
         errors = estimate(scatters, basis, k, sketch, total=total, left=left, hidden=hidden)
         if earlier and target.k < 1:  # The floor and removals can leave the scatters a little high.
-            slack = min(errors.shortfalls.sum(), 2 * scatters[k - 1])
+            slack = min(errors.shortfall, 2 * scatters[k - 1])
             k = target.count(scatters, total + slack / target.k) or len(scatters)
         credit = sum(summary.credit for summary in earlier)
-        doubt = max(weakest(errors.shortfalls) - credit, weakest(self.errors.shortfalls) * unit)
+        doubt = max(errors.doubt - credit, self.errors.doubt * unit)
         cancelled = total < 1e-3 * sum(summary.total for summary in earlier)
         return Summary(
             n_images=setting.scatter.n_images,

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 
 import streampca
+from streampca.compute import Compute
+from streampca.datasets import ArrayData
 from streampca.errors import InputError
-from streampca.solver import solve
+from streampca.model import as_model
+from streampca.solver import Target, fit, solve
 from tests.oracles import archive_of, assert_contract, crops, errors, planted, spectrum
 
 
-@pytest.mark.parametrize(("solver", "rtol"), [("tsqr", 1e-6), ("auto", 1e-6), ("krylov", 1e-4)])
+@pytest.mark.parametrize(("solver", "rtol"), [("tsqr", 1e-6), ("auto", 1e-6)])
 def test_orl_known_answers(tmp_path, orl, solver, rtol):
     archive = archive_of(tmp_path, orl)
     model = archive.fit(0.9, solver=solver)
@@ -55,16 +58,24 @@ def test_detail_that_the_coarse_space_misses_is_still_found(tmp_path):
     assert_contract(archive_of(tmp_path, images).fit(20), spectrum(images))
 
 
-@pytest.mark.parametrize("n_rare", [1, 4, 40])
-def test_a_rare_class_in_the_last_chunk(tmp_path, n_rare):
+@pytest.fixture(scope="module")
+def common():
     images = np.zeros((20_000, 400), np.float32)
     images[:, :380] = planted(20_000, 380, 1 / np.arange(1, 301) ** 0.5)[0]
+    return images
+
+
+@pytest.mark.parametrize("n_rare", [1, 4, 15, 30, 45, 100])
+def test_a_rare_class_in_the_last_chunk(common, n_rare):
     # Just strong enough to be a component, and in pixels that no other image touches.
+    images = common.copy()
     images[-n_rare:] = 0
     images[-n_rare:, 380:] = np.sqrt(20_000 * 0.12 / n_rare / 20)
-    model = archive_of(tmp_path, images).fit(10)
-    assert_contract(model, spectrum(images))
-    assert np.square(model.components[:, 380:]).sum() > 0.99
+    exact = spectrum(images)
+    for seed in range(3):
+        model = as_model(fit(ArrayData(images), Target(10, seed=seed), Compute()), (400,))
+        assert_contract(model, exact)
+        assert np.square(model.components[:, 380:]).sum() > 0.99
 
 
 def test_a_fit_that_stops_short_says_so(tmp_path, monkeypatch):

@@ -160,3 +160,9 @@ def test_the_index_is_renewed_on_request_and_when_the_archive_doubles(tmp_path):
         archive.index(batch, refit=False)
         assert (archive.info().index_version != first) == renewed
     assert archive.update(reindex=True).version == archive.info().index_version
+
+
+def test_a_small_batch_on_a_large_archive_takes_one_pass(tmp_path):
+    images = np.tile(crops(20_000, 16, 16), (8, 1, 1, 1))
+    _, (_, model) = stream(tmp_path, [images, crops(150, 16, 16, seed=1)], 60)
+    assert model.passes == 1
