@@ -65,6 +65,11 @@ class Warm:
     signs: Array | None = None  # A basis whose signs to follow.
 
 
+def doubt_factor(credit: float) -> int:
+    """Against exact fits, the sketch shows about half of what builds up after a measurement."""
+    return 2 if credit > 0 else 1
+
+
 @dataclass(frozen=True)
 class Summary:
     """Enough of a set of images to answer for them, and to add to or take from them.
@@ -125,7 +130,7 @@ class Summary:
             scatters=scatters,
             sketch=residual_sketch(self.sketch, gain, self.components),
             variance_error=self.variance_error - self.doubt / weakest(self.scatters[: self.k]),
-            credit=self.credit + self.doubt,
+            credit=self.credit + self.doubt / doubt_factor(self.credit),
             doubt=0.0,
         )
 

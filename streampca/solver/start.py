@@ -20,7 +20,7 @@ from streampca.summary import Target
 # For so few images, and so few multiplications, the exact solver is also the cheaper.
 _EXACT_IMAGES, _EXACT_WORK = 512, 2e8
 _N_RUNS = 160  # A sample is runs of neighbours, at least twice this many, so it takes few reads.
-_ENOUGH_PER_COMPONENT = 280  # Sampled images, after which one pass mostly meets the tolerance.
+_ENOUGH_PER_COMPONENT = 340  # Sampled images, after which one pass mostly meets the tolerance.
 _SHIFT = 0.9
 
 
@@ -112,7 +112,7 @@ def _sample_sizes(setting: Setting, coarse: Coarse | None) -> list[int]:
     largest = min(n_images, _ENOUGH_PER_COMPONENT * int(k))
     if coarse is None and largest > n_images // 2:  # A second full pass is then the better buy.
         largest = n_images // 8
-    sizes = [largest // 24, largest // 12, largest // 4, largest]
+    sizes = [largest // 20, largest // 10, largest // 4, largest]
     sizes = [size for size in sizes if size >= 2 * width]
     return sizes + [largest] * (3 - len(sizes)) * (coarse is not None)
 

@@ -9,7 +9,7 @@ from streampca.linalg import tall
 from streampca.linalg.estimate import Errors, estimate, residual_sketch, weakest
 from streampca.solver.scatter import Product
 from streampca.solver.setting import PrecisionError, Setting
-from streampca.summary import Summary
+from streampca.summary import Summary, doubt_factor
 
 N_HINTS = 16
 FAINT = 1e-6  # float32 does not resolve a scatter below this share of the largest.
@@ -106,7 +106,7 @@ class Trial:
             slack = min(errors.shortfall, 2 * scatters[k - 1])
             k = target.count(scatters, total + slack / target.k) or len(scatters)
         credit = sum(summary.credit for summary in earlier)
-        doubt = max(errors.doubt - credit, self.errors.doubt * unit)
+        doubt = max((errors.doubt - credit) * doubt_factor(credit), self.errors.doubt * unit)
         cancelled = total < 1e-3 * sum(summary.total for summary in earlier)
         return Summary(
             n_images=setting.scatter.n_images,
