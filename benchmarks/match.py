@@ -14,24 +14,13 @@ from pathlib import Path
 
 import data
 import numpy as np
+from peers import import_faiss
 from PIL import Image
-from threadpoolctl import threadpool_info
 
 import streampca
 from streampca.store.storage import DiskStorage
 
 N_NEAREST = 10
-
-
-def import_faiss():
-    """FAISS's own OpenBLAS falls back to a very slow kernel on processors newer than itself."""
-    kernel = next(i.get("architecture") for i in threadpool_info() if i["user_api"] == "blas")
-    if kernel:
-        os.environ["OPENBLAS_CORETYPE"] = kernel
-    import faiss
-
-    os.environ.pop("OPENBLAS_CORETYPE", None)
-    return faiss
 
 
 def flat_index(rows):

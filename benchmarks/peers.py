@@ -3,6 +3,7 @@
 python benchmarks/peers.py SETTING IMAGES.npy K OUTPUT.npz, where SETTING is like "fbpca:150:2".
 """
 
+import os
 import sys
 
 import numpy as np
@@ -67,9 +68,21 @@ def torch(path, k, width, n_iterations):
     return right.T[:k].numpy(), (values**2 / (len(x) - 1)).numpy(), (left[:, :k] * values).numpy()
 
 
-def faiss(path, k):
+def import_faiss():
+    """FAISS's own OpenBLAS falls back to a very slow kernel on processors newer than itself."""
+    from threadpoolctl import threadpool_info
+
+    kernel = next(i.get("architecture") for i in threadpool_info() if i["user_api"] == "blas")
+    if kernel:
+        os.environ["OPENBLAS_CORETYPE"] = kernel
     import faiss
 
+    os.environ.pop("OPENBLAS_CORETYPE", None)
+    return faiss
+
+
+def faiss(path, k):
+    faiss = import_faiss()
     x = load(path)
     pca = faiss.PCAMatrix(x.shape[1], k)
     pca.max_points_per_d = len(x)

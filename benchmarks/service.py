@@ -52,11 +52,11 @@ def png(pixels):
     return buffer.getvalue()
 
 
-def post(connection, file):
-    """The status and the reply of a match."""
+def post(connection, file, route=f"match?n={N_MATCHES}"):
+    """The status and the reply of a query."""
     head = b'Content-Disposition: form-data; name="image"; filename="query.png"'
     body = b"--streampca-benchmark\r\n%b\r\n\r\n%b\r\n--streampca-benchmark--\r\n" % (head, file)
-    connection.request("POST", f"/api/match?n={N_MATCHES}", body, HEADERS)
+    connection.request("POST", f"/api/{route}", body, HEADERS)
     reply = connection.getresponse()
     return reply.status, json.loads(reply.read())
 

@@ -1,0 +1,19 @@
+#!/bin/sh
+# Every figure in docs/benchmarks.md: benchmarks/all.sh PYTHON. Set ORL to the faces' folder.
+set -eu
+python=${1:-python}
+run() {
+    script=$1
+    shift
+    "$python" "$(dirname "$0")/$script.py" "$@"
+}
+for script in fit products accuracy update ingest match recognition service interfaces large; do
+    run "$script"
+done
+for part in workers s3 compression; do run cluster "$part"; done
+for part in growth commits billion; do run scale "$part"; done
+if [ -n "${ORL:-}" ]; then
+    run locate "$ORL" --scenes 100
+    run locate "$ORL" --scenes 1000 --peer-scenes 0
+    run locate "$ORL" --scales 0.5:2 --peer-scenes 0
+fi
