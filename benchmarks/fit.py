@@ -25,7 +25,7 @@ CASES = {
         (100_000, 64),
         100,
         "sklearn sklearn:randomized:200:2 fbpca:200:2 torch:200:2 "
-        "sklearn:randomized:150:3 daskml:4 incremental:300",
+        "sklearn:randomized:150:3 daskml:1 incremental:300",
     ),
     "tiny": (
         (400, 101, False),

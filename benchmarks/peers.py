@@ -38,6 +38,7 @@ def incremental(path, k, batch_size):
 
 
 def daskml(path, k, n_iterations):
+    """Its power iterations are not normalised, so in float32 several of them overflow."""
     import dask.array as da
     from dask_ml.decomposition import PCA
 

@@ -24,6 +24,7 @@ from streampca.summary import Summary, Target, Warm
 
 MAX_PASSES = 30
 MAX_UPDATE_PASSES = 4
+_NEARLY = 12  # Times the errors allowed.
 _SMALL_WORK = 2e7  # Multiplications in a pass, below which float64 costs nothing that shows.
 # Gives the (k, k) scatter matrix of the images' codes in a summary's components.
 Measure = Callable[[Summary], Array]
@@ -138,6 +139,9 @@ def _iterate(setting: Setting) -> _Solved:
         elif _is_done(distances, MAX_UPDATE_PASSES if scatter.summaries else MAX_PASSES):
             break
         room = (setting.passes.plan.depth - 1) * (setting.width + N_HINTS)
+        if room and distances and distances[-1] < _NEARLY and not scatter.summaries:
+            # What little error is left lies in the components around the last one.
+            basis = basis[trial.k // 3 : trial.k + max(8, trial.k // 5)]
         rows = krylov.next_rows(basis, hints, room)
         if not len(rows):
             break

@@ -110,7 +110,7 @@ def _sample_sizes(setting: Setting, coarse: Coarse | None) -> list[int]:
     n_images, width = setting.data.n_images, setting.width
     k = max(setting.target.k, width / 3 if setting.target.k < 1 else 12)
     largest = min(n_images, _ENOUGH_PER_COMPONENT * int(k))
-    if coarse is None and largest > n_images // 2:  # A second full pass is then the better buy.
+    if coarse is None and largest > 0.6 * n_images:  # A second full pass is then the better buy.
         largest = n_images // 8
     sizes = [largest // 20, largest // 10, largest // 4, largest]
     sizes = [size for size in sizes if size >= 2 * width]
