@@ -44,11 +44,11 @@ def steps(source, folder):
         ("export", None, {"codes": folder / "codes.npy"}),
         ("report", None, {"output": folder / "report.html"}),
         ("index", more, {}),
+        ("rollback", 4, {}),
         ("remove", f"{source}#5", {}),
         ("update", None, {}),
         ("merge", data.store(data.crops(300, SIDE, seed=12), 100), {}),
         ("history", None, {}),
-        ("rollback", 3, {}),
         ("verify", None, {}),
         ("compact", None, {}),
     ]

@@ -44,8 +44,9 @@ def daskml(path, k, n_iterations):
 
     x = load(path)
     x = da.from_array(x, (max(1, 2**25 // x.shape[1]), -1), name=False)
-    pca = PCA(k, svd_solver="randomized", iterated_power=n_iterations, random_state=0).fit(x)
-    return pca.components_, pca.explained_variance_, pca.transform(x).compute()
+    pca = PCA(k, svd_solver="randomized", iterated_power=n_iterations, random_state=0)
+    codes = pca.fit_transform(x).compute()
+    return pca.components_, pca.explained_variance_, codes
 
 
 def fbpca(path, k, width, n_iterations):
