@@ -13,7 +13,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
 )
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+SHARED = (Path(__file__).resolve().parents[2] / "shared" / "data").resolve()
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 

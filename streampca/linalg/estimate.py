@@ -14,7 +14,7 @@ from streampca.arrays import Array
 from streampca.linalg import tall
 
 N_PROBES = 16
-# Against exact fits the raw estimates are 0.6 to 1.2 times the truth; see benchmarks/accuracy.py.
+# Against exact fits the raw estimates are 0.6 to 1.7 times the truth; see benchmarks/accuracy.py.
 _CAUTION = 1.5
 _SHORTFALL = 2.0
 
