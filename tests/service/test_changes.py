@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import streampca
-from streampca.service import context, lanes, writer
+from streampca.service import browsing, context, lanes, writer
 from tests.service.support import MARKUP, blobs, decoded, png, serving, upload, wait_until
 
 NEW = blobs(24, 5)
@@ -143,6 +143,13 @@ def test_earlier_commits_leave_the_cache(own_archive, monkeypatch):
 
 
 def test_a_long_survey_answers_202_and_then_follows_the_store(own_archive, images, monkeypatch):
+    released, find = threading.Event(), browsing.find_duplicates
+
+    def held(*arguments, **options):
+        released.wait(30)
+        return find(*arguments, **options)
+
+    monkeypatch.setattr(browsing, "find_duplicates", held)
     monkeypatch.setattr(lanes, "PATIENCE_S", 0)
     with serving(own_archive) as client:
 
@@ -150,6 +157,7 @@ def test_a_long_survey_answers_202_and_then_follows_the_store(own_archive, image
             return client.get("/api/duplicates").json().get("n_groups")
 
         assert client.get("/api/duplicates").status_code == 202
+        released.set()
         wait_until(lambda: n_groups() == 1)
         own_archive.ingest(images[50:51])
         wait_until(lambda: n_groups() == 2)
