@@ -1,32 +1,22 @@
-"""An ingest from start to end: choose the recipe, find the work, run it, and commit as it goes."""
+"""An ingest from start to end: check the sources, choose the recipe, and run it."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-from streampca import budget
-from streampca.compute import Compute, n_cores
+from streampca.compute import Compute
 from streampca.errors import InputError
-from streampca.ingest.batches import Batcher
-from streampca.ingest.known import stored_rows, with_counts
+from streampca.ingest.known import with_counts
 from streampca.ingest.labelling import Labeller
-from streampca.ingest.publish import publish
+from streampca.ingest.run import Run
 from streampca.ingest.tally import Ingested
-from streampca.ingest.task import Batch, Ingester, Written
 from streampca.recipe import Recipe, Wishes
-from streampca.sources import Labels, Listing, Part, choose_recipe, decode_bytes, estimated_rows
-from streampca.store.catalogue import STAMP, Catalogue, concatenate
+from streampca.sources import Labels, Listing, Part, choose_recipe, estimated_rows
 from streampca.store.commit import Commit
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
 
 COMMIT_EVERY_S = 2.0
-_LOOK_AHEAD = 100_000  # Parts, to size the job.
-_MOST_HELD = 1 << 19  # Catalogue rows that wait for a commit.
-_THREAD_BYTES, _PROCESS_BYTES = 50 * budget.MB, 110 * budget.MB
-_PROCESSES_FROM_S = 0.8  # A shorter job would not repay their start.
 
 
 @dataclass(frozen=True)
@@ -57,9 +47,18 @@ def ingest(
     compute = resources()
 
     def work(commit: Commit) -> None:
-        # After a conflict, what was committed counts as unchanged.
-        tally.unchanged, tally.skipped = -tally.added - tally.replaced, []
-        _Run(Snapshot(store, commit), options, labeller, compute, tally).run(listing)
+        n_committed = tally.added + tally.replaced  # Before a conflict.
+        tally.unchanged, tally.skipped = 0, []
+        Run(
+            Snapshot(store, commit),
+            labeller,
+            compute,
+            tally,
+            link=options.link,
+            accept=options.accept,
+            commit_every_s=COMMIT_EVERY_S,
+        ).run(listing)
+        tally.unchanged = max(tally.unchanged - n_committed, 0)  # This run found those stored.
 
     store.attempt(work)
     tally.ignored += listing.ignored
@@ -107,127 +106,3 @@ def _check_linkable(parts: Iterable[Part], recipe: Recipe) -> None:
                 f"{part.name} cannot be linked: only a Zarr, .npy or HDF5 array in a file can. "
                 "Drop --link."
             )
-
-
-class _Run:
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        options: IngestOptions,
-        labeller: Labeller | None,
-        compute: Compute,
-        tally: Ingested,
-    ) -> None:
-        self._snapshot, self._options, self._labeller = snapshot, options, labeller
-        self._compute, self._tally = compute, tally
-        self._stored: set[str] = set()  # Files to read again, of which the store holds something.
-        self._unchanged: list[Part] = []  # Whose labels may still change.
-        self._done: list[Written] = []
-        self._n_held = 0
-        self._due_s = time.monotonic() + COMMIT_EVERY_S
-
-    def run(self, listing: Listing) -> None:
-        snapshot, recipe = self._snapshot, self._snapshot.recipe
-        parts = self._to_read(listing)
-        first = list(islice(parts, _LOOK_AHEAD))
-        batcher = Batcher(recipe, snapshot.commit.n_rows, self._compute.workers, first)
-        compute, processes = self._resources(first, batcher.total_s)
-        total = batcher.n_expected if len(first) < _LOOK_AHEAD else None
-        ingester = Ingester(snapshot.store, recipe, snapshot.commit.compressed, self._options.link)
-        batches = self._batches(batcher, chain(first, parts))
-        with compute.progress("Reading", total) as advance:
-            for written in compute.map(ingester, batches, processes=processes):
-                advance(len(written.same) + sum(len(c) for c, _ in written.segments))
-                self._collect(written)
-        self._relabel_unchanged()
-        self._commit(last=True)
-
-    def _to_read(self, listing: Listing) -> Iterator[Part]:
-        accept = self._options.accept
-        for part, n_stored, is_done in with_counts(self._snapshot, listing):
-            if is_done:
-                self._tally.unchanged += n_stored
-                if self._labeller:
-                    self._unchanged.append(part)
-                    if len(self._unchanged) >= _LOOK_AHEAD // 10:
-                        self._relabel_unchanged()
-            elif accept is None or accept(part):
-                if n_stored:
-                    self._stored.add(part.name)
-                yield part
-
-    def _relabel_unchanged(self) -> None:
-        whole, self._unchanged = self._unchanged, []
-        batcher = Batcher(self._snapshot.recipe, 0, 1, whole)
-        for parts in batcher.batches(whole, alone=False):
-            self._keep(stored_rows(self._snapshot, parts)[0], counted=True)
-
-    def _keep(self, stored: Catalogue, *, counted: bool) -> None:
-        """Note images that need no reading. Their labels may be new."""
-        if not counted:
-            self._tally.unchanged += len(stored)
-        if self._labeller:
-            # They are counted already, and the commit will count them again.
-            self._collect(Written([], stored, [], Ingested(unchanged=-len(stored))))
-
-    def _batches(self, batcher: Batcher, parts: Iterable[Part]) -> Iterator[Batch]:
-        for batch in batcher.batches(parts, alone=self._options.link):
-            again = [part for part in batch if part.name in self._stored]
-            stored = stored_rows(self._snapshot, again)[0] if again else concatenate([])
-            run = batch[0]
-            is_whole = len(batch) == 1 and run.n_rows and len(stored) == run.stop - run.start
-            if is_whole and (stored.rows[:, STAMP] == run.stamp).all():
-                # An earlier ingest of this array got this far.
-                self._keep(stored, counted=False)
-                continue
-            self._stored.difference_update(p.name for p in again if p.stop >= (p.n_rows or 0))
-            yield Batch(batch, stored, batcher.limits().n_rows)
-
-    def _resources(self, first: Sequence[Part], total_s: float) -> tuple[Compute, bool]:
-        """As many workers as the budget holds, and whether they should be processes."""
-        compute, recipe = self._compute, self._snapshot.recipe
-        if compute.client is not None or not first:
-            return compute, False
-        largest = max(first, key=lambda part: part.size_bytes)
-        task_bytes = decode_bytes(largest, recipe) + _THREAD_BYTES
-        held_bytes = 600 * len(first)
-        room_bytes = (
-            compute.budget_for(f"Reading {largest.name}", held_bytes + task_bytes) - held_bytes
-        )
-        n_processes = min(
-            compute.workers, room_bytes // (task_bytes + _PROCESS_BYTES - _THREAD_BYTES)
-        )
-        # Threads do as well where each file is large, as decoders then release the GIL.
-        n_small = sum(
-            p.is_small_work and (p.kind != "image" or p.size_bytes < 200_000) for p in first
-        )
-        in_memory = self._snapshot.store.name.startswith("memory:") or largest.name.startswith(
-            "memory:"
-        )
-        if (
-            total_s > _PROCESSES_FROM_S
-            and 2 * n_small > len(first)
-            and n_processes > 1
-            and not in_memory
-        ):
-            return replace(compute, workers=n_processes), True
-        # Copying an array waits on the disk half of the time.
-        copying = compute.workers == n_cores() and all(part.n_rows for part in first)
-        n_threads = min(compute.workers * (2 if copying else 1), room_bytes // task_bytes)
-        return replace(compute, workers=n_threads), False
-
-    def _collect(self, written: Written) -> None:
-        if labeller := self._labeller:
-            segments = [(labeller.apply(catalogue), ref) for catalogue, ref in written.segments]
-            written = written._replace(segments=segments, same=labeller.apply(written.same))
-        self._done.append(written)
-        self._n_held += len(written.same) + sum(len(c) for c, _ in written.segments)
-        if time.monotonic() >= self._due_s or self._n_held > _MOST_HELD:
-            self._commit(last=False)
-
-    def _commit(self, *, last: bool) -> None:
-        began_s, done, self._done, self._n_held = time.monotonic(), self._done, [], 0
-        if done:
-            self._tally.add(publish(self._snapshot.store, done, self._compute, last=last))
-        ended_s = time.monotonic()
-        self._due_s = ended_s + (COMMIT_EVERY_S and max(COMMIT_EVERY_S, 5 * (ended_s - began_s)))

@@ -28,7 +28,6 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
             tally.add(batch.tally)
             positions, same = namesakes(editor.snapshot, batch.same)
             editor.revise(positions[same], batch.same.select(same))
-            tally.unchanged += int(same.sum())
         for catalogue, segment in new:
             _add(editor, catalogue, segment, tally)
         for batch in batches:

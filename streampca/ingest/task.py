@@ -44,6 +44,10 @@ class Written(NamedTuple):
     complete: list[Part]  # Parts that were stored before, and now read without a fault.
     tally: Ingested
 
+    @property
+    def n_images(self) -> int:
+        return len(self.same) + sum(len(catalogue) for catalogue, _ in self.segments)
+
 
 @dataclass(frozen=True)
 class Ingester:
@@ -64,6 +68,7 @@ class Ingester:
                 tally.skipped.append(Unreadable(item.name, item.reason))
                 faulty.add(item.part.name)
         segments, same = output.close(faulty)
+        tally.unchanged = len(same)
         again = set(batch.stored.files) - faulty
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]
         return Written(segments, same, complete, tally)

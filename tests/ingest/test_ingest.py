@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import os
 import struct
 import subprocess
@@ -12,8 +13,8 @@ import zarr
 from PIL import Image
 
 import streampca
-from streampca.errors import InputError, StoreError
-from streampca.ingest import batches, job
+from streampca.errors import ConflictError, InputError, StoreError
+from streampca.ingest import batches, job, run
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -238,7 +239,7 @@ def test_patches_are_named_by_their_place(tmp_path, archive):
 @pytest.mark.usefixtures("small_tasks")
 @pytest.mark.parametrize("kind", ["files", "array"])
 def test_an_interrupted_ingest_continues(tmp_path, archive, monkeypatch, kind):
-    images, real, calls = pictures(60), job.publish, iter(range(3))
+    images, real, calls = pictures(60), run.publish, iter(range(3))
     np.save(source := tmp_path / "a.npy", images)
     source = save(tmp_path / "cats", images) if kind == "files" else source
 
@@ -248,7 +249,7 @@ def test_an_interrupted_ingest_continues(tmp_path, archive, monkeypatch, kind):
         return real(*args, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(job, "publish", interrupted)
+        patch.setattr(run, "publish", interrupted)
         archive.ingest(source)
     n_done = len(archive)
     assert 0 < n_done < 60
@@ -256,13 +257,29 @@ def test_an_interrupted_ingest_continues(tmp_path, archive, monkeypatch, kind):
     np.testing.assert_array_equal(archive.images.compute(), images)
 
 
+@pytest.mark.usefixtures("small_tasks")
+def test_an_ingest_that_starts_again_counts_each_image_once(tmp_path, archive, monkeypatch):
+    images, real, calls = pictures(60), run.publish, itertools.count()
+    archive.ingest(save(tmp_path / "cats", images[:10]))
+
+    def undermined(*args, **options):
+        if next(calls) == 2:
+            raise ConflictError
+        return real(*args, **options)
+
+    monkeypatch.setattr(run, "publish", undermined)
+    folder = save(tmp_path / "cats", images[10:], 10)
+    assert counts(archive.ingest(folder, labels=["a"] * 60)) == (50, 10, 0, 0)
+    assert labels(archive) == ["a"] * 60
+
+
 def test_decoding_processes_do_not_rerun_an_unguarded_script(tmp_path):
     images = pictures(300)
     script = tmp_path / "script.py"
     script.write_text(
         "import streampca, sys\n"
-        "from streampca.ingest import batches, job\n"
-        "job._PROCESSES_FROM_S = batches._LEAST_TASK_S = 0\n"
+        "from streampca.ingest import batches, plan\n"
+        "plan._PROCESSES_FROM_S = batches._LEAST_TASK_S = 0\n"
         "print('started')\n"
         "streampca.open('s.zarr', create=True, workers=2).ingest('cats')\n"
         "print('loky' in sys.modules)\n"

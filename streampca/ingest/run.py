@@ -1,0 +1,114 @@
+"""One attempt at an ingest: find what needs reading, read it, and commit as it goes."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+
+from streampca.compute import Compute
+from streampca.ingest.batches import Batcher
+from streampca.ingest.known import stored_rows, with_counts
+from streampca.ingest.labelling import Labeller
+from streampca.ingest.plan import choose_workers
+from streampca.ingest.publish import publish
+from streampca.ingest.tally import Ingested
+from streampca.ingest.task import Batch, Ingester, Written
+from streampca.sources import Listing, Part
+from streampca.store.catalogue import STAMP, Catalogue, concatenate
+from streampca.store.snapshot import Snapshot
+
+_LOOK_AHEAD = 100_000  # Parts, to size the job.
+_MOST_HELD = 1 << 19  # Catalogue rows that wait for a commit.
+
+
+class Run:
+    """Adds to `tally` as it goes, so that holds what was committed even after a conflict."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        labeller: Labeller | None,
+        compute: Compute,
+        tally: Ingested,
+        *,
+        link: bool,
+        accept: Callable[[Part], bool] | None,
+        commit_every_s: float,
+    ) -> None:
+        self._snapshot, self._labeller = snapshot, labeller
+        self._compute, self._tally = compute, tally
+        self._link, self._accept, self._every_s = link, accept, commit_every_s
+        self._stored: set[str] = set()  # Files to read again, of which the store holds something.
+        self._unchanged: list[Part] = []  # Whose labels may still change.
+        self._done: list[Written] = []
+        self._n_held = 0
+        self._due_s = time.monotonic() + commit_every_s
+
+    def run(self, listing: Listing) -> None:
+        snapshot, recipe = self._snapshot, self._snapshot.recipe
+        parts = self._to_read(listing)
+        first = list(islice(parts, _LOOK_AHEAD))
+        batcher = Batcher(recipe, snapshot.commit.n_rows, self._compute.workers, first)
+        compute, processes = choose_workers(snapshot, self._compute, first, batcher.total_s)
+        total = batcher.n_expected if len(first) < _LOOK_AHEAD else None
+        ingester = Ingester(snapshot.store, recipe, snapshot.commit.compressed, self._link)
+        batches = self._batches(batcher, chain(first, parts))
+        with compute.progress("Reading", total) as advance:
+            for written in compute.map(ingester, batches, processes=processes):
+                advance(written.n_images)
+                self._collect(written)
+        self._relabel_unchanged()
+        self._commit(last=True)
+
+    def _to_read(self, listing: Listing) -> Iterator[Part]:
+        for part, n_stored, is_done in with_counts(self._snapshot, listing):
+            if is_done:
+                self._tally.unchanged += n_stored
+                if self._labeller:
+                    self._unchanged.append(part)
+                    if len(self._unchanged) >= _LOOK_AHEAD // 10:
+                        self._relabel_unchanged()
+            elif self._accept is None or self._accept(part):
+                if n_stored:
+                    self._stored.add(part.name)
+                yield part
+
+    def _relabel_unchanged(self) -> None:
+        whole, self._unchanged = self._unchanged, []
+        batcher = Batcher(self._snapshot.recipe, 0, 1, whole)
+        for parts in batcher.batches(whole, alone=False):
+            self._relabel(stored_rows(self._snapshot, parts)[0])
+
+    def _relabel(self, stored: Catalogue) -> None:
+        """Images that need no reading may still have new labels."""
+        if self._labeller:
+            self._collect(Written([], stored, [], Ingested()))
+
+    def _batches(self, batcher: Batcher, parts: Iterable[Part]) -> Iterator[Batch]:
+        for batch in batcher.batches(parts, alone=self._link):
+            again = [part for part in batch if part.name in self._stored]
+            stored = stored_rows(self._snapshot, again)[0] if again else concatenate([])
+            run = batch[0]
+            is_whole = len(batch) == 1 and run.n_rows and len(stored) == run.stop - run.start
+            if is_whole and (stored.rows[:, STAMP] == run.stamp).all():
+                # An earlier ingest of this array got this far.
+                self._tally.unchanged += len(stored)
+                self._relabel(stored)
+                continue
+            self._stored.difference_update(p.name for p in again if p.stop >= (p.n_rows or 0))
+            yield Batch(batch, stored, batcher.limits().n_rows)
+
+    def _collect(self, written: Written) -> None:
+        if labeller := self._labeller:
+            segments = [(labeller.apply(catalogue), ref) for catalogue, ref in written.segments]
+            written = written._replace(segments=segments, same=labeller.apply(written.same))
+        self._done.append(written)
+        self._n_held += written.n_images
+        if time.monotonic() >= self._due_s or self._n_held > _MOST_HELD:
+            self._commit(last=False)
+
+    def _commit(self, *, last: bool) -> None:
+        began_s, done, self._done, self._n_held = time.monotonic(), self._done, [], 0
+        if done:
+            self._tally.add(publish(self._snapshot.store, done, self._compute, last=last))
+        ended_s = time.monotonic()
+        self._due_s = ended_s + (self._every_s and max(self._every_s, 5 * (ended_s - began_s)))
