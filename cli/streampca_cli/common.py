@@ -4,15 +4,12 @@ import functools
 import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from streampca import budget
 from streampca.errors import InputError
-
-if TYPE_CHECKING:
-    pass
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]

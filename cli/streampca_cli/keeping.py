@@ -31,7 +31,6 @@ def info(archive: Archive, as_json: bool) -> None:
         ("images", f"{found.n_images:,}" + (f", {recipe.describe()}" if recipe else "")),
         (
             "size",
-            ""
             f"{budget.format_bytes(found.size_bytes)}{' before compression' * found.compressed} "
             f"in {counted(found.n_segments, 'segment')}",
         ),

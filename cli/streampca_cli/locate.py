@@ -8,6 +8,7 @@ import click
 
 from streampca_cli.common import parsed, paths, store_command
 from streampca_cli.output import Skips, say, short, show_json, show_table
+from streampca_cli.search import count_option
 
 if TYPE_CHECKING:
     from streampca import Archive
@@ -21,13 +22,7 @@ def _scales(text: str) -> tuple[float, float]:
 
 @store_command(
     paths("scenes", "SCENE"),
-    click.option(
-        "-n",
-        type=click.IntRange(1),
-        default=1,
-        metavar="N",
-        help="Detections in each scene.  [default: 1]",
-    ),
+    count_option(1, "Detections in each scene."),
     click.option(
         "--scales",
         default="1",
