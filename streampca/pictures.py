@@ -144,10 +144,15 @@ def encode(image: Image.Image, file_format: str = "PNG") -> bytes:
     return buffer.getvalue()
 
 
+def format_of(location: urls.Location) -> str:
+    """Pillow's name for the format of a picture to be written there."""
+    suffix = outputs.suffix_of(location, ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
+    return Image.registered_extensions()[suffix]
+
+
 def save(image: Image.Image, location: urls.Location, options: urls.Options = None) -> None:
     """Write a picture atomically, in the format that its suffix names. Folders are made."""
-    suffix = outputs.suffix_of(location, ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
-    file_format = Image.registered_extensions()[suffix]
+    file_format = format_of(location)
     try:
         data = encode(image, file_format)
     except (OSError, ValueError) as error:

@@ -34,10 +34,16 @@ class Answering(Base):
         given = images if hasattr(images, "shape") else as_sources(images)
         return lambda snapshot: sources.Queries(given, snapshot.recipe, self.store.options, on_skip)
 
-    def _save(self, picture: Image, location: urls.Location) -> None:
+    def _keeping(self, options: dict[str, Any]) -> dict[str, Any]:
+        """What a query fits is kept in the store, unless an earlier version was opened."""
+        return options | {"keep": self._version is None and options.get("keep", True)}
+
+    def _saver(self, location: urls.Location) -> Callable[[Image], None]:
+        """A wrong suffix is refused now, before the work that makes the picture."""
         from streampca import pictures
 
-        pictures.save(picture, location, self.store.options)
+        pictures.format_of(location)
+        return lambda picture: pictures.save(picture, location, self.store.options)
 
     @property
     def model(self) -> Model:
@@ -100,11 +106,11 @@ class Answering(Base):
             return list(self.iter_match(images, n, metric=metric, space=space, on_skip=on_skip))
         from streampca.search.sheet import match_sheet
 
-        queries = self._queries(images, on_skip)
+        queries, save = self._queries(images, on_skip), self._saver(sheet)
         results, picture = self._read(
             lambda s: match_sheet(s, queries(s), self.compute, n=n, metric=metric, space=space)
         )
-        self._save(picture, sheet)
+        save(picture)
         return results
 
     def iter_match(
@@ -133,7 +139,7 @@ class Answering(Base):
         """Options: `method`, `n`, `metric`, `space`, `reject` and `k`, as on the command line."""
         from streampca.recognition.classify import classify
 
-        queries = self._queries(images, on_skip)
+        queries, options = self._queries(images, on_skip), self._keeping(options)
         return self._stream(lambda s: classify(s, queries(s), self.compute, **options))
 
     def evaluate(
@@ -168,7 +174,7 @@ class Answering(Base):
         """The `n` places in each scene that look most like the stored images."""
         from streampca.recognition.locate import locate
 
-        given, options = as_sources(scenes), {"keep": self._version is None} | options
+        given, options = as_sources(scenes), self._keeping(options)
 
         def work(snapshot: Snapshot) -> Iterator[Located]:
             pictures = sources.scenes(given, snapshot.recipe, self.store.options, on_skip)
@@ -184,12 +190,14 @@ class Answering(Base):
         """Groups of images within an RMS difference of `threshold`. Nothing is removed."""
         from streampca.recognition.duplicates import duplicates
 
+        save = None if sheet is None else self._saver(sheet)
+
         def work(snapshot: Snapshot) -> list[Group]:
             groups = duplicates(snapshot, self.compute, threshold=threshold)
-            if sheet is not None:
+            if save:
                 from streampca.recognition.sheets import duplicates_sheet
 
-                self._save(duplicates_sheet(snapshot, groups), sheet)
+                save(duplicates_sheet(snapshot, groups))
             return groups
 
         return self._read(work)
@@ -200,12 +208,14 @@ class Answering(Base):
         """The `n` images that the model explains worst."""
         from streampca.recognition.outliers import outliers
 
+        save = None if sheet is None else self._saver(sheet)
+
         def work(snapshot: Snapshot) -> list[Outlier]:
             found = outliers(snapshot, self.compute, n=n, by=by)
-            if sheet is not None:
+            if save:
                 from streampca.recognition.sheets import outliers_sheet
 
-                self._save(outliers_sheet(snapshot, found), sheet)
+                save(outliers_sheet(snapshot, found))
             return found
 
         return self._read(work)

@@ -163,6 +163,12 @@ def test_an_unreadable_query_is_skipped(folder, tmp_path):
     assert "bad.png" in result.stderr
 
 
+def test_a_sheet_of_no_known_format_is_refused_before_the_search(folder, tmp_path):
+    archive = streampca.open(folder / "store")
+    with pytest.raises(InputError, match=r"must end with \.png"):
+        archive.match(IMAGES, sheet=tmp_path / "hits.pdf")
+
+
 def test_too_big_a_sheet_is_refused(folder, tmp_path):
     with pytest.raises(InputError, match="at most 2,000"):
         streampca.open(folder / "store").match(IMAGES, sheet=tmp_path / "hits.png")
