@@ -49,6 +49,8 @@ def ingest(
     def work(commit: Commit) -> None:
         n_committed = tally.added + tally.replaced  # Before a conflict.
         tally.unchanged, tally.skipped = 0, []
+        if labeller:
+            labeller.restart()
         Run(
             Snapshot(store, commit),
             labeller,
@@ -62,6 +64,8 @@ def ingest(
 
     store.attempt(work)
     tally.ignored += listing.ignored
+    if labeller:
+        tally.notes += labeller.notes()
     return tally
 
 

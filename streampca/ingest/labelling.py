@@ -18,6 +18,7 @@ class Labeller:
         self._labels = labels
         self._spans: dict[str, tuple[int, int]] = {}  # Each file's first label, and how many.
         self._unverified = False
+        self.restart()
         if not labels.by_row:
             labels.check(self._names(parts))
             return
@@ -32,6 +33,17 @@ class Labeller:
             total += count
         if total != len(labels):
             raise _miscounted(len(labels), total)
+
+    def restart(self) -> None:
+        self._n_missed, self._first_missed = 0, ""
+
+    def notes(self) -> list[str]:
+        """A mistyped name shows only as an image that the table lacks."""
+        note = (
+            f"The table gives no label for {self._n_missed:,} of the images, such as "
+            f"{self._first_missed}. They keep the labels that they had, or their folder's."
+        )
+        return [note] if self._n_missed else []
 
     def _names(self, parts: Iterable[Part]) -> Iterator[str]:
         """The names that are known before reading. A container's members are checked after."""
@@ -60,8 +72,12 @@ class Labeller:
             if self._unverified:
                 self._labels.check(names)
                 self._unverified = False
-            pairs = zip(names, catalogue.row_labels(), strict=True)
-            given = np.array([self._labels.get(name) or old for name, old in pairs], object)
+            given = np.array([self._labels.get(name) for name in names], object)
+            missed = np.flatnonzero(~given.astype(bool))
+            if len(missed):
+                given[missed] = catalogue.row_labels()[missed]
+                self._first_missed = self._first_missed or names[missed[0]]
+                self._n_missed += len(missed)
         known: dict[str, int] = {}
         rows[:, LABEL] = [known.setdefault(label, len(known)) if label else -1 for label in given]
         return Catalogue(rows, catalogue.files, catalogue.members, list(known))

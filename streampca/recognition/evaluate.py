@@ -107,15 +107,18 @@ def _tests(
     queries: "Queries", labels: "Labels | None", max_rows: int
 ) -> Iterator[tuple[list[str], Array, int]]:
     """Batches of true labels and their rows, with the number of unlabelled images left out."""
-    n_seen = 0
+    n_seen, named = 0, []
     for names, truths, rows in queries.batches(max_rows):
         if labels is not None and labels.by_row:
             truths = [*labels.rows(n_seen, n_seen + len(names))]
         elif labels is not None:
             truths = [labels.get(name) for name in names]
+            named += names
         n_seen += len(names)
         known = [truth for truth in truths if truth]
         yield known, rows[[bool(truth) for truth in truths]], len(names) - len(known)
+    if labels is not None:
+        labels.check(named)
     # A skipped image would shift every later row's label, and this is where that shows.
     if labels is not None and labels.by_row and n_seen != len(labels):
         raise InputError(

@@ -136,7 +136,7 @@ def _table(pairs: _Pairs, folder: str) -> dict[str, str]:
         elif "./" in name or "//" in name:
             name = _normal(os.path.normpath(name))
         if table.setdefault(name, label) != label:
-            raise InputError(f"it labels {given} both {table[name]!r} and {label!r}")
+            raise InputError(f"it labels the name {given!r} both {table[name]!r} and {label!r}")
     if not table:
         raise InputError("it holds no labels")
     return table

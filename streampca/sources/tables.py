@@ -21,6 +21,7 @@ _LABEL_HEADS = (
     *("target", "person", "identity", "subject", "y"),
 )
 _N_SNIFFED = 200
+_WHOLE_FLOAT = re.compile(r"-?\d{1,15}\.0|-?\d\.\d{18}e\+0\d")  # From pandas; from np.savetxt.
 _SPACED = re.compile(r"(.+?\.\w{2,5}(?:#\S+)?) +(\S.*)")
 
 
@@ -107,13 +108,22 @@ def _tidy(label: str) -> str:
     return normalize("NFC", " ".join(label.split()))
 
 
+def _as_counted(labels: list[str]) -> list[str]:
+    """Class numbers that were all saved as floats give the labels that an array of them would."""
+    if all(_WHOLE_FLOAT.fullmatch(text) and float(text).is_integer() for text in set(labels)):
+        return [str(int(float(text))) for text in labels]
+    return labels
+
+
 def _one_a_line(rows: list[_Row]) -> list[str]:
     """The labels, below their heading if they have one."""
     heads = [_column_of(row, _LABEL_HEADS[:5]) for row in rows[:5]]
     if 0 in heads and sum(row.cells == rows[heads.index(0)].cells for row in rows) == 1:
         rows = rows[heads.index(0) + 1 :]
+    if not rows:
+        raise InputError("it holds no labels")
     sample = rows[:_N_SNIFFED]
-    if 2 * sum(any(map(_is_file, row.cells)) for row in sample) >= len(sample) > 0:
+    if 2 * sum(any(map(_is_file, row.cells)) for row in sample) >= len(sample):
         raise InputError("it holds names but no labels; add a second column")
     return [_tidy(next(filter(None, row.cells))) for row in rows]
 
@@ -131,7 +141,7 @@ def parse(data: bytes) -> tuple[list[str] | None, list[str]]:
     if not rows:
         raise InputError("it holds no labels")
     if all(row.n_filled == 1 for row in rows):
-        return None, _one_a_line(rows)
+        return None, _as_counted(_one_a_line(rows))
     place = _header(rows)
     header, body = (None, rows) if place is None else (rows[place], rows[place + 1 :])
     if header is None:  # What stands above the first file's name is a title or a heading.
@@ -150,11 +160,11 @@ def parse(data: bytes) -> tuple[list[str] | None, list[str]]:
             )
         if any("\n" in cell for cell in cells[name : name + 1] + cells[label : label + 1]):
             raise InputError(
-                f"a name or label runs over a line break before line {line}; is a quote left open?"
+                f"a name or label runs over a line break before line {line}; close any open quote"
             )
         if header and cells == header.cells:  # Tables were joined.
             continue
         if max(name, label) < len(cells) and cells[name] and cells[label]:
             names.append(cells[name])
             labels.append(_tidy(cells[label]))
-    return names, labels
+    return names, _as_counted(labels)

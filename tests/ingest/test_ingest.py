@@ -206,6 +206,15 @@ def test_labels_given_later_replace_the_earlier_without_a_read(tmp_path, archive
     assert archive.info().n_pending == 0
 
 
+def test_images_that_a_table_lacks_are_reported(tmp_path, archive):
+    folder = save(tmp_path / "cats", pictures(3))
+    for _ in ("read", "unchanged"):
+        note = archive.ingest(folder, labels={"000.png": "tom", "001.PNG": "felix"}).notes[-1]
+        assert f"for 2 of the images, such as {folder}/001.png" in note
+        assert labels(archive) == ["tom", "cats", "cats"]
+    assert archive.ingest(folder, labels=dict.fromkeys(os.listdir(folder), "a")).notes == []
+
+
 def test_a_wrong_count_of_labels_for_a_stream_adds_nothing(tmp_path, archive):
     np.savez(tmp_path / "a.npz", pictures(5))
     with pytest.raises(InputError, match="4 labels for 5 images"):

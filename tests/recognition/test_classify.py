@@ -136,6 +136,24 @@ def test_a_store_that_is_not_written_to_still_answers(planes, monkeypatch, keep)
     assert planes[0].snapshot().commit == before
 
 
+def test_an_earlier_version_is_never_written_to(planes):
+    before = planes[0].snapshot().commit
+    check_planes(streampca.open(planes[0].store.name, version=before.version), *planes[1:])
+    assert planes[0].snapshot().commit == before
+
+
+def test_evaluate_refuses_a_table_that_ingest_would(tmp_path):
+    archive = line(tmp_path, [10, 50], list("ab"))
+    for label, value in (("a", 10), ("b", 50)):
+        (tmp_path / label).mkdir()
+        np.save(tmp_path / label / "x.npy", np.array([[value, 0]], np.uint8))
+    tests = [tmp_path / "a", tmp_path / "b"]
+    assert archive.evaluate(tests, labels={"a/x.npy": "a", "b/x.npy": "a"})[0].accuracy == 0.5
+    for name, cause in (("x.npy", "could be"), ("y.npy", "No name")):
+        with pytest.raises(InputError, match=cause):
+            archive.evaluate(tests, labels={name: "a"})
+
+
 def test_evaluate_counts_confusions_and_images_that_it_has_seen(tmp_path):
     archive = line(tmp_path, [10, 50, 90], list("abc"))
     tests = np.array([[value, 0] for value in (10, 48, 52, 88, 11, 70)], np.uint8)

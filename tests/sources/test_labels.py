@@ -38,6 +38,7 @@ def test_tables_as_people_write_them(tmp_path, text):
     [
         (b"", "no labels"),
         (b"name,label\n", "no labels"),
+        (b"label\n", "no labels"),
         (b"name\na.png\nb.png\n", "names but no labels"),
         (b"a.png,1\na.png,2\n", "both '1' and '2'"),
         (b"a.png,1,2\nb.png,3,4\n", "which column"),
@@ -50,6 +51,16 @@ def test_tables_as_people_write_them(tmp_path, text):
 def test_unusable_tables_name_the_cause(tmp_path, data, cause):
     with pytest.raises(InputError, match=cause):
         Labels.load(put(tmp_path / "t.csv", data))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [("3.0 -10.0", "3 -10"), ("3.0 3.5", "3.0 3.5"), ("1.000 2.000", "1.000 2.000")],
+)
+def test_only_a_column_of_whole_floats_loses_its_points(tmp_path, cells, expected):
+    text = "a.png,{}\nb c.png,{}\n".format(*cells.split())
+    labels = Labels.load(put(tmp_path / "t.csv", text.encode()))
+    assert list(map(labels.get, NAMES)) == expected.split()
 
 
 def test_the_most_exact_name_wins():
@@ -70,10 +81,13 @@ def test_one_label_a_row(tmp_path):
     values = np.array([3, 0, 9], np.uint8)
     np.save(tmp_path / "y.npy", values.astype(float)[:, None])
     np.savez(tmp_path / "y.npz", y=values.astype("S"))
+    np.savetxt(tmp_path / "numpy.txt", values)
     sources = [
         *(values, [3, "0", 9], tmp_path / "y.npy", f"{tmp_path}/y.npz#y"),
         put(tmp_path / "y-idx1-ubyte.gz", gzip.compress(idx(values))),
         put(tmp_path / "y.txt", b"label\n3\n0\n9\n"),
+        put(tmp_path / "pandas.csv", b"label\n3.0\n0.0\n9.0\n"),
+        tmp_path / "numpy.txt",
     ]
     for source in sources:
         labels = Labels.load(source)
