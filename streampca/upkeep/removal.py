@@ -58,9 +58,12 @@ def find(snapshot: Snapshot, names: Sequence[urls.Location]) -> Array:
         matched = _matching(snapshot, name) if glob.has_magic(name) else []
         if not any(map(len, matched)):
             shown = name if urls.local_path(name) else urls.canonical(name)
+            advice = f"Give its path, or a pattern such as '*/{os.path.basename(shown)}'."
+            if glob.has_magic(name):
+                advice = "A pattern must match a whole name: for a folder's images, end it in /**."
             raise InputError(
                 f"No image in {snapshot.store.name} matches {shown}, so nothing was removed. "
-                f"Give its path, or a pattern such as '*/{os.path.basename(shown)}'."
+                + advice
             )
         found += matched
     return np.unique(np.concatenate([np.empty(0, np.int64), *found]))

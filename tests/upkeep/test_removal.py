@@ -73,6 +73,12 @@ def test_a_name_that_matches_nothing_removes_nothing(archive, folder, name):
     assert missing(archive, folder) == ["a/2.png"]
 
 
+def test_a_pattern_that_stops_at_a_folder_is_told_how_to_go_on(archive):
+    with pytest.raises(InputError, match=r"end it in /\*\*"):
+        archive.remove("*/a")
+    assert archive.remove("*/a/**") > 0
+
+
 def test_a_removed_image_leaves_matches_at_once_and_the_model_at_the_update(archive, folder):
     expected = kit.contents(archive)
     query = expected.pop(f"{folder}/s.npy#4")
