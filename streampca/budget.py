@@ -8,6 +8,7 @@ MB = 10**6
 DEFAULT_BYTES = 1000 * MB
 # Python with NumPy, SciPy and Dask loaded, and what the allocator and BLAS hold back.
 BASE_BYTES = 130 * MB
+CACHE_SHARE = 0.6  # Of what is left, for the store's cache while a query runs.
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 

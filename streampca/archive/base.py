@@ -108,7 +108,7 @@ class Base:
         return result
 
     def _stream(self, work: Callable[[Snapshot], Iterable[T]]) -> Iterator[T]:
-        self._size_cache(0.6)
+        self._size_cache(budget.CACHE_SHARE)
         n_given = 0
         while True:
             snapshot = self.snapshot()

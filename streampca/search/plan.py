@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from streampca.budget import MB
+from streampca.budget import CACHE_SHARE, MB
 from streampca.compute import Compute
 from streampca.store.snapshot import Snapshot
 
@@ -22,7 +22,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
-    """Three fifths of the budget are the store's cache; the rest is split here."""
+    """Splits what the store's cache leaves of the budget."""
     recipe, index = snapshot.recipe, snapshot.commit.index
     float_row_bytes = 8 * recipe.n_values
     point_bytes = 4 * (index.basis.shape[0] if index else 0) + 80
@@ -31,7 +31,8 @@ def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
     n_threads = min(compute.workers, _MAX_THREADS) if compute.client is None else 1
     thread_bytes = 20 * MB + 16 * float_row_bytes
     least_bytes = 40 * MB + 8 * query_bytes + n_threads * thread_bytes
-    share = (compute.budget_for("Matching", least_bytes + basis_bytes) - basis_bytes) // 13
+    room_bytes = compute.budget_for("Matching", least_bytes + basis_bytes) - basis_bytes
+    share = int(room_bytes * (1 - CACHE_SHARE) / 5.2)
     # A remote block is one round trip, so it is large. A local one stays in the processor's cache.
     block_bytes = 64 * MB if snapshot.store.storage.remote else 12 * MB
     block_bytes = min(block_bytes, share // (2 * n_threads))

@@ -1,7 +1,7 @@
 """The memory that `locate` needs, and how many threads that leaves room for."""
 
 from streampca.arrays import Array
-from streampca.budget import MB
+from streampca.budget import CACHE_SHARE, MB
 from streampca.compute import Compute
 from streampca.recipe import Recipe
 from streampca.recognition.locate.exemplars import MAX_EXEMPLARS
@@ -13,7 +13,7 @@ from streampca.recognition.locate.templates import MAX_DIRECTIONS
 
 def _threads(compute: Compute, job: str, shared_bytes: int, thread_bytes: int) -> int:
     budget_bytes = compute.budget_for(job, shared_bytes + thread_bytes)
-    room_bytes = budget_bytes * 2 // 5 - shared_bytes  # The rest is the store's cache.
+    room_bytes = int(budget_bytes * (1 - CACHE_SHARE)) - shared_bytes
     return max(1, min(compute.workers, room_bytes // thread_bytes))
 
 
