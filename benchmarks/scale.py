@@ -25,8 +25,8 @@ from cluster import HOST, K, local_cluster, once
 from distributed import Client
 
 import streampca
-from streampca.compute import Job
 from streampca.datasets import StoredRange, split
+from streampca.reduction import Job
 from streampca.store.storage import new_name
 
 BILLION = 10**9

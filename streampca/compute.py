@@ -1,28 +1,21 @@
-"""Where work runs: threads, processes or a Dask cluster. The only Dask graphs are here."""
+"""Where work runs: threads, processes or a Dask cluster."""
 
 import functools
 import operator
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from streampca import budget
+from streampca import budget, reduction
 from streampca.errors import InputError
 from streampca.progress import Progress, silent
+from streampca.reduction import Job
 
 T = TypeVar("T")
-
-
-class Job(NamedTuple):
-    """One task of a reduction, and how many images it counts for in the progress bar."""
-
-    argument: Any
-    n_images: int
 
 
 def n_cores() -> int:
@@ -31,7 +24,7 @@ def n_cores() -> int:
 
 @dataclass(frozen=True)
 class Compute:
-    """The resources of one command. On a cluster the budget holds for each task."""
+    """The resources of one command. On a cluster the budget is the client's."""
 
     memory_bytes: int | None = None  # None: 1 GB, or more where the job cannot run in that.
     workers: int = field(default_factory=n_cores)
@@ -59,6 +52,14 @@ class Compute:
         if needed > allowed:
             raise budget.refuse(job, needed, allowed)
         return allowed - budget.BASE_BYTES
+
+    def within_budget(self, job: str, held_bytes: int, task_bytes: int) -> "Compute":
+        """With no more tasks side by side than fit beside what the job itself holds."""
+        if self.client is not None:
+            self.budget_for(job, held_bytes)
+            return self
+        room_bytes = self.budget_for(job, held_bytes + task_bytes) - held_bytes
+        return replace(self, workers=min(self.workers, room_bytes // task_bytes))
 
     def call(self, function: Callable[[], T]) -> T:
         """Run one task that touches pixels: on the cluster if there is one."""
@@ -94,17 +95,7 @@ class Compute:
 
                 stack.enter_context(blas_threads(1))
                 submit = stack.enter_context(ThreadPoolExecutor(self.workers)).submit
-            running: deque[Any] = deque()
-            try:
-                for item in items:
-                    running.append(submit(function, item))
-                    while running and (len(running) > 2 * self.workers or running[0].done()):
-                        yield running.popleft().result()
-                while running:
-                    yield running.popleft().result()
-            finally:
-                for future in running:
-                    future.cancel()
+            yield from reduction.in_order(submit, function, items, 2 * self.workers)
 
     def reduce(
         self,
@@ -117,59 +108,20 @@ class Compute:
         """Combine `chunk(shared(), job.argument)` over a fixed binary tree.
 
         The result depends on neither timing nor the scheduler. `shared` is a task of its own, so
-        a worker that dies takes nothing irreplaceable with it. `combine` may overwrite its first
-        argument only off a cluster, where no task runs twice.
+        a worker that dies takes nothing irreplaceable with it. A task may then run twice, so
+        `combine` must not overwrite its arguments.
         """
         with self.progress(title, sum(job.n_images for job in jobs)) as advance:
-            if len(jobs) == 1 and self.client is None:
-                with blas_threads(self.workers):
-                    return chunk(shared(), jobs[0].argument)
-            graph, counts, root = reduction_graph(chunk, jobs, combine, shared)
             result: T
             if self.client is not None:
                 from streampca.cluster import run_graph
 
-                result = run_graph(self.client, graph, root, counts, advance)
+                graph = reduction.graph_of(chunk, jobs, combine, shared)
+                result = run_graph(self.client, graph.tasks, graph.root, graph.counts, advance)
                 return result
-            from concurrent.futures import ThreadPoolExecutor
-
-            from dask.threaded import get
-
-            def finished(key: Any, *_: Any) -> None:
-                advance(counts.get(key, 0))
-
             threads = min(self.workers, len(jobs))
-            with blas_threads(self.workers // threads), ThreadPoolExecutor(threads) as pool:
-                result = get(graph, root, pool=pool, callbacks=[(None, None, None, finished, None)])
-            return result
-
-
-def reduction_graph(
-    chunk: Callable[[Any, Any], T],
-    jobs: Sequence[Job],
-    combine: Callable[[T, T], T],
-    shared: Callable[[], Any],
-) -> tuple[dict[Any, Any], dict[Any, int], Any]:
-    """The graph, the images that each of its leaves counts for, and its last key."""
-    token = os.urandom(8).hex()
-    graph: dict[Any, Any] = {f"basis-{token}": (shared,)}
-    counts = {}
-    for number, job in enumerate(jobs):
-        key = (f"pass-{token}", number)
-        # Bound in a partial, Dask does not search the argument for keys.
-        graph[key] = (functools.partial(_run_leaf, chunk, job.argument), f"basis-{token}")
-        counts[key] = job.n_images
-    level: list[Any] = list(counts)
-    while len(level) > 1:
-        joined = [(f"combine-{token}", len(graph) + i) for i in range(len(level) // 2)]
-        for key, left, right in zip(joined, level[::2], level[1::2], strict=False):
-            graph[key] = (combine, left, right)
-        level = joined + level[2 * len(joined) :]
-    return graph, counts, level[0]
-
-
-def _run_leaf(chunk: Callable[[Any, Any], T], argument: Any, shared: Any) -> T:
-    return chunk(shared, argument)
+            with blas_threads(self.workers // threads):
+                return reduction.on_threads(chunk, jobs, combine, shared, advance, threads)
 
 
 _blas_lock = threading.Lock()

@@ -96,10 +96,7 @@ def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
     links.check(snapshot)
     data = StoredRange(snapshot, 0, snapshot.commit.n_rows)
     task_bytes = reading_bytes(snapshot.store, recipe.row_bytes) + 3 * _TASK_BYTES
-    held_bytes = 2 * model.components.nbytes
-    room_bytes = compute.budget_for("Exporting the codes", held_bytes + task_bytes) - held_bytes
-    if compute.client is None:
-        compute = replace(compute, workers=min(compute.workers, room_bytes // task_bytes))
+    compute = compute.within_budget("Exporting the codes", 2 * model.components.nbytes, task_bytes)
     row_bytes = max(recipe.row_bytes, 32 * model.n_components)
     parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
     # On a cluster each task loads the model from the store.

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +9,10 @@ import numpy as np
 from streampca import budget
 from streampca.arrays import Array
 from streampca.codes import N_NORMS, Encoder, block_rows
-from streampca.compute import Compute, Job
+from streampca.compute import Compute
 from streampca.datasets import weights_at
 from streampca.linalg.blocks import make_frame
+from streampca.reduction import Job
 from streampca.solver.passes import weighted_gram
 from streampca.solver.plan import reading_bytes
 from streampca.store.chunks import ArrayRef, ArrayWriter, write_array
@@ -67,10 +67,8 @@ def encode(
         + block_rows(recipe.n_values) * recipe.row_bytes
         + 8 * budget.MB
     )
-    if compute.client is None:
-        held_bytes = 4 * index.basis.n_bytes  # With the model's own, which is wider.
-        room_bytes = compute.budget_for("Writing the codes", held_bytes + task_bytes) - held_bytes
-        compute = replace(compute, workers=min(compute.workers, room_bytes // task_bytes))
+    held_bytes = 4 * index.basis.n_bytes  # With the model's own, which is wider.
+    compute = compute.within_budget("Writing the codes", held_bytes, task_bytes)
     shared = functools.partial(Encoder.load, snapshot.cut(0, 0), index)
     return compute.reduce("Encoding", functools.partial(_encode, weights), jobs, _add, shared)
 

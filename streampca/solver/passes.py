@@ -9,11 +9,12 @@ import numpy as np
 
 from streampca import scratch
 from streampca.arrays import Array
-from streampca.compute import Compute, Job
+from streampca.compute import Compute
 from streampca.datasets import Dataset, split
 from streampca.linalg.blocks import Frame
 from streampca.linalg.coarse import Coarse
 from streampca.linalg.estimate import N_PROBES
+from streampca.reduction import Job
 from streampca.solver.plan import N_SUSPECTS, Plan, n_tasks
 from streampca.solver.reader import Reader
 

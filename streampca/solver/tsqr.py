@@ -9,10 +9,11 @@ import numpy as np
 
 from streampca import budget, scratch
 from streampca.arrays import Array
-from streampca.compute import Compute, Job
+from streampca.compute import Compute
 from streampca.datasets import Dataset
 from streampca.linalg import tall
 from streampca.linalg.blocks import Frame
+from streampca.reduction import Job
 from streampca.solver.passes import Passes
 from streampca.solver.plan import Plan, n_tasks
 from streampca.solver.reader import Reader

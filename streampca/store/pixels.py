@@ -1,5 +1,6 @@
 """Reading stored pixels as (n, D) rows: in sequence for passes, and by position for matches."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from streampca.store.scattered import read_rows
 from streampca.store.snapshot import Snapshot
 
 REMOTE_BATCH_BYTES = 16 << 20
+# While reads are this fast they come from memory, and a thread to make them would only cost.
+_CACHED_BYTES_PER_S, _CACHED_GRACE_S = 2e9, 0.02
 
 Piece = tuple[ArrayRef, int, slice]  # Some rows of one chunk.
 
@@ -19,7 +22,7 @@ Piece = tuple[ArrayRef, int, slice]  # Some rows of one chunk.
 def stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[int, Array]]:
     """(first position, rows) for all of `start` to `stop`, removed images included.
 
-    Every byte is checked. Rows are read-only. Remote chunks are fetched ahead of their use.
+    Every byte is checked. Rows are read-only. Slow chunks are fetched ahead of their use.
     """
     while start < stop:
         try:
@@ -60,13 +63,21 @@ def pieces_of(ref: ArrayRef, low: int, high: int) -> list[Piece]:
 
 
 def fetch_ahead(snapshot: Snapshot, wanted: Sequence[Piece]) -> Iterator[Array]:
-    """The rows of each piece, read while the caller works on those before."""
+    """The rows of each piece, read while the caller works on those before if reads are slow."""
     storage = snapshot.store.storage
 
     def fetch(batch: Sequence[Piece]) -> list[Array]:
         chunks = read_chunks(storage, [one[:2] for one in batch])
         return [rows[one[2]] for rows, one in zip(chunks, batch, strict=True)]
 
+    n_done, spare_s = 0, _CACHED_GRACE_S
+    while not storage.remote and n_done < len(wanted) and spare_s > 0:
+        began_s = time.perf_counter()
+        (rows,) = fetch([wanted[n_done]])
+        spare_s += rows.nbytes / _CACHED_BYTES_PER_S - (time.perf_counter() - began_s)
+        n_done, spare_s = n_done + 1, min(spare_s, _CACHED_GRACE_S)
+        yield rows
+    wanted = wanted[n_done:]
     largest = max((ref.chunk_rows * ref.row_bytes for ref, _, _ in wanted), default=1)
     size = max(1, REMOTE_BATCH_BYTES // largest) if storage.remote else 1
     if len(wanted) <= size:
