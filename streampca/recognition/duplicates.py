@@ -1,9 +1,10 @@
 """`duplicates`: the groups of images that lie within an RMS pixel difference of each other."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations_with_replacement, product
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -15,18 +16,22 @@ from streampca.codes import Encoder
 from streampca.compute import Compute, blas_threads
 from streampca.errors import InputError
 from streampca.linalg.blocks import make_frame
-from streampca.recognition.linking import LEAF_ROWS, Linker
-from streampca.recognition.near_pairs import NearPairs
+from streampca.recognition.lanes import Lanes
+from streampca.recognition.sweep import Sweep
 from streampca.search import shards
-from streampca.search.leaves import Leaves
 from streampca.search.points import Embedding
 from streampca.store import links, pixels
 from streampca.store.snapshot import Snapshot
 
 DEFAULT_SHARE = 0.04  # Of the range of the pixels' values.
-_COMPONENTS = 62
+_COMPONENTS = 126
 _SAMPLE_BYTES = 16 * MB  # As float64.
-_IMAGE_BYTES = 40  # For each stored image: its place in the forest, and the sorting of groups.
+_PAIRS_BYTES = 90 * MB  # For pairs that wait to be measured, and their pixels.
+_LEAST_POINTS_BYTES = 40 * MB
+_IMAGE_BYTES = 72  # For each stored image: its group, its slab and its row of the catalogue.
+_TREE_BYTES = 224  # For each point that is held, beside the point itself.
+_THREAD_BYTES = 32 * MB
+_MOST_THREADS = 4  # Much of the work holds the GIL.
 
 
 @dataclass(frozen=True)
@@ -49,17 +54,24 @@ def duplicates(
     `threshold` is a root-mean-square difference in the pixels' own units. The default suits
     re-saved and resized copies; 0 finds identical images.
     """
+    threshold, found = find_groups(snapshot, compute, threshold)
+    names = _names(snapshot, np.concatenate(found)) if found else iter(())
+    return [Group(list(islice(names, len(group))), group.tolist(), threshold) for group in found]
+
+
+def find_groups(
+    snapshot: Snapshot, compute: Compute, threshold: float | None = None
+) -> tuple[float, list[Array]]:
+    """The threshold that was used, and the positions of each group, largest first."""
     if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold < math.inf):
         raise InputError(f"--threshold must be an RMS difference of 0 or more, not {threshold!r}.")
     if not snapshot.commit.n_images:
         raise snapshot.empty()
-    least_bytes = 130 * MB + 64 * snapshot.recipe.n_values + _IMAGE_BYTES * snapshot.commit.n_rows
-    spare_bytes = compute.budget_for("Finding duplicates", least_bytes) - least_bytes
+    fixed_bytes = _PAIRS_BYTES + 64 * snapshot.recipe.n_values
+    fixed_bytes += _IMAGE_BYTES * snapshot.commit.n_rows
+    allowed_bytes = compute.budget_for("Finding duplicates", fixed_bytes + _LEAST_POINTS_BYTES)
     local = compute if compute.client is None else Compute(workers=1)
-    threshold, found = compute.call(partial(_find, snapshot, threshold, spare_bytes, local))
-    found.sort(key=lambda group: -len(group))
-    names = iter(snapshot.describe(np.concatenate(found) if found else []))
-    return [Group([next(names).name for _ in group], group.tolist(), threshold) for group in found]
+    return compute.call(partial(_find, snapshot, threshold, allowed_bytes - fixed_bytes, local))
 
 
 def _find(
@@ -70,45 +82,26 @@ def _find(
     if threshold is None:
         threshold = DEFAULT_SHARE * (float(sample.max()) - float(sample.min()))
     embedding = shards.load_embedding(snapshot, "ssd", "pixels", _COMPONENTS) or _rough(sample)
-    # A shard is held twice while it is sorted, and four times while it meets an earlier one.
-    n_rows, copy_bytes = snapshot.commit.n_rows, 4 * embedding.n_columns + 64
-    shard_rows = (
-        n_rows if 2 * copy_bytes * n_rows <= spare_bytes else spare_bytes // (4 * copy_bytes)
-    )
-    if 4 * copy_bytes * n_rows > spare_bytes:
+    n_threads = min(compute.workers, _MOST_THREADS, 1 + spare_bytes // (4 * _THREAD_BYTES))
+    spare_bytes -= (n_threads - 1) * _THREAD_BYTES
+    n_held = spare_bytes // (4 * embedding.n_columns + _TREE_BYTES)
+    if 2 * snapshot.commit.n_images > n_held:
         snapshot.store.cache.clear()  # Its part of the budget is needed here.
-    block_rows = max(2, 64 * MB // snapshot.recipe.row_bytes)
     limit = float(threshold) * float(threshold) * snapshot.recipe.n_values
-    pairs = NearPairs(snapshot, limit, block_rows)
-    linker = Linker(pairs, limit / embedding.unit)
-    cut = [
-        s
-        for s in shards.cut(snapshot, max(shard_rows, 1 << 14))
-        if snapshot.live(s.start, s.stop).any()
-    ]
+    lanes = Lanes(snapshot, limit, embedding.unit, n_threads)
+    with compute.progress("Comparing", snapshot.commit.n_images) as advance, blas_threads(1):
+        for n_images in Sweep(snapshot, embedding, lanes).run(n_held):
+            advance(n_images)
+    return float(threshold), sorted(lanes.groups.members(), key=len, reverse=True)
 
-    def leaves(shard: shards.Shard) -> Leaves:
-        return shards.read_leaf(snapshot, shard, embedding).sorted(LEAF_ROWS)
 
-    def link(number: int) -> None:
-        own = leaves(cut[number])
-        linker.chain(own)
-        parts = linker.split(own)
-        del own
-        for pair in combinations_with_replacement(parts, 2):
-            linker.link(*pair)
-        for earlier in cut[:number]:
-            for pair in product(parts, linker.split(leaves(earlier))):
-                linker.link(*pair)
-
-    with (
-        compute.progress("Comparing", snapshot.commit.n_rows) as advance,
-        blas_threads(compute.workers),
-    ):
-        for number, shard in enumerate(cut):
-            link(number)
-            advance(shard.stop - shard.start)
-    return float(threshold), list(pairs.groups.members())
+def _names(snapshot: Snapshot, positions: Array) -> Iterator[str]:
+    """For many images, this takes a fraction of the time and memory of `snapshot.describe`."""
+    names = np.empty(len(positions), object)
+    for segment, places in snapshot.by_segment(positions):
+        rows = (positions[places] - segment.start).tolist()
+        names[places] = list(map(snapshot.catalogue(segment).name, rows))
+    return iter(names)
 
 
 def _sample(snapshot: Snapshot) -> Array:

@@ -1,50 +1,70 @@
 """Measuring pairs of stored images, and joining those that are near."""
 
+import threading
+
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.budget import MB
 from streampca.recognition.groups import Groups
 from streampca.search.best import distinct
 from streampca.search.distances import paired, squared_differences
 from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
 
-_HELD_PAIRS = 1 << 19
+# These are divided among the threads.
+_HELD_PAIRS = 1 << 21
+_MEASURED_PAIRS = 1 << 19
+_BLOCK_BYTES = 32 * MB
+# Scattered reads are short calls, and two threads that make them fight over the GIL.
+_reading = threading.Lock()
 
 
 class NearPairs:
-    """`limit` is a sum of squared differences. At most `block_rows` images are held at once."""
+    """For one of `n_threads`, which share `groups`.
 
-    def __init__(self, snapshot: Snapshot, limit: float, block_rows: int) -> None:
-        self.groups = Groups(snapshot.commit.n_rows)
-        self._snapshot, self._limit, self._block_rows = snapshot, limit, block_rows
+    `limit` is a sum of squared differences, and `reach` is the same in the points' `unit`.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, groups: Groups, limit: float, unit: float, n_threads: int
+    ) -> None:
+        self.groups = groups
+        self.reach = np.float32(min(limit / unit * (1 + 1e-6), 1e36))
+        self._snapshot, self._limit = snapshot, limit
+        self._block_rows = max(2, _BLOCK_BYTES // n_threads // snapshot.recipe.row_bytes)
+        self._most_held = _HELD_PAIRS // n_threads
+        self._step = _MEASURED_PAIRS // n_threads
         self._places = np.empty(snapshot.commit.n_rows, np.int32)  # Among the rows being held.
         self._held: list[Array] = []
         self._n_held = 0
 
     def hold(self, left: Array, right: Array) -> None:
         """Measure these positions by the next `settle`, along with many others."""
-        self._held.append(np.stack([left, right]))
+        self._held.append(right * len(self._places) + left)
         self._n_held += len(left)
-        if self._n_held > _HELD_PAIRS:
+        if self._n_held > self._most_held:
             self.settle()
 
     def settle(self) -> None:
         if self._held:
-            pairs = np.concatenate(self._held, axis=1)
+            keys = np.concatenate(self._held)
             self._held, self._n_held = [], 0
-            self.measure(*pairs)
+            keys.sort()  # Images that are stored close together are read together.
+            for first in range(0, len(keys), self._step):
+                self.measure(*np.divmod(keys[first : first + self._step], len(self._places)))
 
     def measure(self, left: Array, right: Array) -> int:
         """Join the pairs that are near and not yet in one group, and count them."""
-        apart = self.groups.roots(left) != self.groups.roots(right)
+        apart = self.groups.apart(left, right)
         left, right = left[apart], right[apart]
         wanted = distinct(np.concatenate([left, right]))
         if len(wanted) > self._block_rows:
             half = len(left) // 2
             return self.measure(left[:half], right[:half]) + self.measure(left[half:], right[half:])
         self._places[wanted] = np.arange(len(wanted))
-        rows = pixels.take(self._snapshot, wanted)
+        with _reading:
+            rows = pixels.take(self._snapshot, wanted)
         distances = paired(squared_differences, rows, self._places[left], rows, self._places[right])
         near = distances <= self._limit
         self.groups.join(left[near], right[near])

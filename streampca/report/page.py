@@ -128,21 +128,21 @@ def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
 
 
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
-    from streampca.recognition.duplicates import duplicates
+    from streampca.recognition.duplicates import find_groups
 
-    groups = duplicates(snapshot, compute)
+    threshold, groups = find_groups(snapshot, compute)
     if not groups:
         return tag("p", "No two images are nearly the same.")
     note = (
-        f"{sum(len(group.names) for group in groups):,} images are within an RMS difference of "
-        f"{groups[0].threshold:.3g} of another. The largest groups, {min(len(groups), _N_GROUPS)} "
+        f"{sum(map(len, groups)):,} images are within an RMS difference of "
+        f"{threshold:.3g} of another. The largest groups, {min(len(groups), _N_GROUPS)} "
         f"of {len(groups):,}:"
     )
     shown = (
         tag(
             "div",
-            tag("h3", f"{len(group.names):,} images"),
-            stored_gallery(snapshot, group.positions[:_N_MEMBERS]),
+            tag("h3", f"{len(group):,} images"),
+            stored_gallery(snapshot, group[:_N_MEMBERS].tolist()),
         )
         for group in groups[:_N_GROUPS]
     )

@@ -8,13 +8,11 @@ from scipy.spatial.distance import cdist
 
 from streampca.compute import Compute
 from streampca.errors import InputError
-from streampca.recognition import near_pairs
+from streampca.recognition import linking, near_pairs, sweep, tree
 from streampca.recognition.duplicates import duplicates
 from streampca.recognition.groups import Groups
-from streampca.search import shards
 from tests.search.planted import plant, smooth
 
-COMPUTE = Compute(workers=1)
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -26,8 +24,11 @@ def brute_force(rows, threshold, removed=()):
     return sorted((group for group in groups if len(group) > 1), key=lambda g: (-len(g), g[0]))
 
 
-def found(snapshot, threshold):
-    return [group.positions for group in duplicates(snapshot, COMPUTE, threshold=threshold)]
+def found(snapshot, threshold, workers=1):
+    groups = duplicates(snapshot, Compute(workers=workers), threshold=threshold)
+    for group in groups:
+        assert group.names == [f"/rows.npy#{position}" for position in group.positions]
+    return [group.positions for group in groups]
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +54,54 @@ def test_equals_brute_force(tmp_path, mixed, threshold, k):
     )
 
 
-@pytest.mark.parametrize("threshold", [2.5, 4])
-def test_across_shards_with_removed_and_uncoded_images(tmp_path, mixed, threshold, monkeypatch):
-    cut = shards.cut
-    monkeypatch.setattr(shards, "cut", lambda snapshot, _: cut(snapshot, 800))
-    removed = [*range(0, 1500, 7), 2249]
-    snapshot = plant(tmp_path, mixed.astype(np.uint8), cuts=[2000], n_coded=1, removed=removed)
-    assert found(snapshot, threshold) == brute_force(mixed, threshold, removed)
+@pytest.fixture
+def small(monkeypatch):
+    """Sizes at which a few thousand images fill many slabs, leaves, crowds and batches."""
+    run = sweep.Sweep.run
+    monkeypatch.setattr(sweep.Sweep, "run", lambda self, _: run(self, 600))
+    monkeypatch.setattr(sweep, "_READ_ROWS", 500)
+    monkeypatch.setattr(tree, "LEAF_ROWS", 16)
+    monkeypatch.setattr(tree, "_CROWD_ROWS", 5)
+    monkeypatch.setattr(linking, "_LEAVES_AT_ONCE", 8)
+    monkeypatch.setattr(linking, "_TILE_ROWS", 24)
+    monkeypatch.setattr(linking, "_SCREEN_ROWS", 40)
+    monkeypatch.setattr(near_pairs, "_HELD_PAIRS", 4000)
+    monkeypatch.setattr(near_pairs, "_MEASURED_PAIRS", 1000)
+    monkeypatch.setattr(near_pairs, "_BLOCK_BYTES", 48 * 400)
+
+
+@pytest.mark.usefixtures("small")
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize(("threshold", "k"), [(0, 1), (1, 0), (2.5, 8), (4, 30), (1e30, 8)])
+def test_across_slabs_with_removed_and_uncoded_images(tmp_path, mixed, threshold, k, workers):
+    removed = [*range(0, 1500, 7), *range(1500, 2000), 2249]
+    snapshot = plant(tmp_path, mixed.astype(np.uint8), k=k, cuts=[2000], n_coded=1, removed=removed)
+    assert found(snapshot, threshold, workers) == brute_force(mixed, threshold, removed)
+
+
+@pytest.mark.usefixtures("small")
+@pytest.mark.parametrize("seed", range(4))
+def test_where_each_link_is_needed_and_lies_at_the_threshold(tmp_path, seed):
+    """Random walks, in which a step is exactly the threshold or just over it."""
+    rng = np.random.default_rng(seed)
+    steps = rng.choice([-2, 2], (20, 100, 48))
+    steps[:, :, 0] += np.sign(steps[:, :, 0]) * (rng.random((20, 100)) < 0.05)
+    walks = rng.integers(1000, 1020, (20, 1, 1)) + steps.cumsum(axis=1)
+    rows = rng.permutation(walks.reshape(-1, 48)).astype(np.uint16)
+    assert found(plant(tmp_path, rows, k=15 * seed), 2, 2) == brute_force(rows, 2)
+
+
+@pytest.mark.usefixtures("small")
+def test_images_that_float32_cannot_place_meet_every_slab(tmp_path, mixed):
+    rows = mixed.copy()
+    rows[[5, 900, 2200]] = 1e30
+    assert found(plant(tmp_path, rows, fitted=mixed), 2.5) == brute_force(rows, 2.5)
+
+
+def test_a_failure_in_one_thread_reaches_the_caller(tmp_path, mixed, monkeypatch):
+    monkeypatch.setattr(linking, "_screen", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        found(plant(tmp_path, mixed.astype(np.uint8)), 2.5, 2)
 
 
 @pytest.mark.parametrize(
