@@ -26,8 +26,8 @@ from streampca.store.snapshot import Snapshot
 DEFAULT_SHARE = 0.04  # Of the range of the pixels' values.
 _COMPONENTS = 126
 _SAMPLE_BYTES = 16 * MB  # As float64.
-_PAIRS_BYTES = 90 * MB  # For pairs that wait to be measured, and their pixels.
-_LEAST_POINTS_BYTES = 40 * MB
+_PAIRS_BYTES = 100 * MB  # For pairs that wait to be measured, and their pixels.
+_LEAST_POINTS_BYTES = 30 * MB
 _IMAGE_BYTES = 72  # For each stored image: its group, its slab and its row of the catalogue.
 _TREE_BYTES = 224  # For each point that is held, beside the point itself.
 _THREAD_BYTES = 32 * MB

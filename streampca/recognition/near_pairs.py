@@ -13,9 +13,8 @@ from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
 
 # These are divided among the threads.
-_HELD_PAIRS = 1 << 21
-_MEASURED_PAIRS = 1 << 19
-_BLOCK_BYTES = 32 * MB
+_HELD_PAIRS = 1 << 19
+_BLOCK_BYTES = 64 * MB
 # Scattered reads are short calls, and two threads that make them fight over the GIL.
 _reading = threading.Lock()
 
@@ -34,25 +33,23 @@ class NearPairs:
         self._snapshot, self._limit = snapshot, limit
         self._block_rows = max(2, _BLOCK_BYTES // n_threads // snapshot.recipe.row_bytes)
         self._most_held = _HELD_PAIRS // n_threads
-        self._step = _MEASURED_PAIRS // n_threads
         self._places = np.empty(snapshot.commit.n_rows, np.int32)  # Among the rows being held.
         self._held: list[Array] = []
         self._n_held = 0
 
     def hold(self, left: Array, right: Array) -> None:
         """Measure these positions by the next `settle`, along with many others."""
-        self._held.append(right * len(self._places) + left)
+        self._held.append(np.stack([left, right]))
         self._n_held += len(left)
         if self._n_held > self._most_held:
             self.settle()
 
     def settle(self) -> None:
+        """Pairs stay in the order of the tree, in which neighbours have images in common."""
         if self._held:
-            keys = np.concatenate(self._held)
+            pairs = np.concatenate(self._held, axis=1)
             self._held, self._n_held = [], 0
-            keys.sort()  # Images that are stored close together are read together.
-            for first in range(0, len(keys), self._step):
-                self.measure(*np.divmod(keys[first : first + self._step], len(self._places)))
+            self.measure(*pairs)
 
     def measure(self, left: Array, right: Array) -> int:
         """Join the pairs that are near and not yet in one group, and count them."""

@@ -66,7 +66,6 @@ def small(monkeypatch):
     monkeypatch.setattr(linking, "_TILE_ROWS", 24)
     monkeypatch.setattr(linking, "_SCREEN_ROWS", 40)
     monkeypatch.setattr(near_pairs, "_HELD_PAIRS", 4000)
-    monkeypatch.setattr(near_pairs, "_MEASURED_PAIRS", 1000)
     monkeypatch.setattr(near_pairs, "_BLOCK_BYTES", 48 * 400)
 
 
