@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from streampca.arrays import Array
-from streampca.linalg import integers
-from streampca.linalg.blocks import Frame, block_rows_for, regrouped, row_squares
+from streampca.arrays import Array, aligned
+from streampca.linalg import digits, integers
+from streampca.linalg.blocks import Frame, block_rows_for, row_squares
 from streampca.store import pixels
 from streampca.store.commit import Segment, StoredIndex
 from streampca.store.snapshot import Snapshot
@@ -18,6 +19,10 @@ LEVEL = -2  # The image's average value times sqrt(D). With SPREAD, it gives the
 SPREAD = -1  # The norm of (image - its own average value).
 N_NORMS = 3
 _BLOCK_VALUES = 24 << 20
+_CACHED_VALUES = 1 << 17
+_MANY_ROWS = 256  # They repay rounding the basis to digits.
+# What that may add to a coordinate's standard error and to a code's, as shares of |image - mean|.
+_DIGIT_ERROR, _DIGITS_ERROR = 1.5e-6, 1e-5
 
 
 def block_rows(n_values: int) -> int:
@@ -41,44 +46,92 @@ class Encoder:
         mean, basis = snapshot.load(index.mean, index.basis)
         return cls(mean, basis, index.scale)
 
-    def encode(self, pieces: Iterable[Array], n_rows: int) -> Iterator[Array]:
-        """The codes of `n_rows` rows, in order, in blocks."""
-        frame = Frame(self.mean, self.scale, "float32")
-        measured = ((_norms(rows, self.scale), rows) for rows in pieces)
-        for norms, rows in regrouped(measured, min(n_rows, block_rows(len(self.mean)))):
-            coordinates, squares = np.zeros((len(rows), len(self.basis))), np.zeros(len(rows))
-            for columns, slab in frame.slabs(rows):
-                coordinates += slab @ self.basis[:, columns].T
-                squares += row_squares(slab)
-            codes = np.empty((len(rows), len(self.basis) + N_NORMS), np.float32)
-            codes[:, :RESIDUAL] = coordinates
-            codes[:, RESIDUAL] = np.sqrt(
-                np.maximum(squares - np.vecdot(coordinates, coordinates), 0)
-            )
-            codes[:, LEVEL:] = norms
-            yield codes
+    def encode(
+        self, pieces: Iterable[Array], n_rows: int, *, of_bytes: bool = False
+    ) -> Iterator[Array]:
+        """The codes of `n_rows` rows, in order, in blocks. Many rows `of_bytes` go faster."""
+        if of_bytes and n_rows >= _MANY_ROWS and self._digits:
+            return self._by_digits(pieces, self._digits)
+        return self._by_floats(pieces, n_rows)
 
     def encode_stored(self, snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
         """The codes of positions `start` to `stop`, removed images included."""
-        return self.encode((rows for _, rows in pixels.stream(snapshot, start, stop)), stop - start)
+        pieces = (rows for _, rows in pixels.stream(snapshot, start, stop))
+        return self.encode(pieces, stop - start, of_bytes=snapshot.recipe.dtype == "uint8")
+
+    def _by_floats(self, pieces: Iterable[Array], n_rows: int) -> Iterator[Array]:
+        frame = Frame(self.mean, self.scale, "float32")
+        measured = ((_norms(rows, self.scale), rows) for rows in pieces)
+        for norms, images in frame.blocks(measured, min(n_rows, block_rows(len(self.mean)))):
+            coordinates, squares = np.zeros((len(norms), len(self.basis))), np.zeros(len(norms))
+            for columns, slab in images.slabs():
+                coordinates += slab @ self.basis[:, columns].T
+                squares += row_squares(slab)
+            yield _codes(coordinates, squares, norms)
+
+    @cached_property
+    def _digits(self) -> digits.Digits | None:
+        """The basis, then the mean's fractions in two parts. None if digits are too rough."""
+        steps = digits.fine_steps(self.basis)
+        errors = steps / np.sqrt(6)
+        too_rough = errors.max() > _DIGIT_ERROR or np.linalg.norm(errors) > _DIGITS_ERROR
+        if too_rough or self.scale != 1 or len(self.mean) < digits.LONG_ROW:
+            return None
+        # Dithered, equal entries round differently, so the errors line up with no image.
+        rows = np.random.default_rng(0).random((len(steps) + 2, len(self.mean)), np.float32)
+        rows[:-2] -= 0.5
+        rows[:-2] *= steps[:, None]
+        rows[:-2] += self.basis
+        rows[-2:] = self.mean - np.round(self.mean)
+        digits.round_rows(rows[-2:-1])
+        rows[-1] -= rows[-2]
+        return digits.Digits.of(rows, is_fine=True)
+
+    def _by_digits(self, pieces: Iterable[Array], rounded: digits.Digits) -> Iterator[Array]:
+        origin = np.round(self.mean)
+        project, fractions = digits.Projector(rounded, origin), self.mean - origin
+        offsets, offset_square = self.basis @ fractions, np.square(fractions, dtype=float).sum()
+        for rows in pieces:
+            found = project(rows)
+            products = found.products.astype(np.float64)
+            squares = found.squares - 2 * products[:, -2:].sum(axis=1) + offset_square
+            norms = _byte_norms(found.raw_sums, found.raw_squares, len(origin))
+            yield _codes(products[:, :-2] - offsets, squares, norms)
+
+
+def _codes(coordinates: Array, squares: Array, norms: Array) -> Array:
+    codes = np.empty((len(squares), coordinates.shape[1] + N_NORMS), np.float32)
+    codes[:, :RESIDUAL] = coordinates
+    codes[:, RESIDUAL] = np.sqrt(np.maximum(squares - np.vecdot(coordinates, coordinates), 0))
+    codes[:, LEVEL:] = norms
+    return codes
+
+
+def _byte_norms(sums: Array, squares: Array, n_values: int) -> Array:
+    # Subtract the whole part of the average exactly, so that little is left to cancel.
+    whole, rest = np.divmod(sums, n_values)
+    spreads = np.sqrt(squares - whole * (sums + rest) - rest**2 / n_values)
+    return np.column_stack([sums / np.sqrt(n_values), spreads])
 
 
 def _norms(rows: Array, scale: float) -> Array:
     """(n, 2): LEVEL and SPREAD."""
     n_values = rows.shape[1]
-    norms = np.empty((len(rows), 2))
     if rows.dtype == np.uint8:
-        sums = integers.sums(rows)
-        # Subtract the whole part of the average exactly, so that little is left to cancel.
-        whole, rest = np.divmod(sums, n_values)
-        spread = integers.dots(rows, rows) - whole * (sums + rest) - rest**2 / n_values
-        norms[:, 0], norms[:, 1] = sums / np.sqrt(n_values), np.sqrt(spread)
-        return norms / scale
-    step = max(1, (1 << 15) // n_values)
-    for start in range(0, len(rows), step):
-        values = np.divide(rows[start : start + step], scale, dtype=np.float64)
-        norms[start : start + step, 0] = centre_rows(values) * np.sqrt(n_values)
-        norms[start : start + step, 1] = np.sqrt(np.vecdot(values, values))
+        return _byte_norms(integers.sums(rows), integers.dots(rows, rows), n_values) / scale
+    sums, squares, ones = np.empty(len(rows)), np.empty(len(rows)), np.ones(n_values)
+    firsts = np.divide(rows[:, 0], scale, dtype=np.float64)
+    buffer = aligned((min(len(rows), max(1, _CACHED_VALUES // n_values)), n_values), np.float64)
+    for start in range(0, len(rows), len(buffer)):
+        run, values = slice(start, start + len(buffer)), buffer[: len(rows) - start]
+        values[...] = rows[run]
+        if scale != 1:
+            values /= scale
+        # About one of its own values, a row's squares cancel by no more than its length.
+        values -= firsts[run, None]
+        sums[run], squares[run] = values @ ones, np.vecdot(values, values)
+    spreads = np.sqrt(np.maximum(squares - sums * (sums / n_values), 0))
+    norms = np.column_stack([(firsts + sums / n_values) * np.sqrt(n_values), spreads])
     # Only a flat image may round to zero.
     return np.where(norms == 0, 0, np.copysign(np.maximum(np.abs(norms), 1e-37), norms))
 

@@ -1,7 +1,7 @@
 """Images as the solver sees them: weighted rows that can be streamed, split and sampled."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Protocol
@@ -9,12 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.linalg.blocks import Pieces
 from streampca.store import pixels
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
-
-Pieces = Iterator[tuple[Array, Array]]  # Weights (n,) and rows (n, D).
 
 
 class Dataset(Protocol):
@@ -32,7 +31,8 @@ class Dataset(Protocol):
     def store(self) -> Store | None:
         """Where tasks on a cluster can find what they share."""
 
-    def stream(self) -> Pieces: ...
+    def stream(self) -> Pieces:
+        """Weights and rows."""
 
     def part(self, start: int, stop: int) -> "Dataset":
         """The images of those ranks. It pickles small."""

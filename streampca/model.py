@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError, NoModelError
-from streampca.linalg import tall
+from streampca.linalg import slabs
 from streampca.store.chunks import write_array
 from streampca.store.commit import StoredModel
 from streampca.store.log import Store
@@ -101,7 +101,7 @@ class Model:
         """The codes of (n, D) rows in float64, and the sums of squares that they leave."""
         basis = self.components[:k]
         codes, squares = np.zeros((len(rows), len(basis))), np.zeros(len(rows))
-        for columns in tall.slabs(len(self.mean)):
+        for columns in slabs.runs(len(self.mean)):
             piece = basis[:, columns].astype(np.float64).T
             for start in range(0, len(rows), _BLOCK_ROWS):
                 block = slice(start, start + _BLOCK_ROWS)
@@ -134,7 +134,7 @@ class Model:
     def synthesise(self, codes: Array) -> Array:
         """(..., *shape) images of codes that may stop short of the last component."""
         images = np.empty((*codes.shape[:-1], math.prod(self.shape)))
-        for columns in tall.slabs(len(self.mean)):
+        for columns in slabs.runs(len(self.mean)):
             piece = self.components[: codes.shape[-1], columns].astype(np.float64)
             images[..., columns] = codes @ piece + self.mean[columns]
         return images.reshape(*codes.shape[:-1], *self.shape)

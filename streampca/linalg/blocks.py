@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, aligned
 
 _SLAB = 256  # 256 squares of 8-bit differences sum to less than 2^24, which float32 holds exactly.
 _CACHE_VALUES = 1 << 19
+_WHOLE_VALUES = 1 << 22  # A larger block, once converted, would be read back from memory.
 _WIDEST = 2048  # On flat images a float32 sum's rounding grows with its length.
+
+Pieces = Iterator[tuple[Array, Array]]  # A value for each row, such as its weight, and rows (n, D).
 
 
 class Frame(NamedTuple):
@@ -32,33 +35,57 @@ class Frame(NamedTuple):
         elif self.scale != 1:  # Scale first: the difference of two huge values may overflow.
             np.divide(rows, self.scale, out=out, dtype=out.dtype)
             out -= origin / self.scale
-        elif rows.dtype == out.dtype:
-            np.subtract(rows, origin, out=out)
-        else:  # Two plain loops beat one that casts as it goes.
-            out[...] = rows
-            out -= origin
+        else:
+            if rows.dtype != out.dtype:  # Two plain loops beat one that casts as it goes.
+                out[...], rows = rows, out
+            with np.errstate():  # It restores the size.
+                np.setbufsize(_SLAB)  # NumPy copies rows through a buffer that is longer than them.
+                np.subtract(rows, origin, out=out)
         return out
 
-    def slabs(self, rows: Array) -> Iterator[tuple[slice, Array]]:
-        """Runs of columns, centred in one buffer that stays in the processor's cache.
-
-        Converting whole rows would write four times their bytes to memory, and read them back.
-        """
-        n_rows, n_values = rows.shape
-        width = min(max(_CACHE_VALUES // n_rows // _SLAB, 1) * _SLAB, _WIDEST, n_values)
-        buffer = np.empty(n_rows * width, self.dtype)
-        for start in range(0, n_values, width):
-            columns = slice(start, min(start + width, n_values))
-            out = buffer[: n_rows * (columns.stop - start)].reshape(n_rows, -1)
-            yield columns, self.centred(rows, columns, out)
+    def blocks(self, pieces: Pieces, block_rows: int) -> Iterator[tuple[Array, "Centred"]]:
+        """Like `regrouped`. Blocks that the processor's cache can hold are converted on the way."""
+        if not is_converted_whole(block_rows, len(self.origin)):
+            for values, rows in regrouped(pieces, block_rows):
+                yield values, Centred(rows, self)
+            return
+        for values, rows in regrouped(pieces, block_rows, self):
+            yield values, Centred(rows, None)
 
     def strips(self, rows: Array) -> Iterator[Array]:
-        """Runs of whole rows, likewise."""
-        height = max(1, _CACHE_VALUES // 3 // rows.shape[1])
-        buffer = np.empty((height, rows.shape[1]), self.dtype)
+        """Runs of whole rows, centred in one buffer that stays in the processor's cache."""
+        height = _strip_rows(rows.shape[1])
+        buffer = aligned((height, rows.shape[1]), self.dtype)
         for start in range(0, len(rows), height):
             strip = rows[start : start + height]
             yield self.centred(strip, out=buffer[: len(strip)])
+
+
+class Centred(NamedTuple):
+    """A block in working coordinates. The next block may overwrite it."""
+
+    rows: Array
+    frame: Frame | None  # What converts the rows, unless they are converted already.
+
+    def take(self, which: Array) -> Array:
+        return self.frame.centred(self.rows[which]) if self.frame else self.rows[which]
+
+    def strips(self) -> Iterable[Array]:
+        return self.frame.strips(self.rows) if self.frame else [self.rows]
+
+    def slabs(self) -> Iterator[tuple[slice, Array]]:
+        """Runs of columns, which may share a buffer."""
+        (n_rows, n_values), frame = self.rows.shape, self.frame
+        cached = max(_CACHE_VALUES // n_rows // _SLAB, 1) * _SLAB
+        width = min(cached if frame else _WIDEST, _WIDEST, n_values)
+        buffer = aligned((n_rows * width,), frame.dtype) if frame else self.rows
+        for start in range(0, n_values, width):
+            columns = slice(start, min(start + width, n_values))
+            if frame:
+                out = buffer[: n_rows * (columns.stop - start)].reshape(n_rows, -1)
+                yield columns, frame.centred(self.rows, columns, out)
+            else:
+                yield columns, self.rows[:, columns]
 
 
 def make_frame(mean: Array, spread: float, stored: str, dtype: str) -> Frame:
@@ -72,34 +99,40 @@ def make_frame(mean: Array, spread: float, stored: str, dtype: str) -> Frame:
 
 def block_rows_for(n_values: int) -> int:
     """Enough rows that a block's products outweigh the calls and the adding up of results."""
-    return max(512, min(4096, _CACHE_VALUES // n_values))
+    whole = min(512, _WHOLE_VALUES // n_values)
+    return max(whole if whole >= 256 else 512, min(4096, _CACHE_VALUES // n_values))
 
 
-def regrouped(
-    pieces: Iterable[tuple[Array, Array]], block_rows: int
-) -> Iterator[tuple[Array, Array]]:
-    """(values, rows) in blocks of `block_rows`, which may share a buffer. Each row has a value.
+def is_converted_whole(block_rows: int, n_values: int) -> bool:
+    return block_rows * n_values <= _WHOLE_VALUES
+
+
+def _strip_rows(n_values: int) -> int:
+    return max(1, _CACHE_VALUES // 3 // n_values)
+
+
+def regrouped(pieces: Pieces, block_rows: int, frame: Frame | None = None) -> Pieces:
+    """The rows in blocks of `block_rows` that share a buffer, centred if a `frame` is given.
 
     Sums over the blocks then do not depend on how the rows happened to be stored.
     """
     buffer, filled = None, 0
     held: list[Array] = []
     for values, rows in pieces:
+        if buffer is None:
+            buffer = aligned((block_rows, rows.shape[1]), frame.dtype if frame else rows.dtype)
         while len(rows):
             n = min(len(rows), block_rows - filled)
-            if n == block_rows:
-                yield values[:n], rows[:n]
+            if frame:
+                n = min(n, _strip_rows(rows.shape[1]))
+                frame.centred(rows[:n], out=buffer[filled : filled + n])
             else:
-                buffer = (
-                    np.empty((block_rows, rows.shape[1]), rows.dtype) if buffer is None else buffer
-                )
                 buffer[filled : filled + n] = rows[:n]
-                held.append(values[:n])
-                filled += n
-                if filled == block_rows:
-                    yield np.concatenate(held), buffer
-                    held, filled = [], 0
-            values, rows = values[n:], rows[n:]
+            held.append(values[:n])
+            values, rows, filled = values[n:], rows[n:], filled + n
+            if filled == block_rows:
+                yield np.concatenate(held), buffer
+                held, filled = [], 0
     if buffer is not None and filled:
         yield np.concatenate(held), buffer[:filled]
 

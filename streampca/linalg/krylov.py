@@ -4,6 +4,8 @@ Block Krylov (Musco and Musco, 2015) with thick restarts, finished by the Nystro
 Martinsson and Tropp, 2011) or, where the operator may be indefinite, by Rayleigh-Ritz.
 """
 
+import contextlib
+
 import numpy as np
 
 from streampca.arrays import Array
@@ -18,16 +20,27 @@ def nystrom(rows: Array, products: Array, width: int) -> tuple[Array, Array]:
     gram = np.where(strength[None, :] <= strength[:, None], gram, gram.T)
     noise = tall.resolution(rows)
     scales = 1 / np.sqrt(np.maximum(strength, noise * strength.max(initial=0) + 1e-300))
-    values, vectors = tall.eigen(gram * np.outer(scales, scales))
-    keep = values > 100 * noise
-    # The symmetric root keeps weak rows apart from strong ones, whose rounding would swamp them.
-    whiten = (vectors[keep].T / np.sqrt(values[keep])) @ vectors[keep] * scales
-    factor_gram = np.zeros_like(gram)
-    for columns in tall.slabs(products.shape[1]):
-        factor = tall.mix(whiten, products[:, columns])
-        factor_gram += factor @ factor.T
-    values, vectors = _leading(factor_gram, width, noise)
+    whiten = (
+        _whitening(gram * np.outer(scales, scales), np.argsort(-strength), 100 * noise) * scales
+    )
+    values, vectors = _leading(tall.mixed_gram(whiten, products), width, noise)
     return values, tall.polished(tall.mix(vectors / np.sqrt(values)[:, None] @ whiten, products))
+
+
+def _whitening(gram: Array, order: Array, least: float) -> Array:
+    """W such that `W.T @ W` inverts `gram`, but for its eigenvalues under `least`.
+
+    Each way keeps weak rows apart from strong ones, whose rounding would swamp them: Cholesky by
+    taking them in `order`, and the slower, rank-revealing one by being symmetric.
+    """
+    with contextlib.suppress(np.linalg.LinAlgError):
+        inverse = tall.inverse_root(gram[np.ix_(order, order)])
+        if np.square(inverse).sum() < 1 / least:
+            return inverse[:, np.argsort(order)]
+    values, vectors = tall.eigen(gram)
+    keep = values > least
+    root: Array = (vectors[keep].T / np.sqrt(values[keep])) @ vectors[keep]
+    return root
 
 
 def _leading(matrix: Array, width: int, noise: float) -> tuple[Array, Array]:
@@ -42,6 +55,9 @@ class Krylov:
     def __init__(self, n_values: int, dtype: str, *, definite: bool, floor: float) -> None:
         self._rows = self._products = np.empty((0, n_values), dtype)
         self._definite, self._floor = definite, floor
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     def add(self, rows: Array, products: Array) -> None:
         if len(self._rows):

@@ -1,37 +1,50 @@
 """Algebra on a few long rows, (m, D), through their small Gram matrices."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from streampca.arrays import Array
-
-_SLAB = 4096
-
-
-def slabs(n_values: int) -> Iterator[slice]:
-    """Runs of columns short enough for float32 sums, and for small temporaries."""
-    return (slice(start, start + _SLAB) for start in range(0, n_values, _SLAB))
+from streampca.linalg import slabs
 
 
 def inner(a: Array, b: Array) -> Array:
     """`a @ b.T`, multiplied in the rows' own precision and summed in float64."""
     out = np.zeros((len(a), len(b)))
-    for columns in slabs(a.shape[1]):
-        out += a[:, columns] @ b[:, columns].T
+    for part in slabs.over(lambda run: a[:, run] @ b[:, run].T, a.shape[1], out.size):
+        out += part
     return out
 
 
-def mix(weights: Array, rows: Array) -> Array:
-    """`weights @ rows`, in the rows' precision."""
-    mixed: Array = weights.astype(rows.dtype) @ rows
+def mix(weights: Array, rows: Array, out: Array | None = None) -> Array:
+    """`weights @ rows`, in the rows' precision. `out` may be `rows`."""
+    mixed = np.empty((len(weights), rows.shape[1]), rows.dtype) if out is None else out
+    weights = weights.astype(rows.dtype, copy=False)
+    slabs.each(
+        lambda run: np.matmul(weights, rows[:, run], out=mixed[:, run]), rows.shape[1], weights.size
+    )
     return mixed
 
 
 def add_mix(target: Array, weights: Array, rows: Array) -> None:
     """`target += weights @ rows`, with no temporary of that size."""
-    for columns in slabs(rows.shape[1]):
-        target[:, columns] += mix(weights, rows[:, columns])
+    weights = weights.astype(rows.dtype, copy=False)
+
+    def add(run: slice) -> None:
+        target[:, run] += weights @ rows[:, run]
+
+    slabs.each(add, rows.shape[1], weights.size)
+
+
+def mixed_gram(weights: Array, rows: Array) -> Array:
+    """The Gram matrix of `weights @ rows`, likewise."""
+    weights, out = weights.astype(rows.dtype, copy=False), np.zeros((len(weights),) * 2)
+
+    def gram(run: slice) -> Array:
+        mixed: Array = weights @ rows[:, run]
+        return mixed @ mixed.T
+
+    for part in slabs.over(gram, rows.shape[1], weights.size):
+        out += part
+    return out
 
 
 def eigen(matrix: Array) -> tuple[Array, Array]:
@@ -61,12 +74,14 @@ def resolution(rows: Array) -> float:
     return 4e-7 if rows.dtype == np.float32 else 1e-12
 
 
+def inverse_root(gram: Array) -> Array:
+    """The inverse of the Cholesky factor."""
+    return np.linalg.inv(np.linalg.cholesky(gram))
+
+
 def polished(rows: Array) -> Array:
     """Nearly orthonormal rows made orthonormal in place, earlier rows moving least."""
-    weights = np.linalg.inv(np.linalg.cholesky(inner(rows, rows)))
-    for columns in slabs(rows.shape[1]):
-        rows[:, columns] = mix(weights, rows[:, columns])
-    return rows
+    return mix(inverse_root(inner(rows, rows)), rows, out=rows)
 
 
 def principal(

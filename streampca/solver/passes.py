@@ -13,9 +13,10 @@ from streampca.compute import Compute
 from streampca.datasets import Dataset, split
 from streampca.linalg.blocks import Frame
 from streampca.linalg.coarse import Coarse
+from streampca.linalg.digits import Digits, round_rows
 from streampca.linalg.estimate import N_PROBES
 from streampca.reduction import Job
-from streampca.solver.plan import N_SUSPECTS, Plan, n_tasks
+from streampca.solver.plan import N_SUSPECTS, Plan, can_round, n_tasks
 from streampca.solver.reader import Reader
 
 T = TypeVar("T")
@@ -39,13 +40,22 @@ class Passes(NamedTuple):
     frame: Frame
     plan: Plan
     compute: Compute
+    rounding: bool = False  # Whether products may be as rough as 8-bit digits make them.
+
+    def rounds(self, data: Dataset) -> bool:
+        return self.rounding and can_round(data)
 
     def multiply(
         self, title: str, data: Dataset, rows: Array, coarse: Coarse | None = None, *, probe: bool
     ) -> Moments:
-        """The moments for Q = `rows`, which are in the `coarse` space if that is given."""
-        task = functools.partial(_multiply, probe=probe)
-        return self.run(title, data, task, _add, [rows, *(coarse or ())])
+        """The moments for Q = `rows`, which are in the `coarse` space if that is given.
+
+        A pass that rounds first moves `rows`, in place, to where one digit holds them.
+        """
+        rounded = coarse is None and self.rounds(data)
+        task = functools.partial(_multiply, probe=probe, rounded=rounded)
+        arrays = round_rows(rows) if rounded else [rows, *(coarse or ())]
+        return self.run(title, data, task, _add, arrays, rounded=rounded)
 
     def gram(self, data: Dataset, rows: Array) -> Array:
         """The weighted sum of `outer(Q a, Q a)`: half the work of `multiply`."""
@@ -58,13 +68,19 @@ class Passes(NamedTuple):
         task: Task[T],
         combine: Callable[[T, T], T],
         arrays: Sequence[Array],
+        *,
+        rounded: bool = False,
     ) -> T:
         """Combine `task(reader, arrays)` over the parts of `data`."""
         parts = split(data, min(n_tasks(data), self.plan.max_tasks))
         frame = self.frame
-        leaf = functools.partial(_leaf, task, frame.scale, frame.dtype, self.plan.block_rows)
+        block_rows = self.plan.rounded_rows if rounded else self.plan.block_rows
+        leaf = functools.partial(_leaf, task, frame.scale, frame.dtype, block_rows)
         compute = self.compute
-        if len(parts) > 1:
+        if self.rounding:
+            # BLAS's threads change the last bits, and later rounding would magnify that.
+            compute = replace(compute, workers=min(self.plan.workers, len(parts)))
+        elif len(parts) > 1:
             compute = replace(compute, workers=self.plan.workers)
         with scratch.shared([frame.origin, *arrays], data.store, compute) as shared:
             jobs = [Job(part, part.n_images) for part in parts]
@@ -74,33 +90,36 @@ class Passes(NamedTuple):
 def _leaf(
     task: Task[T], scale: float, dtype: str, block_rows: int, shared: Sequence[Array], data: Dataset
 ) -> T:
-    reader = Reader(data, Frame(shared[0], scale, dtype), min(block_rows, data.n_images))
+    reader = Reader(data, Frame(shared[0], scale, dtype), block_rows)
     # Overflow shows in the sums, and the solver then starts again in float64.
     with np.errstate(over="ignore", invalid="ignore"):
         return task(reader, shared[1:])
 
 
-def _multiply(reader: Reader, arrays: Sequence[Array], *, probe: bool) -> Moments:
-    rows, coarse = arrays[0], Coarse(*arrays[1:]) if arrays[1:] else None
-    # A sample stays in the coarse space. A full pass, which is probed, comes out of it.
-    n_values = len(reader.frame.origin) if probe else rows.shape[1]
-    products = np.zeros((len(rows) + N_PROBES * probe, n_values), rows.dtype)
+def _multiply(reader: Reader, arrays: Sequence[Array], *, probe: bool, rounded: bool) -> Moments:
+    (n_rows, n_values), dtype = arrays[0].shape, reader.frame.dtype
+    if rounded:
+        blocks = reader.rounded(Digits(*arrays), probe=probe)
+    elif (coarse := Coarse(*arrays[1:]) if arrays[1:] else None) and not probe:
+        blocks = reader.shrunk(arrays[0], coarse)
+    else:
+        blocks = reader.projected(arrays[0], coarse, probe=probe)
+    if probe:  # A sample stays in the coarse space. A full pass, which is probed, comes out of it.
+        n_values = len(reader.frame.origin)
+    products = np.zeros((n_rows + N_PROBES * probe, n_values), dtype, order="F")
     total = Moments(0.0, np.zeros(n_values), 0.0, products, products[:0].copy(), np.empty(0))
-    for block in reader.projected(rows, coarse, probe=probe):
+    for block in blocks:
         weights, codes, squares = block.weights, block.codes, block.squares
         if probe:
-            left = (squares - np.vecdot(codes[:, : len(rows)], codes[:, : len(rows)])) * weights
+            left = (squares - np.vecdot(codes[:, :n_rows], codes[:, :n_rows])) * weights
             is_full = len(total.suspicions) == N_SUSPECTS
             worst = np.flatnonzero(left > (total.suspicions.min() if is_full else -np.inf))
             worst = np.sort(worst[np.argsort(-left[worst], kind="stable")[:N_SUSPECTS]])
-            suspects = block.centred(worst) * np.sqrt(weights[worst, None], dtype=rows.dtype)
+            suspects = block.images.take(worst) * np.sqrt(weights[worst, None], dtype=dtype)
             total = _with_suspects(total, suspects, left[worst])
-        if (weights != 1).any():
-            codes *= weights[:, None].astype(rows.dtype)
-        for columns, slab in block.slabs():
-            product = codes.T @ slab
-            products[:, columns] += product[:-1]
-            total.sums[columns] += product[-1]
+        for columns, product, sums in block.combinations():
+            products[:, columns] += product
+            total.sums[columns] += sums
         total = total._replace(
             weight=total.weight + weights.sum(), squares=total.squares + squares @ weights
         )
@@ -130,7 +149,7 @@ def _add(a: Moments, b: Moments) -> Moments:
 def _gram(reader: Reader, arrays: Sequence[Array]) -> Array:
     gram = np.zeros((len(arrays[0]),) * 2)
     for block in reader.projected(arrays[0], None, probe=False):
-        gram += weighted_gram(block.codes[:, :-1], block.weights)
+        gram += weighted_gram(block.codes, block.weights)
     return gram
 
 

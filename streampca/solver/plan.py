@@ -8,8 +8,10 @@ import numpy as np
 from streampca import budget
 from streampca.compute import Compute
 from streampca.datasets import Dataset
-from streampca.linalg.blocks import block_rows_for
+from streampca.linalg.blocks import block_rows_for, is_converted_whole
+from streampca.linalg.digits import LONG_ROW
 from streampca.linalg.estimate import N_PROBES
+from streampca.reduction import FEW_JOBS
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.log import Store
 from streampca.store.pixels import REMOTE_BATCH_BYTES
@@ -18,6 +20,8 @@ N_SUSPECTS = 24  # The worst-explained images that a pass brings back.
 _CHEAP_WORK = 6e9  # Multiplications: a few hundredths of a second.
 _MAX_TASKS = 4096
 _TASK_BYTES = 64 << 20
+_ROUNDED_IMAGES = 4096  # Over so many, the rounding of their codes averages out.
+_ROUNDED_ROWS, _ROUNDED_BYTES = 2048, 30 << 20  # A block's 8-bit products need long sums.
 
 
 class Plan(NamedTuple):
@@ -27,6 +31,7 @@ class Plan(NamedTuple):
     block_rows: int
     workers: int
     peak_bytes: int
+    rounded_rows: int = 0  # The rows of a block in a pass that rounds.
 
 
 def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) -> int:
@@ -40,10 +45,17 @@ def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) ->
     return max(1, min(n_values if width > 0.8 * n_values else width, n_images - 1))
 
 
+def can_round(data: Dataset) -> bool:
+    is_large = math.prod(data.shape) >= LONG_ROW and data.n_images >= _ROUNDED_IMAGES
+    return data.dtype == "uint8" and is_large
+
+
 def n_tasks(data: Dataset) -> int:
     """A power of two that depends on the data alone, so every scheduler sums in one order."""
     n_bytes = data.n_images * math.prod(data.shape)
-    wanted = min(data.n_images // 500, n_bytes >> 23, max(4, n_bytes // _TASK_BYTES), _MAX_TASKS)
+    # Each task returns a product as large as the basis, which few images do not repay.
+    repaid = max(4, min(data.n_images // 4096, FEW_JOBS), n_bytes // _TASK_BYTES)
+    wanted = min(data.n_images // 500, n_bytes >> 21, repaid, _MAX_TASKS)
     return 1 << max(wanted, 1).bit_length() - 1
 
 
@@ -69,15 +81,22 @@ def _planned(
     workers, block_rows = min(workers, tasks), min(block_rows, max(data.n_images, 1))
     stored_bytes = n_values * np.dtype(data.dtype).itemsize
     task_bytes = reading_bytes(data.store, stored_bytes) + 2 * N_SUSPECTS * row_bytes
-    # A block as stored, its coarse form twice, and its codes.
+    # A block, its coarse form twice, and its codes.
+    image_bytes = row_bytes if is_converted_whole(block_rows, n_values) else stored_bytes
     coarse_bytes = min(row_bytes // 2, max(48 * width, row_bytes // 10))
-    task_bytes += block_rows * (stored_bytes + coarse_bytes + 24 * rows) + 12 * budget.MB
+    block_bytes, rounded_rows = block_rows * (image_bytes + coarse_bytes + 24 * rows), block_rows
+    if can_round(data):
+        if block_rows == block_rows_for(n_values):
+            rounded_rows = max(block_rows, min(_ROUNDED_ROWS, _ROUNDED_BYTES // n_values))
+        digits_bytes = 3 * rows * n_values
+        block_bytes = max(block_bytes, rounded_rows * (n_values + 32 * rows) + digits_bytes)
+    task_bytes += block_bytes + 12 * budget.MB
     n_partials = workers + tasks.bit_length() - (tasks == 1)
     passing = (2 * depth - 1 + n_partials) * rows * row_bytes + workers * task_bytes
     finishing = (3 * depth + 1) * rows * row_bytes + 80 * (depth * rows) ** 2
     sketch_bytes = 5 * N_PROBES * n_values * 8
     peak_bytes = max(passing, finishing) + held * row_bytes + sketch_bytes
-    return Plan(width, depth, tasks, block_rows, workers, peak_bytes)
+    return Plan(width, depth, tasks, block_rows, workers, peak_bytes, rounded_rows)
 
 
 def least_plan(data: Dataset, width: int, dtype: str, held: int = 0, depth: int = 1) -> Plan:
@@ -93,12 +112,13 @@ def make_plan(
     job = f"Keeping {width} directions of {n_values:,} values"
     room_bytes = compute.budget_for(job, least.peak_bytes)
     best_rows = block_rows_for(n_values)
+    sizes = [best_rows, 256, 128, 64]
     local_workers = 1 if compute.client is not None else compute.workers
     # Give up depth first, then the size of blocks, then tasks side by side.
     options = [(depth, most_tasks, best_rows, local_workers) for depth in (3, 2, least_depth)]
     for workers in (local_workers >> shift for shift in range(local_workers.bit_length())):
         for tasks in (most_tasks, min(most_tasks, workers)):
-            options += [(least_depth, tasks, size, workers) for size in (best_rows, 256, 128, 64)]
+            options += [(least_depth, tasks, size, workers) for size in sizes]
     plans = (_planned(data, width, dtype, held, *option) for option in options)
     plan = next((plan for plan in plans if plan.peak_bytes <= room_bytes), least)
     if compute.client is not None:  # The tasks' memory is the workers' own.

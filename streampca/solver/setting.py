@@ -10,13 +10,15 @@ from streampca.compute import Compute
 from streampca.datasets import ArrayData, Dataset
 from streampca.errors import NoVarianceError
 from streampca.linalg.blocks import Frame, make_frame
+from streampca.linalg.krylov import Krylov
 from streampca.solver.passes import Passes
-from streampca.solver.plan import make_plan, width_for
+from streampca.solver.plan import can_round, make_plan, width_for
 from streampca.solver.scatter import Scatter
 from streampca.summary import Target, Warm
 
 _FIRST_GUESS = 48  # Components, for a share of the variance.
 _N_GLIMPSED = 64
+_ROUNDED_TOL = 1e-4  # 8-bit products add well under this to the excess error.
 
 
 class PrecisionError(ArithmeticError):
@@ -48,6 +50,9 @@ class Setting:
         self.n_passes = 0.0
         self.frame = _choose_frame(scatter, self.data.dtype, dtype, compute)
         self.floor = sum(summary.floor for summary in scatter.summaries) / self.frame.scale**2
+        # Updates need more precision, as their errors add up.
+        is_rough = not scatter.summaries and target.tol >= _ROUNDED_TOL and can_round(self.data)
+        self._rounding = is_rough and self.frame.dtype == "float32" and self.frame.scale == 1
         earlier = [summary.k for summary in scatter.summaries] if target.k < 1 else []
         self.plan_for(max(earlier, default=first_k(target)))
 
@@ -64,7 +69,15 @@ class Setting:
             held=held,
             least_depth=2 if summaries else 1,
         )
-        self.passes = Passes(self.frame, plan, self.compute)
+        self.passes = Passes(self.frame, plan, self.compute, self._rounding)
+
+    def stop_rounding(self) -> None:
+        self._rounding = False
+        self.passes = self.passes._replace(rounding=False)
+
+    def new_krylov(self) -> Krylov:
+        definite = not self.scatter.removed
+        return Krylov(self.n_values, self.frame.dtype, definite=definite, floor=self.floor)
 
     def _width_for(self, k: int) -> int:
         return width_for(

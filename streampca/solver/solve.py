@@ -10,20 +10,22 @@ from streampca.arrays import Array
 from streampca.compute import Compute, blas_threads
 from streampca.datasets import Dataset
 from streampca.errors import InputError
-from streampca.linalg import tall
+from streampca.linalg import slabs, tall
 from streampca.linalg.krylov import Krylov
 from streampca.scratch import Checkpoints
 from streampca.solver import tsqr
 from streampca.solver.passes import Passes
 from streampca.solver.plan import Plan, least_plan, make_plan, width_for
-from streampca.solver.scatter import Scatter
+from streampca.solver.scatter import Product, Scatter
 from streampca.solver.setting import PrecisionError, Setting, first_k, no_variance
-from streampca.solver.start import is_exact, padded, start
+from streampca.solver.start import Start, is_exact, padded, start
 from streampca.solver.trial import FAINT, N_HINTS, Trial
 from streampca.summary import Summary, Target, Warm
 
 MAX_PASSES = 30
 MAX_UPDATE_PASSES = 4
+# A fit that needs more passes may be held back by their rounding, so it goes on without.
+_ROUNDED_PASSES = 3
 _NEARLY = 12  # Times the errors allowed.
 _SMALL_WORK = 2e7  # Multiplications in a pass, below which float64 costs nothing that shows.
 # Gives the (k, k) scatter matrix of the images' codes in a summary's components.
@@ -86,7 +88,8 @@ def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None
     if scatter.added and not scatter.summaries:
         precise = is_exact(scatter.added, target)
     precise |= scatter.n_images * scatter.n_values * first_k(target) < _SMALL_WORK
-    with blas_threads(compute.local_threads), np.errstate(over="raise", invalid="raise"):
+    threads = slabs.threads(compute.local_threads)
+    with blas_threads(1), threads, np.errstate(over="raise", invalid="raise"):
         for dtype in ("float64",) if precise or target.tol < 1e-7 else ("float32", "float64"):
             try:
                 return _iterate(Setting(scatter, target, compute, warm, dtype))
@@ -103,51 +106,64 @@ def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None
 
 
 def _iterate(setting: Setting) -> _Solved:
-    scatter = setting.scatter
-    small, coarse = start(setting)
-    rows = coarse.expand(small) if coarse else small
-    krylov = Krylov(
-        setting.n_values, setting.frame.dtype, definite=not scatter.removed, floor=setting.floor
-    )
+    scatter, krylov = setting.scatter, setting.new_krylov()
+    block = start(setting)
     distances: list[float] = []
     explained: list[float | None] = []
     while True:
-        title = f"Pass {len(explained) + 1}"
-        products, product = scatter.times(
-            setting.passes, title, rows, (small, coarse) if coarse else None
-        )
-        setting.n_passes += 1
+        product = _multiply(setting, f"Pass {len(explained) + 1}", block, krylov)
         explained.append(product.new_explained)
-        if not (np.isfinite(products).all() and math.isfinite(product.total)):
-            raise PrecisionError
-        krylov.add(rows, products)
-        del rows, products
-        small, coarse = small[:0].copy(), None
+        del block
         scatters, basis = krylov.finish(setting.width)
         if not len(scatters):
             if product.total <= 0 or len(explained) > 1:
                 raise no_variance(scatter.n_images)
             # The start met only identical images.
-            rows = krylov.next_rows(basis, np.concatenate([product.suspects, product.sketch]), 0)
+            hints = np.concatenate([product.suspects, product.sketch])
+            block = Start(krylov.next_rows(basis, hints, 0))
             continue
         trial = Trial.of(setting, product, scatters, basis)
         distances.append(trial.distance)
-        hints = trial.hints
         if setting.grow(scatters, product.total):
-            hints = np.concatenate([hints, padded(basis, setting.width, setting.rng)[len(basis) :]])
             distances = []
         elif _is_done(distances, MAX_UPDATE_PASSES if scatter.summaries else MAX_PASSES):
             break
-        room = (setting.passes.plan.depth - 1) * (setting.width + N_HINTS)
-        if room and distances and distances[-1] < _NEARLY and not scatter.summaries:
-            # What little error is left lies in the components around the last one.
-            basis = basis[trial.k // 3 : trial.k + max(8, trial.k // 5)]
-        rows = krylov.next_rows(basis, hints, room)
-        if not len(rows):
+        if len(explained) == _ROUNDED_PASSES and setting.passes.rounding:
+            setting.stop_rounding()
+            krylov = setting.new_krylov()
+        block = Start(_next_rows(trial, krylov, distances))
+        if not len(block.rows):
             break
         del trial, basis
     del krylov
     return _Solved(trial.conclude(), setting.passes, explained[0])
+
+
+def _multiply(setting: Setting, title: str, block: Start, krylov: Krylov) -> Product:
+    """One pass, whose products go to `krylov`."""
+    rows, coarse = block.rows, None
+    if block.coarse:
+        rows = block.coarse.expand(rows)
+        if block.coarse.saves_work(len(rows)) and not setting.passes.rounding:
+            coarse = block.rows, block.coarse
+    products, product = setting.scatter.times(setting.passes, title, rows, coarse)
+    setting.n_passes += 1
+    if not (np.isfinite(products).all() and math.isfinite(product.total)):
+        raise PrecisionError
+    krylov.add(rows, products)
+    return product
+
+
+def _next_rows(trial: Trial, krylov: Krylov, distances: list[float]) -> Array:
+    """`distances` are those since the basis last grew."""
+    setting, basis, hints = trial.setting, trial.basis, trial.hints
+    room = (setting.passes.plan.depth - 1) * (setting.width + N_HINTS) if len(krylov) else 0
+    if not distances:
+        hints = np.concatenate([hints, padded(basis, setting.width, setting.rng)[len(basis) :]])
+    elif room and distances[-1] < _NEARLY and not setting.scatter.summaries:
+        # What little error is left lies in the components around the last one.
+        basis = basis[trial.k // 3 : trial.k + max(8, trial.k // 5)]
+    return krylov.next_rows(basis, hints, room)
 
 
 def _is_done(distances: list[float], most: int) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.compute import blas_threads
 from streampca.datasets import Dataset
 from streampca.linalg import tall
 from streampca.linalg.blocks import Frame
@@ -25,6 +26,8 @@ _SHIFT = 0.9
 
 
 class Start(NamedTuple):
+    """What a pass begins with."""
+
     rows: Array  # Orthonormal.
     coarse: Coarse | None = None  # The space that they are in, if not that of the pixels.
 
@@ -56,7 +59,8 @@ def start(setting: Setting) -> Start:
 
 
 def _exact(setting: Setting) -> Array:
-    values, vectors = tsqr.factorise(setting.data, setting.frame, setting.compute)
+    with blas_threads(setting.compute.local_threads):
+        values, vectors = tsqr.factorise(setting.data, setting.frame, setting.compute)
     scatters = np.square(values[values > 1e-7 * values.max(initial=0)])
     if not len(scatters):
         raise no_variance(setting.data.n_images)
@@ -130,9 +134,9 @@ def _sampled(setting: Setting, basis: Array, coarse: Coarse | None) -> Array:
             raise PrecisionError
         tall.add_mix(products, -found.weight * tall.inner(basis, offset), offset)
         # Shifting the spectrum down damps what lies just beyond the basis, which halves the error.
-        shift = _SHIFT * max(float(tall.eigen(tall.inner(basis, products))[0][-1]), 0)
-        for columns in tall.slabs(basis.shape[1]):
-            products[:, columns] -= shift * basis[:, columns]
+        shift = _SHIFT * max(float(np.linalg.eigvalsh(tall.inner(basis, products))[0]), 0)
+        for product, row in zip(products, basis, strict=True):
+            product -= shift * row
         scatters, basis = nystrom(basis, products, len(basis))
         total = found.squares - found.weight * float(np.square(offset).sum())
         if setting.grow(scatters + shift, total):
@@ -165,7 +169,7 @@ def _centred(data: Dataset, frame: Frame, coarse: Coarse | None) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         pieces = (rows for _, rows in data.stream())
         return np.concatenate(
-            [shrunk(r, frame, coarse) if coarse else frame.centred(r) for r in pieces]
+            [shrunk(frame.strips(r), coarse) if coarse else frame.centred(r) for r in pieces]
         )
 
 

@@ -12,7 +12,7 @@ from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.datasets import Dataset
 from streampca.linalg import tall
-from streampca.linalg.blocks import Frame
+from streampca.linalg.blocks import Centred, Frame, regrouped
 from streampca.reduction import Job
 from streampca.solver.passes import Passes
 from streampca.solver.plan import Plan, n_tasks
@@ -76,7 +76,7 @@ def _triangle(rows: Array) -> Array:
 
 def _tall(reader: Reader, _: Sequence[Array]) -> Array:
     factor = None
-    for weights, block in reader.blocks():
+    for weights, block in regrouped(reader.data.stream(), reader.block_rows):
         rows = np.column_stack([np.ones(len(block)), reader.frame.centred(block)])
         rows *= np.sqrt(weights)[:, None]
         factor = _stack(rows[:0] if factor is None else factor, rows)
@@ -99,7 +99,7 @@ def _combine_images(data: Dataset, vectors: Array, frame: Frame) -> Array:
     combined, start = np.zeros((len(vectors), len(frame.origin))), 0
     for weights, rows in data.stream():
         shares = vectors[:, start : start + len(rows)] * np.sqrt(weights)
-        for columns in tall.slabs(rows.shape[1]):
-            combined[:, columns] += shares @ frame.centred(rows, columns)
+        for columns, slab in Centred(rows, frame).slabs():
+            combined[:, columns] += shares @ slab
         start += len(rows)
     return combined
