@@ -89,8 +89,8 @@ def scaling(*options):
         " ".join(["duplicates", *options]), "seconds", "peak MB", "copies found", "against 100,000"
     )
     first = None
-    for n_images, repeats in ((100_000, 3), (1_000_000, 1)):
-        run, _, n_found = find(n_images, repeats, *options)
+    for n_images, repeats in ((100_000, 3), (1_000_000, 3)):
+        run, _, n_found = find(n_images, repeats, "--memory", "512MB", *options)
         first = first or run.seconds
         harness.row(f"{n_images:,} x 1,024", run.seconds, run.peak_mb, n_found, run.seconds / first)
 

@@ -54,15 +54,15 @@ def duplicates(
     `threshold` is a root-mean-square difference in the pixels' own units. The default suits
     re-saved and resized copies; 0 finds identical images.
     """
-    threshold, found = find_groups(snapshot, compute, threshold)
+    threshold, found = find_groups(snapshot, compute, snapshot.commit.n_images, threshold)
     names = _names(snapshot, np.concatenate(found)) if found else iter(())
     return [Group(list(islice(names, len(group))), group.tolist(), threshold) for group in found]
 
 
 def find_groups(
-    snapshot: Snapshot, compute: Compute, threshold: float | None = None
+    snapshot: Snapshot, compute: Compute, n_images: int, threshold: float | None = None
 ) -> tuple[float, list[Array]]:
-    """The threshold that was used, and the positions of each group, largest first."""
+    """The threshold used, and each group's positions, among the `n_images` added last."""
     if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold < math.inf):
         raise InputError(f"--threshold must be an RMS difference of 0 or more, not {threshold!r}.")
     if not snapshot.commit.n_images:
@@ -71,11 +71,12 @@ def find_groups(
     fixed_bytes += _IMAGE_BYTES * snapshot.commit.n_rows
     allowed_bytes = compute.budget_for("Finding duplicates", fixed_bytes + _LEAST_POINTS_BYTES)
     local = compute if compute.client is None else Compute(workers=1)
-    return compute.call(partial(_find, snapshot, threshold, allowed_bytes - fixed_bytes, local))
+    spare_bytes = allowed_bytes - fixed_bytes
+    return compute.call(partial(_find, snapshot, n_images, threshold, spare_bytes, local))
 
 
 def _find(
-    snapshot: Snapshot, threshold: float | None, spare_bytes: int, compute: Compute
+    snapshot: Snapshot, n_images: int, threshold: float | None, spare_bytes: int, compute: Compute
 ) -> tuple[float, list[Array]]:
     links.check(snapshot)
     sample = _sample(snapshot)
@@ -85,13 +86,14 @@ def _find(
     n_threads = min(compute.workers, _MOST_THREADS, 1 + spare_bytes // (4 * _THREAD_BYTES))
     spare_bytes -= (n_threads - 1) * _THREAD_BYTES
     n_held = spare_bytes // (4 * embedding.n_columns + _TREE_BYTES)
-    if 2 * snapshot.commit.n_images > n_held:
+    if 2 * n_images > n_held:
         snapshot.store.cache.clear()  # Its part of the budget is needed here.
     limit = float(threshold) * float(threshold) * snapshot.recipe.n_values
     lanes = Lanes(snapshot, limit, embedding.unit, n_threads)
-    with compute.progress("Comparing", snapshot.commit.n_images) as advance, blas_threads(1):
-        for n_images in Sweep(snapshot, embedding, lanes).run(n_held):
-            advance(n_images)
+    start = int(snapshot.live_positions(np.array(snapshot.commit.n_images - n_images)))
+    with compute.progress("Comparing", n_images) as advance, blas_threads(1):
+        for n_done in Sweep(snapshot, start, embedding, lanes).run(n_held):
+            advance(n_done)
     return float(threshold), sorted(lanes.groups.members(), key=len, reverse=True)
 
 

@@ -24,12 +24,15 @@ from streampca.store.snapshot import Snapshot
 
 _READ_ROWS = 1 << 15
 _PIXEL_BYTES = 8 * MB
-_REMOVED = np.iinfo(np.int32).max
+_NO_SLAB = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """Over the images from position `start` on."""
+
     snapshot: Snapshot
+    start: int
     embedding: Embedding
     lanes: Lanes
 
@@ -41,12 +44,14 @@ class Sweep:
 
     def _slabs(self, n_held: int) -> Iterator[tuple[Array, Array]]:
         """The positions of each slab, and of its halo."""
-        live = np.flatnonzero(self.snapshot.live(0, self.snapshot.commit.n_rows))
+        live = self.start + np.flatnonzero(
+            self.snapshot.live(self.start, self.snapshot.commit.n_rows)
+        )
         if len(live) <= n_held:
             yield live, live[:0]
             return
         line = self._line(live)
-        numbers = np.full(len(line.margin), _REMOVED, np.int32)
+        numbers = np.full(len(line.margin), _NO_SLAB, np.int32)
         n_slabs = -(-len(live) // (n_held * 7 // 8))
         numbers[live[np.argsort(line.low[0, live])]] = np.arange(len(live)) * n_slabs // len(live)
         del live

@@ -14,8 +14,7 @@ LEAF_ROWS = 256
 LOOSE = -1
 # With more, a leaf is wide on every axis, and the length of the others says less.
 _N_LEADING = 3
-
-_N_OUTLINE = 21
+_N_OUTLINE = 21  # Components that rule out four in five of the points that a box lets by.
 _CROWD_ROWS = 4 * LEAF_ROWS
 
 

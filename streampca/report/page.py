@@ -7,6 +7,7 @@ from importlib import resources
 import numpy as np
 
 from streampca import pictures
+from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.model import Model, load_model
 from streampca.recipe import Recipe
@@ -20,6 +21,7 @@ from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
 
 _N_BASIS, _N_EXAMPLES, _N_STEPS, _N_OUTLIERS, _N_GROUPS, _N_MEMBERS = 23, 4, 7, 16, 24, 4
+_N_COMPARED = 500_000  # Beyond this, finding duplicates would dwarf the rest of the report.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -130,7 +132,16 @@ def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
     from streampca.recognition.duplicates import find_groups
 
-    threshold, groups = find_groups(snapshot, compute)
+    n_images = snapshot.commit.n_images
+    found = _groups(snapshot, *find_groups(snapshot, compute, min(n_images, _N_COMPARED)))
+    if n_images <= _N_COMPARED:
+        return found
+    scope = f"This section covers only the {_N_COMPARED:,} images added last, of {n_images:,}. "
+    advice = tag("code", "streampca duplicates"), " compares them all."
+    return tag("div", tag("p", scope, *advice), found)
+
+
+def _groups(snapshot: Snapshot, threshold: float, groups: list[Array]) -> Markup:
     if not groups:
         return tag("p", "No two images are nearly the same.")
     note = (

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from streampca.compute import Compute
 from streampca.errors import InputError
 from streampca.recognition import linking, near_pairs, sweep, tree
-from streampca.recognition.duplicates import duplicates
+from streampca.recognition.duplicates import duplicates, find_groups
 from streampca.recognition.groups import Groups
 from tests.search.planted import plant, smooth
 
@@ -95,6 +95,13 @@ def test_images_that_float32_cannot_place_meet_every_slab(tmp_path, mixed):
     rows = mixed.copy()
     rows[[5, 900, 2200]] = 1e30
     assert found(plant(tmp_path, rows, fitted=mixed), 2.5) == brute_force(rows, 2.5)
+
+
+@pytest.mark.usefixtures("small")
+def test_among_the_images_added_last(tmp_path, mixed):
+    snapshot = plant(tmp_path, mixed.astype(np.uint8), removed=[3, 2000])
+    groups = find_groups(snapshot, Compute(workers=1), 1249, 2.5)[1]
+    assert [group.tolist() for group in groups] == brute_force(mixed, 2.5, [*range(1000), 2000])
 
 
 def test_a_failure_in_one_thread_reaches_the_caller(tmp_path, mixed, monkeypatch):
