@@ -5,12 +5,16 @@ rules out pairs. A crowd is never compared with its own members, so any number o
 frames costs linear time.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.recognition.groups import Groups
 from streampca.recognition.near_pairs import NearPairs
 from streampca.recognition.tree import LOOSE, Points, Tree
 from streampca.search.best import true_cells
+from streampca.search.leaves import Boxes
 from streampca.search.points import BASE, REST, weights
 
 # Tiles stay in the processor's cache, which a power of two would use badly.
@@ -28,17 +32,40 @@ def link(ours: Tree, theirs: Tree, pairs: NearPairs, numbers: range) -> None:
     reached = ours.boxes[some].bounds(theirs.boxes) <= pairs.reach
     for number, mask in zip(numbers, reached, strict=True):
         leaves = np.flatnonzero(mask[: number + 1] if ours is theirs else mask)[::-1]
-        leaf, crowd = ours.leaf(number), ours.crowds[number]
-        own, outlines = ours.source.pick(leaf), ours.outlines[leaf]
         box = ours.boxes[number : number + 1]
-        while len(leaves):
-            if crowd != LOOSE:
-                crowds = theirs.crowds[leaves]
-                leaves = leaves[(crowds == LOOSE) | pairs.groups.apart(crowds.clip(0), crowd)]
-            places = theirs.near(box, leaves[:_LEAVES_AT_ONCE], pairs.reach)
-            places = _screen(outlines, theirs.outlines, places, pairs.reach)
-            _compare(pairs, own, crowd, theirs.source, places)
-            leaves = leaves[_LEAVES_AT_ONCE:]
+        for places, crowd in _split(ours, number, pairs.groups):
+            own, outlines = ours.source.pick(places), ours.outlines[places]
+            for near in _strangers(theirs, leaves, box, crowd, pairs):
+                passed = _screen(outlines, theirs.outlines, near, pairs.reach)
+                _compare(pairs, own, crowd, theirs.source, passed)
+
+
+def _split(tree: Tree, number: int, groups: Groups) -> list[tuple[Array, int]]:
+    """A leaf's places with their crowd. If most have joined one group by now, they go apart."""
+    places = tree.leaf(number)
+    roots = groups.roots(tree.source.positions[places])
+    middle = int(np.sort(roots)[len(roots) // 2])
+    inside = roots == middle
+    if 2 * inside.sum() <= len(places):
+        return [(places, LOOSE)]
+    return [(places[inside], middle)] + ([] if inside.all() else [(places[~inside], LOOSE)])
+
+
+def _strangers(
+    tree: Tree, leaves: Array, box: Boxes, crowd: int, pairs: NearPairs
+) -> Iterator[Array]:
+    """Batches of the places in `leaves` that are near `box`, and still outside `crowd`."""
+    while len(leaves):
+        if crowd != LOOSE:
+            crowds = tree.crowds[leaves]
+            leaves = leaves[(crowds == LOOSE) | pairs.groups.apart(crowds.clip(0), crowd)]
+        places = tree.near(box, leaves[:_LEAVES_AT_ONCE], pairs.reach)
+        yield _outside(crowd, tree.source, places, pairs.groups)
+        leaves = leaves[_LEAVES_AT_ONCE:]
+
+
+def _outside(crowd: int, source: Points, places: Array, groups: Groups) -> Array:
+    return places if crowd == LOOSE else places[groups.apart(source.positions[places], crowd)]
 
 
 def _screen(own: Array, outlines: Array, places: Array, reach: np.float32) -> Array:
@@ -54,10 +81,9 @@ def _screen(own: Array, outlines: Array, places: Array, reach: np.float32) -> Ar
 def _compare(pairs: NearPairs, own: Points, crowd: int, source: Points, places: Array) -> None:
     own_weights, room = weights(own.points).T.copy(), pairs.reach - own.points[:, BASE]
     for first in range(0, len(places), _TILE_ROWS):
-        some = places[first : first + _TILE_ROWS]
-        if crowd != LOOSE:
-            some = some[pairs.groups.apart(source.positions[some], crowd)]
-        tile = source.pick(some)
+        tile = source.pick(
+            _outside(crowd, source, places[first : first + _TILE_ROWS], pairs.groups)
+        )
         bounds = tile.points @ own_weights
         rows, columns = true_cells(bounds <= room)
         if len(rows):

@@ -15,6 +15,8 @@ from streampca.store.snapshot import Snapshot
 # These are divided among the threads.
 _HELD_PAIRS = 1 << 19
 _BLOCK_BYTES = 64 * MB
+
+_FIRST_STEP = 17
 # Scattered reads are short calls, and two threads that make them fight over the GIL.
 _reading = threading.Lock()
 
@@ -52,7 +54,7 @@ class NearPairs:
             self.measure(*pairs)
 
     def measure(self, left: Array, right: Array) -> int:
-        """Join the pairs that are near and not yet in one group, and count them."""
+        """Join the pairs that are near and not yet in one group, and count those found."""
         apart = self.groups.apart(left, right)
         left, right = left[apart], right[apart]
         wanted = distinct(np.concatenate([left, right]))
@@ -62,6 +64,13 @@ class NearPairs:
         self._places[wanted] = np.arange(len(wanted))
         with _reading:
             rows = pixels.take(self._snapshot, wanted)
+        # In a crowd, a few of the pairs join nearly all of the images.
+        n_near = self._join(rows, left[::_FIRST_STEP], right[::_FIRST_STEP])
+        rest = self.groups.apart(left, right)
+        rest[::_FIRST_STEP] = False
+        return n_near + self._join(rows, left[rest], right[rest])
+
+    def _join(self, rows: Array, left: Array, right: Array) -> int:
         distances = paired(squared_differences, rows, self._places[left], rows, self._places[right])
         near = distances <= self._limit
         self.groups.join(left[near], right[near])

@@ -131,6 +131,16 @@ def test_blank_frames_take_linear_work(tmp_path, monkeypatch, threshold):
     assert sum(counts) < 2 * len(rows)
 
 
+def test_frames_whose_noise_is_near_the_threshold_are_not_all_measured(tmp_path, monkeypatch):
+    counts, paired = [], near_pairs.paired
+    monkeypatch.setattr(near_pairs, "paired", lambda *a: counts.append(len(a[2])) or paired(*a))
+    rng = np.random.default_rng(0)
+    rows = rng.integers(40, 200, (3, 400))[rng.integers(0, 3, 3000)]
+    rows = (rows + rng.integers(0, 14, rows.shape)).astype(np.uint8)
+    assert found(plant(tmp_path, rows), 5.6) == brute_force(rows, 5.6)
+    assert sum(counts) < 3 * 1000**2 / 2 / 10
+
+
 @pytest.mark.parametrize(("n_images", "groups"), [(1, []), (3, [[0, 1, 2]])])
 def test_where_nothing_varies(tmp_path, n_images, groups):
     assert found(plant(tmp_path, np.zeros((n_images, 9), np.uint8), k=0), None) == groups
