@@ -17,6 +17,7 @@ N_PROBES = 16
 # Against exact fits the raw estimates are 0.6 to 1.7 times the truth; see benchmarks/accuracy.py.
 _CAUTION = 1.5
 _SHORTFALL = 2.0
+_UNLUCKY = 1.4  # A length that 16 probes show is seldom short by more.
 
 
 class Errors(NamedTuple):
@@ -73,6 +74,19 @@ def _standing_out(sketch: Array, values: Array, basis: Array) -> float:
     return float(np.sqrt(powers[margins.argmax()]) + held)
 
 
+def _along(suspected: Array, sketch: Array, values: Array, basis: Array, usual: float) -> float:
+    """The most scatter along a suspected direction that the sketch shows to be unusual.
+
+    A rare class may be too large for its worst images to prove its scatter, and yet too weak to
+    stand out of the sketch unprompted.
+    """
+    lengths = np.sqrt(np.vecdot(suspected, suspected))
+    units = suspected / np.maximum(lengths, 1e-3 * lengths.max(initial=0) + 1e-30)[:, None]
+    missed = np.sqrt(np.square(tall.inner(sketch, units)).mean(axis=0))
+    held = np.square(tall.inner(units, basis)) @ values
+    return float((held + _UNLUCKY * missed)[missed > 2 * usual].max(initial=0))
+
+
 def estimate(
     values: Array,
     basis: Array,
@@ -82,20 +96,22 @@ def estimate(
     total: float,
     left: float,
     hidden: float,
+    suspected: Array,
     least: float = 0.0,
 ) -> Errors:
     """The errors of the first `k` eigenpairs.
 
     `total` is the true matrix's trace, and `left` is E's. `hidden` is a known lower bound on the
-    largest eigenvalue outside those `k`. E's typical eigenvalue is taken to be at least `least`.
+    largest eigenvalue outside those `k`, and `suspected` are directions there that may have more.
+    E's typical eigenvalue is taken to be at least `least`.
     """
     unit = values[0]
     values, total, hidden, sketch = values / unit, total / unit, hidden / unit, sketch / unit
     residuals = np.square(tall.inner(sketch.astype(basis.dtype), basis[:k])).mean(axis=0)
     usual = max(typical(sketch, left / unit), least / unit, 1e-150)
-    missed = max(
-        max(hidden, usual, _standing_out(sketch, values[k:], basis[k:])) - values[k - 1], 0
-    )
+    spare = sketch, values[k:], basis[k:]
+    outside = max(hidden, usual, _standing_out(*spare), _along(suspected, *spare, usual))
+    missed = max(outside - values[k - 1], 0)
     # Second-order perturbation: what each component would gain by turning towards its residual.
     gaps = np.maximum(values[:k] - 2 * usual, np.maximum(values[:k] - usual, 0) / 3)
     losses = _CAUTION * 2 * residuals / (np.sqrt(gaps**2 + 4 * residuals) + gaps + 1e-300)

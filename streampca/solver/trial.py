@@ -43,7 +43,8 @@ class Trial:
         tall.add_mix(outside, -tall.inner(outside, basis[:k]), basis[:k])
         strengths, blends = tall.eigen(tall.inner(outside, outside))
         hidden, half = float(strengths.max(initial=0)), N_HINTS // 2
-        hints = [tall.mix(blends[:half], outside), sketch[:half] / (np.abs(sketch).max() + 1e-300)]
+        suspected = tall.mix(blends[:half], outside)
+        hints = [suspected, sketch[:half] / (np.abs(sketch).max() + 1e-300)]
         earlier = setting.scatter.summaries
         inherited = sum(s.total - (s.scatters - s.floor).sum() for s in earlier)
         left = product.total - inherited / setting.frame.scale**2 - (scatters - setting.floor).sum()
@@ -56,6 +57,7 @@ class Trial:
             total=product.total,
             left=left,
             hidden=hidden,
+            suspected=suspected,
             least=setting.floor / 20,
         )
         return cls(
@@ -101,7 +103,10 @@ class Trial:
             sketch = residual_sketch(sketch, setting.floor * unit, basis)
         tall.signed(basis, setting.warm.signs if setting.warm else None)
         left, hidden = total - scatters.sum(), self.hidden * unit
-        errors = estimate(scatters, basis, k, sketch, total=total, left=left, hidden=hidden)
+        suspected = self.hints[: N_HINTS // 2]
+        errors = estimate(
+            scatters, basis, k, sketch, total=total, left=left, hidden=hidden, suspected=suspected
+        )
         if earlier and target.k < 1:  # The floor and removals can leave the scatters a little high.
             slack = min(errors.shortfall, 2 * scatters[k - 1])
             k = target.count(scatters, total + slack / target.k) or len(scatters)

@@ -78,6 +78,15 @@ def test_a_rare_class_in_the_last_chunk(common, n_rare):
         assert np.square(model.components[:, 380:]).sum() > 0.99
 
 
+def test_a_rare_class_larger_than_the_suspects_is_found_with_any_seed(common):
+    images = common[:8000].copy()
+    images[-40:] = 0
+    images[-40:, 380:] = np.sqrt(8000 * 0.12 / 40 / 20)
+    for seed in range(60):
+        summary = fit(ArrayData(images), Target(10, seed=seed), Compute(workers=1))
+        assert np.square(summary.components[:, 380:]).sum() > 0.99
+
+
 def test_a_fit_that_stops_short_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(solve, "MAX_PASSES", 2)
     images = np.random.default_rng(0).integers(0, 256, (3000, 900), np.uint8)
