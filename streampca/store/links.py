@@ -15,10 +15,11 @@ class LinkChangedError(StoreError):
     """A linked array no longer holds the pixels that were indexed."""
 
 
-def _changed(snapshot: Snapshot, name: str, cause: str) -> LinkChangedError:
+def _changed(snapshot: Snapshot, name: str, cause: str, *, gone: bool = False) -> LinkChangedError:
+    store = snapshot.store.name
+    command = f"remove {store} {name}" if gone else f"index {store} {name} --link"
     return LinkChangedError(
-        f"The linked array {name} {cause}. Put it back, or run "
-        f"`streampca index {snapshot.store.name} {name} --link`."
+        f"The linked array {name} {cause}. Put it back, or run `streampca {command}`."
     )
 
 
@@ -66,7 +67,9 @@ def check(snapshot: Snapshot) -> None:
             try:
                 stamps[name] = open_array(name, snapshot.store.options).stamp
             except (InputError, OSError) as error:
-                raise _changed(snapshot, name, f"cannot be opened ({_cause(error)})") from error
+                raise _changed(
+                    snapshot, name, f"cannot be opened ({_cause(error)})", gone=True
+                ) from error
         key = ("link", segment.rows.path, snapshot.commit.removed, stamps[name])
         if stamps[name] != segment.link_stamp and not snapshot.store.cache.get(key):
             step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)

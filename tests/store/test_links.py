@@ -79,7 +79,7 @@ def test_a_missing_array_can_be_put_back_or_removed(linked, tmp_path):
     linked.open().index(tmp_path / "copied.npy")
     shutil.move(linked.path, tmp_path / "away")
     archive = linked.open()
-    with pytest.raises(LinkChangedError, match=linked.name):
+    with pytest.raises(LinkChangedError, match=f"{linked.name}.*`streampca remove"):
         archive.match(kit.images(1, 2))
     assert "streampca remove" in archive.verify().problems[0].remedy
     shutil.move(tmp_path / "away", linked.path)
