@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.arrays import Array, aligned
 from streampca.linalg import digits, integers
-from streampca.linalg.blocks import Frame, block_rows_for, row_squares
+from streampca.linalg.blocks import Frame, block_rows_for, regrouped, row_squares
 from streampca.store import pixels
 from streampca.store.commit import Segment, StoredIndex
 from streampca.store.snapshot import Snapshot
@@ -19,10 +19,10 @@ LEVEL = -2  # The image's average value times sqrt(D). With SPREAD, it gives the
 SPREAD = -1  # The norm of (image - its own average value).
 N_NORMS = 3
 _BLOCK_VALUES = 24 << 20
-_CACHED_VALUES = 1 << 17
-_MANY_ROWS = 256  # They repay rounding the basis to digits.
+_CACHED_VALUES = 3 << 16  # In smaller calls NumPy keeps the GIL.
+_MANY_VALUES = 1 << 23  # They repay rounding the basis to digits.
 # What that may add to a coordinate's standard error and to a code's, as shares of |image - mean|.
-_DIGIT_ERROR, _DIGITS_ERROR = 1.5e-6, 1e-5
+_DIGIT_ERROR, _DIGITS_ERROR = 1.5e-6, 2e-5
 
 
 def block_rows(n_values: int) -> int:
@@ -50,24 +50,21 @@ class Encoder:
         self, pieces: Iterable[Array], n_rows: int, *, of_bytes: bool = False
     ) -> Iterator[Array]:
         """The codes of `n_rows` rows, in order, in blocks. Many rows `of_bytes` go faster."""
-        if of_bytes and n_rows >= _MANY_ROWS and self._digits:
-            return self._by_digits(pieces, self._digits)
-        return self._by_floats(pieces, n_rows)
+        size = min(n_rows, block_rows(len(self.mean)))
+        if of_bytes and n_rows * len(self.mean) >= _MANY_VALUES and self._digits:
+            return self._by_digits(pieces, size, self._digits)
+        return self._by_floats(pieces, size)
 
     def encode_stored(self, snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
         """The codes of positions `start` to `stop`, removed images included."""
         pieces = (rows for _, rows in pixels.stream(snapshot, start, stop))
         return self.encode(pieces, stop - start, of_bytes=snapshot.recipe.dtype == "uint8")
 
-    def _by_floats(self, pieces: Iterable[Array], n_rows: int) -> Iterator[Array]:
+    def _by_floats(self, pieces: Iterable[Array], size: int) -> Iterator[Array]:
         frame = Frame(self.mean, self.scale, "float32")
         measured = ((_norms(rows, self.scale), rows) for rows in pieces)
-        for norms, images in frame.blocks(measured, min(n_rows, block_rows(len(self.mean)))):
-            coordinates, squares = np.zeros((len(norms), len(self.basis))), np.zeros(len(norms))
-            for columns, slab in images.slabs():
-                coordinates += slab @ self.basis[:, columns].T
-                squares += row_squares(slab)
-            yield _codes(coordinates, squares, norms)
+        for norms, images in frame.blocks(measured, size):
+            yield _codes(*images.project(self.basis, "float64"), norms)
 
     @cached_property
     def _digits(self) -> digits.Digits | None:
@@ -87,11 +84,13 @@ class Encoder:
         rows[-1] -= rows[-2]
         return digits.Digits.of(rows, is_fine=True)
 
-    def _by_digits(self, pieces: Iterable[Array], rounded: digits.Digits) -> Iterator[Array]:
+    def _by_digits(
+        self, pieces: Iterable[Array], size: int, rounded: digits.Digits
+    ) -> Iterator[Array]:
         origin = np.round(self.mean)
         project, fractions = digits.Projector(rounded, origin), self.mean - origin
         offsets, offset_square = self.basis @ fractions, np.square(fractions, dtype=float).sum()
-        for rows in pieces:
+        for _, rows in regrouped(((rows[:, 0], rows) for rows in pieces), size):
             found = project(rows)
             products = found.products.astype(np.float64)
             squares = found.squares - 2 * products[:, -2:].sum(axis=1) + offset_square
@@ -129,7 +128,7 @@ def _norms(rows: Array, scale: float) -> Array:
             values /= scale
         # About one of its own values, a row's squares cancel by no more than its length.
         values -= firsts[run, None]
-        sums[run], squares[run] = values @ ones, np.vecdot(values, values)
+        sums[run], squares[run] = np.dot(values, ones), row_squares(values)
     spreads = np.sqrt(np.maximum(squares - sums * (sums / n_values), 0))
     norms = np.column_stack([(firsts + sums / n_values) * np.sqrt(n_values), spreads])
     # Only a flat image may round to zero.

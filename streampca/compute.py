@@ -109,7 +109,7 @@ class Compute:
 
         The result depends on neither timing nor the scheduler. `shared` is a task of its own, so
         a worker that dies takes nothing irreplaceable with it. A task may then run twice, so
-        `combine` must not overwrite its arguments.
+        on a cluster `combine` must not overwrite its arguments.
         """
         with self.progress(title, sum(job.n_images for job in jobs)) as advance:
             result: T

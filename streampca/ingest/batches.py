@@ -77,6 +77,8 @@ class Batcher:
             estimated_rows(part, self._recipe) / limits.n_rows,
         )
         n_runs = int(max(shares)) + 1
+        if n_runs > self._workers:  # Whole rounds keep every worker busy, here and in a fit.
+            n_runs += -n_runs % self._workers
         step = -(-part.n_rows // (n_runs * part.chunk_rows)) * part.chunk_rows
         if step >= part.n_rows:
             return (part,)

@@ -36,10 +36,8 @@ class Frame(NamedTuple):
             np.divide(rows, self.scale, out=out, dtype=out.dtype)
             out -= origin / self.scale
         else:
-            if rows.dtype != out.dtype:  # Two plain loops beat one that casts as it goes.
-                out[...], rows = rows, out
             with np.errstate():  # It restores the size.
-                np.setbufsize(_SLAB)  # NumPy copies rows through a buffer that is longer than them.
+                np.setbufsize(1024)  # NumPy would copy shorter rows through its usual buffer.
                 np.subtract(rows, origin, out=out)
         return out
 
@@ -54,7 +52,7 @@ class Frame(NamedTuple):
 
     def strips(self, rows: Array) -> Iterator[Array]:
         """Runs of whole rows, centred in one buffer that stays in the processor's cache."""
-        height = _strip_rows(rows.shape[1])
+        height = max(1, _CACHE_VALUES // 3 // rows.shape[1])
         buffer = aligned((height, rows.shape[1]), self.dtype)
         for start in range(0, len(rows), height):
             strip = rows[start : start + height]
@@ -72,6 +70,14 @@ class Centred(NamedTuple):
 
     def strips(self) -> Iterable[Array]:
         return self.frame.strips(self.rows) if self.frame else [self.rows]
+
+    def project(self, rows: Array, dtype: str) -> tuple[Array, Array]:
+        """Each image's products with `rows`, summed in `dtype`, and its sum of squares."""
+        codes, squares = np.zeros((len(self.rows), len(rows)), dtype), np.zeros(len(self.rows))
+        for columns, slab in self.slabs():
+            codes += slab @ rows[:, columns].T
+            squares += row_squares(slab)
+        return codes, squares
 
     def slabs(self) -> Iterator[tuple[slice, Array]]:
         """Runs of columns, which may share a buffer."""
@@ -99,16 +105,13 @@ def make_frame(mean: Array, spread: float, stored: str, dtype: str) -> Frame:
 
 def block_rows_for(n_values: int) -> int:
     """Enough rows that a block's products outweigh the calls and the adding up of results."""
-    whole = min(512, _WHOLE_VALUES // n_values)
-    return max(whole if whole >= 256 else 512, min(4096, _CACHE_VALUES // n_values))
+    if not is_converted_whole(256, n_values):
+        return 512
+    return max(256, min(512, _WHOLE_VALUES // 2 // n_values), min(4096, _CACHE_VALUES // n_values))
 
 
 def is_converted_whole(block_rows: int, n_values: int) -> bool:
     return block_rows * n_values <= _WHOLE_VALUES
-
-
-def _strip_rows(n_values: int) -> int:
-    return max(1, _CACHE_VALUES // 3 // n_values)
 
 
 def regrouped(pieces: Pieces, block_rows: int, frame: Frame | None = None) -> Pieces:
@@ -124,7 +127,6 @@ def regrouped(pieces: Pieces, block_rows: int, frame: Frame | None = None) -> Pi
         while len(rows):
             n = min(len(rows), block_rows - filled)
             if frame:
-                n = min(n, _strip_rows(rows.shape[1]))
                 frame.centred(rows[:n], out=buffer[filled : filled + n])
             else:
                 buffer[filled : filled + n] = rows[:n]

@@ -22,10 +22,6 @@ class Coarse(NamedTuple):
     def n_values(self) -> int:
         return len(self.down) * int(self.across.shape[1])
 
-    def saves_work(self, width: int) -> bool:
-        """Whether shrinking pays even where the images are converted and probed anyway."""
-        return width > 4 * len(self.down)
-
     def shrink(self, rows: Array) -> Array:
         """(n, D) to (n, n_values)."""
         short = self.down @ rows.reshape(len(rows), -1, len(self.across))

@@ -62,11 +62,10 @@ def fine_steps(rows: Array) -> Array:
     return _steps(rows) / (2 * _LARGEST)
 
 
-def round_rows(rows: Array) -> Digits:
+def round_rows(rows: Array) -> None:
     """Move each row, in place, to where one digit holds it."""
     digits = Digits.of(rows)
     np.multiply(digits.planes, digits.steps[:, None], out=rows)
-    return digits
 
 
 class Projected(NamedTuple):

@@ -22,7 +22,7 @@ REST, BASE = -2, -1
 # Covers float32's rounding in the codes and in the bound, as a share of a squared length.
 SLACK = 2.0**-14
 # Codes of one image, computed twice, differ by less than this share of their squared length.
-_SAME = 2.0**-32
+_SAME = 2.0**-30
 _TINY, _HUGE = 1e-30, 1e36
 
 

@@ -13,7 +13,7 @@ from streampca.compute import Compute
 from streampca.datasets import Dataset, split
 from streampca.linalg.blocks import Frame
 from streampca.linalg.coarse import Coarse
-from streampca.linalg.digits import Digits, round_rows
+from streampca.linalg.digits import Digits
 from streampca.linalg.estimate import N_PROBES
 from streampca.reduction import Job
 from streampca.solver.plan import N_SUSPECTS, Plan, can_round, n_tasks
@@ -42,20 +42,20 @@ class Passes(NamedTuple):
     compute: Compute
     rounding: bool = False  # Whether products may be as rough as 8-bit digits make them.
 
-    def rounds(self, data: Dataset) -> bool:
-        return self.rounding and can_round(data)
-
     def multiply(
         self, title: str, data: Dataset, rows: Array, coarse: Coarse | None = None, *, probe: bool
     ) -> Moments:
         """The moments for Q = `rows`, which are in the `coarse` space if that is given.
 
-        A pass that rounds first moves `rows`, in place, to where one digit holds them.
+        A pass that rounds takes each of them to one digit.
         """
-        rounded = coarse is None and self.rounds(data)
+        rounded = coarse is None and self.rounding and can_round(data)
         task = functools.partial(_multiply, probe=probe, rounded=rounded)
-        arrays = round_rows(rows) if rounded else [rows, *(coarse or ())]
-        return self.run(title, data, task, _add, arrays, rounded=rounded)
+        arrays = Digits.of(rows) if rounded else [rows, *(coarse or ())]
+        add: Callable[[Moments, Moments], Moments] = functools.partial(
+            _add, overwrite=self.compute.client is None
+        )
+        return self.run(title, data, task, add, arrays, rounded=rounded)
 
     def gram(self, data: Dataset, rows: Array) -> Array:
         """The weighted sum of `outer(Q a, Q a)`: half the work of `multiply`."""
@@ -106,7 +106,8 @@ def _multiply(reader: Reader, arrays: Sequence[Array], *, probe: bool, rounded: 
         blocks = reader.projected(arrays[0], coarse, probe=probe)
     if probe:  # A sample stays in the coarse space. A full pass, which is probed, comes out of it.
         n_values = len(reader.frame.origin)
-    products = np.zeros((n_rows + N_PROBES * probe, n_values), dtype, order="F")
+    # Not `zeros`: its pages would fault twice, once for reading and once for writing.
+    products = np.full((n_rows + N_PROBES * probe, n_values), 0, dtype, order="F")
     total = Moments(0.0, np.zeros(n_values), 0.0, products, products[:0].copy(), np.empty(0))
     for block in blocks:
         weights, codes, squares = block.weights, block.codes, block.squares
@@ -136,13 +137,13 @@ def _with_suspects(moments: Moments, suspects: Array, suspicions: Array) -> Mome
     return moments._replace(suspects=np.concatenate(rows), suspicions=both[worst])
 
 
-def _add(a: Moments, b: Moments) -> Moments:
+def _add(a: Moments, b: Moments, *, overwrite: bool) -> Moments:
     a = _with_suspects(a, b.suspects, b.suspicions)
     return a._replace(
         weight=a.weight + b.weight,
         sums=a.sums + b.sums,
         squares=a.squares + b.squares,
-        products=a.products + b.products,
+        products=np.add(a.products, b.products, out=a.products if overwrite else None),
     )
 
 

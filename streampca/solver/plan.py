@@ -41,7 +41,7 @@ def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) ->
     """
     width = k + max(64, min(2 * k, 150 + k // 2))
     if not lasting and n_images * n_values * width > _CHEAP_WORK:
-        width = k + max(32, min(k, 35 + k // 4))
+        width = k + max(21, min(k + 11, 35 + k // 4))
     return max(1, min(n_values if width > 0.8 * n_values else width, n_images - 1))
 
 

@@ -51,10 +51,7 @@ class Reader(NamedTuple):
         if probe:
             direct = np.concatenate([direct, probes(n_values)], dtype=dtype)
         for weights, images in self.frame.blocks(self.data.stream(), self.block_rows):
-            codes, squares = np.zeros((len(weights), len(direct)), dtype), np.zeros(len(weights))
-            for columns, slab in images.slabs():
-                codes += slab @ direct[:, columns].T
-                squares += row_squares(slab)
+            codes, squares = images.project(direct, dtype)
             if coarse is not None:
                 codes = np.hstack([shrunk(images.strips(), coarse) @ basis.T, codes])
             yield Block(weights, images, codes, squares)

@@ -11,6 +11,7 @@ from streampca.compute import Compute, blas_threads
 from streampca.datasets import Dataset
 from streampca.errors import InputError
 from streampca.linalg import slabs, tall
+from streampca.linalg.digits import round_rows
 from streampca.linalg.krylov import Krylov
 from streampca.scratch import Checkpoints
 from streampca.solver import tsqr
@@ -26,6 +27,7 @@ MAX_PASSES = 30
 MAX_UPDATE_PASSES = 4
 # A fit that needs more passes may be held back by their rounding, so it goes on without.
 _ROUNDED_PASSES = 3
+_FEW_ROWS = 64  # Beside the probes, so few cost less to multiply than shrinking the images does.
 _NEARLY = 12  # Times the errors allowed.
 _SMALL_WORK = 2e7  # Multiplications in a pass, below which float64 costs nothing that shows.
 # Gives the (k, k) scatter matrix of the images' codes in a summary's components.
@@ -108,12 +110,22 @@ def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None
 def _iterate(setting: Setting) -> _Solved:
     scatter, krylov = setting.scatter, setting.new_krylov()
     block = start(setting)
+    if block.scatters is not None:
+        trial = Trial.of(
+            setting,
+            _multiply(setting, "Checking", Start(block.rows[:0]))[2],
+            block.scatters,
+            block.rows,
+        )
+        if trial.distance <= 1:
+            return _Solved(trial.conclude(), setting.passes, None)
     distances: list[float] = []
     explained: list[float | None] = []
     while True:
-        product = _multiply(setting, f"Pass {len(explained) + 1}", block, krylov)
+        rows, products, product = _multiply(setting, f"Pass {len(explained) + 1}", block)
+        krylov.add(rows, products)
         explained.append(product.new_explained)
-        del block
+        del block, rows, products
         scatters, basis = krylov.finish(setting.width)
         if not len(scatters):
             if product.total <= 0 or len(explained) > 1:
@@ -139,19 +151,24 @@ def _iterate(setting: Setting) -> _Solved:
     return _Solved(trial.conclude(), setting.passes, explained[0])
 
 
-def _multiply(setting: Setting, title: str, block: Start, krylov: Krylov) -> Product:
-    """One pass, whose products go to `krylov`."""
+def _multiply(setting: Setting, title: str, block: Start) -> tuple[Array, Array, Product]:
+    """One pass: the rows that it multiplied, their products, and what else it found."""
     rows, coarse = block.rows, None
     if block.coarse:
         rows = block.coarse.expand(rows)
-        if block.coarse.saves_work(len(rows)) and not setting.passes.rounding:
+        if len(rows) > _FEW_ROWS and not setting.passes.rounding:
             coarse = block.rows, block.coarse
+    if setting.passes.rounding:  # The products must be those of the rows that are kept.
+        round_rows(rows)
     products, product = setting.scatter.times(setting.passes, title, rows, coarse)
     setting.n_passes += 1
-    if not (np.isfinite(products).all() and math.isfinite(product.total)):
+    if not (
+        np.isfinite(products).all()
+        and np.isfinite(product.sketch).all()
+        and math.isfinite(product.total)
+    ):
         raise PrecisionError
-    krylov.add(rows, products)
-    return product
+    return rows, products, product
 
 
 def _next_rows(trial: Trial, krylov: Krylov, distances: list[float]) -> Array:

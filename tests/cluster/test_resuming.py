@@ -26,10 +26,14 @@ def opened(store, titles, stop_at=None):
     return streampca.open(store, create=True, workers=1, progress=progress)
 
 
-@pytest.mark.parametrize("damaged", [False, True])
-def test_a_fit_resumes_from_its_last_pass(tmp_path, monkeypatch, damaged):
+@pytest.mark.parametrize(
+    ("damaged", "shape"),
+    [(False, (700, 20, 20)), (True, (700, 20, 20)), (False, (4100, 32, 32))],
+    ids=["whole", "damaged", "rounded"],
+)
+def test_a_fit_resumes_from_its_last_pass(tmp_path, monkeypatch, damaged, shape):
     monkeypatch.setattr(scratch, "CHECKPOINT_AFTER_S", 0)
-    noise = np.random.default_rng(0).integers(0, 256, (700, 20, 20), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     whole, rest = [], []
     wanted = opened(tmp_path / "reference", whole).index(noise, 5).model
     with pytest.raises(KeyboardInterrupt):
