@@ -57,15 +57,16 @@ def source_of(arguments):
     return path
 
 
-def ours(source, k, folder, *options):
+def ours(source, k, folder, *options, program=(harness.STREAMPCA,), repeats=3):
     """Each run fits a store that has no model yet."""
     unfitted, store = data.store(source), folder / "store.zarr"
 
     def fresh():
         shutil.rmtree(store, ignore_errors=True)
         shutil.copytree(unfitted, store, copy_function=lambda a, b: Path(b).hardlink_to(a))
+        harness.warm(*store.rglob("c.*"))
 
-    run = harness.run(harness.STREAMPCA, "fit", store, "-k", k, *options, repeats=3, before=fresh)
+    run = harness.run(*program, "fit", store, "-k", k, *options, repeats=repeats, before=fresh)
     model = streampca.open(store).model
     return run, model.components, model.explained_variance
 
@@ -79,6 +80,7 @@ def peer(setting, source, k, folder):
         k,
         folder / "out.npz",
     )
+    harness.warm(source)
     run = harness.run(*command)
     if run.seconds < 20:  # A peer gets the better of two runs, and ours the median of three.
         run = min(run, harness.run(*command))

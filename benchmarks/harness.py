@@ -36,6 +36,14 @@ def run(*command, repeats=1, before=None):
     return sorted(runs)[(len(runs) - 1) // 2]
 
 
+def warm(*paths):
+    """Bring files into the page cache, so that no contestant is timed on the disk."""
+    for path in paths:
+        with open(path, "rb") as file:
+            while file.read(1 << 24):
+                pass
+
+
 def _run_once(command):
     # GNU time gives the process's own peak; ours would count this process's memory at the fork.
     with tempfile.NamedTemporaryFile("r") as usage, tempfile.TemporaryFile("w+") as output:

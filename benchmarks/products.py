@@ -1,88 +1,104 @@
-"""How near a pass is to the processor's limit, and what 8-bit or bfloat16 products would gain.
+"""How near a pass is to the processor's limit, and what 8-bit products gain.
 
-python benchmarks/products.py
+python benchmarks/products.py [passes] [fits] [narrow]
 """
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
 
 import harness  # isort: skip
 
 import data
+import fit
 import numkong
 import numpy as np
-from PIL import Image
+import oracle
 from threadpoolctl import threadpool_limits
 
 import streampca
+from streampca.arrays import aligned
 from streampca.datasets import StoredRange
 from streampca.linalg.coarse import coarse_space
 from streampca.linalg.estimate import N_PROBES
 from streampca.solver import Scatter, Target
 from streampca.solver.setting import Setting
+from streampca.solver.start import start
 
-N_ROWS, N_VALUES, WIDTH = 512, 12_288, 160
-RNG = np.random.default_rng(0)
+MAIN = "from streampca_cli.main import main; main()"
+DIGITS = "from streampca.linalg import integers; integers.has_instructions = lambda: {}"
+ONLY_AVX2 = """
+import os; os.environ["OPENBLAS_CORETYPE"] = "Haswell"
+import numkong
+for name, present in numkong.get_capabilities().items():
+    if present and name not in ("serial", "haswell"):
+        numkong.disable_capability(name)
+"""
 
 
-def full_pass():
-    square = RNG.standard_normal((4096, 4096), np.float32)
-    limit = 2 * 4096**3 / harness.seconds(lambda: square @ square.T.copy()) / 1e9
-    archive = streampca.open(data.store(data.crops(100_000, 64)))
-    images = StoredRange(archive.snapshot(), 0, 100_000)
-    passes = Setting(Scatter(added=images), Target(), archive.compute, None, "float32").passes
-    coarse = coarse_space(images.shape, WIDTH, "float32")
-    useful = 2 * 100_000 * N_VALUES * 2 * (WIDTH + N_PROBES) / 1e9
-    harness.header(
-        "all cores", "seconds", "GFLOP/s of the two plain products", "share of the limit"
-    )
+def passes():
+    """With reading and checksums. Only the two plain products count as work."""
+    square = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
+    limit = 2 * 4096**3 / harness.seconds(partial(np.matmul, square, square.T.copy())) / 1e9
+    harness.header("all cores, k = 100", "seconds", "GFLOP/s", "share of the limit")
     harness.row("4096 x 4096 float32 product", "", limit, "")
-    for title, space in (("plain pass", None), ("pass with a coarse basis", coarse)):
-        rows = RNG.standard_normal((WIDTH, space.n_values if space else N_VALUES), np.float32)
-        seconds = harness.seconds(lambda: passes.multiply("", images, rows, space, probe=True), 1)  # noqa: B023
-        harness.row(title, seconds, useful / seconds, f"{useful / seconds / limit:.0%}")
+    for name in ("main", "float32"):
+        archive = streampca.open(data.store(fit.source_of(fit.CASES[name][0])))
+        images = StoredRange(archive.snapshot(), 0, archive.info().n_images)
+        setting = Setting(Scatter(added=images), Target(), archive.compute, None, "float32")
+        small = start(setting).rows
+        coarse = coarse_space(images.shape, len(small), "float32")
+        rows, plain = coarse.expand(small), setting.passes._replace(rounding=False)
+        useful = 4 * images.n_images * rows.shape[1] * (len(rows) + N_PROBES) / 1e9
+        ways = {"float32": (plain, rows, None), "float32, coarse basis": (plain, small, coarse)}
+        if setting.passes.rounding:
+            ways["8 bits"] = (setting.passes, rows, None)
+        for title, (runner, *basis) in ways.items():
+            seconds = harness.seconds(partial(runner.multiply, "", images, *basis, probe=True), 3)
+            rate = useful / seconds
+            harness.row(f"{images.dtype} pixels in {title}", seconds, rate, f"{rate / limit:.0%}")
 
 
-def narrow_types():
-    """Both products of one block. Rounding the basis and the codes is not even counted."""
-    block = RNG.integers(0, 256, (N_ROWS, N_VALUES), np.uint8)
-    basis = RNG.integers(0, 256, (WIDTH + N_PROBES, N_VALUES), np.uint8)
-    codes = RNG.integers(0, 256, (WIDTH + N_PROBES, N_ROWS), np.uint8)
-    coarse = coarse_space((64, 64, 3), WIDTH, "float32")
-    floats = [a.astype(np.float32) for a in (basis, codes, basis[:WIDTH, : coarse.n_values])]
+def fits():
+    """Whole processes, in turns. The median of five runs, or of three with AVX2 alone."""
+    harness.header("a fit, k = 100", "products", "seconds", "speed", "excess", "variance error")
+    for name, processor in (("main", ""), ("small", ""), ("wide", ""), ("main", ONLY_AVX2)):
+        source, found = fit.source_of(fit.CASES[name][0]), {"float32": [], "8 bits": []}
+        for _ in range(3 if processor else 5):
+            for title in found:
+                setup = DIGITS.format(title == "8 bits")
+                program = (sys.executable, "-c", "\n".join([processor, setup, MAIN]))
+                with tempfile.TemporaryDirectory(dir=data.FOLDER) as scratch:
+                    found[title].append(
+                        fit.ours(source, 100, Path(scratch), program=program, repeats=1)
+                    )
+        images, exact = np.load(source, mmap_mode="r"), oracle.cached_truth(source)
+        times = {
+            title: np.median([one[0].seconds for one in runs]) for title, runs in found.items()
+        }
+        for title, seconds in times.items():
+            excess, variance = oracle.errors(images, exact, *found[title][0][1:])
+            figures = (seconds, times["float32"] / seconds, f"{excess:.1e}", f"{variance:.2%}")
+            harness.row(name + ", AVX2 alone" * bool(processor), title, *figures)
 
-    def transposed():
-        return np.asarray(Image.fromarray(block).transpose(Image.Transpose.TRANSPOSE))
 
-    def plain():
-        rows = block.astype(np.float32)
-        return rows @ floats[0].T, floats[1] @ rows
-
-    def in_use():
-        rows = block.astype(np.float32)
-        return coarse.shrink(rows) @ floats[2].T, floats[1] @ rows
-
-    def narrow(dtype):
-        def cast(array):
-            return array if dtype == "uint8" else numkong.astype(array, dtype)
-
-        first, second = (numkong.dots_pack(cast(array), dtype=dtype) for array in (basis, codes))
-        return lambda: (
-            numkong.dots_packed(cast(block), first),
-            numkong.dots_packed(cast(transposed()), second),
-        )
-
-    ways = {
-        "float32, coarse basis": in_use,
-        "float32": plain,
-        "uint8": narrow("uint8"),
-        "bfloat16": narrow("bfloat16"),
-    }
+def narrow():
+    """One product that fits the cache, with no conversion or transposing counted."""
+    left, right = aligned((256, 2048), np.float32), np.ones((176, 2048), np.float32)
+    left[...] = 1
+    ways = {"float32": partial(np.matmul, left, right.T)}
+    for dtype in ("bfloat16", "int8"):
+        packed = numkong.dots_pack(numkong.astype(right, dtype))
+        ways[dtype] = partial(numkong.dots_packed, numkong.astype(left, dtype), packed)
     with threadpool_limits(1):
-        times = {title: harness.seconds(way, 15) for title, way in ways.items()}
-    harness.header("one core, one block", "milliseconds", "speed against float32")
+        times = {title: harness.seconds(way, 200) for title, way in ways.items()}
+    harness.header("one core, one product", "milliseconds", "speed against float32")
     for title, seconds in times.items():
         harness.row(title, 1000 * seconds, times["float32"] / seconds)
 
 
 if __name__ == "__main__":
     harness.describe_machine()
-    full_pass()
-    narrow_types()
+    for part in sys.argv[1:] or ("passes", "fits", "narrow"):
+        globals()[part]()

@@ -68,11 +68,11 @@ class Encoder:
 
     @cached_property
     def _digits(self) -> digits.Digits | None:
-        """The basis, then the mean's fractions in two parts. None if digits are too rough."""
+        """The basis, then the mean's fractions in two parts. None where float32 is better."""
         steps = digits.fine_steps(self.basis)
         errors = steps / np.sqrt(6)
         too_rough = errors.max() > _DIGIT_ERROR or np.linalg.norm(errors) > _DIGITS_ERROR
-        if too_rough or self.scale != 1 or len(self.mean) < digits.LONG_ROW:
+        if too_rough or self.scale != 1 or not digits.are_faster(len(self.mean)):
             return None
         # Dithered, equal entries round differently, so the errors line up with no image.
         rows = np.random.default_rng(0).random((len(steps) + 2, len(self.mean)), np.float32)
@@ -120,7 +120,7 @@ def _norms(rows: Array, scale: float) -> Array:
         return _byte_norms(integers.sums(rows), integers.dots(rows, rows), n_values) / scale
     sums, squares, ones = np.empty(len(rows)), np.empty(len(rows)), np.ones(n_values)
     firsts = np.divide(rows[:, 0], scale, dtype=np.float64)
-    buffer = aligned((min(len(rows), max(1, _CACHED_VALUES // n_values)), n_values), np.float64)
+    buffer = aligned((max(1, min(len(rows), _CACHED_VALUES // n_values)), n_values), np.float64)
     for start in range(0, len(rows), len(buffer)):
         run, values = slice(start, start + len(buffer)), buffer[: len(rows) - start]
         values[...] = rows[run]
@@ -133,16 +133,6 @@ def _norms(rows: Array, scale: float) -> Array:
     norms = np.column_stack([(firsts + sums / n_values) * np.sqrt(n_values), spreads])
     # Only a flat image may round to zero.
     return np.where(norms == 0, 0, np.copysign(np.maximum(np.abs(norms), 1e-37), norms))
-
-
-def centre_rows(values: Array) -> Array:
-    """Subtract each row's average in place, and return it. A flat row becomes exactly zero."""
-    first = values[:, 0].copy()
-    values -= first[:, None]
-    rest: Array = values.mean(axis=1)
-    values -= rest[:, None]
-    rest += first
-    return rest
 
 
 def segment_codes(snapshot: Snapshot, segment: Segment, index: StoredIndex) -> Array:

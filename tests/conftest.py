@@ -71,3 +71,9 @@ def cluster():
         scheduler_kwargs={"dashboard": False},
     ) as started:
         yield started
+
+
+@pytest.fixture
+def with_digits(monkeypatch):
+    """8-bit products are used, even on a processor where they are the slower."""
+    monkeypatch.setattr("streampca.linalg.integers.has_instructions", lambda: True)

@@ -1,6 +1,7 @@
 """Turning stored rows into centred floating-point blocks, and their exact sums."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from streampca.arrays import Array, aligned
 
 _SLAB = 256  # 256 squares of 8-bit differences sum to less than 2^24, which float32 holds exactly.
 _CACHE_VALUES = 1 << 19
-_WHOLE_VALUES = 1 << 22  # A larger block, once converted, would be read back from memory.
+_WHOLE_VALUES = 6 << 20  # A larger block, once converted, would be read back from memory.
 _WIDEST = 2048  # On flat images a float32 sum's rounding grows with its length.
 
 Pieces = Iterator[tuple[Array, Array]]  # A value for each row, such as its weight, and rows (n, D).
@@ -42,13 +43,12 @@ class Frame(NamedTuple):
         return out
 
     def blocks(self, pieces: Pieces, block_rows: int) -> Iterator[tuple[Array, "Centred"]]:
-        """Like `regrouped`. Blocks that the processor's cache can hold are converted on the way."""
-        if not is_converted_whole(block_rows, len(self.origin)):
-            for values, rows in regrouped(pieces, block_rows):
-                yield values, Centred(rows, self)
-            return
-        for values, rows in regrouped(pieces, block_rows, self):
-            yield values, Centred(rows, None)
+        """Like `regrouped`, which converts the rows on the way where that is the faster."""
+        for first in islice(pieces, 1):
+            whole = is_converted_whole(block_rows, len(self.origin), first[1].dtype.name)
+            pieces = chain([first], pieces)
+            for values, rows in regrouped(pieces, block_rows, self if whole else None):
+                yield values, Centred(rows, None if whole else self)
 
     def strips(self, rows: Array) -> Iterator[Array]:
         """Runs of whole rows, centred in one buffer that stays in the processor's cache."""
@@ -105,13 +105,12 @@ def make_frame(mean: Array, spread: float, stored: str, dtype: str) -> Frame:
 
 def block_rows_for(n_values: int) -> int:
     """Enough rows that a block's products outweigh the calls and the adding up of results."""
-    if not is_converted_whole(256, n_values):
-        return 512
-    return max(256, min(512, _WHOLE_VALUES // 2 // n_values), min(4096, _CACHE_VALUES // n_values))
+    return max(512, min(4096, _CACHE_VALUES // n_values))
 
 
-def is_converted_whole(block_rows: int, n_values: int) -> bool:
-    return block_rows * n_values <= _WHOLE_VALUES
+def is_converted_whole(block_rows: int, n_values: int, stored: str) -> bool:
+    """Copying single bytes and converting them by slabs is cheap; for wider types it is not."""
+    return block_rows * n_values <= (_CACHE_VALUES if stored == "uint8" else _WHOLE_VALUES)
 
 
 def regrouped(pieces: Pieces, block_rows: int, frame: Frame | None = None) -> Pieces:

@@ -1,6 +1,6 @@
 """Products of 8-bit pixels with floating-point rows that are rounded to 8-bit digits.
 
-The pixels are never converted, and integer products run at over twice the rate of float32 ones.
+The pixels are never converted, and integer products run at about twice the rate of float32 ones.
 The products are exact, so the rounding of the rows is the only error.
 """
 
@@ -12,10 +12,15 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.linalg import integers
 
-LONG_ROW = 1024  # From here, 8-bit products beat converting the pixels.
+_LONG_ROW = 1024
 _LARGEST = 127
 _STRONG = 10  # A row this many times the size of the weak ones gets a second digit.
 _CACHED_VALUES = 1 << 17
+
+
+def are_faster(n_values: int) -> bool:
+    """Whether digits beat float32 on rows so long. They are right either way."""
+    return n_values >= _LONG_ROW and integers.has_instructions()
 
 
 class Digits(NamedTuple):

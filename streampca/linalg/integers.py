@@ -15,6 +15,12 @@ _CACHED_SLAB, _CACHED_BYTES = 2048, 1 << 19
 _STRIP = 512
 
 
+def has_instructions() -> bool:
+    """Whether the processor has VNNI, which NumKong's "icelake" and "alder" kernels use."""
+    found = numkong.get_capabilities()
+    return bool(found["icelake"] or found["alder"])
+
+
 def _by_slabs(product: Callable[[Array, Array], Any], left: Array, right: Array) -> Array:
     total = np.asarray(product(left[:, :_SLAB], right[:, :_SLAB])).astype(np.int64)
     for start in range(_SLAB, left.shape[1], _SLAB):

@@ -38,7 +38,7 @@ def runs(n_values: int, width: int = _WIDEST) -> Iterator[slice]:
 def over(function: Callable[[slice], T], n_values: int, per_value: float) -> Iterator[T]:
     """`function` of each run, in order. It makes `per_value` multiplications for a column."""
     is_small = n_values * per_value < _SHARED_WORK
-    width = _WIDEST if is_small else min(max(-(-n_values // 512) * 64, 256), _WIDEST)
+    width = _WIDEST if is_small else min(max(-(-n_values // 512) * 64, 768), _WIDEST)
     if is_small or (pool := _pool.get()) is None:
         return map(function, runs(n_values, width))
     context = contextvars.copy_context()  # NumPy's error state is in it.

@@ -64,10 +64,11 @@ def encode(
     recipe = snapshot.recipe
     task_bytes = (
         reading_bytes(snapshot.store, recipe.row_bytes)
-        + block_rows(recipe.n_values) * recipe.row_bytes
+        + 2 * block_rows(recipe.n_values) * recipe.row_bytes
+        + index.basis.n_bytes  # Its digits, and those packed.
         + 8 * budget.MB
     )
-    held_bytes = 4 * index.basis.n_bytes  # With the model's own, which is wider.
+    held_bytes = 5 * index.basis.n_bytes  # With the model's own, which is wider.
     compute = compute.within_budget("Writing the codes", held_bytes, task_bytes)
     shared = functools.partial(Encoder.load, snapshot.cut(0, 0), index)
     return compute.reduce("Encoding", functools.partial(_encode, weights), jobs, _add, shared)

@@ -11,7 +11,6 @@ from collections.abc import Callable
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.codes import centre_rows
 from streampca.linalg import integers
 
 _CACHE_BYTES = 256 << 10
@@ -63,6 +62,16 @@ def squared_differences(left: Array, right: Array) -> Array:
     # Unlike BLAS's, this sum does not depend on where a row lies in memory.
     squares: Array = np.einsum("ij,ij->i", difference, difference)
     return squares
+
+
+def centre_rows(values: Array) -> Array:
+    """Subtract each row's average in place, and return it. A flat row becomes exactly zero."""
+    first = values[:, 0].copy()
+    values -= first[:, None]
+    rest: Array = values.mean(axis=1)
+    values -= rest[:, None]
+    rest += first
+    return rest
 
 
 def directions(rows: Array, metric: str) -> Array:

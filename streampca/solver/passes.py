@@ -55,7 +55,9 @@ class Passes(NamedTuple):
         add: Callable[[Moments, Moments], Moments] = functools.partial(
             _add, overwrite=self.compute.client is None
         )
-        return self.run(title, data, task, add, arrays, rounded=rounded)
+        # In the coarse space a task's result is small, so fewer images repay it.
+        n_parts = n_tasks(data, 128) if coarse and not probe else None
+        return self.run(title, data, task, add, arrays, n_parts, rounded=rounded)
 
     def gram(self, data: Dataset, rows: Array) -> Array:
         """The weighted sum of `outer(Q a, Q a)`: half the work of `multiply`."""
@@ -68,11 +70,12 @@ class Passes(NamedTuple):
         task: Task[T],
         combine: Callable[[T, T], T],
         arrays: Sequence[Array],
+        n_parts: int | None = None,
         *,
         rounded: bool = False,
     ) -> T:
         """Combine `task(reader, arrays)` over the parts of `data`."""
-        parts = split(data, min(n_tasks(data), self.plan.max_tasks))
+        parts = split(data, min(n_parts or n_tasks(data), self.plan.max_tasks))
         frame = self.frame
         block_rows = self.plan.rounded_rows if rounded else self.plan.block_rows
         leaf = functools.partial(_leaf, task, frame.scale, frame.dtype, block_rows)

@@ -8,8 +8,8 @@ import numpy as np
 from streampca import budget
 from streampca.compute import Compute
 from streampca.datasets import Dataset
+from streampca.linalg import digits
 from streampca.linalg.blocks import block_rows_for, is_converted_whole
-from streampca.linalg.digits import LONG_ROW
 from streampca.linalg.estimate import N_PROBES
 from streampca.reduction import FEW_JOBS
 from streampca.store.chunks import CHUNK_BYTES
@@ -46,16 +46,16 @@ def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) ->
 
 
 def can_round(data: Dataset) -> bool:
-    is_large = math.prod(data.shape) >= LONG_ROW and data.n_images >= _ROUNDED_IMAGES
-    return data.dtype == "uint8" and is_large
+    is_many = data.dtype == "uint8" and data.n_images >= _ROUNDED_IMAGES
+    return is_many and digits.are_faster(math.prod(data.shape))
 
 
-def n_tasks(data: Dataset) -> int:
+def n_tasks(data: Dataset, least_images: int = 500) -> int:
     """A power of two that depends on the data alone, so every scheduler sums in one order."""
     n_bytes = data.n_images * math.prod(data.shape)
     # Each task returns a product as large as the basis, which few images do not repay.
     repaid = max(4, min(data.n_images // 4096, FEW_JOBS), n_bytes // _TASK_BYTES)
-    wanted = min(data.n_images // 500, n_bytes >> 21, repaid, _MAX_TASKS)
+    wanted = min(data.n_images // least_images, n_bytes >> 21, repaid, _MAX_TASKS)
     return 1 << max(wanted, 1).bit_length() - 1
 
 
@@ -82,7 +82,9 @@ def _planned(
     stored_bytes = n_values * np.dtype(data.dtype).itemsize
     task_bytes = reading_bytes(data.store, stored_bytes) + 2 * N_SUSPECTS * row_bytes
     # A block, its coarse form twice, and its codes.
-    image_bytes = row_bytes if is_converted_whole(block_rows, n_values) else stored_bytes
+    image_bytes = (
+        row_bytes if is_converted_whole(block_rows, n_values, data.dtype) else stored_bytes
+    )
     coarse_bytes = min(row_bytes // 2, max(48 * width, row_bytes // 10))
     block_bytes, rounded_rows = block_rows * (image_bytes + coarse_bytes + 24 * rows), block_rows
     if can_round(data):
@@ -94,6 +96,7 @@ def _planned(
     n_partials = workers + tasks.bit_length() - (tasks == 1)
     passing = (2 * depth - 1 + n_partials) * rows * row_bytes + workers * task_bytes
     finishing = (3 * depth + 1) * rows * row_bytes + 80 * (depth * rows) ** 2
+    finishing += rows * row_bytes * min(n_values, 1 << 15) // n_values  # The threads' slabs.
     sketch_bytes = 5 * N_PROBES * n_values * 8
     peak_bytes = max(passing, finishing) + held * row_bytes + sketch_bytes
     return Plan(width, depth, tasks, block_rows, workers, peak_bytes, rounded_rows)
@@ -112,13 +115,12 @@ def make_plan(
     job = f"Keeping {width} directions of {n_values:,} values"
     room_bytes = compute.budget_for(job, least.peak_bytes)
     best_rows = block_rows_for(n_values)
-    sizes = [best_rows, 256, 128, 64]
     local_workers = 1 if compute.client is not None else compute.workers
     # Give up depth first, then the size of blocks, then tasks side by side.
     options = [(depth, most_tasks, best_rows, local_workers) for depth in (3, 2, least_depth)]
     for workers in (local_workers >> shift for shift in range(local_workers.bit_length())):
         for tasks in (most_tasks, min(most_tasks, workers)):
-            options += [(least_depth, tasks, size, workers) for size in sizes]
+            options += [(least_depth, tasks, size, workers) for size in (best_rows, 256, 128, 64)]
     plans = (_planned(data, width, dtype, held, *option) for option in options)
     plan = next((plan for plan in plans if plan.peak_bytes <= room_bytes), least)
     if compute.client is not None:  # The tasks' memory is the workers' own.

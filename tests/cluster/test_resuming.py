@@ -10,7 +10,7 @@ from streampca import scratch
 from streampca.ingest import job
 from tests.store import kit
 
-pytestmark = pytest.mark.usefixtures("no_fsync")
+pytestmark = pytest.mark.usefixtures("no_fsync", "with_digits")
 
 
 def opened(store, titles, stop_at=None):

@@ -15,6 +15,7 @@ from streampca.solver import Target, fit
 from tests.oracles import archive_of, assert_contract, crops, planted, rows_of, spectrum
 
 N_IMAGES, N_VALUES = 4500, 1083
+pytestmark = pytest.mark.usefixtures("with_digits")
 
 
 @pytest.fixture
