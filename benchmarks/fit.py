@@ -7,6 +7,7 @@ Ours reads its store and commits the model and the codes. Peers load a `.npy`, a
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import harness  # isort: skip
@@ -57,16 +58,13 @@ def source_of(arguments):
     return path
 
 
-def ours(source, k, folder, *options, program=(harness.STREAMPCA,), repeats=3):
-    """Each run fits a store that has no model yet."""
-    unfitted, store = data.store(source), folder / "store.zarr"
-
-    def fresh():
-        shutil.rmtree(store, ignore_errors=True)
-        shutil.copytree(unfitted, store, copy_function=lambda a, b: Path(b).hardlink_to(a))
-        harness.warm(*store.rglob("c.*"))
-
-    run = harness.run(*program, "fit", store, "-k", k, *options, repeats=repeats, before=fresh)
+def ours(source, k, folder, *options, program=(harness.STREAMPCA,)):
+    """A fit of a store that has no model yet."""
+    store = folder / "store.zarr"
+    shutil.rmtree(store, ignore_errors=True)
+    shutil.copytree(data.store(source), store, copy_function=lambda a, b: Path(b).hardlink_to(a))
+    harness.warm(*store.rglob("c.*"))
+    run = harness.run(*program, "fit", store, "-k", k, *options)
     model = streampca.open(store).model
     return run, model.components, model.explained_variance
 
@@ -82,10 +80,26 @@ def peer(setting, source, k, folder):
     )
     harness.warm(source)
     run = harness.run(*command)
-    if run.seconds < 20:  # A peer gets the better of two runs, and ours the median of three.
-        run = min(run, harness.run(*command))
     with np.load(folder / "out.npz") as saved:
         return run, saved["components"], saved["variances"]
+
+
+def in_turns(contestants):
+    """Each one's median run. They take turns, as the machine's speed drifts.
+
+    There are 3 rounds, or 9 where ours takes under half a second. A peer drops out after the first
+    if it took over twice as long as the fastest, unless it is scikit-learn at its defaults.
+    """
+    runs = {name: [contest()] for name, contest in contestants.items()}
+    first = {name: found[0][0].seconds for name, found in runs.items()}
+    fastest = min((s for name, s in first.items() if "streampca" not in name), default=np.inf)
+    for _ in range(8 if first["streampca"] < 0.5 else 2):
+        for name, contest in contestants.items():
+            if name in ("streampca", "sklearn") or first[name] < 2 * fastest:
+                runs[name].append(contest())
+    return {
+        name: sorted(found, key=lambda one: one[0])[len(found) // 2] for name, found in runs.items()
+    }
 
 
 def compare(name, settings, folder):
@@ -94,11 +108,15 @@ def compare(name, settings, folder):
     images, exact = np.load(source, mmap_mode="r"), oracle.cached_truth(source)
     title = f"{len(images):,} x {images[0].size:,} {images.dtype}, k = {k}"
     harness.header(title, "seconds", "times ours", "peak MB", "excess error", "variance error")
-    found = {"streampca": ours(source, k, folder)}
+    contestants = {"streampca": partial(ours, source, k, folder)}
     if name == "main":
-        found["streampca --memory 512MB"] = ours(source, k, folder, "--memory", "512MB")
-    for setting in [*found, *(usual.split() if settings is None else settings)]:
-        run, components, variances = found.get(setting) or peer(setting, source, k, folder)
+        contestants["streampca --memory 512MB"] = partial(
+            ours, source, k, folder, "--memory", "512MB"
+        )
+    for setting in usual.split() if settings is None else settings:
+        contestants[setting] = partial(peer, setting, source, k, folder)
+    found = in_turns(contestants)
+    for setting, (run, components, variances) in found.items():
         excess, variance = oracle.errors(images, exact, components, variances)
         ratio = run.seconds / found["streampca"][0].seconds
         harness.row(setting, run.seconds, ratio, run.peak_mb, f"{excess:.1e}", f"{variance:.2%}")

@@ -70,9 +70,7 @@ def fits():
                 setup = DIGITS.format(title == "8 bits")
                 program = (sys.executable, "-c", "\n".join([processor, setup, MAIN]))
                 with tempfile.TemporaryDirectory(dir=data.FOLDER) as scratch:
-                    found[title].append(
-                        fit.ours(source, 100, Path(scratch), program=program, repeats=1)
-                    )
+                    found[title].append(fit.ours(source, 100, Path(scratch), program=program))
         images, exact = np.load(source, mmap_mode="r"), oracle.cached_truth(source)
         times = {
             title: np.median([one[0].seconds for one in runs]) for title, runs in found.items()
