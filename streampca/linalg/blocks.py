@@ -1,7 +1,7 @@
 """Turning stored rows into centred floating-point blocks, and their exact sums."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -44,11 +44,11 @@ class Frame(NamedTuple):
 
     def blocks(self, pieces: Pieces, block_rows: int) -> Iterator[tuple[Array, "Centred"]]:
         """Like `regrouped`, which converts the rows on the way where that is the faster."""
-        for first in islice(pieces, 1):
-            whole = is_converted_whole(block_rows, len(self.origin), first[1].dtype.name)
-            pieces = chain([first], pieces)
-            for values, rows in regrouped(pieces, block_rows, self if whole else None):
-                yield values, Centred(rows, None if whole else self)
+        if (first := next(pieces, None)) is None:
+            return
+        whole = is_converted_whole(block_rows, len(self.origin), first[1].dtype.name)
+        for values, rows in regrouped(chain([first], pieces), block_rows, self if whole else None):
+            yield values, Centred(rows, None if whole else self)
 
     def strips(self, rows: Array) -> Iterator[Array]:
         """Runs of whole rows, centred in one buffer that stays in the processor's cache."""

@@ -111,12 +111,9 @@ def _iterate(setting: Setting) -> _Solved:
     scatter, krylov = setting.scatter, setting.new_krylov()
     block = start(setting)
     if block.scatters is not None:
-        trial = Trial.of(
-            setting,
-            _multiply(setting, "Checking", Start(block.rows[:0]))[2],
-            block.scatters,
-            block.rows,
-        )
+        setting.stop_rounding()  # The probes alone would get only one digit.
+        product = _multiply(setting, "Checking", Start(block.rows[:0]))[2]
+        trial = Trial.of(setting, product, block.scatters, block.rows)
         if trial.distance <= 1:
             return _Solved(trial.conclude(), setting.passes, None)
     distances: list[float] = []
@@ -162,11 +159,7 @@ def _multiply(setting: Setting, title: str, block: Start) -> tuple[Array, Array,
         round_rows(rows)
     products, product = setting.scatter.times(setting.passes, title, rows, coarse)
     setting.n_passes += 1
-    if not (
-        np.isfinite(products).all()
-        and np.isfinite(product.sketch).all()
-        and math.isfinite(product.total)
-    ):
+    if not all(np.isfinite(found).all() for found in (products, product.sketch, product.total)):
         raise PrecisionError
     return rows, products, product
 

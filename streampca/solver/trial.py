@@ -26,6 +26,7 @@ class Trial:
     k: int
     sketch: Array
     hidden: float  # A lower bound on the largest scatter outside the components.
+    suspected: Array  # Directions there in which the worst-explained images point.
     hints: Array  # Other directions that are worth a look.
     errors: Errors
 
@@ -68,6 +69,7 @@ class Trial:
             k,
             sketch,
             hidden,
+            suspected,
             np.concatenate(hints, dtype=basis.dtype),
             errors,
         )
@@ -103,9 +105,15 @@ class Trial:
             sketch = residual_sketch(sketch, setting.floor * unit, basis)
         tall.signed(basis, setting.warm.signs if setting.warm else None)
         left, hidden = total - scatters.sum(), self.hidden * unit
-        suspected = self.hints[: N_HINTS // 2]
         errors = estimate(
-            scatters, basis, k, sketch, total=total, left=left, hidden=hidden, suspected=suspected
+            scatters,
+            basis,
+            k,
+            sketch,
+            total=total,
+            left=left,
+            hidden=hidden,
+            suspected=self.suspected,
         )
         if earlier and target.k < 1:  # The floor and removals can leave the scatters a little high.
             slack = min(errors.shortfall, 2 * scatters[k - 1])
