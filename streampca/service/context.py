@@ -32,8 +32,8 @@ class Service:
         self.archive, self.compute = archive, archive.compute
         n_threads = self.compute.workers
         if self.compute.memory_bytes:
-            # Half of the budget is the store's cache.
-            room_bytes = (self.compute.memory_bytes - budget.BASE_BYTES) // 2
+            spare_bytes = self.compute.memory_bytes - budget.BASE_BYTES
+            room_bytes = int(spare_bytes * (1 - budget.CACHE_SHARE))
             n_pixels = max(1, room_bytes // (n_threads * _BYTES_PER_PIXEL))
             limits = replace(limits, n_pixels=min(limits.n_pixels, n_pixels))
         self.limits, self._newest = limits, 0
