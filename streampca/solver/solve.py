@@ -90,8 +90,9 @@ def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None
     if scatter.added and not scatter.summaries:
         precise = is_exact(scatter.added, target)
     precise |= scatter.n_images * scatter.n_values * first_k(target) < _SMALL_WORK
-    threads = slabs.threads(compute.local_threads)
-    with blas_threads(1), threads, np.errstate(over="raise", invalid="raise"):
+    # A fit may round, and so needs the same bits from any threads. BLAS's own suit updates better.
+    n_blas, n_own = (compute.local_threads, 1) if scatter.summaries else (1, compute.local_threads)
+    with blas_threads(n_blas), slabs.threads(n_own), np.errstate(over="raise", invalid="raise"):
         for dtype in ("float64",) if precise or target.tol < 1e-7 else ("float32", "float64"):
             try:
                 return _iterate(Setting(scatter, target, compute, warm, dtype))
