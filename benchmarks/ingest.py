@@ -92,4 +92,4 @@ if __name__ == "__main__":
     path = data.FOLDER / "ingest.zarr"
     for name in sys.argv[1:] or ("jpegs", "array", "again"):
         globals()[name](path, lambda: shutil.rmtree(path, ignore_errors=True))
-    shutil.rmtree(path)
+    shutil.rmtree(path, ignore_errors=True)

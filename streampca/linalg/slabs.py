@@ -1,6 +1,6 @@
 """Work on long rows, cut into runs of columns that threads share.
 
-The cuts depend on the length alone. So, unlike BLAS's own threads, these give the same bits
+The cuts do not depend on the threads. So, unlike BLAS's own threads, these give the same bits
 however many there are, and they do not spin on a core once they are done.
 """
 
@@ -24,7 +24,7 @@ def threads(count: int) -> Iterator[None]:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(count, _MOST_THREADS)) as pool:
-        token = _pool.set(pool if count > 1 else None)
+        token = _pool.set(pool)
         try:
             yield
         finally:
@@ -37,10 +37,9 @@ def runs(n_values: int, width: int = _WIDEST) -> Iterator[slice]:
 
 def over(function: Callable[[slice], T], n_values: int, per_value: float) -> Iterator[T]:
     """`function` of each run, in order. It makes `per_value` multiplications for a column."""
-    is_small = n_values * per_value < _SHARED_WORK
-    width = _WIDEST if is_small else min(max(-(-n_values // 512) * 64, 768), _WIDEST)
-    if is_small or (pool := _pool.get()) is None:
-        return map(function, runs(n_values, width))
+    if n_values * per_value < _SHARED_WORK or (pool := _pool.get()) is None:
+        return map(function, runs(n_values))
+    width = min(max(-(-n_values // 512) * 64, 768), _WIDEST)  # About an eighth, in whole lines.
     context = contextvars.copy_context()  # NumPy's error state is in it.
     context.run(_pool.set, None)
     return pool.map(lambda run: context.copy().run(function, run), runs(n_values, width))

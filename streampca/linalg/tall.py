@@ -29,7 +29,8 @@ def add_mix(target: Array, weights: Array, rows: Array) -> None:
     weights = weights.astype(rows.dtype, copy=False)
 
     def add(run: slice) -> None:
-        target[:, run] += weights @ rows[:, run]
+        part = target[:, run]  # Adding is slow unless both lie the same way in memory.
+        part += np.matmul(weights, rows[:, run], out=np.empty_like(part))
 
     slabs.each(add, rows.shape[1], weights.size)
 

@@ -1,7 +1,8 @@
 """Passes over the images until the estimated errors are within the tolerance."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -90,9 +91,7 @@ def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None
     if scatter.added and not scatter.summaries:
         precise = is_exact(scatter.added, target)
     precise |= scatter.n_images * scatter.n_values * first_k(target) < _SMALL_WORK
-    # A fit may round, and so needs the same bits from any threads. BLAS's own suit updates better.
-    n_blas, n_own = (compute.local_threads, 1) if scatter.summaries else (1, compute.local_threads)
-    with blas_threads(n_blas), slabs.threads(n_own), np.errstate(over="raise", invalid="raise"):
+    with _threads(scatter, compute.local_threads), np.errstate(over="raise", invalid="raise"):
         for dtype in ("float64",) if precise or target.tol < 1e-7 else ("float32", "float64"):
             try:
                 return _iterate(Setting(scatter, target, compute, warm, dtype))
@@ -106,6 +105,17 @@ def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None
     if cause is np.linalg.LinAlgError:
         raise InputError("The fit did not converge on these images. Try another --seed.")
     raise InputError("The images hold values whose variance is too large for float64.")
+
+
+@contextmanager
+def _threads(scatter: Scatter, count: int) -> Iterator[None]:
+    """A fit may round, and so needs the same bits from any threads. Updates can use BLAS's own."""
+    if scatter.summaries:
+        with blas_threads(count):
+            yield
+    else:
+        with blas_threads(1), slabs.threads(count):
+            yield
 
 
 def _iterate(setting: Setting) -> _Solved:
