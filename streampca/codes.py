@@ -10,7 +10,7 @@ from streampca.arrays import Array, aligned
 from streampca.linalg import digits, integers
 from streampca.linalg.blocks import Frame, block_rows_for, regrouped, row_squares
 from streampca.store import pixels
-from streampca.store.commit import Segment, StoredIndex
+from streampca.store.commit import StoredIndex
 from streampca.store.snapshot import Snapshot
 
 # The columns that follow an image's k coordinates, all in units of the index's scale.
@@ -55,10 +55,16 @@ class Encoder:
             return self._by_digits(pieces, size, self._digits)
         return self._by_floats(pieces, size)
 
-    def encode_stored(self, snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
-        """The codes of positions `start` to `stop`, removed images included."""
+    def encode_stored(
+        self, snapshot: Snapshot, start: int, stop: int, *, roomy: bool = False
+    ) -> Iterator[Array]:
+        """The codes of positions `start` to `stop`, removed images included.
+
+        A `roomy` caller has memory for the basis's digits, which can be faster.
+        """
         pieces = (rows for _, rows in pixels.stream(snapshot, start, stop))
-        return self.encode(pieces, stop - start, of_bytes=snapshot.recipe.dtype == "uint8")
+        of_bytes = roomy and snapshot.recipe.dtype == "uint8"
+        return self.encode(pieces, stop - start, of_bytes=of_bytes)
 
     def _by_floats(self, pieces: Iterable[Array], size: int) -> Iterator[Array]:
         frame = Frame(self.mean, self.scale, "float32")
@@ -133,15 +139,3 @@ def _norms(rows: Array, scale: float) -> Array:
     norms = np.column_stack([(firsts + sums / n_values) * np.sqrt(n_values), spreads])
     # Only a flat image may round to zero.
     return np.where(norms == 0, 0, np.copysign(np.maximum(np.abs(norms), 1e-37), norms))
-
-
-def segment_codes(snapshot: Snapshot, segment: Segment, index: StoredIndex) -> Array:
-    """A segment's codes, computed now if it was ingested after the last fit or update."""
-    if segment.codes is not None:
-        return snapshot.load(segment.codes)[0]
-    encoder = Encoder.load(snapshot, index)
-    return snapshot.store.cache.fetch(
-        ("codes", segment.rows.path, index.basis.path),
-        lambda: np.concatenate(list(encoder.encode_stored(snapshot, segment.start, segment.stop))),
-        segment.n_rows * 4 * (len(encoder.basis) + N_NORMS),
-    )

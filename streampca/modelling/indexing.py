@@ -81,7 +81,7 @@ def _encode(weights: Array | None, encoder: Encoder, snapshot: Snapshot) -> Enco
         writer = ArrayWriter(
             snapshot.store.storage, "codes", [k + N_NORMS], "float32", expected_rows=segment.n_rows
         )
-        for codes in encoder.encode_stored(snapshot, segment.start, segment.stop):
+        for codes in encoder.encode_stored(snapshot, segment.start, segment.stop, roomy=True):
             start = segment.start + writer.n_rows
             writer.append(codes)
             live = np.flatnonzero(snapshot.live(start, start + len(codes)))
