@@ -75,10 +75,11 @@ class Encoder:
     @cached_property
     def _digits(self) -> digits.Digits | None:
         """The basis, then the mean's fractions in two parts. None where float32 is better."""
+        if self.scale != 1 or not digits.are_faster(len(self.mean)):
+            return None
         steps = digits.fine_steps(self.basis)
         errors = steps / np.sqrt(6)
-        too_rough = errors.max() > _DIGIT_ERROR or np.linalg.norm(errors) > _DIGITS_ERROR
-        if too_rough or self.scale != 1 or not digits.are_faster(len(self.mean)):
+        if errors.max() > _DIGIT_ERROR or np.linalg.norm(errors) > _DIGITS_ERROR:
             return None
         # Dithered, equal entries round differently, so the errors line up with no image.
         rows = np.random.default_rng(0).random((len(steps) + 2, len(self.mean)), np.float32)

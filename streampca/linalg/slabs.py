@@ -41,7 +41,6 @@ def over(function: Callable[[slice], T], n_values: int, per_value: float) -> Ite
         return map(function, runs(n_values))
     width = min(max(-(-n_values // 512) * 64, 768), _WIDEST)  # About an eighth, in whole lines.
     context = contextvars.copy_context()  # NumPy's error state is in it.
-    context.run(_pool.set, None)
     return pool.map(lambda run: context.copy().run(function, run), runs(n_values, width))
 
 

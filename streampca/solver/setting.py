@@ -12,7 +12,7 @@ from streampca.errors import NoVarianceError
 from streampca.linalg.blocks import Frame, make_frame
 from streampca.linalg.krylov import Krylov
 from streampca.solver.passes import Passes
-from streampca.solver.plan import can_round, make_plan, width_for
+from streampca.solver.plan import Plan, can_round, make_plan, width_for
 from streampca.solver.scatter import Scatter
 from streampca.summary import Target, Warm
 
@@ -52,27 +52,32 @@ class Setting:
         self.floor = sum(summary.floor for summary in scatter.summaries) / self.frame.scale**2
         # Updates need more precision, as their errors add up.
         is_rough = not scatter.summaries and target.tol >= _ROUNDED_TOL and can_round(self.data)
-        self._rounding = is_rough and self.frame.dtype == "float32" and self.frame.scale == 1
+        rounding = is_rough and self.frame.dtype == "float32" and self.frame.scale == 1
         earlier = [summary.k for summary in scatter.summaries] if target.k < 1 else []
-        self.plan_for(max(earlier, default=first_k(target)))
+        plan = self._plan(max(earlier, default=first_k(target)))
+        self.passes = Passes(self.frame, plan, compute, rounding)
+
+    @property
+    def width(self) -> int:
+        return self.passes.plan.width
 
     def plan_for(self, k: int) -> None:
+        self.passes = self.passes._replace(plan=self._plan(k))
+
+    def _plan(self, k: int) -> Plan:
         summaries = self.scatter.summaries
-        self.width = self._width_for(k)
         held = sum(len(summary.basis) + 32 for summary in summaries)
         held = held or (len(self.warm.basis) if self.warm else 0)
-        plan = make_plan(
+        return make_plan(
             self.data,
-            self.width,
+            self._width_for(k),
             self.frame.dtype,
             self.compute,
             held=held,
             least_depth=2 if summaries else 1,
         )
-        self.passes = Passes(self.frame, plan, self.compute, self._rounding)
 
     def stop_rounding(self) -> None:
-        self._rounding = False
         self.passes = self.passes._replace(rounding=False)
 
     def new_krylov(self) -> Krylov:
