@@ -10,7 +10,12 @@ from streampca.errors import InputError, StreamPCAError
 from streampca.sources.parts import STAMP_MASK
 from streampca.urls import Options
 
-SIZE_FACTOR = 0x9E3779B97F4A7C15  # Odd, so that every change of size changes a stamp.
+# Odd multipliers, so that a change in any one of a file's facts changes its stamp.
+_SIZE_FACTOR, _INODE_FACTOR, _CTIME_FACTOR = (
+    0x9E3779B97F4A7C15,
+    0xC2B2AE3D27D4EB4F,
+    0x165667B19E3779F9,
+)
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
 
 
@@ -57,8 +62,22 @@ def stamp_of(*facts: object) -> int:
     return xxh3_64_intdigest(ascii(facts).encode()) & STAMP_MASK
 
 
+def local_stamp(status: os.stat_result) -> int:
+    """A number that differs whenever a path may have come to hold other bytes.
+
+    Size and modification time are not enough: a rename or `cp -p` keeps both. A rename brings
+    another inode to the path, and a copy over a file sets its ctime, which no program can forge.
+    """
+    return (
+        status.st_mtime_ns
+        + status.st_size * _SIZE_FACTOR
+        + status.st_ino * _INODE_FACTOR
+        + status.st_ctime_ns * _CTIME_FACTOR
+    ) & STAMP_MASK
+
+
 def local_info(status: os.stat_result) -> Info:
-    return Info(status.st_size, (status.st_mtime_ns + status.st_size * SIZE_FACTOR) & STAMP_MASK)
+    return Info(status.st_size, local_stamp(status))
 
 
 def remote_info(details: Mapping[str, Any]) -> Info:

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -129,11 +130,14 @@ def _named(part: Part, name: str | None) -> Part:
     if name:
         return part._replace(name=name)
     digest = _digest(part.array)
-    return part._replace(name=f"array-{digest[:20]}", stamp=int(digest, 16) & STAMP_MASK)
+    # A Dask array's name stands for its graph, and the files that the graph reads may have changed.
+    # A stamp that no store has seen makes the ingest compare its rows with the stored ones.
+    stamp = int.from_bytes(os.urandom(8)) if part.kind == "dask" else int(digest, 16)
+    return part._replace(name=f"array-{digest[:20]}", stamp=stamp & STAMP_MASK)
 
 
 def to_part(source: Any, recipe: Recipe | None, name: str | None = None) -> Part:
-    """The part for an object. Without a `name`, it is named by its content."""
+    """The part for an object. Without a `name`, it is named by its content or its graph."""
     if isinstance(source, Named):
         if not source.name:
             raise InputError("An image's name cannot be empty.")

@@ -7,9 +7,9 @@ from stat import S_ISREG
 
 from streampca import urls
 from streampca.sources import files, folders, zarrs
-from streampca.sources.files import SIZE_FACTOR
+from streampca.sources.files import local_stamp
 from streampca.sources.kinds import KIND_OF_SUFFIX, ZARR_MARKERS, is_hidden, kind_of_name
-from streampca.sources.parts import STAMP_MASK, Part
+from streampca.sources.parts import Part
 from streampca.urls import Options
 
 _DEFAULTS = tuple(Part._field_defaults.values())
@@ -98,8 +98,7 @@ class Walk:
                 yield Part(path, 0, kind, 0, problem=files.reason(error))
                 continue
             if S_ISREG(status.st_mode):
-                size = status.st_size
-                stamp = (status.st_mtime_ns + size * SIZE_FACTOR) & STAMP_MASK
+                size, stamp = status.st_size, local_stamp(status)
                 yield new(Part, (path, stamp, kind, size) + _DEFAULTS)  # noqa: RUF005
             else:
                 self._pass_over(path, name)

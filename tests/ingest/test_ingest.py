@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import os
+import shutil
 import struct
 import subprocess
 import sys
@@ -88,6 +89,31 @@ def test_changed_touched_and_copied_files(tmp_path, archive):
         for n, (label, image) in enumerate(expected)
     }
     assert archive.ingest(folder, accept=pytest.fail).unchanged == 4
+
+
+@pytest.mark.parametrize("way", ["renamed", "copied"])
+def test_files_of_one_size_and_time_that_swap_names_are_read_again(tmp_path, archive, way):
+    images, paths = pictures(2), [tmp_path / "in" / name for name in ("a.bmp", "b.bmp")]
+    paths[0].parent.mkdir()
+    for image, path in zip(images, paths, strict=True):
+        Image.fromarray(image).save(path)
+        os.utime(path, (1, 1))
+    archive.ingest(tmp_path / "in")
+    move = os.rename if way == "renamed" else shutil.copy2
+    for source, target in ((paths[0], tmp_path / "t"), paths[::-1], (tmp_path / "t", paths[1])):
+        move(source, target)
+    assert counts(archive.ingest(tmp_path / "in")) == (0, 0, 2, 0)
+    assert [contents(archive)[str(path)][1] for path in paths] == list(map(bytes, images[::-1]))
+
+
+def test_a_dask_array_whose_files_changed_replaces_its_rows(tmp_path, archive):
+    path, old, new = str(tmp_path / "frames.zarr"), pictures(60), pictures(60, seed=1)
+    stored = zarr.create_array(path, data=old, chunks=(7, 6, 9))
+    assert counts(archive.ingest(da.from_zarr(path))) == (60, 0, 0, 0)
+    assert counts(archive.ingest(da.from_zarr(path))) == (0, 60, 0, 0)
+    stored[:] = new
+    assert counts(archive.ingest(da.from_zarr(path))) == (0, 0, 60, 0)
+    np.testing.assert_array_equal(archive.images.compute(), new)
 
 
 @pytest.mark.usefixtures("small_tasks")
