@@ -18,7 +18,7 @@ from peers import import_faiss
 from PIL import Image
 
 import streampca
-from streampca.store.storage import DiskStorage
+from streampca.io.disk import DiskStorage
 
 N_NEAREST = 10
 

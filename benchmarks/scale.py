@@ -26,8 +26,8 @@ from distributed import Client
 
 import streampca
 from streampca.datasets import StoredRange, split
+from streampca.io.storage import new_name
 from streampca.reduction import Job
-from streampca.store.storage import new_name
 
 BILLION = 10**9
 

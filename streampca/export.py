@@ -16,12 +16,12 @@ from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.datasets import Dataset, StoredRange, split
 from streampca.errors import InputError
+from streampca.io import open_storage
 from streampca.model import Model, load_model
 from streampca.solver.plan import reading_bytes
 from streampca.store import links
 from streampca.store.chunks import ArrayWriter
 from streampca.store.snapshot import Snapshot
-from streampca.store.storage import open_storage
 
 _TASK_BYTES = 32 << 20
 

@@ -17,8 +17,8 @@ from PIL import Image, ImageDraw, ImageFont
 from streampca import outputs, urls
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io import open_storage
 from streampca.recipe import Recipe
-from streampca.store.storage import open_storage
 
 MAX_SHEET_TILES = 2000
 _SHEET_COLUMNS = 12  # A longer row wraps.

@@ -13,9 +13,9 @@ from xxhash import xxh3_128, xxh3_128_digest
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import ConflictError, StoreError
+from streampca.io.storage import new_name
 from streampca.store.layout import SCRATCH
 from streampca.store.log import Store
-from streampca.store.storage import new_name
 
 CHECKPOINT_AFTER_S = 10.0
 _EMBEDDED_BYTES = 200_000

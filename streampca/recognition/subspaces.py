@@ -14,6 +14,8 @@ from streampca.arrays import Array
 from streampca.budget import MB
 from streampca.compute import Compute
 from streampca.errors import NoVarianceError, StoreError
+from streampca.io.disk import DiskStorage
+from streampca.io.storage import Storage
 from streampca.progress import silent
 from streampca.recognition.labelled import by_label
 from streampca.store import pixels
@@ -21,7 +23,6 @@ from streampca.store.chunks import ArrayRef, ArrayWriter, read_chunks
 from streampca.store.commit import Extra
 from streampca.store.log import Transaction
 from streampca.store.snapshot import Snapshot
-from streampca.store.storage import DiskStorage, Storage
 
 _EXTRA = "classify"
 _PRODUCT_BYTES = 16 * MB

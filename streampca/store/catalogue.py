@@ -10,9 +10,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from streampca.arrays import Array
+from streampca.io.storage import Storage
 from streampca.store.chunks import ArrayRef, write_array
 from streampca.store.commit import Key, Segment
-from streampca.store.storage import Storage
 
 # The columns of `rows`. ENTRY and LABEL index the lists of strings; -1 is no index or no label.
 # STAMP stands for the source file's size and time of change. COUNT is how many images that file

@@ -14,7 +14,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import DamagedError, StoreError
-from streampca.store.storage import Span, Storage, new_name
+from streampca.io.storage import Span, Storage, new_name
 
 CHUNK_BYTES = 4 << 20
 # Reading one image means decompressing its whole chunk, so these are small.

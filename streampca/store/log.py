@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 from streampca import urls
 from streampca.errors import ConflictError, DamagedError, StoreError
+from streampca.io import open_storage
+from streampca.io.storage import TEMPORARY, Span, Storage, created_ms
 from streampca.store import layout, retention
 from streampca.store.cache import Cache
 from streampca.store.commit import Commit, arrays_among, check_format
 from streampca.store.layout import LATEST, ROOT, slot
-from streampca.store.storage import TEMPORARY, Span, Storage, created_ms, open_storage
 
 T = TypeVar("T")
 _LOOK_AHEAD = 3

@@ -9,12 +9,12 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import StoreError
+from streampca.io.storage import Span, Storage
 from streampca.store import links
 from streampca.store.catalogue import DIGEST, digests
 from streampca.store.chunks import CHUNK_BYTES, ArrayRef, damaged, decode
 from streampca.store.commit import Segment
 from streampca.store.snapshot import Snapshot
-from streampca.store.storage import Span, Storage
 
 # Reading across a gap of this many bytes costs about as much as another request.
 _DISK_GAP_BYTES = 6 << 10

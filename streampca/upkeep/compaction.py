@@ -13,6 +13,7 @@ from streampca import rewrite
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import InputError
+from streampca.io.storage import TEMPORARY, created_ms
 from streampca.modelling import pending
 from streampca.store import layout
 from streampca.store.chunks import write_array
@@ -20,7 +21,6 @@ from streampca.store.commit import Commit, Segment
 from streampca.store.edits import renumbered, shifted, shifted_weights
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
-from streampca.store.storage import TEMPORARY, created_ms
 
 _ROUNDS = 3  # Segments that other writers keep changing are left for another day.
 _STAGING_MS = 60_000  # No commit takes longer to move into place.

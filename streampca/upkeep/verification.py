@@ -11,13 +11,13 @@ from streampca.arrays import Array
 from streampca.codes import RESIDUAL, Encoder
 from streampca.compute import Compute
 from streampca.errors import ConflictError, DamagedError
+from streampca.io.storage import Span
 from streampca.store import layout, links, pixels
 from streampca.store.catalogue import DIGEST, digests
 from streampca.store.chunks import ArrayRef, fault_of, metadata
 from streampca.store.commit import Commit, Segment, arrays_among
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
-from streampca.store.storage import Span
 
 _RESTORE = "Restore it from a backup, or run `streampca verify --repair`"
 _IMAGES = f"{_RESTORE} and then index the sources again."

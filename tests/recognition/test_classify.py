@@ -7,7 +7,7 @@ from PIL import Image
 
 import streampca
 from streampca.errors import InputError, StoreError
-from streampca.store.storage import DiskStorage
+from streampca.io.disk import DiskStorage
 from streampca_cli.main import cli
 
 

@@ -12,11 +12,11 @@ from scipy.ndimage import gaussian_filter
 import streampca
 from streampca.compute import Compute
 from streampca.errors import BudgetError, InputError, NoVarianceError
+from streampca.io.disk import DiskStorage
 from streampca.recognition.locate import exemplars, locate, sweep
 from streampca.recognition.locate.boxes import Box, suppress
 from streampca.recognition.locate.features import Look
 from streampca.recognition.locate.filters import features_of
-from streampca.store.storage import DiskStorage
 from streampca_cli.main import cli
 
 

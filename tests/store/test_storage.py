@@ -9,7 +9,8 @@ import pytest
 
 import streampca
 from streampca.errors import StoreError
-from streampca.store.storage import Span, open_storage
+from streampca.io import open_storage
+from streampca.io.storage import Span
 from tests.store import kit
 
 NAME = "a [1] *.zarr"  # Nothing may take it for a pattern.

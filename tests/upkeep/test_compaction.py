@@ -7,9 +7,9 @@ import pytest
 import streampca
 from streampca import rewrite
 from streampca.errors import InputError
+from streampca.io.storage import TEMPORARY
 from streampca.store import retention
 from streampca.store.commit import Commit
-from streampca.store.storage import TEMPORARY
 from tests.store import crashing, kit
 
 pytestmark = pytest.mark.usefixtures("no_fsync")

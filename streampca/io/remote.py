@@ -1,0 +1,147 @@
+"""Storage under a prefix of an object store, through fsspec."""
+
+import contextlib
+import errno
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from streampca import urls
+from streampca.errors import StoreError
+from streampca.io.storage import TEMPORARY, Span, Storage, new_name
+
+_CONNECTIONS = 512
+_THREADS = 32
+_memory_lock = threading.Lock()
+
+
+class RemoteStorage(Storage):
+    remote = True
+
+    def __init__(self, location: str, options: urls.Options) -> None:
+        self.url = urls.canonical(location)
+        options = dict(options or {})
+        if self.url.startswith("s3://"):
+            from fsspec.config import conf
+
+            # botocore's pool of 10 connections would turn one batch of reads into many.
+            given = options.get("config_kwargs") or conf.get("s3", {}).get("config_kwargs", {})
+            options["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
+            # Otherwise s3fs asks for each object's size before it reads the object.
+            options["max_concurrency"] = 1
+        self._fs, self._root = urls.filesystem(location, options)
+
+    def _path(self, key: str) -> str:
+        return f"{self._root.rstrip('/')}/{key.lstrip('/')}".rstrip("/")
+
+    def read_many(self, spans: Sequence[Span]) -> list[bytes | None]:
+        if len(spans) < 2 or not self._fs.async_impl:
+            return [self._read_one(span) for span in spans]
+        replies = self._fs.cat_ranges(
+            [self._path(span.key) for span in spans],
+            [None if span.stop is None else span.start for span in spans],
+            [span.stop for span in spans],
+            batch_size=_CONNECTIONS,
+            on_error="return",
+        )
+        found: list[bytes | None] = []
+        for span, reply in zip(spans, replies, strict=True):
+            if isinstance(reply, FileNotFoundError):
+                found.append(None)
+            else:
+                found.append(self._read_one(span) if isinstance(reply, BaseException) else reply)
+        return found
+
+    def _read_one(self, span: Span) -> bytes | None:
+        limits = {} if span.stop is None else {"start": span.start, "end": span.stop}
+        path = self._path(span.key)
+        with self._doing("read", span.key):
+            try:
+                return bytes(urls.retrying(lambda: self._fs.cat_file(path, **limits)))
+            except FileNotFoundError:
+                return None
+            except OSError as error:
+                if _s3_code(error) != "InvalidRange":
+                    raise
+                return b""
+
+    def write_many(self, objects: Mapping[str, Any]) -> None:
+        def write(key: str) -> None:
+            with self._doing("write", key):
+                urls.retrying(lambda: self._fs.pipe_file(self._path(key), bytes(objects[key])))
+
+        _together(write, list(objects))
+
+    def sync(self, folder: str) -> None:
+        """An object is durable once its PUT is answered."""
+
+    def create(self, key: str, data: bytes) -> None:
+        def put() -> None:
+            try:
+                self._fs.pipe_file(self._path(key), data, mode="create")
+            except OSError as error:
+                # s3fs knows only Amazon's own wording of the refusal.
+                if _s3_code(error) == "PreconditionFailed":
+                    raise FileExistsError(key) from None
+                if _s3_code(error) != "ConditionalRequestConflict":
+                    raise
+                raise OSError(errno.EBUSY, "another write of it is under way") from None
+
+        # fsspec's memory file system tests and then writes.
+        in_memory = self.url.startswith("memory:")
+        with self._doing("write", key), _memory_lock if in_memory else contextlib.nullcontext():
+            urls.retrying(put)
+
+    def replace(self, key: str, data: bytes) -> None:
+        self.write(key, data)
+
+    def check_writable(self) -> None:
+        # Other fsspec back ends test and then write, which two writers can interleave. And some
+        # S3 servers ignore the condition, so try it.
+        if self.url.partition("://")[0] in ("s3", "gs", "memory"):
+            probe = TEMPORARY + new_name()
+            self.write(probe, b"probe")
+            try:
+                self.create(probe, b"probe")
+            except FileExistsError:
+                return
+            finally:
+                self.delete(probe)
+        raise StoreError(
+            f"{self.url} cannot create an object only if it is absent, so two writers could lose "
+            "each other's commits. Write to a disk, S3 or GCS, and copy the store afterwards."
+        )
+
+    def names(self, folder: str) -> list[str]:
+        path = self._path(folder)
+        with self._doing("list", folder), contextlib.suppress(FileNotFoundError):
+            entries = urls.retrying(lambda: self._fs.ls(path, detail=False))
+            return sorted(e.rstrip("/").rpartition("/")[2] for e in entries if e != path + "/")
+        return []
+
+    def delete(self, *keys: str) -> None:
+        # Not fsspec's `rm`: it takes a "[" or "*" in the store's name for a pattern.
+        def find(key: str) -> list[str]:
+            with self._doing("delete", key):
+                return list(urls.retrying(lambda: self._fs.find(self._path(key))))
+
+        def delete(path: str) -> None:
+            key = path.removeprefix(self._path("") + "/")
+            with self._doing("delete", key), contextlib.suppress(FileNotFoundError):
+                urls.retrying(lambda: self._fs.rm_file(path))
+
+        _together(delete, [path for paths in _together(find, keys) for path in paths])
+
+
+def _s3_code(error: OSError) -> str | None:
+    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return code
+
+
+def _together(call: Callable[[str], Any], items: Sequence[str]) -> Iterable[Any]:
+    if len(items) < 2:
+        return [call(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(call, items))

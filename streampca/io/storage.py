@@ -1,0 +1,97 @@
+"""Bytes under keys, on a disk or an object store. Everything above this is the same on both."""
+
+import contextlib
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from streampca import urls
+from streampca.errors import ConflictError, StoreError
+
+TEMPORARY = ".tmp-"
+_NAME = re.compile(rf"(?:{re.escape(TEMPORARY)})?([0-9a-f]{{11}})-[0-9a-f]+")
+
+
+def new_name(tag: str | None = None) -> str:
+    """A name that no other writer picks, which starts with the time; see `created_ms`."""
+    return f"{time.time_ns() // 10**6:011x}-{tag or os.urandom(8).hex()}"
+
+
+def created_ms(path: str) -> float:
+    """When the object of a `new_name` was begun, in milliseconds since 1970.
+
+    Any other name gives infinity, so that nothing of the user's is ever old enough to clear away.
+    """
+    found = _NAME.fullmatch(path.rpartition("/")[2])
+    return int(found[1], 16) if found else float("inf")
+
+
+class Span(NamedTuple):
+    """Bytes `start` to `stop` of an object, or all of it."""
+
+    key: str
+    start: int = 0
+    stop: int | None = None
+
+
+class Storage(ABC):
+    url: str  # Holds no secret, so it may be printed.
+    remote: bool
+
+    @abstractmethod
+    def read_many(self, spans: Sequence[Span]) -> list[bytes | None]:
+        """Read in one round trip where the back end allows.
+
+        A missing object gives None, and a short one the bytes that it has.
+        """
+
+    @abstractmethod
+    def write_many(self, objects: Mapping[str, Any]) -> None:
+        """Write objects that nothing refers to yet. They are durable after `sync`."""
+
+    @abstractmethod
+    def sync(self, folder: str) -> None:
+        """Make a folder of written objects durable."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> None:
+        """Write atomically and durably, or raise FileExistsError and change nothing."""
+
+    @abstractmethod
+    def replace(self, key: str, data: bytes) -> None:
+        """Overwrite atomically."""
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """The entries of a folder; none if it is absent."""
+
+    @abstractmethod
+    def delete(self, *keys: str) -> None:
+        """Delete those of the objects or folders that are there."""
+
+    @abstractmethod
+    def check_writable(self) -> None:
+        """Refuse a back end on which `create` is not exclusive."""
+
+    def read(self, key: str) -> bytes | None:
+        return self.read_many([Span(key)])[0]
+
+    def write(self, key: str, data: Any) -> None:
+        self.write_many({key: data})
+
+    @contextlib.contextmanager
+    def _doing(self, action: str, key: str) -> Iterator[None]:
+        try:
+            yield
+        except FileExistsError:
+            raise
+        except Exception as error:  # Each fsspec back end has its own exception classes.
+            cause = urls.redact(getattr(error, "strerror", None) or str(error) or repr(error))
+            # A folder that vanishes under a writer was cleared by `compact`, so the work is redone.
+            vanished = isinstance(error, FileNotFoundError) and not self.remote
+            place = f"{self.url}/{key}".rstrip("/")
+            kind = ConflictError if vanished else StoreError
+            raise kind(f"Cannot {action} {place}: {cause.rstrip('.')}.") from error
