@@ -1,6 +1,7 @@
 """The commit log: finding the newest commit, and publishing the next one."""
 
 import contextlib
+import operator
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -155,7 +156,7 @@ class Store:
 
     def at(self, version: int) -> Commit:
         """An earlier commit whose arrays still exist."""
-        head = self.head()
+        version, head = operator.index(version), self.head()
         if version == head.version:
             return head
         if version in head.kept:

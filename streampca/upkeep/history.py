@@ -1,5 +1,6 @@
 """A store's versions, and going back to one."""
 
+import operator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ class Version(NamedTuple):
 def history(store: Store, n: int | None = None) -> list[Version]:
     """The last `n` versions, or all of them, oldest first."""
     head = store.head()
-    first = 1 if n is None else max(1, head.version - n + 1)
+    first = 1 if n is None else max(1, head.version - operator.index(n) + 1)
     kept, versions = {*head.kept, head.version}, []
     for start in range(first, head.version + 1, _BATCH):
         numbers = range(start, min(start + _BATCH, head.version + 1))
@@ -37,6 +38,7 @@ def history(store: Store, n: int | None = None) -> list[Version]:
 
 def rollback(store: Store, version: int) -> Commit:
     """Commit the state of `version` again. The state before it is kept, so this can be undone."""
+    version = operator.index(version)  # JSON cannot hold a NumPy integer.
 
     def change(transaction: Transaction) -> None:
         base, old = transaction.base, store.at(version)

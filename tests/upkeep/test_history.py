@@ -59,3 +59,13 @@ def test_a_removal_can_be_undone_long_after_and_old_versions_leave_nothing_behin
     assert kit.orphans(archive) == set()
     archive.rollback(3)
     kit.assert_whole(archive, expected)
+
+
+@pytest.mark.parametrize("integer", [np.int64, np.uint8])
+def test_a_version_may_be_a_numpy_integer(tmp_path, integer):
+    archive, expected = kit.indexed(tmp_path / "store", tmp_path / "a.npy")
+    archive.remove(f"{tmp_path}/a.npy#1")
+    assert len(streampca.open(tmp_path / "store", version=integer(3))) == 60
+    assert archive.rollback(integer(3)) == 5
+    kit.assert_whole(archive, expected)
+    assert [version.version for version in archive.history(integer(200))] == [1, 2, 3, 4, 5]
