@@ -13,7 +13,6 @@ from xxhash import xxh3_128, xxh3_128_digest
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import ConflictError, StoreError
-from streampca.io.storage import new_name
 from streampca.store.layout import SCRATCH
 from streampca.store.log import Store
 
@@ -51,7 +50,7 @@ def shared(
     if compute.client is None or store is None or small:
         yield functools.partial(list, arrays)
         return
-    key = f"{SCRATCH}/{new_name()}"
+    key = f"{SCRATCH}/{store.storage.new_name()}"
     store.storage.write(key, _pack(arrays))
     try:
         yield functools.partial(_fetch, store, key)
@@ -84,7 +83,7 @@ class Checkpoints:
                 return found
         result = run()
         if self.n_resumed or time.monotonic() - self._began_s > CHECKPOINT_AFTER_S:
-            self._used.append(new_name(digest.hexdigest()))
+            self._used.append(self._store.storage.new_name(digest.hexdigest()))
             self._store.storage.replace(f"{SCRATCH}/{self._used[-1]}", _pack(result))
         return result
 

@@ -15,9 +15,13 @@ TEMPORARY = ".tmp-"
 _NAME = re.compile(rf"(?:{re.escape(TEMPORARY)})?([0-9a-f]{{11}})-[0-9a-f]+")
 
 
-def new_name(tag: str | None = None) -> str:
+def now_ms() -> int:
+    return time.time_ns() // 10**6
+
+
+def new_name(tag: str | None = None, earliest_ms: int = 0) -> str:
     """A name that no other writer picks, which starts with the time; see `created_ms`."""
-    return f"{time.time_ns() // 10**6:011x}-{tag or os.urandom(8).hex()}"
+    return f"{max(now_ms(), earliest_ms):011x}-{tag or os.urandom(8).hex()}"
 
 
 def created_ms(path: str) -> float:
@@ -40,6 +44,7 @@ class Span(NamedTuple):
 class Storage(ABC):
     url: str  # Holds no secret, so it may be printed.
     remote: bool
+    earliest_ms = 0  # No name from `new_name` is older, whatever this machine's clock says.
 
     @abstractmethod
     def read_many(self, spans: Sequence[Span]) -> list[bytes | None]:
@@ -75,6 +80,9 @@ class Storage(ABC):
     @abstractmethod
     def check_writable(self) -> None:
         """Refuse a back end on which `create` is not exclusive."""
+
+    def new_name(self, tag: str | None = None) -> str:
+        return new_name(tag, self.earliest_ms)
 
     def read(self, key: str) -> bytes | None:
         return self.read_many([Span(key)])[0]

@@ -14,7 +14,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import DamagedError, StoreError
-from streampca.io.storage import Span, Storage, new_name
+from streampca.io.storage import Span, Storage
 
 CHUNK_BYTES = 4 << 20
 # Reading one image means decompressing its whole chunk, so these are small.
@@ -63,7 +63,7 @@ class ArrayWriter:
         compressed: bool = False,
     ) -> None:
         self._storage = storage
-        path = f"{group}/{new_name()}" if group else ""
+        path = f"{group}/{storage.new_name()}" if group else ""
         ref = ArrayRef(path, (0, *row_shape), np.dtype(dtype).name, 1, compressed)
         target_bytes = COMPRESSED_CHUNK_BYTES if compressed else CHUNK_BYTES
         rows = max(1, target_bytes // ref.row_bytes)

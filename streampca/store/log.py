@@ -61,7 +61,11 @@ class Store:
         self._writable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.location, self.options)
+        return Store, (self.location, self.options), {"earliest_ms": self.storage.earliest_ms}
+
+    def __setstate__(self, naming: dict[str, Any]) -> None:
+        """A task reads no log, but must name its arrays as its sender would."""
+        vars(self.storage).update(naming)
 
     def exists(self) -> bool:
         """Whether a store is here. Raises if something else is."""
@@ -105,8 +109,14 @@ class Store:
             start, following = self.storage.read_many(spans)
             if following is None and start and known.id.encode() in start:
                 return known
-        self._latest = commit = self._find_head()
+        commit = self._find_head()
+        self._remember(commit)
         return commit
+
+    def _remember(self, head: Commit) -> None:
+        # The horizon may be ahead of this machine's clock, and older names cannot be committed.
+        self.storage.earliest_ms = max(self.storage.earliest_ms, head.horizon_ms)
+        self._latest = head
 
     def _find_head(self) -> Commit:
         root, latest = self.storage.read_many([Span(ROOT), Span(LATEST)])
@@ -192,8 +202,8 @@ class Store:
         fresh = state.arrays().keys() - base.arrays().keys() - transaction.restored
         if any(created_ms(path) < base.horizon_ms for path in fresh):
             raise ConflictError(
-                f"`compact` cleared {self.name} while this command was writing, or this machine's "
-                "clock is behind. Nothing was lost; run the command again."
+                f"`compact` cleared {self.name} while this command was writing. Nothing was lost; "
+                "run the command again."
             )
         if transaction.keeps_history:
             state = retention.apply(base, state, pin=transaction.pin)
@@ -221,7 +231,7 @@ class Store:
                 raise
             if commit.id.encode() not in start:
                 return False
-        self._latest = commit
+        self._remember(commit)
         # The commit stands whatever happens now: readers look past the copy, and `compact`
         # reclaims whatever expiry leaves behind.
         with contextlib.suppress(StoreError):

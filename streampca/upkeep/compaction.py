@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from streampca import rewrite
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import InputError
-from streampca.io.storage import TEMPORARY, created_ms
+from streampca.io.storage import TEMPORARY, created_ms, now_ms
 from streampca.modelling import pending
 from streampca.store import layout
 from streampca.store.chunks import write_array
@@ -75,6 +74,7 @@ def compact(store: Store, grace_s: float, compute: Compute) -> Compacted:
 def _round(store: Store, grace_s: float, compute: Compute, start: Commit) -> _Round:
     """The copying comes first, so that the commit is quick and busy writers cannot starve it."""
     rewrites = _rewritten(Snapshot(store, start), compute)
+    horizon_ms = _horizon_ms(store, grace_s)
     tried: list[tuple[Commit, bool]] = []
 
     def change(transaction: Transaction) -> None:
@@ -86,7 +86,7 @@ def _round(store: Store, grace_s: float, compute: Compute, start: Commit) -> _Ro
         }
         transaction.set(
             segments=renumbered(filter(None, (new.get(s.start, s) for s in base.segments))),
-            horizon_ms=max(base.horizon_ms, int((time.time() - grace_s) * 1000)),
+            horizon_ms=max(base.horizon_ms, horizon_ms),
         )
         transaction.give_up_history()
         dropped = np.concatenate([droppable[:0], *(one.left_out for one in valid)])
@@ -171,6 +171,15 @@ def _drop(snapshot: Snapshot, dropped: Array, transaction: Transaction) -> None:
     transaction.set(removed=removed, model=model, extras={}, lineage=snapshot.commit.version + 1)
 
 
+def _horizon_ms(store: Store, grace_s: float) -> int:
+    """The time before which uncommitted work is cleared."""
+    if grace_s:
+        return now_ms() - round(float(grace_s) * 1000)
+    # With no grace all of it goes, even what is named ahead of this machine's clock.
+    paths = _ours(store, (layout.SCRATCH, *layout.GROUPS)) - store.head().arrays().keys()
+    return max([now_ms(), *(int(created_ms(path)) + 1 for path in paths)])
+
+
 def _sweep(store: Store, horizon_ms: int) -> tuple[int, int]:
     """Delete what no commit uses and none can come to use. Returns (deleted, spared)."""
     paths = _ours(store, ("", layout.LOG, layout.SCRATCH, *layout.GROUPS))
@@ -178,7 +187,8 @@ def _sweep(store: Store, horizon_ms: int) -> tuple[int, int]:
     # Listed first: whatever is committed after this look at the log is newer than the horizon.
     unused = {p for p in paths - staged if "/" in p} - store.attempt(store.arrays_in_use)
     old = [path for path in unused if created_ms(path) < horizon_ms]
-    store.storage.delete(*old, *(p for p in staged if created_ms(p) < horizon_ms - _STAGING_MS))
+    stale_ms = min(horizon_ms, now_ms()) - _STAGING_MS  # These are named by the clock alone.
+    store.storage.delete(*old, *(path for path in staged if created_ms(path) < stale_ms))
     return len(old), len(unused) - len(old)
 
 
