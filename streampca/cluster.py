@@ -91,7 +91,8 @@ def _reuse_freed_memory(client: Any) -> None:
         def setup(self, worker: Any) -> None:
             import ctypes
 
-            if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+            if mallopt := getattr(libc, "mallopt", None):
                 mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
                 mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD
 

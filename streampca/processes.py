@@ -1,10 +1,11 @@
 """Worker processes that end with their parent."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from streampca.errors import StreamPCAError
@@ -33,8 +34,14 @@ def _follow(parent: int) -> None:
     import signal
 
     def wait() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        if sys.platform == "win32":  # There a process keeps its parent's id for good.
+            import psutil
+
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(parent).wait()
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.2)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -6,9 +6,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from streampca.io import system
 from streampca.io.storage import TEMPORARY, Span, Storage, new_name
-
-_NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL}
 
 
 class DiskStorage(Storage):
@@ -21,7 +20,7 @@ class DiskStorage(Storage):
         found: list[bytes | None] = []
         for key, start, stop in spans:
             try:
-                with open(f"{self.url}/{key}", "rb", buffering=0) as file:
+                with system.patiently(open, f"{self.url}/{key}", "rb", buffering=0) as file:
                     file.seek(start)
                     found.append(file.read(-1 if stop is None else stop - start))
             except (FileNotFoundError, NotADirectoryError):
@@ -39,54 +38,39 @@ class DiskStorage(Storage):
     def sync(self, folder: str) -> None:
         path = f"{self.url}/{folder}"
         with self._doing("write", folder):
-            for name in os.listdir(path):
-                _fsync(f"{path}/{name}")
-            _fsync(path)
-            _fsync(os.path.dirname(path))
+            for entry in list(os.scandir(path)):
+                (system.sync_folder if entry.is_dir() else system.sync_file)(entry.path)
+            system.sync_folder(path)
+            system.sync_folder(os.path.dirname(path))
 
     def create(self, key: str, data: bytes) -> None:
         path = f"{self.url}/{key}"
-        with self._staged(key, data) as staged:
-            try:
-                os.link(staged, path)
-            except OSError as error:
-                if error.errno not in _NO_HARD_LINKS:
-                    raise
-                self._rename_if_absent(staged, path)
-            _fsync(os.path.dirname(path))
-            _fsync(os.path.dirname(os.path.dirname(path)))  # The folder itself may be new.
+        folder = os.path.dirname(path)
+        # The first barrier covers every array that the new file names. The second covers the
+        # name, before the caller deletes what it has made obsolete.
+        with self._staged(key, data, barrier=True) as staged:
+            system.add_name(staged, path, self.url)
+            system.sync_folder(folder)
+            system.sync_folder(os.path.dirname(folder))  # The folder itself may be new.
+            system.sync_file(path, barrier=True)
 
     def check_writable(self) -> None:
-        """A hard link or a lock makes `create` exclusive on any disk."""
-
-    def _rename_if_absent(self, staged: str, path: str) -> None:
-        """For file systems without hard links, such as exFAT. A kill releases the lock."""
-        import fcntl
-
-        folder = os.open(self.url, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            if os.path.exists(path):
-                raise FileExistsError(path)
-            os.rename(staged, path)
-        finally:
-            os.close(folder)
+        """`create` is exclusive on any disk."""
 
     def replace(self, key: str, data: bytes) -> None:
-        with self._staged(key, data) as staged:
-            os.replace(staged, f"{self.url}/{key}")
+        with self._staged(key, data, barrier=False) as staged:
+            system.patiently(os.replace, staged, f"{self.url}/{key}")
 
     @contextlib.contextmanager
-    def _staged(self, key: str, data: bytes) -> Iterator[str]:
+    def _staged(self, key: str, data: bytes, *, barrier: bool) -> Iterator[str]:
         staged = os.path.join(self.url, os.path.dirname(key), TEMPORARY + new_name())
         with self._doing("write", key):
             try:
                 _write_file(staged, data)
-                _fsync(staged)
+                system.sync_file(staged, barrier=barrier)
                 yield staged
             finally:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(staged)
+                _delete_path(staged)
 
     def names(self, folder: str) -> list[str]:
         with self._doing("list", folder), contextlib.suppress(FileNotFoundError):
@@ -100,16 +84,19 @@ class DiskStorage(Storage):
 
 
 def _delete_path(path: str) -> None:
-    """Unlike `shutil.rmtree`, this goes on beside another deleter, or a writer that is too late."""
+    """Unlike `shutil.rmtree`, this goes on beside another deleter, or a writer that is too late.
+
+    A file that another process keeps open on Windows is left, for a later `compact`.
+    """
     try:
         if os.path.isdir(path) and not os.path.islink(path):
-            for name in os.listdir(path):
+            for name in system.patiently(os.listdir, path):
                 _delete_path(f"{path}/{name}")
-            os.rmdir(path)
+            system.patiently(os.rmdir, path)
         else:
-            os.unlink(path)
+            system.patiently(os.unlink, path)
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY) and not system.is_in_use(error):
             raise
 
 
@@ -118,11 +105,3 @@ def _write_file(path: str, data: Any) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "wb") as file:
         file.write(data)
-
-
-def _fsync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -59,7 +59,7 @@ class Storage(ABC):
 
     @abstractmethod
     def sync(self, folder: str) -> None:
-        """Make a folder of written objects durable."""
+        """Make a folder of written objects durable, at the latest by the next `create`."""
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> None:

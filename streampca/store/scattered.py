@@ -10,6 +10,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import StoreError
 from streampca.io.storage import Span, Storage
+from streampca.io.system import open_to_read, pread, preadv
 from streampca.store import links
 from streampca.store.catalogue import DIGEST, digests
 from streampca.store.chunks import CHUNK_BYTES, ArrayRef, damaged, decode
@@ -88,15 +89,15 @@ def _read_disk(storage: Storage, part: _Part) -> None:
             chunk, first, n_rows, low, high = run
             if chunk != opened:
                 opened, before = chunk, file
-                file = os.open(f"{storage.url}/{ref.key(chunk)}", os.O_RDONLY)
+                file = open_to_read(f"{storage.url}/{ref.key(chunk)}")
                 if before >= 0:
                     os.close(before)
             if n_rows == high - low:
                 into = target[low * row_bytes : high * row_bytes]
-                if os.preadv(file, [into], first * row_bytes) != len(into):
+                if preadv(file, [into], first * row_bytes) != len(into):
                     raise damaged(storage, ref.key(chunk), "is cut short")
             else:
-                data = os.pread(file, n_rows * row_bytes, first * row_bytes)
+                data = pread(file, n_rows * row_bytes, first * row_bytes)
                 _place(storage, part, run, data)
     except (FileNotFoundError, NotADirectoryError):
         raise damaged(storage, ref.key(opened), "is missing") from None

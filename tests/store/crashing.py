@@ -15,7 +15,7 @@ def _hear(event, arguments):
         listener = _listeners.pop()  # It may use files itself.
         try:
             writes = event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR)
-            listener(event if writes else "read", str(arguments[0]))
+            listener(event if writes else "read", str(arguments[0]).replace(os.sep, "/"))
         finally:
             _listeners.append(listener)
 

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,8 @@ def orphans(archive):
 
 def processes():
     """A context whose processes start with the library loaded."""
+    if sys.platform == "win32":
+        return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
     modules = ("archive", "ingest", "modelling.merge", "upkeep.compaction", "search", "export")
     others = ["dask.array", "scipy.linalg", "s3fs"]

@@ -13,7 +13,8 @@ from streampca.io import open_storage
 from streampca.io.storage import Span
 from tests.store import kit
 
-NAME = "a [1] *.zarr"  # Nothing may take it for a pattern.
+# Nothing may take it for a pattern. Windows allows no "*" in a name.
+NAME = "a [1] b.zarr" if os.name == "nt" else "a [1] *.zarr"
 
 
 @pytest.fixture(params=["disk", "disk without hard links", "s3", "memory"])
