@@ -13,6 +13,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import ConflictError, StoreError
+from streampca.io.storage import DiskFullError
 from streampca.store.layout import SCRATCH
 from streampca.store.log import Store
 
@@ -84,7 +85,8 @@ class Checkpoints:
         result = run()
         if self.n_resumed or time.monotonic() - self._began_s > CHECKPOINT_AFTER_S:
             self._used.append(self._store.storage.new_name(digest.hexdigest()))
-            self._store.storage.replace(f"{SCRATCH}/{self._used[-1]}", _pack(result))
+            with contextlib.suppress(DiskFullError):  # The job's result may still fit.
+                self._store.storage.replace(f"{SCRATCH}/{self._used[-1]}", _pack(result))
         return result
 
     def clear(self) -> None:

@@ -1,6 +1,7 @@
 """Bytes under keys, on a disk or an object store. Everything above this is the same on both."""
 
 import contextlib
+import errno
 import os
 import re
 import time
@@ -13,6 +14,10 @@ from streampca.errors import ConflictError, StoreError
 
 TEMPORARY = ".tmp-"
 _NAME = re.compile(rf"(?:{re.escape(TEMPORARY)})?([0-9a-f]{{11}})-[0-9a-f]+")
+
+
+class DiskFullError(StoreError):
+    """The disk, or the user's share of it, has no room."""
 
 
 def now_ms() -> int:
@@ -45,6 +50,7 @@ class Storage(ABC):
     url: str  # Holds no secret, so it may be printed.
     remote: bool
     earliest_ms = 0  # No name from `new_name` is older, whatever this machine's clock says.
+    mark = ""  # Hex digits that end each such name, so that one job's work can be told apart.
 
     @abstractmethod
     def read_many(self, spans: Sequence[Span]) -> list[bytes | None]:
@@ -82,7 +88,7 @@ class Storage(ABC):
         """Refuse a back end on which `create` is not exclusive."""
 
     def new_name(self, tag: str | None = None) -> str:
-        return new_name(tag, self.earliest_ms)
+        return new_name(tag or os.urandom(8).hex() + self.mark, self.earliest_ms)
 
     def read(self, key: str) -> bytes | None:
         return self.read_many([Span(key)])[0]
@@ -98,8 +104,10 @@ class Storage(ABC):
             raise
         except Exception as error:  # Each fsspec back end has its own exception classes.
             cause = urls.redact(getattr(error, "strerror", None) or str(error) or repr(error))
+            place = f"{self.url}/{key}".rstrip("/")
+            message = f"Cannot {action} {place}: {cause.rstrip('.')}."
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise DiskFullError(f"{message} Make room there, and try again.") from error
             # A folder that vanishes under a writer was cleared by `compact`, so the work is redone.
             vanished = isinstance(error, FileNotFoundError) and not self.remote
-            place = f"{self.url}/{key}".rstrip("/")
-            kind = ConflictError if vanished else StoreError
-            raise kind(f"Cannot {action} {place}: {cause.rstrip('.')}.") from error
+            raise (ConflictError if vanished else StoreError)(message) from error

@@ -9,6 +9,7 @@ from streampca.store.commit import FORMAT_VERSION
 GROUPS = ("images", "catalogue", "codes", "models")
 LOG, SCRATCH = "log", "scratch"
 LATEST = f"{LOG}/latest"  # A copy of a recent commit.
+RESERVE = f"{LOG}/reserve"  # Filler, which is deleted to make room on a full disk.
 ROOT = "zarr.json"
 
 

@@ -1,10 +1,11 @@
 """The commit log: finding the newest commit, and publishing the next one."""
 
 import contextlib
+import copy
 import operator
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,10 +13,10 @@ from streampca import urls
 from streampca.errors import ConflictError, DamagedError, StoreError
 from streampca.io import open_storage
 from streampca.io.storage import TEMPORARY, Span, Storage, created_ms
-from streampca.store import layout, retention
+from streampca.store import layout, reserve, retention
 from streampca.store.cache import Cache
 from streampca.store.commit import Commit, arrays_among, check_format
-from streampca.store.layout import LATEST, ROOT, slot
+from streampca.store.layout import LATEST, RESERVE, ROOT, slot
 
 T = TypeVar("T")
 _LOOK_AHEAD = 3
@@ -59,13 +60,34 @@ class Store:
         self.location = os.fspath(location) if self.storage.remote else self.name
         self._latest: Commit | None = None
         self._writable = False
+        self._holds_reserve = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.location, self.options), {"earliest_ms": self.storage.earliest_ms}
+        naming = {"earliest_ms": self.storage.earliest_ms, "mark": self.storage.mark}
+        return Store, (self.location, self.options), naming
 
     def __setstate__(self, naming: dict[str, Any]) -> None:
         """A task reads no log, but must name its arrays as its sender would."""
         vars(self.storage).update(naming)
+
+    def marked(self) -> "Store":
+        """A handle for one job. Its arrays' names end in its own `storage.mark`."""
+        own = object.__new__(Store)
+        vars(own).update(vars(self), storage=copy.copy(self.storage))
+        own.storage.mark = os.urandom(8).hex()
+        return own
+
+    @contextlib.contextmanager
+    def spending_reserve(self) -> Iterator[None]:
+        """Let the work inside use the room that the store holds back, and keep what is left."""
+        self._holds_reserve = False
+        try:
+            self.storage.delete(RESERVE)
+            yield
+        finally:
+            self._holds_reserve = True
+            head = self.head()
+            self._note(head, head.to_bytes())
 
     def exists(self) -> bool:
         """Whether a store is here. Raises if something else is."""
@@ -235,20 +257,30 @@ class Store:
         # The commit stands whatever happens now: readers look past the copy, and `compact`
         # reclaims whatever expiry leaves behind.
         with contextlib.suppress(StoreError):
-            self.storage.replace(LATEST, data)
             self._expire(sorted({*base.kept, base.version} - {0, *commit.kept}), commit)
+        self._note(commit, data)
         return True
+
+    def _note(self, head: Commit, data: bytes) -> None:
+        """Write what the log can do without: the copy of the newest commit, and the reserve."""
+        with contextlib.suppress(StoreError):
+            self.storage.replace(LATEST, data)
+        if self._holds_reserve:
+            reserve.top_up(self.storage, head, len(data))
 
     def _expire(self, versions: Sequence[int], head: Commit) -> None:
         """Delete the arrays that only `versions` use."""
         spared = self.arrays_in_use(head) if versions else set()
+        stubs = []
         for version in versions:
             old = self.read_commits([version])[0] or Commit(version, command="damaged")
-            # The slot must stay taken, or a slow writer could commit into the past.
-            stub = Commit(version, old.id, old.time, old.command, old.summary, expired=True)
-            self.storage.replace(slot(version), stub.to_bytes())
+            stubs.append(Commit(version, old.id, old.time, old.command, old.summary, expired=True))
             self._delete_arrays(old.arrays().keys() - spared)
             spared.update(old.arrays())
+        # Last, as a full disk had no room for them before. A slot must stay taken, or a slow
+        # writer could commit into the past.
+        for stub in stubs:
+            self.storage.replace(slot(stub.version), stub.to_bytes())
 
     def _delete_arrays(self, paths: Iterable[str]) -> None:
         # A commit may come from anywhere, so it is not trusted to name only the store's arrays.

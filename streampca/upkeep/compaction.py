@@ -1,28 +1,30 @@
-"""Joining small segments, and reclaiming removed images, old versions and orphans."""
+"""Joining small segments, and reclaiming removed images, old versions and orphans.
 
-import functools
+On a full disk it goes in small steps, each of which makes the room for the next.
+"""
+
+import contextlib
 import math
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from streampca import rewrite
-from streampca.arrays import Array
+from streampca import budget
+from streampca.codes import N_NORMS
 from streampca.compute import Compute
-from streampca.errors import InputError
-from streampca.io.storage import TEMPORARY, created_ms, now_ms
+from streampca.errors import InputError, NoVarianceError
+from streampca.io.storage import DiskFullError, created_ms
 from streampca.modelling import pending
+from streampca.modelling.update import UpdateOptions, update
 from streampca.store import layout
-from streampca.store.chunks import write_array
-from streampca.store.commit import Commit, Segment
-from streampca.store.edits import renumbered, shifted, shifted_weights
+from streampca.store.commit import Commit, arrays_among
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
+from streampca.upkeep import orphans, reclaiming
+from streampca.upkeep.reclaiming import Rewrite, Round
 
 _ROUNDS = 3  # Segments that other writers keep changing are left for another day.
-_STAGING_MS = 60_000  # No commit takes longer to move into place.
+_MAX_STEPS = 8  # On a full disk. Alone it takes at most five, but others may go on writing.
 
 
 class Compacted(NamedTuple):
@@ -37,161 +39,162 @@ class Compacted(NamedTuple):
         return self._asdict()
 
 
-class _Rewrite(NamedTuple):
-    old: tuple[Segment, ...]  # Neighbours.
-    left_out: Array
-    new: Segment | None = None  # None where nothing is left of them.
-
-    @property
-    def n_rows(self) -> int:
-        return self.old[-1].stop - self.old[0].start
-
-
-class _Round(NamedTuple):
-    base: Commit
-    commit: Commit
-    is_complete: bool
-
-
 def compact(store: Store, grace_s: float, compute: Compute) -> Compacted:
     """Work that began over `grace_s` ago and is still uncommitted is cleared, and so is redone."""
     if not 0 <= grace_s < math.inf:
         raise InputError(f"--grace must be 0 or more seconds, not {grace_s}.")
-    rounds: list[_Round] = []
-    while not rounds or (not rounds[-1].is_complete and len(rounds) < _ROUNDS):
-        rounds.append(store.attempt(functools.partial(_round, store, grace_s, compute)))
-    last = rounds[-1].commit
-    versions = {version for base, *_ in rounds for version in (*base.kept, base.version)}
-    return Compacted(
-        len(rounds[0].base.segments),
-        len(last.segments),
-        sum(base.n_rows - commit.n_rows for base, commit, _ in rounds),
-        *_sweep(store, last.horizon_ms),
-        sorted(versions - {0, last.version}),
-    )
+    job = _Compaction(store.marked(), float(grace_s), compute)
+    if not job.fits(job.do_everything):
+        with job.store.spending_reserve():
+            job.do_on_a_full_disk()
+    return job.result()
 
 
-def _round(store: Store, grace_s: float, compute: Compute, start: Commit) -> _Round:
-    """The copying comes first, so that the commit is quick and busy writers cannot starve it."""
-    rewrites = _rewritten(Snapshot(store, start), compute)
-    horizon_ms = _horizon_ms(store, grace_s)
-    tried: list[tuple[Commit, bool]] = []
+class _Compaction:
+    def __init__(self, store: Store, grace_s: float, compute: Compute) -> None:
+        self.store, self._grace_s, self._compute = store, grace_s, compute
+        self._rounds: list[Round] = []
+        self._n_deleted = self._n_spared = 0
 
-    def change(transaction: Transaction) -> None:
-        snapshot = Snapshot(store, base := transaction.base)
-        droppable = _droppable(snapshot)
-        valid = [one for one in rewrites if _still_holds(one, snapshot, droppable)]
-        new = {
-            old.start: one.new if old is one.old[0] else None for one in valid for old in one.old
-        }
-        transaction.set(
-            segments=renumbered(filter(None, (new.get(s.start, s) for s in base.segments))),
-            horizon_ms=max(base.horizon_ms, horizon_ms),
+    def result(self) -> Compacted:
+        rounds, last = self._rounds, self._rounds[-1].commit
+        versions = {version for base, *_ in rounds for version in (*base.kept, base.version)}
+        return Compacted(
+            len(rounds[0].base.segments),
+            len(last.segments),
+            sum(base.n_rows - commit.n_rows for base, commit, _ in rounds),
+            self._n_deleted,
+            self._n_spared,
+            sorted(versions - {0, last.version}),
         )
-        transaction.give_up_history()
-        dropped = np.concatenate([droppable[:0], *(one.left_out for one in valid)])
-        if len(dropped):
-            _drop(snapshot, dropped, transaction)
-        transaction.summary["reclaimed_images"] = len(dropped)
-        tried.append((base, len(valid) == len(rewrites)))
 
-    commit = store.commit("compact", change)
-    store.discard((value for one in rewrites for value in one.new or ()), commit)
-    return _Round(tried[-1][0], commit, tried[-1][1])
+    def fits(self, work: Callable[[], object]) -> bool:
+        """Do `work`. If the disk fills up, give back the room that it took."""
+        try:
+            work()
+        except DiskFullError:
+            orphans.delete_own(self.store)
+            return False
+        return True
+
+    def do_everything(self) -> None:
+        if self.store.attempt(self._is_model_due):
+            with contextlib.suppress(NoVarianceError):
+                update(self.store, UpdateOptions(), self._compute)
+        for _ in range(_ROUNDS):
+            if self._round(reclaiming.joined).is_complete:
+                break
+        self._sweep()
+
+    def _is_model_due(self, commit: Commit) -> bool:
+        """It must read removed images once more to forget them, or it was given up for room."""
+        if commit.model is None:
+            return bool(commit.index and commit.n_images)
+        return bool(len(pending.owed(Snapshot(self.store, commit))))
+
+    def _round(self, plan: Callable[[Snapshot], Sequence[Rewrite]]) -> Round:
+        def work(commit: Commit) -> Round:
+            snapshot = Snapshot(self.store, commit)
+            return reclaiming.run(snapshot, plan(snapshot), self._grace_s, self._compute)
+
+        self._rounds.append(self.store.attempt(work))
+        return self._rounds[-1]
+
+    def _sweep(self) -> None:
+        n_deleted, self._n_spared = orphans.sweep(self.store, self._grace_s)
+        self._n_deleted += n_deleted
+
+    def do_on_a_full_disk(self) -> None:
+        """Raises unless something was freed and no removed image is left. Joining can wait."""
+        self._sweep()  # What an earlier horizon covers takes no commit.
+        self._clear_the_past()
+        for _ in range(_MAX_STEPS):
+            if not (self._rounds or self._n_deleted or self._is_work_left()):
+                break
+            if self.fits(self.do_everything):
+                return
+            if not (self._clear_the_past() or self._drop_removed() or self._give_up_model()):
+                break
+        if self._is_work_left() or not self._rounds:
+            raise self._no_room()
+
+    def _is_work_left(self) -> bool:
+        head = self.store.head()
+        return head.removed is not None or self._is_model_due(head)
+
+    def _clear_the_past(self) -> bool:
+        """Give up any history and orphans, by a commit that copies nothing."""
+        store, horizon_ms = self.store, orphans.horizon_ms(self.store, self._grace_s)
+        history = store.attempt(lambda head: store.arrays_in_use(head) - head.arrays().keys())
+        if not history and all(created_ms(path) >= horizon_ms for path in orphans.find(store)):
+            return False
+        # Readers can list the log instead, and this frees the room of one commit even in a store
+        # that has no reserve. The commit writes it again.
+        store.storage.delete(layout.LATEST)
+        if not self.fits(lambda: self._round(lambda _: ())):
+            return False
+        self._sweep()
+        return True
+
+    def _drop_removed(self) -> bool:
+        """Rewrite segments a few at a time, and say whether any images were dropped."""
+        freed_bytes = 0
+        batch: list[Rewrite] = []
+
+        def affordable(snapshot: Snapshot) -> Sequence[Rewrite]:
+            """As many as fit in the room freed so far, which then grows geometrically."""
+            planned = reclaiming.singly(snapshot)
+            totals = accumulate(one.new_bytes for one in planned)
+            batch[:] = planned[: max(1, sum(total <= freed_bytes for total in totals))]
+            return batch
+
+        while self.store.attempt(lambda commit: affordable(Snapshot(self.store, commit))):
+            if not self.fits(lambda: self._round(affordable)) or not self._rounds[-1].is_complete:
+                break
+            freed_bytes += sum(one.old_bytes - one.new_bytes for one in batch)
+        return freed_bytes > 0
+
+    def _give_up_model(self) -> bool:
+        """Drop a model that has no room for its update, and with it its claim on removed images.
+
+        Only where whole segments then go, which leave room to fit it again. And never a model
+        with weights, which no fit could bring back.
+        """
+
+        def change(transaction: Transaction) -> None:
+            snapshot, model = Snapshot(self.store, transaction.base), transaction.base.model
+            planned = reclaiming.singly(snapshot, snapshot.removed)
+            freed_bytes = sum(one.old_bytes for one in planned if not one.new_bytes)
+            if model and not model.weights and freed_bytes >= _fit_bytes(transaction.base):
+                transaction.set(model=None)
+
+        model = self.store.head().model
+        self.fits(lambda: self.store.commit("compact", change))
+        return self.store.head().model != model and self._drop_removed()
+
+    def _no_room(self) -> DiskFullError:
+        head, full = self.store.head(), f"The disk of {self.store.name} is full"
+        if self._is_work_left():
+            snapshot = Snapshot(self.store, head)
+            copies = [one.new_bytes for one in reclaiming.singly(snapshot, snapshot.removed)]
+            needed = max(copies, default=0) + _fit_bytes(head) * self._is_model_due(head)
+            done = " gave up the earlier versions, but" if self._rounds else ""
+            task = "reclaim the removed images" if copies else "fit the model again"
+            cause = f"`compact`{done} has no room to {task}"
+            remedy = f"Free about {budget.format_bytes(max(needed, budget.MB))} there"
+        else:
+            cause = "`compact` can free nothing more"
+            remedy = "Delete other files there or `streampca remove` some images"
+        message = f"{full}, and {cause}. {remedy}, then run it again."
+        if self._n_spared:
+            message += " If nothing else is writing, --grace 0 also clears the recent orphans."
+        return DiskFullError(message)
 
 
-def _droppable(snapshot: Snapshot) -> Array:
-    """Removed images that the model still counts must stay until an update has read them."""
-    return np.setdiff1d(snapshot.removed, pending.owed(snapshot), assume_unique=True)
-
-
-def _inside(positions: Array, start: int, stop: int) -> Array:
-    return positions[slice(*np.searchsorted(positions, [start, stop]))]
-
-
-def _still_holds(one: _Rewrite, snapshot: Snapshot, droppable: Array) -> bool:
-    span = (one.old[0].start, one.old[-1].stop)
-    unchanged = tuple(snapshot.overlapping(*span)) == one.old
-    return unchanged and bool(np.isin(one.left_out, _inside(droppable, *span)).all())
-
-
-def _groups(snapshot: Snapshot, dropped: Array) -> Iterator[list[Segment]]:
-    """Neighbours that make one segment of a good size."""
-    group: list[Segment] = []
-    full, n_rows, home = rewrite.full_rows(snapshot.commit), 0, None
-    for segment in snapshot.segments:
-        n_left = segment.n_rows - len(_inside(dropped, segment.start, segment.stop))
-        apart = n_left >= full or (n_left and rewrite.home(segment) != home)
-        if group and (apart or n_rows >= 4 * full):
-            yield group
-            group, n_rows = [], 0
-        group.append(segment)
-        n_rows += 4 * full if n_left >= full else n_left  # A full segment ends its group.
-        home = rewrite.home(segment) if n_left else home
-    if group:
-        yield group
-
-
-def _rewritten(snapshot: Snapshot, compute: Compute) -> list[_Rewrite]:
-    dropped = _droppable(snapshot)
-    groups = _groups(snapshot, dropped)
-    planned = (_Rewrite(tuple(g), _inside(dropped, g[0].start, g[-1].stop)) for g in groups)
-    wanted = [one for one in planned if len(one.old) > 1 or len(one.left_out)]
-    copied = [one for one in wanted if len(one.left_out) < one.n_rows]
-    done = [one for one in wanted if len(one.left_out) == one.n_rows]
-    tasks = (rewrite.copier(snapshot, one.old, one.left_out) for one in copied)
-    with compute.progress("Compacting", sum(one.n_rows for one in copied)) as advance:
-        for one, copy in zip(copied, compute.map(operator.call, tasks), strict=True):
-            done.append(one._replace(new=copy))
-            advance(one.n_rows)
-    return sorted(done, key=lambda one: one.old[0].start)
-
-
-def _drop(snapshot: Snapshot, dropped: Array, transaction: Transaction) -> None:
-    """Move every stored position down past the images that were dropped."""
-
-    def written(group: str, array: Array) -> Any:
-        ref = write_array(snapshot.store.storage, group, array) if len(array) else None
-        transaction.own(ref)
-        return ref
-
-    def still(positions: Array) -> Array:
-        return shifted(np.setdiff1d(positions, dropped, assume_unique=True), dropped)
-
-    model, weights = snapshot.commit.model, pending.weights(snapshot)
-    if model is not None:
-        model = model._replace(
-            stop=int(shifted(np.array(model.stop), dropped)),
-            removed=written("models", still(snapshot.positions(model.removed))),
-            weights=None
-            if weights is None
-            else written("models", shifted_weights(weights, dropped)),
-        )
-    removed = written("catalogue", still(snapshot.removed))
-    transaction.set(removed=removed, model=model, extras={}, lineage=snapshot.commit.version + 1)
-
-
-def _horizon_ms(store: Store, grace_s: float) -> int:
-    """The time before which uncommitted work is cleared."""
-    if grace_s:
-        return now_ms() - round(float(grace_s) * 1000)
-    # With no grace all of it goes, even what is named ahead of this machine's clock.
-    paths = _ours(store, (layout.SCRATCH, *layout.GROUPS)) - store.head().arrays().keys()
-    return max([now_ms(), *(int(created_ms(path)) + 1 for path in paths)])
-
-
-def _sweep(store: Store, horizon_ms: int) -> tuple[int, int]:
-    """Delete what no commit uses and none can come to use. Returns (deleted, spared)."""
-    paths = _ours(store, ("", layout.LOG, layout.SCRATCH, *layout.GROUPS))
-    staged = {path for path in paths if path.rpartition("/")[2].startswith(TEMPORARY)}
-    # Listed first: whatever is committed after this look at the log is newer than the horizon.
-    unused = {p for p in paths - staged if "/" in p} - store.attempt(store.arrays_in_use)
-    old = [path for path in unused if created_ms(path) < horizon_ms]
-    stale_ms = min(horizon_ms, now_ms()) - _STAGING_MS  # These are named by the clock alone.
-    store.storage.delete(*old, *(path for path in staged if created_ms(path) < stale_ms))
-    return len(old), len(unused) - len(old)
-
-
-def _ours(store: Store, folders: Sequence[str]) -> set[str]:
-    paths = (f"{f}/{name}".lstrip("/") for f in folders for name in store.storage.names(f))
-    return {path for path in paths if created_ms(path) < math.inf}
+def _fit_bytes(commit: Commit) -> int:
+    """About what a fit of the commit's images writes: a model, an index and the codes."""
+    if commit.index is None:
+        return 0
+    arrays = arrays_among([*commit.index, *(commit.model or commit.index)]).values()
+    code_bytes = 4 * (commit.index.basis.shape[0] + N_NORMS)
+    return sum(ref.n_bytes for ref in arrays) + commit.n_images * code_bytes

@@ -10,6 +10,7 @@ import numpy as np
 from streampca import urls
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io.storage import DiskFullError
 from streampca.sources import Listing
 from streampca.sources.kinds import kind_of_name
 from streampca.store.catalogue import ENTRY, INDEX, Entry
@@ -32,7 +33,21 @@ def _commit_removal(store: Store, command: str, find: Callable[[Snapshot], Array
         transaction.summary["removed"] = len(positions)
         counts.append(len(positions))
 
-    store.attempt(lambda _: store.commit(command, change))
+    def commit() -> None:
+        store.attempt(lambda _: store.commit(command, change))
+
+    try:
+        commit()
+    except DiskFullError:
+        try:
+            with store.spending_reserve():
+                commit()
+        except DiskFullError as error:
+            # Not done unasked: without the history, a mistaken removal could not be undone.
+            raise DiskFullError(
+                f"The disk of {store.name} is full, so nothing was removed. Free a few MB there, "
+                "or run `streampca compact` first, which gives up earlier versions to make room."
+            ) from error
     return counts[-1]
 
 

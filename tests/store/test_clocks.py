@@ -53,6 +53,7 @@ def test_a_task_in_another_process_writes_arrays_that_can_be_committed(tmp_path)
     archive, _ = kit.indexed(tmp_path / "store", tmp_path / "a.npy")
     with clock_off_by(1):
         archive.compact()
+    archive.store.head()  # As every command does before it sends tasks.
     commit(archive.store, orphan(pickle.loads(pickle.dumps(archive.store))))
     assert len(archive) == 59
 
@@ -63,7 +64,7 @@ def test_orphans_from_the_future_are_cleared_on_request_and_never_committed(tmp_
     with clock_off_by(ahead == "the horizon"):
         archive.compact()
     with clock_off_by(ahead == "the writer"):
-        ref = orphan(archive.store)
+        ref = orphan(streampca.open(tmp_path / "store").store)
     assert archive.compact().orphans_spared == 1
     assert archive.compact(grace_s=0).orphans_deleted == 1
     with pytest.raises(ConflictError, match="run the command again"):

@@ -132,13 +132,13 @@ def test_a_disk_that_fills_up(scene, command):
                     Path(path).write_bytes(b"cut")
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-        message = "No space left on device"
+        message = "is full"
         with crashing.listening(fill):
             try:
                 scene.run(command, store)
             except StoreError as error:
                 message = str(error)
-        assert "No space left on device" in message
+        assert "No space left on device" in message or "is full" in message
         check_recovery(scene, command, store, wanted)
 
 

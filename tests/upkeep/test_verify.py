@@ -38,7 +38,8 @@ def test_damage_to_any_file_is_named_and_repaired(tmp_path):
     archive.index(folder, forget=0.5)
     head = archive.snapshot().commit
     old = {f"{path}/zarr.json" for path in archive.store.arrays_in_use(head) - set(head.arrays())}
-    keys = sorted({str(p.relative_to(store)) for p in store.rglob("*") if p.is_file()} - old)
+    files = {p.relative_to(store).as_posix() for p in store.rglob("*") if p.is_file()}
+    keys = sorted(files - old - {"log/reserve"})  # That holds nothing.
     assert len(keys) > 40
     for number, key in enumerate(keys):
         copy = shutil.copytree(store, tmp_path / str(number), copy_function=os.link)
