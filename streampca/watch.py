@@ -8,11 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-import psutil
-import watchfiles
-
 from streampca import urls
 from streampca.errors import InputError
+from streampca.io import changes
 from streampca.recipe import Wishes
 from streampca.sources import Listing, Part, choose_recipe
 from streampca.store.log import Store
@@ -30,7 +28,7 @@ class _Gate:
 
     def begin(self) -> None:
         self.is_waiting = False
-        self._being_written: set[str] | None = None
+        self._has_writer: Callable[[str], bool] | None = None
         self._passed: dict[str, int] = {}
 
     def end(self, unreadable: Sequence[str]) -> None:
@@ -42,16 +40,19 @@ class _Gate:
     def __call__(self, part: Part) -> bool:
         if self._tried.get(part.name) == part.stamp:
             return False
-        if self._being_written is None:
-            self._being_written = _open_for_writing()
+        if self._has_writer is None:
+            self._has_writer = changes.writers()
         try:
             paths = _files_of(part.location)
-            # A copy can set the time of modification, but not that of the last change.
-            age_s = time.time() - max(os.stat(path).st_ctime for path in paths)
+            # A copy can set the time of modification, but not `st_ctime`. On Windows that is the
+            # time of creation, so both count.
+            times_s = [t for one in map(os.stat, paths) for t in (one.st_ctime, one.st_mtime)]
         except OSError:  # It is gone, or its writer has just renamed a piece of it.
             self.is_waiting |= os.path.exists(part.location)
             return False
-        if abs(age_s) < self._settle_s or not self._being_written.isdisjoint(paths):
+        now_s = time.time()
+        is_fresh = any(abs(now_s - time_s) < self._settle_s for time_s in times_s)
+        if is_fresh or any(map(self._has_writer, paths)):
             self.is_waiting = True
             return False
         self._passed[part.name] = part.stamp
@@ -61,16 +62,7 @@ class _Gate:
 def _files_of(location: str) -> list[str]:
     """The file that a path leads to, or a Zarr array's folder and everything in it."""
     path = os.path.realpath(location)
-    return [path, *(f"{top}/{name}" for top, _, names in os.walk(path) for name in names)]
-
-
-def _open_for_writing() -> set[str]:
-    """Files that a process here holds open to write, however long it has paused."""
-    paths = set()
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            paths |= {f.path for f in process.open_files() if getattr(f, "mode", "w") != "r"}
-    return paths
+    return [path, *(os.path.join(top, name) for top, _, names in os.walk(path) for name in names)]
 
 
 def watch(
@@ -86,23 +78,16 @@ def watch(
     """
     if not 0 <= settle_s < math.inf:
         raise InputError(f"--settle must be 0 or more seconds, not {settle_s}.")
+    settle_s = float(settle_s)  # A float32 would round the clock that it is added to.
     roots = [urls.local_path(folder) for folder in folders]
     for folder, root in zip(folders, roots, strict=True):
         if root is None or not os.path.isdir(root):
             raise InputError(f"{urls.canonical(folder)} is not a folder on this machine.")
     paths = [root for root in roots if root]
     gate, due_s = _Gate(settle_s), time.monotonic()
-    # The first time-out starts the first round, when no change can be missed any more.
-    for changes in watchfiles.watch(
-        *paths,
-        watch_filter=lambda _, path: not f"{path}/".startswith(f"{store.name}/"),
-        debounce=500,
-        rust_timeout=200,
-        yield_on_timeout=True,
-        stop_event=stop,
-        ignore_permission_denied=True,
-    ):
-        if changes:
+    # The first tick starts the first round, when no change can be missed any more.
+    for changed in changes.ticks(paths, store.name, stop or threading.Event()):
+        if changed:
             due_s = min(due_s, time.monotonic() + settle_s)
         if time.monotonic() < due_s:
             continue
@@ -117,7 +102,7 @@ def watch(
             else:
                 gate.end(unreadable)
                 yield result
-        late = gate.is_waiting or changes
+        late = gate.is_waiting or changed
         due_s = time.monotonic() + settle_s if late else math.inf
 
 

@@ -1,6 +1,8 @@
 import contextlib
 import io
+import os
 import queue
+import sys
 import threading
 import time
 
@@ -123,3 +125,23 @@ def test_wrong_arguments_are_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             next(archive.watch(folder, **options))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere every name is Unicode")
+@pytest.mark.parametrize("odd", ["file", "folder inside", "watched folder"])
+def test_a_name_that_is_not_utf8_is_indexed_like_any_other(tmp_path, odd):
+    latin = os.fsdecode(b"caf\xe9")
+    folder = tmp_path / (latin if odd == "watched folder" else "in")
+    inner = folder / (latin if odd == "folder inside" else "inner")
+    inner.mkdir(parents=True)
+    archive = streampca.Archive(folder / "store.zarr", workers=1)
+    files = [folder / "first.png", inner / f"{latin}.png", folder / "later.png"]
+    with watching(archive, folder, prune=True) as wait_for:
+        for seed, file in enumerate(files):
+            file.write_bytes(png(seed))
+            wait_for("added", 1)
+        files[1].write_bytes(png(9))
+        wait_for("replaced", 1)
+        files.pop(0).unlink()
+        wait_for("removed", 1)
+    kit.assert_holds(archive, {str(file): np.array(Image.open(file)) for file in files})

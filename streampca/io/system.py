@@ -15,6 +15,9 @@ _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, err
 _SHARING_VIOLATION = 32  # Windows' error for a file that someone else has open.
 
 if sys.platform == "win32":
+    import ctypes
+    from ctypes import wintypes
+
     _READ_FLAGS = os.O_RDONLY | os.O_BINARY
     _SYNC_FLAGS = os.O_RDWR  # Only a descriptor that may write can be flushed.
     _PAUSES_S: tuple[float, ...] = tuple(0.001 * 2**n for n in range(11))  # Two seconds in all.
@@ -35,6 +38,19 @@ if sys.platform == "win32":
 
     def _flush_drive(descriptor: int) -> None:
         os.fsync(descriptor)
+
+    def is_open_to_write(path: str) -> bool:
+        """Windows refuses a reader who would share the file with no writer, if it has one."""
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateFileW.restype = ctypes.c_ssize_t
+        read_data, share_read_and_delete, open_existing = 1, 1 | 4, 3
+        handle = kernel.CreateFileW(
+            path, read_data, share_read_and_delete, None, open_existing, 0, None
+        )
+        if handle == -1:
+            return ctypes.get_last_error() == _SHARING_VIOLATION
+        kernel.CloseHandle(wintypes.HANDLE(handle))
+        return False
 
 else:
     import fcntl
