@@ -81,7 +81,7 @@ def test_a_file_that_is_still_open_waits_however_long_its_writer_pauses(tmp_path
         time.sleep(2 * SETTLE_S)
         (folder / "quick.png").write_bytes(png(1))
         wait_for("added", 1)
-        assert list(kit.contents(archive)) == [f"{folder}/quick.png"]
+        assert list(kit.contents(archive)) == [str(folder / "quick.png")]
         stack[:] = kit.images(4, 0)
         del stack
         assert [batch.replaced for batch in wait_for("added", 4)] == [0]
@@ -107,7 +107,7 @@ def test_an_unreadable_file_is_reported_once_and_ends_nothing(tmp_path):
     (folder / "bad.png").write_bytes(png(0)[:30])
     with watching(archive, folder) as wait_for:
         time.sleep(4 * SETTLE_S)
-        for seed, skipped in ((1, [f"{folder}/bad.png"]), (2, [])):
+        for seed, skipped in ((1, [str(folder / "bad.png")]), (2, [])):
             (folder / f"{seed}.png").write_bytes(png(seed))
             assert [one.name for batch in wait_for("added", 1) for one in batch.skipped] == skipped
         (folder / "bad.png").write_bytes(png(0))

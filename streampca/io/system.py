@@ -19,7 +19,9 @@ if sys.platform == "win32":
     from ctypes import wintypes
 
     _READ_FLAGS = os.O_RDONLY | os.O_BINARY
-    _SYNC_FLAGS = os.O_RDWR  # Only a descriptor that may write can be flushed.
+    # Only a descriptor that may write can be flushed. Opened as text, a file would lose a last
+    # byte of 26, the old end-of-file mark.
+    _SYNC_FLAGS = os.O_RDWR | os.O_BINARY
     _PAUSES_S: tuple[float, ...] = tuple(0.001 * 2**n for n in range(11))  # Two seconds in all.
 
     def pread(descriptor: int, n_bytes: int, offset: int, /) -> bytes:

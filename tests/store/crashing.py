@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 
 import streampca
@@ -10,12 +11,19 @@ _CHANGES = ("os.link", "os.rename", "os.remove")
 _listeners = []
 
 
+def _kind(event, arguments):
+    if event == "open":
+        return event if arguments[2] & os.O_WRONLY else "read"
+    if event == "os.rename" and re.search(r"/log/\d+\.json$", str(arguments[1])):
+        return event if os.path.exists(arguments[1]) else "os.link"  # How Windows commits.
+    return event
+
+
 def _hear(event, arguments):
     if _listeners and (event == "open" or event in _CHANGES):
         listener = _listeners.pop()  # It may use files itself.
         try:
-            writes = event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR)
-            listener(event if writes else "read", str(arguments[0]).replace(os.sep, "/"))
+            listener(_kind(event, arguments), str(arguments[0]).replace(os.sep, "/"))
         finally:
             _listeners.append(listener)
 

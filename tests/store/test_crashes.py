@@ -47,8 +47,8 @@ class Scene:
                 archive.fit(3)
             case "update":
                 archive.update(forget=0.5)
-            case "remove" if f"{self.folder}/a.npy#3" in kit.contents(archive):
-                archive.remove(f"{self.folder}/a.npy#3")
+            case "remove" if str(self.folder / "a.npy#3") in kit.contents(archive):
+                archive.remove(str(self.folder / "a.npy#3"))
             case "merge":
                 archive.merge(self.root / "other")
             case "rollback":
@@ -173,7 +173,7 @@ def test_sigkill_at_random_times(tmp_path):
         finally:
             process.kill()
             process.join()
-        assert process.exitcode == -9
+        assert process.exitcode == (-15 if os.name == "nt" else -9)
         archive = streampca.open(store)
         assert archive.verify().problems == []
         assert all((expected[name] == image).all() for name, image in kit.contents(archive).items())
@@ -183,6 +183,7 @@ def test_sigkill_at_random_times(tmp_path):
     assert kit.orphans(archive) == set()
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows syncs no folder")
 def test_everything_is_on_the_disk_before_a_commit_names_it(tmp_path, monkeypatch):
     """What a power cut needs: each new file, and the folders that lead to it, were synced."""
     store, synced, early = tmp_path / "store", set(), []

@@ -72,8 +72,8 @@ def act(action, archive, root, expected, seed):
         expected |= kit.save(file, kit.images(5, 10 + seed))
         archive.ingest(file)
     elif action == "remove":
-        del expected[f"{root}/a.npy#{seed}"]
-        archive.remove(f"{root}/a.npy#{seed}")
+        del expected[str(root / f"a.npy#{seed}")]
+        archive.remove(str(root / f"a.npy#{seed}"))
     elif action == "merge":
         other, images = kit.indexed(root / f"other{seed}", root / f"o{seed}.npy", 12, 20 + seed)
         expected |= images

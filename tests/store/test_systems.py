@@ -99,12 +99,14 @@ def test_files_that_a_reader_keeps_open_stop_no_writer(tmp_path, monkeypatch):
     assert kit.orphans(archive) == set()
 
 
-def test_bytes_that_mean_something_in_a_text_file_are_read_as_they_are(tmp_path):
-    (tmp_path / "a").write_bytes(b"..\r\n\x1a\r\n..")
+def test_bytes_that_mean_something_in_a_text_file_stay_as_they_are(tmp_path):
+    storage = DiskStorage(str(tmp_path))
+    storage.write("a", b"..\r\n\x1a\r\n.\x1a")
+    storage.sync("")
     descriptor, buffer = system.open_to_read(str(tmp_path / "a")), bytearray(5)
     assert system.pread(descriptor, 5, 2) == b"\r\n\x1a\r\n"
     assert system.preadv(descriptor, [memoryview(buffer)], 5) == 4
-    assert buffer == b"\r\n..\0"
+    assert buffer == b"\r\n.\x1a\0"
     os.close(descriptor)
 
 
