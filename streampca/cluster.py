@@ -17,10 +17,10 @@ WAIT_S = 60  # For a first worker. A scheduler gets a sixth of it to answer.
 
 def active_client() -> Any:
     """The `Client` that the caller has open, if any."""
-    if "distributed" not in sys.modules:
-        return None
+    # Another thread may be part of the way through importing it.
+    default_client = getattr(sys.modules.get("distributed"), "default_client", None)
     try:
-        return sys.modules["distributed"].default_client()
+        return default_client and default_client()
     except ValueError:
         return None
 

@@ -5,6 +5,7 @@ import queue
 import sys
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -145,3 +146,9 @@ def test_a_name_that_is_not_utf8_is_indexed_like_any_other(tmp_path, odd):
         files.pop(0).unlink()
         wait_for("removed", 1)
     kit.assert_holds(archive, {str(file): np.array(Image.open(file)) for file in files})
+
+
+def test_a_batch_goes_on_while_another_thread_imports_distributed(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", types.ModuleType("distributed"))
+    (tmp_path / "0.png").write_bytes(png(0))
+    assert next(streampca.Archive(tmp_path / "s").watch(tmp_path, settle_s=0)).ingested.added == 1
