@@ -6,6 +6,7 @@ import re
 import sys
 
 import streampca
+from streampca.ingest import job
 
 _CHANGES = ("os.link", "os.rename", "os.remove")
 _listeners = []
@@ -43,7 +44,7 @@ def listening(listener):
 
 def keep_busy(store, folder, scrap, started):
     """Run every kind of writing command until killed. Each round ends with the folder's images."""
-    streampca.ingest.job.COMMIT_EVERY_S = 0
+    job.COMMIT_EVERY_S = 0
     archive = streampca.open(store, create=True, workers=2)
     started.set()
     while True:

@@ -106,11 +106,11 @@ def test_whole_chunks_in_the_wrong_place_are_found(tmp_path, small_chunks, field
 def test_a_repair_keeps_what_was_forgotten_and_removed(tmp_path, small_chunks):
     archive, expected = kit.indexed(tmp_path / "store", tmp_path / "a.npy")
     expected |= kit.save(tmp_path / "b.npy", kit.images(10, 1))
-    archive.remove(gone := [f"{tmp_path}/a.npy#50"])
+    archive.remove(gone := [str(tmp_path / "a.npy#50")])
     archive.index(tmp_path / "b.npy", forget=0.25)
     archive.remove(f"{tmp_path}/b.npy#2")
     damage(tmp_path / "store" / archive.snapshot().segments[0].images.key(0), "deleted")
-    gone += [f"{tmp_path}/b.npy#2", *archive.verify(repair=True).lost]
+    gone += [str(tmp_path / "b.npy#2"), *archive.verify(repair=True).lost]
     left = {name: image for name, image in expected.items() if name not in gone}
     kit.assert_holds(archive, left)
     kit.assert_models(archive.model, left, [0.25] * 39 + [1] * 9)
