@@ -116,14 +116,16 @@ class RemoteStorage(Storage):
         path = self._path(folder)
         with self._doing("list", folder), contextlib.suppress(FileNotFoundError):
             entries = urls.retrying(lambda: self._fs.ls(path, detail=False))
-            return sorted(e.rstrip("/").rpartition("/")[2] for e in entries if e != path + "/")
+            return sorted({_below(path, entry).partition("/")[0] for entry in entries} - {""})
         return []
 
     def delete(self, *keys: str) -> None:
         # Not fsspec's `rm`: it takes a "[" or "*" in the store's name for a pattern.
         def find(key: str) -> list[str]:
+            path = self._path(key)
             with self._doing("delete", key):
-                return list(urls.retrying(lambda: self._fs.find(self._path(key))))
+                found = urls.retrying(lambda: self._fs.find(path))
+            return [entry for entry in found if entry in (path, path + "/") or _below(path, entry)]
 
         def delete(path: str) -> None:
             key = path.removeprefix(self._path("") + "/")
@@ -131,6 +133,16 @@ class RemoteStorage(Storage):
                 urls.retrying(lambda: self._fs.rm_file(path))
 
         _together(delete, [path for paths in _together(find, keys) for path in paths])
+
+
+def _below(folder: str, entry: str) -> str:
+    """A listed entry's path inside `folder`, or "" if it is not inside.
+
+    Object stores list by prefix, and a back end may pass on `lower` when asked for `low`.
+    """
+    prefix = f"{folder}/".lstrip("/")  # Some back ends start their paths with a slash.
+    entry = entry.lstrip("/")
+    return entry.removeprefix(prefix) if entry.startswith(prefix) else ""
 
 
 def _s3_code(error: OSError) -> str | None:
