@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.s3 import S3, Proxy, moto_server
+from tests.cluster.gcs import GCS
+from tests.cluster.s3 import S3, Proxy, server_process
+from tests.skips import pytest_addoption, pytest_configure  # noqa: F401
 
 # No test may reach a real cloud account or an instance metadata service.
 os.environ.update(
@@ -11,6 +13,10 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="dummy-secret",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    GCSFS_NO_TELEMETRY="1",
+    # Otherwise gcsfs 2026.3 asks Google itself about each bucket, by gRPC, whatever the endpoint.
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
 )
 
 SHARED = (Path(__file__).resolve().parents[2] / "shared" / "data").resolve()
@@ -46,7 +52,7 @@ def no_fsync(monkeypatch):
 
 @pytest.fixture(scope="session")
 def s3_proxy():
-    with moto_server() as port, Proxy(port) as proxy:
+    with server_process("tests.cluster.s3") as port, Proxy(port) as proxy:
         yield proxy
 
 
@@ -55,6 +61,26 @@ def s3(s3_proxy):
     """An empty bucket: its `url`, the storage `options` for it, and the `proxy` that they use."""
     yield S3.make(s3_proxy, f"bucket-{os.urandom(4).hex()}")
     s3_proxy.reset()
+
+
+@pytest.fixture(scope="session")
+def gcs_proxy():
+    with server_process("tests.cluster.gcs") as port, Proxy(port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def gcs(gcs_proxy, monkeypatch):
+    """As `s3`, on an emulator of Google Cloud Storage."""
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_proxy.endpoint)  # Even if options get lost.
+    yield GCS.make(gcs_proxy, f"bucket-{os.urandom(4).hex()}")
+    gcs_proxy.reset()
+
+
+@pytest.fixture(params=["s3", "gcs"])
+def bucket(request):
+    """Each of `s3` and `gcs` in turn."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -2,16 +2,19 @@
 
 import contextlib
 import http.client
+import json
 import logging
 import subprocess
 import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import NamedTuple
 
 HOST = "127.0.0.1"
 SECRET = "s3cr3t-Zq81xWv"
+ROOT = Path(__file__).parents[2]
 
 
 def _serve():
@@ -28,16 +31,21 @@ def _serve():
 
     server = make_server(HOST, 0, one_at_a_time, threaded=True)
     server.socket.listen(1024)
+    serve(server)
+
+
+def serve(server):
+    """The child's half of `server_process`."""
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    print(server.port, flush=True)
+    print(server.server_address[1], flush=True)
     sys.stdin.read()  # Until the parent goes, however it goes.
 
 
 @contextlib.contextmanager
-def moto_server():
-    """Gives its port."""
+def server_process(module):
+    """Runs a module that calls `serve`, and gives its port."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, __file__], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-m", module], cwd=ROOT, **pipes) as process:
         try:
             yield int(process.stdout.readline())
         finally:
@@ -66,6 +74,9 @@ _ERRORS = {
     "503": (503, "SlowDown"),
     "403": (403, "AccessDenied"),
     "409": (409, "ConditionalRequestConflict"),
+    "401": (401, "Unauthorized"),
+    "expired": (400, "ExpiredToken"),
+    "unknown key": (403, "InvalidAccessKeyId"),
 }
 
 
@@ -80,6 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
         proxy, began_s = self.server, time.monotonic()
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = proxy.fault(self.command, self.path)
+        proxy.headers.append(str(self.headers))
         time.sleep(proxy.delay_s)
         if fault in _ERRORS:
             return self._error(*_ERRORS[fault])
@@ -88,8 +100,11 @@ class _Handler(BaseHTTPRequestHandler):
             return self.rfile.read(1)  # Until the client gives up.
         dropped = ("expect", "if-none-match") if fault == "unconditional" else ("expect",)
         headers = {k: v for k, v in self.headers.items() if k.lower() not in dropped}
+        path = self.path
+        if fault == "unconditional":
+            path = path.replace("ifGenerationMatch", "ignored")
         with contextlib.closing(http.client.HTTPConnection(HOST, proxy.upstream)) as upstream:
-            upstream.request(self.command, self.path, body, headers)
+            upstream.request(self.command, path, body, headers)
             reply = upstream.getresponse()
             data = reply.read()
         size = len(body) + len(data)
@@ -105,6 +120,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _error(self, status, code):
         data = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+        if "/storage/v1/" in self.path:  # Google's API.
+            data = json.dumps({"error": {"code": status, "message": code}}).encode()
         self._reply(status, [], b"" if self.command == "HEAD" else data)
 
     def _reply(self, status, headers, data, cut=False):
@@ -122,7 +139,8 @@ class Proxy(ThreadingHTTPServer):
     """`fault(method, path)` names what goes wrong with a request, if anything.
 
     That is a status in `_ERRORS`, "silence", "lost reply", "cut" (half of the reply),
-    "unconditional" (If-None-Match is ignored) or "terse" (a 412 as other servers word it).
+    "unconditional" (a write's condition is ignored) or "terse" (a 412 as other servers word it).
+    `log` holds the relayed requests, and `headers` the headers of all.
     """
 
     request_queue_size = 1024
@@ -136,6 +154,13 @@ class Proxy(ThreadingHTTPServer):
 
     def reset(self):
         self.fault, self.delay_s, self.log = lambda method, path: None, 0.0, []
+        self.headers = []
+
+    def send(self, method, path, body=None, **headers):
+        """A request that must succeed, made straight to the server."""
+        with contextlib.closing(http.client.HTTPConnection(HOST, self.upstream)) as upstream:
+            upstream.request(method, path, body, headers)
+            assert upstream.getresponse().status == 200
 
     def handle_error(self, *_):
         if not isinstance(sys.exception(), ConnectionError):  # Clients get killed on purpose.
@@ -155,9 +180,7 @@ class S3(NamedTuple):
 
     @classmethod
     def make(cls, proxy, bucket):
-        with contextlib.closing(http.client.HTTPConnection(HOST, proxy.upstream)) as upstream:
-            upstream.request("PUT", f"/{bucket}")
-            assert upstream.getresponse().status == 200
+        proxy.send("PUT", f"/{bucket}")
         options = {"endpoint_url": proxy.endpoint, "key": "dummy", "secret": SECRET}
         return cls(f"s3://{bucket}", options, proxy)
 
