@@ -4,6 +4,7 @@ import contextlib
 import errno
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from http import HTTPStatus
 from typing import Any
 
 from streampca import urls
@@ -20,15 +21,14 @@ class RemoteStorage(Storage):
 
     def __init__(self, location: str, options: urls.Options) -> None:
         self.url = urls.canonical(location)
-        options = dict(options or {})
         if self.url.startswith("s3://"):
             from fsspec.config import conf
 
+            own = urls.options_for(location, options)
             # botocore's pool of 10 connections would turn one batch of reads into many.
-            given = options.get("config_kwargs") or conf.get("s3", {}).get("config_kwargs", {})
-            options["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
-            # Otherwise s3fs asks for each object's size before it reads the object.
-            options["max_concurrency"] = 1
+            given = own.get("config_kwargs") or conf.get("s3", {}).get("config_kwargs", {})
+            own["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
+            options = {"s3": own}
         self._fs, self._root = urls.filesystem(location, options)
 
     def _path(self, key: str) -> str:
@@ -46,10 +46,13 @@ class RemoteStorage(Storage):
         )
         found: list[bytes | None] = []
         for span, reply in zip(spans, replies, strict=True):
-            if isinstance(reply, FileNotFoundError):
-                found.append(None)
+            if not isinstance(reply, BaseException):
+                found.append(reply)
+            elif urls.is_transient(reply):
+                found.append(self._read_one(span))
             else:
-                found.append(self._read_one(span) if isinstance(reply, BaseException) else reply)
+                with self._doing("read", span.key):
+                    found.append(_nothing_read(reply))
         return found
 
     def _read_one(self, span: Span) -> bytes | None:
@@ -58,12 +61,8 @@ class RemoteStorage(Storage):
         with self._doing("read", span.key):
             try:
                 return bytes(urls.retrying(lambda: self._fs.cat_file(path, **limits)))
-            except FileNotFoundError:
-                return None
-            except OSError as error:
-                if _s3_code(error) != "InvalidRange":
-                    raise
-                return b""
+            except Exception as error:
+                return _nothing_read(error)
 
     def write_many(self, objects: Mapping[str, Any]) -> None:
         def write(key: str) -> None:
@@ -81,9 +80,9 @@ class RemoteStorage(Storage):
                 self._fs.pipe_file(self._path(key), data, mode="create")
             except OSError as error:
                 # s3fs knows only Amazon's own wording of the refusal.
-                if _s3_code(error) == "PreconditionFailed":
+                if urls.s3_code(error) == "PreconditionFailed":
                     raise FileExistsError(key) from None
-                if _s3_code(error) != "ConditionalRequestConflict":
+                if urls.s3_code(error) != "ConditionalRequestConflict":
                     raise
                 raise OSError(errno.EBUSY, "another write of it is under way") from None
 
@@ -145,9 +144,13 @@ def _below(folder: str, entry: str) -> str:
     return entry.removeprefix(prefix) if entry.startswith(prefix) else ""
 
 
-def _s3_code(error: OSError) -> str | None:
-    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-    return code
+def _nothing_read(error: BaseException) -> bytes | None:
+    """None for a missing object, and no bytes for a range past its end. The rest is raised."""
+    if isinstance(error, FileNotFoundError):
+        return None
+    if urls.http_status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return b""
+    raise error
 
 
 def _together(call: Callable[[str], Any], items: Sequence[str]) -> Iterable[Any]:

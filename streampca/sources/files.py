@@ -1,14 +1,18 @@
-"""Bytes and stamps of local and remote files. A location is an absolute path or a URL."""
+"""Bytes, stamps and listings of local and remote files. A location is an absolute path or a URL."""
 
 import io
 import os
-from collections.abc import Mapping
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import islice
+from typing import IO, Any, NamedTuple, TypeVar
 
 from streampca import urls
 from streampca.errors import InputError, StreamPCAError
 from streampca.sources.parts import STAMP_MASK
-from streampca.urls import Options
+from streampca.urls import AccessError, Options
+
+T = TypeVar("T")
 
 # Odd multipliers, so that a change in any one of a file's facts changes its stamp.
 _SIZE_FACTOR, _INODE_FACTOR, _CTIME_FACTOR = (
@@ -17,6 +21,8 @@ _SIZE_FACTOR, _INODE_FACTOR, _CTIME_FACTOR = (
     0x165667B19E3779F9,
 )
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
+# A forbidden object is its own fault if one of this many, spread over that many, can be read.
+_NEIGHBOURS_TRIED, _NEIGHBOURS_LISTED = 8, 1000
 
 
 class Info(NamedTuple):
@@ -30,6 +36,11 @@ def is_local(location: str) -> bool:
 
 def is_web(location: str) -> bool:
     return location[:8].lower().startswith(("http://", "https://"))
+
+
+def is_in_bucket(location: str) -> bool:
+    """Whether a location is on S3 or GCS, where "/" is only a letter of a key."""
+    return "://" in location and urls.protocol(location) in ("s3", "gs")
 
 
 def locate(text: str) -> str:
@@ -92,8 +103,123 @@ def remote_info(details: Mapping[str, Any]) -> Info:
 def info(location: str, options: Options) -> Info:
     if is_local(location):
         return local_info(os.stat(location))
-    fs, path = urls.filesystem(location, options)
-    return remote_info(urls.retrying(lambda: fs.info(path)))
+    return remote_info(details(location, options))
+
+
+def details(url: str, options: Options, *, was_found: bool = True) -> Mapping[str, Any]:
+    """fsspec's facts about a remote file. FileNotFoundError means that the server said so.
+
+    `was_found` is false for a name that no listing or look-up has given yet.
+    """
+    fs, path = urls.filesystem(url, options)
+
+    def ask() -> Any:
+        try:
+            return fs.info(path)
+        except OSError as error:
+            # fsspec calls every failure of a web server "not found".
+            if is_web(url) and error.__cause__ and urls.http_status(error) not in (404, 410):
+                raise error.__cause__ from error.__cause__.__cause__
+            # The reply to a HEAD has no body, so S3 gives its reason only to a GET.
+            if urls.s3_code(error) in ("400", "403") and fs.split_path(path)[1]:
+                fs.cat_file(path, start=0, end=1)
+            raise
+
+    found: Mapping[str, Any] = _request(ask, url, options, was_found=was_found)
+    return found
+
+
+def bucket_entries(
+    folder: str, options: Options, page_size: int
+) -> Iterator[tuple[str, Info | None]]:
+    """The names in a folder on S3 or GCS, in order. A folder's ends in "/" and has no info.
+
+    fsspec's own listing would hold the whole folder, and would lose the folder with an empty name
+    that "//" makes.
+    """
+    fs, path = urls.filesystem(folder, options)
+    n_slashes = max(1, len(folder) - len(folder.rstrip("/")))
+    bucket, _, prefix = (path.rstrip("/") + "/" * n_slashes).partition("/")
+    pages = _s3_pages if urls.protocol(folder) == "s3" else _gcs_pages
+    for objects, prefixes in pages(fs, bucket, prefix, page_size):
+        found = {item["name"]: remote_info(item) for item in objects} | dict.fromkeys(prefixes)
+        yield from ((key[len(prefix) :], found[key]) for key in sorted(found) if key != prefix)
+
+
+_Pages = Iterator[tuple[list[dict[str, Any]], list[str]]]
+
+
+def _s3_pages(fs: Any, bucket: str, prefix: str, page_size: int) -> _Pages:
+    request = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", "MaxKeys": page_size}
+    while True:
+        page = urls.retrying(partial(fs.call_s3, "list_objects_v2", **request, **fs.req_kw))
+        yield (
+            [{**one, "name": one["Key"], "size": one["Size"]} for one in page.get("Contents", ())],
+            [one["Prefix"] for one in page.get("CommonPrefixes", ())],
+        )
+        if not page.get("IsTruncated"):
+            return
+        request["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _gcs_pages(fs: Any, bucket: str, prefix: str, page_size: int) -> _Pages:
+    request = {"prefix": prefix, "delimiter": "/", "maxResults": page_size}
+    while True:
+        page = urls.retrying(partial(fs.call, "GET", "b/{}/o", bucket, json_out=True, **request))
+        yield page.get("items", []), page.get("prefixes", [])
+        if not page.get("nextPageToken"):
+            return
+        request["pageToken"] = page["nextPageToken"]
+
+
+def _request(call: Callable[[], T], url: str, options: Options, *, was_found: bool = True) -> T:
+    """`call()`, with retries. A refusal that is not this one file's becomes an AccessError.
+
+    The error is made here, before a decoder that is reading the file can take it for damage.
+    """
+    try:
+        return urls.retrying(call)
+    except Exception as error:
+        status = urls.http_status(error)
+        if is_web(url):  # In a list of URLs, a few may be private. We gave those no credentials.
+            is_general = status == 401 and bool(urls.options_for(url, options))
+        else:
+            is_general = urls.is_credentials_fault(error) or (
+                status == 403 and was_found and is_in_bucket(url) and _all_forbidden(url, options)
+            )
+        if is_general:
+            raise AccessError.of(url, error) from error
+        raise
+
+
+def _all_forbidden(url: str, options: Options) -> bool:
+    """Whether the folder of a forbidden object, or every other file tried there, is forbidden too.
+
+    The object was found a moment ago, so a folder that cannot be listed has lost its rights.
+    """
+    folder, _, name = url.rpartition("/")
+    fs, path = urls.filesystem(url, options)
+    others: list[str] = []
+
+    def list_others() -> None:
+        entries = bucket_entries(folder + "/", options, _NEIGHBOURS_LISTED)
+        listed = islice(entries, _NEIGHBOURS_LISTED)
+        others.extend(n for n, found in listed if found and found.size_bytes and n != name)
+
+    if _is_forbidden(list_others):
+        return True
+    return bool(others) and all(
+        _is_forbidden(partial(fs.cat_file, path.removesuffix(name) + other, start=0, end=1))
+        for other in others[:: 1 + (len(others) - 1) // _NEIGHBOURS_TRIED]
+    )
+
+
+def _is_forbidden(call: Callable[[], object]) -> bool:
+    try:
+        call()
+    except Exception as error:
+        return urls.http_status(error) == 403 or urls.is_credentials_fault(error)
+    return False
 
 
 def read_all(location: str, options: Options) -> bytes:
@@ -101,9 +227,7 @@ def read_all(location: str, options: Options) -> bytes:
         with open(location, "rb", buffering=0) as file:
             return file.read()
     fs, path = urls.filesystem(location, options)
-    # s3fs would first ask for the size, to split the download. Files are fetched side by side.
-    settings = {"max_concurrency": 1} if hasattr(fs, "call_s3") else {}
-    return bytes(urls.retrying(lambda: fs.cat_file(path, **settings)))
+    return bytes(_request(lambda: fs.cat_file(path), location, options))
 
 
 def open_file(
@@ -121,6 +245,7 @@ def open_file(
 class _RemoteFile(io.RawIOBase):
     def __init__(self, location: str, options: Options, size_bytes: int) -> None:
         self._fs, self._path = urls.filesystem(location, options)
+        self._location, self._options = location, options
         self._size_bytes, self._position = size_bytes, 0
         self._whole: bytes | None = None
 
@@ -142,7 +267,8 @@ class _RemoteFile(io.RawIOBase):
         if start >= stop:
             return 0
         if self._whole is None:
-            data = urls.retrying(lambda: self._fs.cat_file(self._path, start=start, end=stop))
+            fetch = partial(self._fs.cat_file, self._path, start=start, end=stop)
+            data = _request(fetch, self._location, self._options)
             if len(data) > stop - start:  # A plain web server ignores ranges.
                 self._whole = data
         if self._whole is not None:
@@ -153,8 +279,11 @@ class _RemoteFile(io.RawIOBase):
 
 
 def reason(error: Exception, location: str = "") -> str:
-    """Why a file cannot be read, in one line with no secret. An outage is raised instead."""
-    if isinstance(error, MemoryError | OutageError):
+    """Why a file cannot be read, in one line with no secret.
+
+    What would stop every other file too, such as an outage or expired credentials, is raised.
+    """
+    if isinstance(error, MemoryError | OutageError | AccessError):
         raise error
     if isinstance(error, StreamPCAError):
         return str(error)
@@ -163,6 +292,8 @@ def reason(error: Exception, location: str = "") -> str:
         raise OutageError(
             f"Cannot reach {urls.canonical(location)} ({text}). Run the same command again."
         ) from error
+    if "://" in location and not is_web(location) and urls.is_credentials_fault(error):
+        raise AccessError.of(location, error) from error  # From a listing, or from Zarr's reads.
     if isinstance(error, FileNotFoundError):
         return "the file is missing"
     if isinstance(error, OSError) and error.errno and error.strerror:

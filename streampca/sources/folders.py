@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streampca import urls
 from streampca.errors import InputError, StreamPCAError
@@ -14,7 +13,9 @@ PAGE_SIZE = 1000
 
 
 class Entry(NamedTuple):
-    name: str  # A folder's ends in "/", which sorts it where its files' names sort.
+    # A folder's ends in "/", which sorts it where its files' names sort. In a bucket it may be
+    # just "/": that folder holds the keys with "//".
+    name: str
     info: files.Info | None  # None for a folder.
 
 
@@ -39,10 +40,10 @@ def entries(folder: str, options: Options) -> Iterator[Entry]:
 
 
 def _remote_entries(folder: str, options: Options) -> Iterator[Entry]:
-    fs, path = urls.filesystem(folder, options)
-    if hasattr(fs, "call_s3"):
-        yield from _s3_entries(fs, path)
+    if files.is_in_bucket(folder):
+        yield from map(Entry._make, files.bucket_entries(folder, options, PAGE_SIZE))
         return
+    fs, path = urls.filesystem(folder, options)
     found: dict[str, files.Info | None] = {}
     for details in urls.retrying(lambda: fs.ls(path, detail=True)):
         full = details["name"].rstrip("/")
@@ -56,21 +57,3 @@ def _remote_entries(folder: str, options: Options) -> Iterator[Entry]:
         else:
             found[name] = files.remote_info(details)
     yield from (Entry(name, found[name]) for name in sorted(found))
-
-
-def _s3_entries(fs: Any, path: str) -> Iterator[Entry]:
-    """A page at a time; fsspec's own listing would hold the whole folder."""
-    bucket, _, prefix = path.rstrip("/").partition("/")
-    prefix += "/" if prefix else ""
-    request = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", "MaxKeys": PAGE_SIZE}
-    while True:
-        page = urls.retrying(partial(fs.call_s3, "list_objects_v2", **request, **fs.req_kw))
-        found: dict[str, files.Info | None] = {
-            item["Key"]: files.remote_info({**item, "size": item["Size"]})
-            for item in page.get("Contents", ())
-        }
-        found.update({item["Prefix"]: None for item in page.get("CommonPrefixes", ())})
-        yield from (Entry(key[len(prefix) :], found[key]) for key in sorted(found) if key != prefix)
-        if not page.get("IsTruncated"):
-            return
-        request["ContinuationToken"] = page["NextContinuationToken"]

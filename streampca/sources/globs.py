@@ -29,7 +29,9 @@ def split(text: str) -> Pattern | None:
         return None
     cut = text.rfind("/", 0, magic.start()) + 1
     rest, mark, chain = text[cut:].partition("::") if "://" in text else (text[cut:], "", "")
-    base, steps = files.locate(text[:cut] + mark + chain), list(filter(None, rest.split("/")))
+    base, steps = files.locate(text[:cut] + mark + chain), rest.rstrip("/").split("/")
+    if not files.is_in_bucket(base):  # Only in a key does "//" differ from "/".
+        steps = list(filter(None, steps))
     # A folder may really be called "scans [1]".
     while len(steps) > 1 and files.is_local(base) and os.path.isdir(os.path.join(base, steps[0])):
         base = files.locate(os.path.join(base, steps.pop(0)))
@@ -66,7 +68,8 @@ def _below(
 ) -> Iterator[Part | str]:
     """`places` are the steps of the pattern that the folder's entries may match."""
     for entry, info in _entries(folder, options):
-        name, location = entry.rstrip("/"), files.child(folder, entry.rstrip("/"))
+        name = entry.rstrip("/")
+        location = files.child(folder, name or entry)
         after = set()
         for place in places - {len(steps)}:
             step = steps[place]
@@ -83,7 +86,9 @@ def _below(
                 yield Part(
                     urls.canonical(location), info.stamp, kind, info.size_bytes, url=location
                 )
-            else:
+            elif name:
                 yield location
+            else:  # Looked up, a folder with an empty name would be taken for its parent.
+                yield from _below(location, ["*"], {0}, options)
         elif after and (entry != name or (files.is_local(location) and os.path.isdir(location))):
             yield from _below(location, steps, after, options)

@@ -60,6 +60,8 @@ def _look_up(location: str, options: Options) -> Part | None:
     name = location if files.is_local(location) else urls.canonical(location)
     url = None if name == location else location
     if isinstance(info, str):
+        if url and files.is_in_bucket(url):  # As on a disk, "photos//" means all of "photos".
+            url = url.rstrip("/")
         return Part(name, 0, info, 0, url=url)
     kind = kind_of_name(files.path_of(location))
     if kind is None:
@@ -80,11 +82,10 @@ def _local(path: str) -> files.Info | str:
 
 
 def _remote(url: str, options: Options) -> files.Info | str:
-    fs, path = urls.filesystem(url, options)
     is_page = files.is_web(url) and kind_of_name(files.path_of(url)) is None
     if is_page and files.path_of(url).rstrip("/").endswith(".zarr"):
         return "zarr"
-    details = urls.retrying(lambda: fs.info(path))
+    details = files.details(url, options, was_found=False)
     if details["type"] == "directory" or (is_page and details.get("mimetype") == "text/html"):
         return "zarr" if zarrs.metadata(url, options) else "folder"
     return files.remote_info(details)

@@ -122,7 +122,8 @@ class Walk:
             url = files.child(folder, step)
             name = urls.canonical(url)
             if info is None:
-                if self._enters(name, step):
+                # A folder with an empty name has its parent's canonical name, but is another.
+                if step == "/" or self._enters(name, step):
                     yield from self._remote(url)
             elif (kind := kind_of_name(step)) and not is_hidden(step):
                 yield Part(

@@ -42,15 +42,11 @@ def open_node(location: str, options: Options) -> Any:
     if (node := _opened.get(key)) is None:
         import zarr
 
-        store: Any = location
+        store: Any
         if files.is_local(location):
             store = zarr.storage.LocalStore(location, read_only=True)
         else:
-            urls.filesystem(location, options)  # Names a missing extra.
-            settings = {**(options or {}), "use_listings_cache": False}
-            if location.startswith("http") and "?" in location:  # Zarr would put keys after it.
-                location, _, settings["params"] = location.partition("?")
-            store = zarr.storage.FsspecStore.from_url(location, settings, read_only=True)
+            store = _remote_store(location, options)
         version: Any = 3 if b'"node_type"' in document else 2
         node = urls.retrying(lambda: zarr.open(store, mode="r", zarr_format=version))
         if len(_opened) >= _MOST_OPEN:
@@ -59,20 +55,34 @@ def open_node(location: str, options: Options) -> Any:
     return node
 
 
+def _remote_store(url: str, options: Options) -> Any:
+    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+    from zarr.storage import FsspecStore
+
+    if files.is_web(url) and "?" in url:  # Zarr would put keys after the query.
+        url, _, query = url.partition("?")
+        options = {urls.protocol(url): urls.options_for(url, options) | {"params": query}}
+    fs, path = urls.filesystem(url, options)
+    # Left to itself, Zarr opens a second client on its own event loop, which gcsfs then fails to
+    # close at exit, with a traceback.
+    return FsspecStore(AsyncFileSystemWrapper(fs, asynchronous=True), read_only=True, path=path)
+
+
 def arrays(group: Any) -> dict[str, Any]:
     return {path: node for path, node in group.members(max_depth=None) if hasattr(node, "shape")}
 
 
-def _files(location: str, options: Options) -> Iterator[folders.Entry]:
+def _files(location: str, options: Options, above: str = "") -> Iterator[folders.Entry]:
+    """Every file below a folder, named by its whole path from there."""
     for entry in folders.entries(location, options):
         if entry.info is None:
-            yield from _files(files.child(location, entry.name), options)
+            yield from _files(files.child(location, entry.name), options, above + entry.name)
         else:
-            yield entry
+            yield entry._replace(name=above + entry.name)
 
 
 def stamp(location: str, options: Options) -> int:
-    """A digest of the stamps of every chunk. A web server's cannot be listed."""
+    """A digest of the place and stamp of every chunk. A web server's cannot be listed."""
     if files.is_web(location):
         return files.stamp_of(metadata(location, options))
     return sum(files.stamp_of(*entry) for entry in _files(location, options)) & STAMP_MASK

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
 
+import streampca
 from streampca import urls
-from streampca.errors import InputError
+from streampca.errors import InputError, StreamPCAError
 from streampca.sources import Labels, Listing, folders, read, read_rows
 from tests.sources.helpers import encoded, noise, put, take
 from tests.sources.test_arrays import RECIPE, STACK, save
@@ -46,6 +47,10 @@ class Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         if not self.server.hook(self):
             super().do_GET()
+
+    def do_HEAD(self):
+        if not self.server.hook(self):
+            super().do_HEAD()
 
     def log_message(self, *arguments):
         pass
@@ -115,6 +120,48 @@ def test_a_hiccup_is_retried_and_an_outage_stops_the_job(web, monkeypatch):
     failures += [503] * 3
     with pytest.raises(InputError, match="Cannot reach"):
         list(read(parts, RECIPE))
+
+
+def test_a_web_server_that_fails_is_not_taken_for_a_missing_file(web, monkeypatch):
+    monkeypatch.setattr(urls, "_DELAYS_S", (0, 0))
+    for status, cause in {
+        404: "does not exist",
+        403: "403",
+        401: "401",
+        503: "Cannot reach",
+    }.items():
+        web.hook = lambda handler, status=status: handler.send_error(status) or True
+        with pytest.raises(InputError, match=cause):
+            Listing(f"{web.url}/b.png")
+
+
+def test_a_web_server_stops_the_job_only_by_refusing_credentials_that_were_given(web):
+    parts = list(Listing(f"{web.url}/b.png"))
+    web.hook = lambda handler: handler.send_error(401) or True
+    assert "401" in next(read(parts, RECIPE)).reason
+    with pytest.raises(StreamPCAError, match=r"credentials.*401"):
+        list(read(parts, RECIPE, {"headers": {"Authorization": "Bearer old"}}))
+
+
+def test_an_s3_store_answers_queries_from_the_web(s3, web):
+    archive = streampca.Archive("s3://pictures/queried", storage_options=s3)
+    archive.index("s3://pictures/set/a.npy", 2)
+    for name, row in (("b.png", 3), ("a.zarr", 0)):
+        best = archive.match(f"{web.url}/{name}", 1)[0].matches[0]
+        assert (best.name, best.distance) == (f"s3://pictures/set/a.npy#{row}", 0)
+
+
+def test_each_server_sees_only_its_own_secret(s3, gcs, web):
+    seen = []
+    web.hook = lambda handler: seen.append(handler.headers["X-Pass"])
+    options = s3 | {"key": "dummy", "secret": "dummy", "token": "for-s3", "gs": gcs.options}
+    options["headers"] = {"X-Pass": "for-web"}
+    archive = streampca.Archive(f"{gcs.url}/store", storage_options=options, workers=1)
+    sources = ["s3://pictures/set/a.zarr", f"{web.url}/a.zarr", f"{web.url}/b.png"]
+    assert archive.ingest(sources).added == 15
+    assert set(seen) == {"for-web"}
+    assert gcs.proxy.headers
+    assert not any("for-" in headers for headers in gcs.proxy.headers)
 
 
 def test_any_fsspec_file_system():
