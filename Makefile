@@ -1,19 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+PYTEST_OPTIONS := --quiet -rfEs --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
+# The main job from the command line, and every place that leans on a library's finer points.
+LOWEST_TESTS := tests/cli tests/sources tests/cluster/test_cluster.py tests/cluster/test_s3.py \
+	tests/cluster/test_buckets.py tests/cluster/test_gcs.py tests/search/test_match.py \
+	tests/service/test_questions.py tests/solver/test_digits.py tests/store/test_format.py \
+	tests/store/test_frozen.py tests/store/test_storage.py tests/test_estimator.py tests/test_watch.py
+# These make their input with a newer h5py or PyAV than it takes to read it.
+LOWEST_TESTS += \
+	--deselect tests/sources/test_arrays.py::test_files_that_cannot_be_used_name_the_cause \
+	--deselect tests/sources/test_containers.py::test_a_turned_video_comes_upright
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test test-lowest lint bench lock
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py out/demo
 
 test: .venv/dev.installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_OPTIONS)
+
+test-lowest: .venv-lowest/installed
+	OPENBLAS_NUM_THREADS=1 .venv-lowest/bin/pytest $(PYTEST_OPTIONS) $(LOWEST_TESTS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 bench: .venv/dev.installed
@@ -30,4 +45,11 @@ $(BIN)/uv:
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+# Made afresh, because an install keeps any version that is there and allowed.
+.venv-lowest/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
+		--editable '.[test]'
 	touch $@
