@@ -2,13 +2,16 @@
 
 import re
 
+from streampca import machine
 from streampca.errors import BudgetError, InputError
 
 MB = 10**6
-DEFAULT_BYTES = 1000 * MB
+_DEFAULT_BYTES = 1000 * MB
 # Python with NumPy, SciPy and Dask loaded, and what the allocator and BLAS hold back.
 BASE_BYTES = 130 * MB
 CACHE_SHARE = 0.6  # Of what is left, for the store's cache while a query runs.
+# Decoding a picture of up to this size needs no permission: every job's figures allow for it.
+SMALL_PICTURE_BYTES = 16 * MB
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -27,6 +30,17 @@ def format_bytes(n_bytes: float) -> str:
     if n_bytes < 10_000 * MB:
         return f"{-(-n_bytes // MB):.0f}MB"
     return f"{-(-n_bytes // (1000 * MB)):.0f}GB"
+
+
+def default_bytes(needed_bytes: int = 0) -> int:
+    """The cap where the user gives none: 1 GB, or half as much again as a larger job needs.
+
+    Either way it leaves a quarter of what the machine, container or cluster job can give.
+    """
+    usual_bytes = int(min(_DEFAULT_BYTES, machine.memory_limit_bytes() * 0.75))
+    if needed_bytes <= usual_bytes:
+        return usual_bytes
+    return min(needed_bytes * 3 // 2, machine.free_bytes() * 3 // 4)
 
 
 def refuse(job: str, needed_bytes: int, budget_bytes: int) -> BudgetError:

@@ -1,35 +1,42 @@
 """Where work runs: threads, processes or a Dask cluster."""
 
+import bisect
 import functools
 import operator
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from streampca import budget, reduction
 from streampca.errors import InputError
+from streampca.machine import n_cores
 from streampca.progress import Progress, silent
 from streampca.reduction import Job
 
 T = TypeVar("T")
 
 
-def n_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+class Allowance(NamedTuple):
+    compute: "Compute"  # With no more workers than fit.
+    room_bytes: int  # All that the job may use, beyond the interpreter's own.
+
+
+def _ignore(n_bytes: int) -> None:
+    pass
 
 
 @dataclass(frozen=True)
 class Compute:
     """The resources of one command. On a cluster the budget is the client's."""
 
-    memory_bytes: int | None = None  # None: 1 GB, or more where the job cannot run in that.
+    memory_bytes: int | None = None  # None leaves it to `budget.default_bytes`.
     workers: int = field(default_factory=n_cores)
     client: Any = None
     progress: Progress = silent
+    # Told how many bytes a job is about to use, so that a cache can shrink or other jobs can wait.
+    reserve: Callable[[int], None] = _ignore
 
     def __post_init__(self) -> None:
         if self.workers < 1:
@@ -37,29 +44,42 @@ class Compute:
 
     @property
     def local_threads(self) -> int:
-        return self.workers if self.client is None else n_cores()
+        """For work in this process that keeps each thread busy. More would only spin and wait."""
+        return min(self.workers, n_cores()) if self.client is None else n_cores()
 
-    def budget_for(self, job: str, least_bytes: int) -> int:
-        """The bytes that a job may use beyond the interpreter's own, given the least it needs."""
-        needed = least_bytes + budget.BASE_BYTES
-        allowed = self.memory_bytes
-        if allowed is None:
-            allowed = budget.DEFAULT_BYTES
-            if needed > allowed:
-                import psutil
+    @property
+    def local(self) -> "Compute":
+        """For a job whose tasks run in this process even where there is a cluster."""
+        return self if self.client is None else replace(self, client=None, workers=n_cores())
 
-                allowed = min(needed * 3 // 2, psutil.virtual_memory().available * 3 // 4)
-        if needed > allowed:
-            raise budget.refuse(job, needed, allowed)
-        return allowed - budget.BASE_BYTES
+    @property
+    def room_bytes(self) -> int:
+        """The budget beyond the interpreter's own, for a job that does not have to raise it."""
+        return max((self.memory_bytes or budget.default_bytes()) - budget.BASE_BYTES, 0)
 
-    def within_budget(self, job: str, held_bytes: int, task_bytes: int) -> "Compute":
-        """With no more tasks side by side than fit beside what the job itself holds."""
-        if self.client is not None:
-            self.budget_for(job, held_bytes)
-            return self
-        room_bytes = self.budget_for(job, held_bytes + task_bytes) - held_bytes
-        return replace(self, workers=min(self.workers, room_bytes // task_bytes))
+    def allow(self, job: str, need: Callable[[int], int], *, share: float = 1.0) -> Allowance:
+        """Fit a job to the budget, giving up workers before refusing it. Every job is sized here.
+
+        `need` gives the job's bytes in this process with so many tasks running here at once, which
+        on a cluster is none. Workers after the first have to fit in a `share` of the room.
+        """
+        is_local = self.client is None
+        least_bytes = need(int(is_local)) + budget.BASE_BYTES
+        cap_bytes = self.memory_bytes
+        if cap_bytes is None:
+            cap_bytes = budget.default_bytes(least_bytes)
+        if least_bytes > cap_bytes:
+            raise budget.refuse(job, least_bytes, cap_bytes)
+        room_bytes, workers = cap_bytes - budget.BASE_BYTES, self.workers
+        if is_local:
+            workers = 1 + bisect.bisect(range(2, workers + 1), room_bytes * share, key=need)
+        self.reserve(need(workers if is_local else 0))
+        return Allowance(replace(self, workers=workers), room_bytes)
+
+    def allow_picture(self, n_bytes: int, other_bytes: int = 0) -> None:
+        """Refuse to decode a picture that needs `n_bytes`, unless it fits beside `other_bytes`."""
+        if n_bytes > budget.SMALL_PICTURE_BYTES:
+            self.allow("Decoding it", lambda _: n_bytes + other_bytes)
 
     def call(self, function: Callable[[], T]) -> T:
         """Run one task that touches pixels: on the cluster if there is one."""
@@ -120,7 +140,7 @@ class Compute:
                 result = run_graph(self.client, graph.tasks, graph.root, graph.counts, advance)
                 return result
             threads = min(self.workers, len(jobs))
-            with blas_threads(self.workers // threads):
+            with blas_threads(max(1, self.local_threads // threads)):
                 return reduction.on_threads(chunk, jobs, combine, shared, advance, threads)
 
 

@@ -1,11 +1,9 @@
 """Taking a model, codes or images out of a store, in forms that need no streampca."""
 
-import contextlib
 import functools
 import itertools
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +15,9 @@ from streampca.compute import Compute
 from streampca.datasets import Dataset, StoredRange, split
 from streampca.errors import InputError
 from streampca.io import open_storage
+from streampca.io.storage import Storage
 from streampca.model import Model, load_model
 from streampca.solver.plan import reading_bytes
-from streampca.store import links
 from streampca.store.chunks import ArrayWriter
 from streampca.store.snapshot import Snapshot
 
@@ -33,30 +31,29 @@ def export(
     codes: urls.Location | None,
     images: urls.Location | None,
     names: urls.Location | None,
+    force: bool,
 ) -> None:
-    """Codes, images and names are all in one order."""
-    options = snapshot.store.options
+    """Codes, images and names are all in one order. No file is written if any path is refused."""
+    options, allowed = snapshot.store.options, outputs.Outputs(snapshot, force=force)
     for location, *suffixes in ((model, ".npz"), (codes, ".npy", ".csv"), (names, ".csv")):
         if location:
-            outputs.suffix_of(location, *suffixes)
+            allowed.check_file(location, *suffixes)
+    if images:
+        allowed.folder(images)
+        storage = open_storage(os.fspath(images), options)
+        if storage.names(""):
+            raise InputError(f"{storage.url} is not empty. Export the images to a new path.")
     if model:
         _write_model(load_model(snapshot), model, options)
     if codes:
-        k, is_table = (
-            load_model(snapshot).n_components,
-            outputs.suffix_of(codes, ".npy", ".csv") == ".csv",
-        )
-        cells = (image for _, image in snapshot.images()) if is_table else itertools.repeat(())
-        rows = zip(
-            cells, itertools.chain.from_iterable(stored_codes(snapshot, compute)), strict=is_table
-        )
-        write_codes(codes, options, ("name", "label"), rows, k)
+        _write_codes(snapshot, compute, codes)
     if names:
-        with outputs.writing(names, options) as file:
-            outputs.write_csv(file, [("name", "label")])
-            outputs.write_csv(file, (image for _, image in snapshot.images()))
+        with outputs.writing(names, options) as file, outputs.csv_rows(file) as add:
+            add(("name", "label"))
+            for _, image in snapshot.images():
+                add(image)
     if images:
-        _write_images(snapshot, images, compute)
+        _write_images(snapshot, storage, compute)
 
 
 def _write_model(model: Model, location: urls.Location, options: urls.Options) -> None:
@@ -65,38 +62,23 @@ def _write_model(model: Model, location: urls.Location, options: urls.Options) -
         np.savez(file, **{name: getattr(model, name) for name in names})
 
 
-def write_codes(
-    location: urls.Location,
-    options: urls.Options,
-    titles: Sequence[str],
-    rows: Iterable[tuple[Sequence[Any], Array]],
-    k: int,
-) -> None:
-    """Write (cells, code) rows: as CSV under `titles`, or the codes alone as `.npy`."""
-    suffix, n_rows = outputs.suffix_of(location, ".npy", ".csv"), 0
-    with outputs.writing(location, options) as file, contextlib.ExitStack() as stack:
-        if suffix == ".csv":
-            outputs.write_csv(file, [[*titles, *(f"pc{number + 1}" for number in range(k))]])
-            outputs.write_csv(file, ([*cells, *code.tolist()] for cells, code in rows))
-            return
-        # The header holds the count, which is known only at the end.
-        body = stack.enter_context(tempfile.TemporaryFile())
-        for _, code in rows:
-            body.write(code.data)
-            n_rows += 1
-        header = {"descr": "<f8", "fortran_order": False, "shape": (n_rows, k)}
-        np.lib.format.write_array_header_1_0(file, header)
-        body.seek(0)
-        shutil.copyfileobj(body, file)
+def _write_codes(snapshot: Snapshot, compute: Compute, location: urls.Location) -> None:
+    k, options = load_model(snapshot).n_components, snapshot.store.options
+    is_table = outputs.suffix_of(location, ".npy", ".csv") == ".csv"
+    cells = (image for _, image in snapshot.images()) if is_table else itertools.repeat(())
+    codes = itertools.chain.from_iterable(stored_codes(snapshot, compute))
+    with outputs.writing_codes(location, options, ("name", "label"), k) as add:
+        for row in zip(cells, codes, strict=is_table):
+            add(*row)
 
 
 def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
     """Blocks of every image's code in the present model, computed as `project` computes it."""
     model, recipe = load_model(snapshot), snapshot.recipe
-    links.check(snapshot)
     data = StoredRange(snapshot, 0, snapshot.commit.n_rows)
     task_bytes = reading_bytes(snapshot.store, recipe.row_bytes) + 3 * _TASK_BYTES
-    compute = compute.within_budget("Exporting the codes", 2 * model.components.nbytes, task_bytes)
+    held_bytes = 2 * model.components.nbytes
+    compute, _ = compute.allow("Exporting the codes", lambda n: held_bytes + n * task_bytes)
     row_bytes = max(recipe.row_bytes, 32 * model.n_components)
     parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
     # On a cluster each task loads the model from the store.
@@ -116,11 +98,8 @@ def _project(source: Model | Snapshot, data: Dataset) -> Array:
     return model.analyse(np.concatenate([rows for _, rows in data.stream()]))[0]
 
 
-def _write_images(snapshot: Snapshot, location: urls.Location, compute: Compute) -> None:
+def _write_images(snapshot: Snapshot, storage: Storage, compute: Compute) -> None:
     """One plain Zarr array, (N, *shape). It opens only once it is whole."""
-    storage = open_storage(str(location), snapshot.store.options)
-    if storage.names(""):
-        raise InputError(f"{storage.url} is not empty. Export the images to a new path.")
     recipe, data = snapshot.recipe, StoredRange(snapshot, 0, snapshot.commit.n_rows)
     writer = ArrayWriter(storage, None, recipe.shape, recipe.dtype, expected_rows=data.n_images)
     try:

@@ -1,24 +1,19 @@
 """Stored rows as pictures: to look at, on contact sheets, and in files that keep their depth."""
 
-import contextlib
-import hashlib
 import io
-import itertools
 import math
-import os
-import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 from streampca import outputs, urls
 from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.io import open_storage
-from streampca.recipe import Recipe
+from streampca.ranges import robust_range
+from streampca.recipe import Recipe, Size
 
 MAX_SHEET_TILES = 2000
 _SHEET_COLUMNS = 12  # A longer row wraps.
@@ -26,7 +21,7 @@ _TILE_PX = 128
 _GAP_PX = 8
 _LINE_PX = 14
 _CAPTION_LINES = 3
-_STEM_BYTES = 150  # With a digest, a count and a suffix, still under file systems' 255.
+_LONGEST_SIDE_PX = {"JPEG": 65500, "WEBP": 16383}
 
 Span = tuple[float, float]  # The values shown as black and as white.
 
@@ -42,11 +37,12 @@ def displayable(pixels: Array, recipe: Recipe, span: Span | None = None) -> Imag
     """An 8-bit grey or RGB picture of one row, or of a whole scene in the store's colour.
 
     Without `span`, the pixels of an 8-bit store are shown as they are, and others are stretched
-    over their own range. Channels that are not RGB are averaged. A flat row is folded to a square.
+    over their own range, hot pixels aside. Channels that are not RGB are averaged. A flat row is
+    folded to a square.
     """
     values = _plane(pixels, recipe)
     if span is None:
-        span = (0, 255) if recipe.dtype == "uint8" else (values.min(), values.max())
+        span = (0, 255) if recipe.dtype == "uint8" else robust_range(values)
     if values.dtype != np.uint8 or span != (0, 255):
         low, high = float(span[0]) / 2, float(span[1]) / 2  # Halved, their difference is finite.
         shares = (values.astype(np.float64) / 2 - low) / (high - low) if high > low else 0.5
@@ -56,8 +52,8 @@ def displayable(pixels: Array, recipe: Recipe, span: Span | None = None) -> Imag
 
 
 def signed(vector: Array, recipe: Recipe) -> Image.Image:
-    """A basis image or a difference: zero is mid-grey, and the largest magnitude black or white."""
-    peak = float(np.abs(_plane(vector, recipe)).max())
+    """A basis image or a difference: zero is mid-grey, and the range ends in black or white."""
+    peak = max(map(abs, robust_range(_plane(vector, recipe))))
     return displayable(vector, recipe, (-peak, peak))
 
 
@@ -76,21 +72,24 @@ def _plane(pixels: Array, recipe: Recipe) -> Array:
 
 def sheet(rows: Sequence[Sequence[Tile]], recipe: Recipe) -> Image.Image:
     """A contact sheet of at most MAX_SHEET_TILES tiles. Long rows wrap."""
-    check_sheet_size(sum(map(len, rows)))
+    _check_n_tiles(sum(map(len, rows)))
     lines = [
         row[first : first + _SHEET_COLUMNS]
         for row in rows
         for first in range(0, len(row), _SHEET_COLUMNS)
     ] or [[Tile(Image.new("L", (1, 1), "white"), "Nothing to show")]]
-    pictures = [[_thumbnail(tile.pixels, recipe) for tile in line] for line in lines]
+    pictures = [[thumbnail(tile.pixels, recipe) for tile in line] for line in lines]
     n_caption_lines = max(len(_caption(tile)) for line in lines for tile in line)
-    picture_height = max(picture.height for line in pictures for picture in line)
-    across, down = _TILE_PX + _GAP_PX, picture_height + n_caption_lines * _LINE_PX + 2 * _GAP_PX
+    picture_height = max(_tile_size(picture.size)[1] for line in pictures for picture in line)
+    across, down = _cell_size(picture_height, n_caption_lines)
     size = (max(map(len, lines)) * across + _GAP_PX, len(lines) * down + _GAP_PX)
     page = Image.new("RGB", size, "white")
     pen, font = ImageDraw.Draw(page), ImageFont.load_default(_LINE_PX - 3)
     for row, line in enumerate(lines):
-        for column, (tile, picture) in enumerate(zip(line, pictures[row], strict=True)):
+        for column, (tile, small) in enumerate(zip(line, pictures[row], strict=True)):
+            is_doubled = 2 * max(small.size) <= _TILE_PX
+            resampling = Image.Resampling.NEAREST if is_doubled else Image.Resampling.LANCZOS
+            picture = small.resize(_tile_size(small.size), resampling)
             x, y = _GAP_PX + column * across, _GAP_PX + row * down
             # The frame shows where a white picture ends.
             pen.rectangle((x - 1, y - 1, x + picture.width, y + picture.height), "lightgray")
@@ -101,8 +100,26 @@ def sheet(rows: Sequence[Sequence[Tile]], recipe: Recipe) -> Image.Image:
     return page
 
 
-def check_sheet_size(n_tiles: int) -> None:
-    """Refuse a sheet that is too big. Call it before reading the tiles' pixels."""
+def sheet_bytes(row_lengths: Sequence[int], recipe: Recipe, page_pixel_bytes: int) -> int:
+    """The memory for a sheet of stored images, with their thumbnails. Refuses too many."""
+    _check_n_tiles(n_tiles := sum(row_lengths))
+    size = recipe.size or (math.isqrt(recipe.n_values) + 1,) * 2
+    tile_width, tile_height = _tile_size(size)
+    n_lines = sum(-(-length // _SHEET_COLUMNS) for length in row_lengths)
+    n_cells = n_lines * min(max(row_lengths, default=0), _SHEET_COLUMNS)
+    page_bytes = n_cells * math.prod(_cell_size(tile_height, _CAPTION_LINES)) * page_pixel_bytes
+    thumbnail_bytes = min(math.prod(size), tile_width * tile_height) * (
+        4 if recipe.n_channels == 3 else 1
+    )
+    return page_bytes + n_tiles * thumbnail_bytes + display_bytes(recipe)
+
+
+def display_bytes(recipe: Recipe) -> int:
+    """The memory that `displayable` takes for one image: deep values go through float64."""
+    return recipe.n_values * (4 if recipe.dtype == "uint8" else 32)
+
+
+def _check_n_tiles(n_tiles: int) -> None:
     if n_tiles > MAX_SHEET_TILES:
         raise InputError(
             f"A sheet holds at most {MAX_SHEET_TILES:,} pictures, not {n_tiles:,}. "
@@ -110,13 +127,23 @@ def check_sheet_size(n_tiles: int) -> None:
         )
 
 
-def _thumbnail(pixels: Array | Image.Image, recipe: Recipe) -> Image.Image:
+def thumbnail(pixels: Array | Image.Image, recipe: Recipe) -> Image.Image:
+    """A picture no larger than a tile. A small one is enlarged only when it is drawn."""
     picture = pixels if isinstance(pixels, Image.Image) else displayable(pixels, recipe)
-    zoom = _TILE_PX / max(picture.size)
+    if max(picture.size) <= _TILE_PX:
+        return picture
+    return picture.resize(_tile_size(picture.size), Image.Resampling.LANCZOS)
+
+
+def _tile_size(size: Size) -> Size:
+    zoom = _TILE_PX / max(size)
     if zoom >= 2:  # A whole factor keeps every pixel the same size.
         zoom = math.floor(zoom)
-    size = (max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom)))
-    return picture.resize(size, Image.Resampling.NEAREST if zoom >= 2 else Image.Resampling.LANCZOS)
+    return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
+
+
+def _cell_size(picture_height: int, n_caption_lines: int) -> Size:
+    return _TILE_PX + _GAP_PX, picture_height + n_caption_lines * _LINE_PX + 2 * _GAP_PX
 
 
 def _caption(tile: Tile) -> list[str]:
@@ -138,38 +165,31 @@ def _shortened(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) ->
     return shown
 
 
-def encode(image: Image.Image, file_format: str = "PNG") -> bytes:
+def encode(image: Image.Image) -> bytes:
+    """As a PNG."""
     buffer = io.BytesIO()
-    image.save(buffer, file_format, compress_level=3)
+    image.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
 
 
-def format_of(location: urls.Location) -> str:
-    """Pillow's name for the format of a picture to be written there."""
-    suffix = outputs.suffix_of(location, ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
-    return Image.registered_extensions()[suffix]
-
-
 def save(image: Image.Image, location: urls.Location, options: urls.Options = None) -> None:
-    """Write a picture atomically, in the format that its suffix names. Folders are made."""
-    file_format = format_of(location)
-    try:
-        data = encode(image, file_format)
-    except (OSError, ValueError) as error:
+    """Write a picture, marked as streampca's, in the format that its suffix names."""
+    suffix = outputs.suffix_of(location, *outputs.PICTURE_SUFFIXES)
+    file_format, exif = Image.registered_extensions()[suffix], Image.Exif()
+    if max(image.size) > _LONGEST_SIDE_PX.get(file_format, math.inf):
         raise InputError(
             f"{file_format} cannot hold this {image.width}x{image.height} picture. Use .png."
-        ) from error
+        )
+    exif[ExifTags.Base.Software] = outputs.PICTURE_MARK
     with outputs.writing(location, options) as file:
-        file.write(data)
+        image.save(file, file_format, compress_level=3, exif=exif.tobytes())
 
 
-def write_image(
-    pixels: Array, recipe: Recipe, folder: urls.Location, name: str, options: urls.Options = None
-) -> str:
+def write_image(pixels: Array, recipe: Recipe, folder: outputs.Folder, name: str) -> str:
     """Write one row in the store's own type, named after the image `name`. Returns where.
 
     Integers are rounded and clipped. 8-bit grey or RGB and 16-bit grey go to PNG, other pictures
-    to TIFF, and flat rows to .npy. No file is overwritten.
+    to TIFF, and flat rows to .npy.
     """
     values = _cast(np.asarray(pixels).reshape(recipe.shape), np.dtype(recipe.dtype))
     if values.ndim == 3 and recipe.n_channels == 1:
@@ -189,7 +209,7 @@ def write_image(
             photometric="rgb" if recipe.n_channels == 3 else "minisblack",
             planarconfig="contig" if values.ndim == 3 else None,
         )
-    return write_new(buffer.getvalue(), folder, name, suffix, options)
+    return folder.add(buffer.getvalue(), name, suffix)
 
 
 def _cast(values: Array, dtype: np.dtype[np.generic]) -> Array:
@@ -202,26 +222,3 @@ def _cast(values: Array, dtype: np.dtype[np.generic]) -> Array:
     # The largest 64-bit integer rounds up as a float, and would then wrap round.
     top = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
     return np.clip(np.rint(values.astype(np.float64)), limits.min, top).astype(dtype)
-
-
-def write_new(
-    data: bytes, folder: urls.Location, name: str, suffix: str, options: urls.Options = None
-) -> str:
-    """Write a new file named after the image `name`, atomically. Returns where.
-
-    "/faces/s7/3.pgm" gives "3", and "/x/stack.npy#17" gives "stack-17". Where that is taken, a
-    digest of the whole name is added, and then a count.
-    """
-    last = re.sub(r"\.\w{1,5}(?=#|$)", "", re.split(r"[/\\]", name)[-1])
-    stem = re.sub(r"[^\w.]+", "-", last).encode()[-_STEM_BYTES:].decode(errors="ignore")
-    stem = stem.strip(".-") or "image"
-    marked = f"{stem}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
-    stems = itertools.chain([stem, marked], (f"{marked}-{n}" for n in itertools.count(2)))
-    storage = open_storage(os.fspath(folder), options)
-    if not storage.remote and os.path.lexists(storage.url) and not os.path.isdir(storage.url):
-        raise InputError(f"{storage.url} is a file, so pictures cannot go in it. Name a folder.")
-    while True:
-        key = next(stems) + suffix
-        with contextlib.suppress(FileExistsError):
-            storage.create(key, data)
-            return f"{storage.url}/{key}"

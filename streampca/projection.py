@@ -1,14 +1,18 @@
 """Queries through a model: their codes, and their reconstructions."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streampca import urls
 from streampca.arrays import Array
 from streampca.model import Model
 from streampca.recipe import Recipe
 from streampca.sources import Queries
+
+if TYPE_CHECKING:
+    from streampca.outputs import Folder
 
 _BATCH_BYTES = 16 << 20
 
@@ -41,13 +45,25 @@ def project(model: Model, queries: Queries, *, whiten: bool = False) -> Iterator
         yield from map(Projection, batch.names, codes, residuals.tolist())
 
 
+def saved(
+    results: Iterator[Projection], location: urls.Location, options: urls.Options
+) -> Iterator[Projection]:
+    """The same results, each written to a file of codes as it passes. None leave no file."""
+    from streampca.outputs import writing_codes
+
+    if (first := next(results, None)) is not None:
+        with writing_codes(location, options, ("query", "residual"), len(first.code)) as add:
+            for result in itertools.chain([first], results):
+                add((result.query, result.residual), result.code)
+                yield result
+
+
 def reconstruct(
     model: Model,
     queries: Queries,
     recipe: Recipe,
     k: int | None,
-    folder: urls.Location | None,
-    options: urls.Options,
+    folder: "Folder | None" = None,
 ) -> Iterator[Reconstruction]:
     """From the first `k` components. With a `folder`, each goes to a new file there."""
     k = model.checked_k(k)
@@ -60,6 +76,4 @@ def reconstruct(
             else:
                 from streampca.pictures import write_image
 
-                yield Reconstruction(
-                    name, None, residual, write_image(image, recipe, folder, name, options)
-                )
+                yield Reconstruction(name, None, residual, write_image(image, recipe, folder, name))

@@ -37,7 +37,7 @@ def _is_count(value: object) -> bool:
 def _checked_size(size: Any, option: str) -> Size:
     if isinstance(size, str):
         return parse_size(size)
-    pair = tuple(size) if isinstance(size, tuple | list) else (size, size)
+    pair = tuple(size) if isinstance(size, tuple | list) or np.ndim(size) == 1 else (size, size)
     if len(pair) != 2 or not all(map(_is_count, pair)):
         raise InputError(f"{option} needs a whole width and height of at least 1, not {size!r}.")
     width, height = int(pair[0]), int(pair[1])
@@ -74,6 +74,7 @@ class Wishes:
                 raise InputError(f"--{field} must be one of {', '.join(choices)}, not {value!r}.")
         if self.stride is not None and not _is_count(self.stride):
             raise InputError(f"--stride must be a whole number of at least 1, not {self.stride!r}.")
+        object.__setattr__(self, "stride", self.stride and int(self.stride))
         if self.size and self.patches and self.size != self.patches:
             raise InputError("--patches sets the size of the stored images. Drop --size.")
 

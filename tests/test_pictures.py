@@ -8,10 +8,18 @@ from PIL import Image
 
 from streampca import pictures
 from streampca.errors import InputError
+from streampca.outputs import Outputs
 from streampca.pictures import Tile
 from streampca.recipe import Recipe
+from streampca.store.commit import Commit
+from streampca.store.log import Store
+from streampca.store.snapshot import Snapshot
 
 GREY = Recipe((2, 3), "uint8")
+
+
+def folder(path):
+    return Outputs(Snapshot(Store("memory://none"), Commit())).folder(path)
 
 
 def shown(*arguments):
@@ -66,7 +74,7 @@ def test_save(tmp_path):
     with pytest.raises(InputError, match=r"must end with \.png"):
         pictures.save(picture, tmp_path / "a.txt")
     with pytest.raises(InputError, match="is a file"):
-        pictures.write_image(np.arange(6), GREY, tmp_path / "new" / "a.PNG", "b")
+        folder(tmp_path / "new" / "a.PNG")
     with pytest.raises(InputError, match="Not a directory"):
         pictures.save(picture, tmp_path / "new" / "a.PNG" / "c" / "b.png")
     with pytest.raises(InputError, match=r"Use \.png"):
@@ -91,7 +99,7 @@ def test_save(tmp_path):
 def test_write_image_keeps_the_depth(tmp_path, shape, dtype, suffix):
     recipe = Recipe(shape, dtype)
     row = np.random.default_rng(0).normal(0, 200 if dtype == "uint8" else 50000, recipe.n_values)
-    path = pictures.write_image(row, recipe, tmp_path, "/x/stack.npy#17")
+    path = pictures.write_image(row, recipe, folder(tmp_path), "/x/stack.npy#17")
     assert path == f"{tmp_path}/stack-17{suffix}"
     read = np.asarray({".png": Image.open, ".tif": tifffile.imread, ".npy": np.load}[suffix](path))
     if "int" in dtype:
@@ -103,7 +111,8 @@ def test_write_image_keeps_the_depth(tmp_path, shape, dtype, suffix):
 def test_file_names_are_safe_and_never_collide(tmp_path):
     names = ["/a/3.pgm", "/b/3.pgm", "/b/3.pgm", "x.tar#../..", "..\\-rf", "\udcff", "\u732b" * 999]
     paths = [
-        pictures.write_image(np.full(6, i), GREY, tmp_path, name) for i, name in enumerate(names)
+        pictures.write_image(np.full(6, i), GREY, folder(tmp_path), name)
+        for i, name in enumerate(names)
     ]
     assert sorted(paths) == sorted(map(str, tmp_path.iterdir()))
     assert [Image.open(path).getpixel((0, 0)) for path in paths] == list(range(len(names)))

@@ -8,7 +8,7 @@ import click
 
 from streampca import budget
 from streampca_cli.building import describe_drift
-from streampca_cli.common import store_command
+from streampca_cli.common import force_option, store_command
 from streampca_cli.output import cell, counted, say, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -86,9 +86,10 @@ def info(archive: Archive, as_json: bool) -> None:
         metavar="FILE",
         help="Their names and labels, in the same order, as .csv.",
     ),
+    force_option,
     reads=True,
 )
-def export(archive: Archive, as_json: bool, **wanted: Any) -> None:
+def export(archive: Archive, force: bool, as_json: bool, **wanted: Any) -> None:
     """Write the model, the codes or the images to files.
 
     \b
@@ -96,7 +97,7 @@ def export(archive: Archive, as_json: bool, **wanted: Any) -> None:
       streampca export faces.zarr -o model.npz --codes codes.csv
     """
     wanted = {what: path for what, path in wanted.items() if path} or {"output": "model.npz"}
-    archive.export(**wanted)
+    archive.export(**wanted, force=force)
     if as_json:
         show_json([wanted])
     else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streampca_cli.common import parsed, paths, store_command
+from streampca_cli.common import force_option, parsed, paths, store_command
 from streampca_cli.output import Skips, say, short, show_json, show_table
 from streampca_cli.search import count_option
 
@@ -36,6 +36,7 @@ def _scales(text: str) -> tuple[float, float]:
         metavar="DIR",
         help="Write each scene with its boxes, and a heat map, in this folder.",
     ),
+    force_option,
     reads=True,
 )
 def locate(
@@ -44,6 +45,7 @@ def locate(
     n: int,
     scales: tuple[float, float],
     draw: str | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Find objects like the stored images in larger pictures.
@@ -53,7 +55,7 @@ def locate(
       streampca locate faces.zarr party.jpg -n 5 --scales 0.5:2 --draw found/
     """
     skips = Skips()
-    results = archive.locate(scenes, n, scales=scales, draw=draw, on_skip=skips)
+    results = archive.locate(scenes, n, scales=scales, draw=draw, force=force, on_skip=skips)
     rows = [
         (short(one.scene), d.x, d.y, d.width, d.height, d.score, d.label, short(d.name))
         for one in results

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from streampca import machine
 from streampca.errors import StreamPCAError
 
 _SECTIONS = {
@@ -102,6 +103,8 @@ def completion(shell: str) -> None:
 def main() -> None:
     # Imports make many objects and little garbage, so collecting as often as usual only costs.
     gc.set_threshold(100_000)
+    # BLAS starts a thread for each of the machine's cores, whatever a container's quota is.
+    os.environ.setdefault("OMP_NUM_THREADS", str(machine.n_cores()))
     warnings.filterwarnings("ignore", module="PIL")  # Of damaged tags in readable images.
     try:
         cli(prog_name="streampca")

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from typing import TYPE_CHECKING
 
 import click
 
-from streampca_cli.common import paths, store_command
+from streampca_cli.common import force_option, paths, store_command
 from streampca_cli.output import Skips, cell, say, short, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive
-    from streampca.projection import Projection
 
 _N_SHOWN = 5
-
-
-def _echoed(result: Projection) -> Projection:
-    show_json([result])
-    return result
 
 
 @store_command(
@@ -32,10 +27,16 @@ def _echoed(result: Projection) -> Projection:
         help="Write the codes to a .npy or .csv file.",
     ),
     click.option("--whiten", is_flag=True, help="Scale each component to unit variance."),
+    force_option,
     reads=True,
 )
 def project(
-    archive: Archive, images: tuple[str, ...], output: str | None, whiten: bool, as_json: bool
+    archive: Archive,
+    images: tuple[str, ...],
+    output: str | None,
+    whiten: bool,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Give images' codes in the model.
 
@@ -44,20 +45,15 @@ def project(
       streampca project faces.zarr new/ -o codes.csv
     """
     skips = Skips()
-    results = archive.iter_project(images, whiten=whiten, on_skip=skips)
+    results = archive.iter_project(images, output, whiten=whiten, force=force, on_skip=skips)
     first = list(itertools.islice(results, 1))
     if not first:
         skips.finish(0)
     results = itertools.chain(first, results)
-    if output:
-        from streampca.export import write_codes
-
-        echoed = map(_echoed, results) if as_json else results
-        rows = (((r.query, r.residual), r.code) for r in echoed)
-        write_codes(output, archive.store.options, ("query", "residual"), rows, len(first[0].code))
-        say(f"Wrote {output}.")
-    elif as_json:
+    if as_json:
         show_json(results)
+    elif output:
+        collections.deque(results, maxlen=0)  # Taking the results writes them.
     else:
         more = " ..." if len(first[0].code) > _N_SHOWN else ""
         lines = (
@@ -65,6 +61,8 @@ def project(
             for r in results
         )
         show_table(lines, ("query", "residual", "code"))
+    if output:
+        say(f"Wrote {output}.")
     skips.finish()
 
 
@@ -76,15 +74,21 @@ def project(
         type=click.Path(),
         required=True,
         metavar="DIR",
-        help="The folder for the pictures. Nothing in it is overwritten.",
+        help="The folder for the pictures. Without --force, nothing in it is overwritten.",
     ),
     click.option(
         "-k", type=click.IntRange(0), metavar="K", help="Use only the first K components."
     ),
+    force_option,
     reads=True,
 )
 def reconstruct(
-    archive: Archive, images: tuple[str, ...], output: str, k: int | None, as_json: bool
+    archive: Archive,
+    images: tuple[str, ...],
+    output: str,
+    k: int | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Rebuild images from their codes.
 
@@ -93,7 +97,7 @@ def reconstruct(
       streampca reconstruct faces.zarr who.jpg -o rebuilt/ -k 20
     """
     skips = Skips()
-    results = archive.reconstruct(images, output, k=k, on_skip=skips)
+    results = archive.reconstruct(images, output, k=k, force=force, on_skip=skips)
     if as_json:
         show_json(results)
     elif results:

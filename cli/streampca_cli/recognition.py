@@ -130,14 +130,16 @@ def evaluate(archive: Archive, sources: tuple[str, ...], as_json: bool, **option
     sheet_option("the largest groups"),
     reads=True,
 )
-def duplicates(archive: Archive, threshold: float | None, sheet: str | None, as_json: bool) -> None:
+def duplicates(
+    archive: Archive, threshold: float | None, sheet: str | None, force: bool, as_json: bool
+) -> None:
     """List groups of near-identical images. Nothing is deleted.
 
     \b
     Example:
       streampca duplicates photos.zarr --sheet copies.png
     """
-    groups = archive.duplicates(threshold, sheet=sheet)
+    groups = archive.duplicates(threshold, sheet=sheet, force=force)
     if as_json:
         show_json(groups)
     else:
@@ -165,14 +167,16 @@ def duplicates(archive: Archive, threshold: float | None, sheet: str | None, as_
     sheet_option("the outliers"),
     reads=True,
 )
-def outliers(archive: Archive, n: int, by: str, sheet: str | None, as_json: bool) -> None:
+def outliers(
+    archive: Archive, n: int, by: str, sheet: str | None, force: bool, as_json: bool
+) -> None:
     """List the images that the model explains worst.
 
     \b
     Example:
       streampca outliers faces.zarr -n 12 --sheet odd.png
     """
-    found = archive.outliers(n, by=by, sheet=sheet)
+    found = archive.outliers(n, by=by, sheet=sheet, force=force)
     if as_json:
         show_json(found)
     else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streampca_cli.common import Decorator, paths, store_command
+from streampca_cli.common import Decorator, force_option, paths, stacked, store_command
 from streampca_cli.output import Skips, say, short, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -32,9 +32,10 @@ def choice_option(name: str, choices: str, meaning: str) -> Decorator:
 
 
 def sheet_option(subject: str) -> Decorator:
-    return click.option(
+    sheet = click.option(
         "--sheet", type=click.Path(), metavar="FILE", help=f"Draw {subject} in this picture."
     )
+    return stacked(sheet, force_option)
 
 
 metric_option = choice_option(
@@ -60,6 +61,7 @@ def match(
     metric: str,
     space: str,
     sheet: str | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Find the stored images nearest to each image, exactly.
@@ -71,7 +73,9 @@ def match(
     skips, n_answered = Skips(), 0
     if sheet:
         results = iter(
-            archive.match(images, n, metric=metric, space=space, sheet=sheet, on_skip=skips)
+            archive.match(
+                images, n, metric=metric, space=space, sheet=sheet, force=force, on_skip=skips
+            )
         )
     else:
         results = archive.iter_match(images, n, metric=metric, space=space, on_skip=skips)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from streampca import budget
-from streampca_cli.common import parsed, store_command
+from streampca_cli.common import force_option, parsed, store_command
 from streampca_cli.output import say, show_json
 
 if TYPE_CHECKING:
@@ -24,16 +24,17 @@ if TYPE_CHECKING:
         metavar="FILE",
         help="The HTML file to write.",
     ),
+    force_option,
     reads=True,
 )
-def report(archive: Archive, output: str, as_json: bool) -> None:
+def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
     """Write one self-contained HTML page about a store.
 
     \b
     Example:
       streampca report faces.zarr -o report.html
     """
-    archive.report(output)
+    archive.report(output, force=force)
     say(f"Wrote {output}.")
     if as_json:
         show_json([{"path": output}])

@@ -5,16 +5,15 @@ An unreadable query raises, unless `on_skip` is given to hear of it. The `iter_`
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from streampca import budget, sources, urls
 from streampca.archive.base import Base
+from streampca.query_checks import ignores_gain, query_checks
 from streampca.sources.listing import as_sources
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
-
     from streampca.model import Model
     from streampca.projection import Projection, Reconstruction
     from streampca.recognition.classify import Verdict
@@ -23,56 +22,88 @@ if TYPE_CHECKING:
     from streampca.recognition.locate import Located, Scales
     from streampca.recognition.outliers import Outlier
     from streampca.search import Matches
+    from streampca.search.sheet import Sheet
     from streampca.store.snapshot import Snapshot
 
 OnSkip = Callable[[sources.Skipped], object] | None
 
 
 class Answering(Base):
-    def _queries(self, images: Any, on_skip: OnSkip) -> Callable[[Snapshot], sources.Queries]:
+    def _queries(
+        self, images: Any, on_skip: OnSkip, *, any_units: bool = False
+    ) -> Callable[[Snapshot], sources.Queries]:
         # Standard input and generators can be read only once, but the work may start again.
         given = images if hasattr(images, "shape") else as_sources(images)
-        return lambda snapshot: sources.Queries(given, snapshot.recipe, self.store.options, on_skip)
+
+        def queries(snapshot: Snapshot) -> sources.Queries:
+            checks = query_checks(snapshot, self.compute, any_units=any_units)
+            return sources.Queries(given, snapshot.recipe, self.store.options, on_skip, checks)
+
+        return queries
 
     def _keeping(self, options: dict[str, Any]) -> dict[str, Any]:
         """What a query fits is kept in the store, unless an earlier version was opened."""
         return options | {"keep": self._version is None and options.get("keep", True)}
 
-    def _saver(self, location: urls.Location) -> Callable[[Image], None]:
-        """A wrong suffix is refused now, before the work that makes the picture."""
-        from streampca import pictures
+    def _sheet(
+        self,
+        location: urls.Location,
+        force: bool,
+        queries: Callable[[], Iterable[sources.Part]] = tuple,
+    ) -> Sheet:
+        """A path that must not be written is refused now, before the work that fills it."""
+        from streampca.outputs import Outputs
+        from streampca.search.sheet import Sheet
 
-        pictures.format_of(location)
-        return lambda picture: pictures.save(picture, location, self.store.options)
+        return Sheet(location, Outputs(self.snapshot(), queries, force), self._local)
 
     @property
     def model(self) -> Model:
         from streampca.model import load_model
 
-        return self._read(load_model)
+        return self._read(load_model, uses_codes=False)
 
     def _projector(self) -> Model:
         """The model, if the budget has room to use it."""
-        stored = self.snapshot().commit.model
-        self._local.budget_for(
-            "Projecting", 80 * budget.MB + (stored.basis.n_bytes if stored else 0)
-        )
+        stored, n_values = self.snapshot().commit.model, self.snapshot().recipe.n_values
+        # Beside the basis: a batch of queries, and one image's float64 forms.
+        n_bytes = 80 * budget.MB + 32 * n_values + (stored.basis.n_bytes if stored else 0)
+        self._local.allow("Projecting", lambda _: n_bytes)
         return self.model
 
     def project(
-        self, images: Any, *, whiten: bool = False, on_skip: OnSkip = None
+        self,
+        images: Any,
+        output: urls.Location | None = None,
+        *,
+        whiten: bool = False,
+        force: bool = False,
+        on_skip: OnSkip = None,
     ) -> list[Projection]:
-        """Each image's code in the model, and its residual."""
-        return list(self.iter_project(images, whiten=whiten, on_skip=on_skip))
+        """Each image's code in the model, and its residual. `output` is a .npy or .csv for them."""
+        return list(self.iter_project(images, output, whiten=whiten, force=force, on_skip=on_skip))
 
     def iter_project(
-        self, images: Any, *, whiten: bool = False, on_skip: OnSkip = None
+        self,
+        images: Any,
+        output: urls.Location | None = None,
+        *,
+        whiten: bool = False,
+        force: bool = False,
+        on_skip: OnSkip = None,
     ) -> Iterator[Projection]:
-        from streampca.projection import project
+        """The file `output` appears once the last result has been taken, if there was any."""
+        from streampca.projection import project, saved
 
-        return project(
-            self._projector(), self._queries(images, on_skip)(self.snapshot()), whiten=whiten
-        )
+        model, snapshot = self._projector(), self.snapshot()
+        queries = self._queries(images, on_skip)(snapshot)
+        results = project(model, queries, whiten=whiten)
+        if output is None:
+            return results
+        from streampca.outputs import Outputs
+
+        Outputs(snapshot, queries.parts, force).check_file(output, ".npy", ".csv")
+        return saved(results, output, self.store.options)
 
     def reconstruct(
         self,
@@ -80,16 +111,17 @@ class Answering(Base):
         output: urls.Location | None = None,
         *,
         k: int | None = None,
+        force: bool = False,
         on_skip: OnSkip = None,
     ) -> list[Reconstruction]:
         """Each image from its first `k` components: as pixels, or in the folder `output`."""
+        from streampca.outputs import Outputs
         from streampca.projection import reconstruct
 
         snapshot = self.snapshot()
         queries = self._queries(images, on_skip)(snapshot)
-        return list(
-            reconstruct(self._projector(), queries, snapshot.recipe, k, output, self.store.options)
-        )
+        folder = None if output is None else Outputs(snapshot, queries.parts, force).folder(output)
+        return list(reconstruct(self._projector(), queries, snapshot.recipe, k, folder))
 
     def match(
         self,
@@ -99,6 +131,7 @@ class Answering(Base):
         metric: str = "ssd",
         space: str = "pixels",
         sheet: urls.Location | None = None,
+        force: bool = False,
         on_skip: OnSkip = None,
     ) -> list[Matches]:
         """The `n` nearest stored images to each. `sheet` is a picture to draw them in."""
@@ -106,12 +139,13 @@ class Answering(Base):
             return list(self.iter_match(images, n, metric=metric, space=space, on_skip=on_skip))
         from streampca.search.sheet import match_sheet
 
-        queries, save = self._queries(images, on_skip), self._saver(sheet)
-        results, picture = self._read(
-            lambda s: match_sheet(s, queries(s), self.compute, n=n, metric=metric, space=space)
+        queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
+        page = self._sheet(sheet, force, lambda: queries(self.snapshot()).parts())
+        return self._read(
+            lambda s: match_sheet(
+                s, queries(s), self.compute, page, n=n, metric=metric, space=space
+            )
         )
-        save(picture)
-        return results
 
     def iter_match(
         self,
@@ -124,7 +158,7 @@ class Answering(Base):
     ) -> Iterator[Matches]:
         from streampca.search import match
 
-        queries = self._queries(images, on_skip)
+        queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
         return self._stream(
             lambda s: match(s, queries(s), self.compute, n=n, metric=metric, space=space)
         )
@@ -139,7 +173,11 @@ class Answering(Base):
         """Options: `method`, `n`, `metric`, `space`, `reject` and `k`, as on the command line."""
         from streampca.recognition.classify import classify
 
-        queries, options = self._queries(images, on_skip), self._keeping(options)
+        any_units = ignores_gain(options.get("metric", "ssd"), options.get("space", "pixels"))
+        queries, options = (
+            self._queries(images, on_skip, any_units=any_units),
+            self._keeping(options),
+        )
         return self._stream(lambda s: classify(s, queries(s), self.compute, **options))
 
     def evaluate(
@@ -168,54 +206,67 @@ class Answering(Base):
         *,
         scales: Scales = (1, 1),
         draw: urls.Location | None = None,
+        force: bool = False,
         on_skip: OnSkip = None,
         **options: Any,
     ) -> list[Located]:
         """The `n` places in each scene that look most like the stored images."""
+        from streampca.outputs import Outputs
         from streampca.recognition.locate import locate
 
         given, options = as_sources(scenes), self._keeping(options)
 
         def work(snapshot: Snapshot) -> Iterator[Located]:
-            pictures = sources.scenes(given, snapshot.recipe, self.store.options, on_skip)
+            checks = query_checks(snapshot, self.compute)
+            pictures = sources.Scenes(given, snapshot.recipe, self.store.options, on_skip, checks)
+            folder = None if draw is None else Outputs(snapshot, pictures.parts, force).folder(draw)
             return locate(
-                snapshot, pictures, self.compute, n=n, scales=scales, draw=draw, **options
+                snapshot, pictures, self.compute, n=n, scales=scales, draw=folder, **options
             )
 
         return list(self._stream(work))
 
     def duplicates(
-        self, threshold: float | None = None, *, sheet: urls.Location | None = None
+        self,
+        threshold: float | None = None,
+        *,
+        sheet: urls.Location | None = None,
+        force: bool = False,
     ) -> list[Group]:
         """Groups of images within an RMS difference of `threshold`. Nothing is removed."""
         from streampca.recognition.duplicates import duplicates
 
-        save = None if sheet is None else self._saver(sheet)
+        page = None if sheet is None else self._sheet(sheet, force)
 
         def work(snapshot: Snapshot) -> list[Group]:
             groups = duplicates(snapshot, self.compute, threshold=threshold)
-            if save:
+            if page:
                 from streampca.recognition.sheets import duplicates_sheet
 
-                save(duplicates_sheet(snapshot, groups))
+                duplicates_sheet(snapshot, groups, page)
             return groups
 
         return self._read(work)
 
     def outliers(
-        self, n: int = 20, *, by: str = "residual", sheet: urls.Location | None = None
+        self,
+        n: int = 20,
+        *,
+        by: str = "residual",
+        sheet: urls.Location | None = None,
+        force: bool = False,
     ) -> list[Outlier]:
         """The `n` images that the model explains worst."""
         from streampca.recognition.outliers import outliers
 
-        save = None if sheet is None else self._saver(sheet)
+        page = None if sheet is None else self._sheet(sheet, force)
 
         def work(snapshot: Snapshot) -> list[Outlier]:
             found = outliers(snapshot, self.compute, n=n, by=by)
-            if save:
+            if page:
                 from streampca.recognition.sheets import outliers_sheet
 
-                save(outliers_sheet(snapshot, found))
+                outliers_sheet(snapshot, found, page)
             return found
 
         return self._read(work)

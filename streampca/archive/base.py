@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
 from streampca import budget, urls
-from streampca.compute import Compute, n_cores
-from streampca.errors import ConflictError, DamagedError, InputError, StoreError
+from streampca.compute import Compute
+from streampca.errors import ConflictError, DamagedError, InputError, StoreError, whole_number
+from streampca.machine import n_cores
 from streampca.progress import Progress, bar, silent
+from streampca.store import links
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
 
@@ -32,12 +35,14 @@ class Base:
         if not str(location):
             raise InputError("The store's path is empty. Give a path such as photos.zarr.")
         self.store = Store(location, storage_options)
-        self._version, self._scheduler = version, scheduler
+        self._version = None if version is None else whole_number("The version", version)
+        self._scheduler = scheduler
         self._local = Compute(
             None if memory is None else budget.parse_bytes(memory),
-            n_cores() if workers is None else workers,
+            n_cores() if workers is None else whole_number("--workers", workers),
             None,
             progress if callable(progress) else bar if progress else silent,
+            self._make_way,
         )
         self._own_client: Any = None
         self._cluster: Compute | None = None
@@ -89,8 +94,10 @@ class Base:
         return snapshot
 
     def _size_cache(self, share: float) -> None:
-        allowed_bytes = self._local.memory_bytes or budget.DEFAULT_BYTES
-        self.store.cache.resize(int(max(allowed_bytes - budget.BASE_BYTES, 0) * share))
+        self.store.cache.resize(int(self._local.room_bytes * share))
+
+    def _make_way(self, job_bytes: int) -> None:
+        self.store.cache.make_way(self._local.room_bytes - job_bytes)
 
     def _for_writing(self) -> Store:
         if self._version is not None:
@@ -102,17 +109,26 @@ class Base:
         self._size_cache(1 / 16)
         return self.store
 
-    def _read(self, work: Callable[[Snapshot], T]) -> T:
+    def _read(self, work: Callable[[Snapshot], T], *, uses_codes: bool = True) -> T:
         """`work` on one commit; on a newer one if that one is cleared away meanwhile."""
-        (result,) = self._stream(lambda snapshot: [work(snapshot)])
+        (result,) = self._stream(lambda snapshot: [work(snapshot)], uses_codes=uses_codes)
         return result
 
-    def _stream(self, work: Callable[[Snapshot], Iterable[T]]) -> Iterator[T]:
+    def _stream(
+        self, work: Callable[[Snapshot], Iterable[T]], *, uses_codes: bool = True
+    ) -> Iterator[T]:
+        """Every question comes through here, so this is where linked arrays are checked.
+
+        Pixels are checked as they are read, but codes would go on standing for pixels that have
+        changed. Work that uses no codes may say so, and then goes on while such an array is away.
+        """
         self._size_cache(budget.CACHE_SHARE)
         n_given = 0
         while True:
             snapshot = self.snapshot()
             try:
+                if uses_codes and any(segment.images is None for segment in snapshot.segments):
+                    self.compute.call(partial(links.check, snapshot))
                 for result in islice(work(snapshot), n_given, None):
                     n_given += 1
                     yield result

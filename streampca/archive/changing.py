@@ -14,7 +14,7 @@ from streampca.errors import NoVarianceError
 from streampca.store.log import Store
 
 if TYPE_CHECKING:
-    from streampca.ingest import Ingested, IngestOptions
+    from streampca.ingest import Ingested, IngestOptions, Survey
     from streampca.model import Model
     from streampca.modelling.fit import FitPlan
     from streampca.modelling.merge import Merged
@@ -65,7 +65,13 @@ class Changing(Base):
         """Add files, folders, globs, URLs or arrays. What is there already is not added again."""
         from streampca.ingest import ingest
 
-        return ingest(self._for_writing(), sources, _ingest_options(options), lambda: self.compute)
+        self._for_writing()
+        return ingest(self._survey(sources, options), lambda: self.compute)
+
+    def _survey(self, sources: Any, options: Ingesting) -> Survey:
+        from streampca.ingest import Survey
+
+        return Survey(self.store, sources, _ingest_options(options), self._local)
 
     def _target(self, **given: Any) -> Target:
         """What is not given stays as the last fit had it. The solver is chosen anew each time."""
@@ -104,11 +110,11 @@ class Changing(Base):
         **options: Unpack[Ingesting],
     ) -> FitPlan:
         """What `fit` would do with these arguments, once any `sources` were ingested."""
-        from streampca.ingest import foresee
         from streampca.modelling.fit import plan_fit
 
         if sources is not None:
-            recipe, n_images = foresee(self.store, sources, _ingest_options(options))
+            survey = self._survey(sources, options)
+            recipe, n_images = survey.recipe, survey.n_stored + survey.n_new()
         else:
             recipe, n_images = self.snapshot().recipe, len(self)
         target = self._target(k=k, tol=tol, solver=solver, seed=seed)

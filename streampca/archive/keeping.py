@@ -22,14 +22,14 @@ class Keeping(Base):
     def info(self) -> Info:
         from streampca.info import describe
 
-        return self._read(describe)
+        return self._read(describe, uses_codes=False)
 
     @property
     def images(self) -> Any:
         """Every image as one lazy Dask array, (N, *shape), in the order of `catalogue`."""
         from streampca.export import lazy_images
 
-        return self._read(lazy_images)
+        return self._read(lazy_images, uses_codes=False)
 
     def catalogue(self) -> Iterator[Image]:
         """Every image's name and label, in the order in which they were added."""
@@ -42,20 +42,24 @@ class Keeping(Base):
         codes: urls.Location | None = None,
         images: urls.Location | None = None,
         names: urls.Location | None = None,
+        force: bool = False,
     ) -> None:
         """Write the model (.npz), every image's code (.npy or .csv), the images, or their names."""
         from streampca import export
 
         if not (output or codes or images or names):
             raise InputError("Say what to export: the model, the codes, the images or the names.")
-        self._read(lambda s: export.export(s, self.compute, output, codes, images, names))
+        self._read(
+            lambda s: export.export(s, self.compute, output, codes, images, names, force),
+            uses_codes=False,
+        )
 
-    def report(self, output: urls.Location) -> None:
+    def report(self, output: urls.Location, *, force: bool = False) -> None:
         """Write one self-contained HTML page about the archive."""
         from streampca import outputs
         from streampca.report import render
 
-        outputs.suffix_of(output, ".html", ".htm")
+        outputs.Outputs(self.snapshot(), force=force).check_file(output, ".html", ".htm")
         page = self._read(lambda snapshot: render(snapshot, self.compute))
         with outputs.writing(output, self.store.options) as file:
             file.write(page.encode())
@@ -63,7 +67,7 @@ class Keeping(Base):
     def _repr_html_(self) -> str:
         from streampca.report import archive_html
 
-        return self._read(archive_html)
+        return self._read(archive_html, uses_codes=False)
 
     def history(self, n: int | None = None) -> list[Version]:
         """The last `n` versions, or all, oldest first."""
@@ -100,7 +104,9 @@ class Keeping(Base):
         from streampca.upkeep.compaction import compact
 
         store = self._for_writing()
-        if len(self._read(pending.owed)):  # The model must read them once more to forget them.
+        if len(
+            self._read(pending.owed, uses_codes=False)
+        ):  # The model must read them once more to forget them.
             with contextlib.suppress(NoVarianceError):
                 update(store, UpdateOptions(), self.compute)
         return compact(store, grace_s, self.compute)

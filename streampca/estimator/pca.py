@@ -12,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streampca import budget, solver
 from streampca.arrays import Array
-from streampca.compute import Compute, n_cores
+from streampca.compute import Compute
 from streampca.datasets import ArrayData
 from streampca.errors import InputError, NoVarianceError
 from streampca.estimator import columns
 from streampca.linalg.estimate import N_PROBES
+from streampca.machine import n_cores
 from streampca.solver.start import padded
 from streampca.summary import DEFAULT_TOL, Summary, Target
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from streampca.compute import Compute
 from streampca.errors import InputError
 from streampca.ingest.known import with_counts
 from streampca.ingest.labelling import Labeller
+from streampca.ingest.plan import LONE_WORKER_BYTES
 from streampca.ingest.run import Run
 from streampca.ingest.tally import Ingested
 from streampca.recipe import Recipe, Wishes
-from streampca.sources import Labels, Listing, Part, choose_recipe, estimated_rows
+from streampca.sources import Checks, Labels, Listing, Part, choose_recipe, estimated_rows
+from streampca.sources.units import Levels, StoredLevels
 from streampca.store.commit import Commit
+from streampca.store.levels import levels_of
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
 
@@ -29,12 +33,35 @@ class IngestOptions:
     accept: Callable[[Part], bool] | None = None  # Asked about each part that needs reading.
 
 
-def ingest(
-    store: Store, sources: Any, options: IngestOptions, resources: Callable[[], Compute]
-) -> Ingested:
+class Survey:
+    """What an ingest can know before it reads its sources. Making one writes nothing."""
+
+    def __init__(self, store: Store, sources: Any, options: IngestOptions, local: Compute) -> None:
+        self.store, self.options, self.local = store, options, local
+        self._commit = store.head() if store.exists() else Commit()
+        recipe, self.notes, self.sampled_levels = self._commit.recipe, [], None
+        self.listing = listing = Listing(
+            sources, options=store.options, exclude=store.name, every=options.every, recipe=recipe
+        )
+        if recipe is None:
+            # With room for the worker too, so that the amount in a refusal is enough for both.
+            checks = Checks(partial(local.allow_picture, other_bytes=LONE_WORKER_BYTES))
+            recipe, note, self.sampled_levels = choose_recipe(listing, options.wishes, checks)
+            self.notes.append(note)
+        recipe.check(options.wishes, store.name)
+        self.recipe = listing.recipe = recipe
+        self.n_stored = self._commit.n_images
+
+    def n_new(self, count: Callable[[Part, Recipe], int] = estimated_rows) -> int:
+        """How many images the ingest would add, if each part gives `count` of them."""
+        counted = with_counts(Snapshot(self.store, self._commit), self.listing)
+        return sum(max(count(p, self.recipe) - n, 0) for p, n, is_done in counted if not is_done)
+
+
+def ingest(survey: Survey, resources: Callable[[], Compute]) -> Ingested:
     """Nothing is created until the sources and labels have been checked."""
-    listing, recipe, notes = _survey(store, sources, options)
-    tally = Ingested(notes=notes)
+    store, options, listing, recipe = survey.store, survey.options, survey.listing, survey.recipe
+    tally = Ingested(notes=list(survey.notes))
     labeller = None
     if options.labels is not None:
         labeller = Labeller(Labels.load(options.labels, store.options), listing)
@@ -43,8 +70,13 @@ def ingest(
     store.create()
     commit = store.commit("create", lambda transaction: _adopt(store, transaction, recipe, options))
     if commit.recipe != recipe:  # Another writer chose first.
-        return ingest(store, listing.sources, options, resources)
+        return ingest(Survey(store, listing.sources, options, survey.local), resources)
     compute = resources()
+    levels: StoredLevels | None = None
+    if commit.n_images:
+        levels = partial(_levels_before, store, commit.n_rows)
+    elif survey.sampled_levels:
+        levels = partial(Levels, *survey.sampled_levels)
 
     def work(commit: Commit) -> None:
         n_committed = tally.added + tally.replaced  # Before a conflict.
@@ -59,6 +91,7 @@ def ingest(
             link=options.link,
             accept=options.accept,
             commit_every_s=COMMIT_EVERY_S,
+            levels=levels,
         ).run(listing)
         tally.unchanged = max(tally.unchanged - n_committed, 0)  # This run found those stored.
 
@@ -69,29 +102,9 @@ def ingest(
     return tally
 
 
-def foresee(store: Store, sources: Any, options: IngestOptions) -> tuple[Recipe, int]:
-    """The store's recipe, and about how many images it would hold after this ingest."""
-    listing, recipe, _ = _survey(store, sources, options)
-    snapshot = Snapshot(store, store.head() if store.exists() else Commit())
-    counted = with_counts(snapshot, listing)
-    n_new = sum(max(estimated_rows(p, recipe) - n, 0) for p, n, is_done in counted if not is_done)
-    return recipe, snapshot.commit.n_images + n_new
-
-
-def _survey(
-    store: Store, sources: Any, options: IngestOptions
-) -> tuple[Listing, Recipe, list[str]]:
-    """The listing, the recipe, and what to say about a new one."""
-    recipe, notes = store.head().recipe if store.exists() else None, []
-    listing = Listing(
-        sources, options=store.options, exclude=store.name, every=options.every, recipe=recipe
-    )
-    if recipe is None:
-        recipe, choice = choose_recipe(listing, options.wishes)
-        notes.append(choice)
-    recipe.check(options.wishes, store.name)
-    listing.recipe = recipe
-    return listing, recipe, notes
+def _levels_before(store: Store, stop: int) -> Levels | None:
+    """Those of the images that were there before this ingest, however far it has come."""
+    return store.attempt(lambda commit: levels_of(Snapshot(store, commit), stop))
 
 
 def _adopt(store: Store, transaction: Transaction, recipe: Recipe, options: IngestOptions) -> None:

@@ -1,39 +1,105 @@
-"""How many workers an ingest runs, and of which kind."""
+"""How many workers an ingest runs, of which kind, and how large a picture each may decode."""
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from streampca.budget import MB
-from streampca.compute import Compute, n_cores
-from streampca.sources import Part, decode_bytes
+from streampca import machine
+from streampca.budget import MB, SMALL_PICTURE_BYTES
+from streampca.compute import Compute
+from streampca.errors import BudgetError
+from streampca.sources import Part, decode_bytes, reader_bytes
 from streampca.store.snapshot import Snapshot
 
-_THREAD_BYTES, _PROCESS_BYTES = 50 * MB, 110 * MB
+_THREAD_BYTES, _PROCESS_BYTES = 35 * MB, 95 * MB  # Each worker's own, apart from its pictures.
+LONE_WORKER_BYTES = _THREAD_BYTES + 20 * MB  # With its reader, in a job of a usual size.
+_LISTED_PART_BYTES = 600
 _PROCESSES_FROM_S = 0.8  # A shorter job would not repay their start.
 
 
-def choose_workers(
-    snapshot: Snapshot, compute: Compute, first: Sequence[Part], total_s: float
-) -> tuple[Compute, bool]:
-    """As many workers as the budget holds, and whether they should be processes."""
-    if compute.client is not None or not first:
-        return compute, False
-    largest = max(first, key=lambda part: part.size_bytes)
-    task_bytes = decode_bytes(largest, snapshot.recipe) + _THREAD_BYTES
-    held_bytes = 600 * len(first)
-    room_bytes = compute.budget_for(f"Reading {largest.name}", held_bytes + task_bytes) - held_bytes
-    n_processes = min(compute.workers, room_bytes // (task_bytes + _PROCESS_BYTES - _THREAD_BYTES))
-    # Threads do as well where each file is large, as decoders then release the GIL.
-    n_small = sum(p.is_small_work and (p.kind != "image" or p.size_bytes < 200_000) for p in first)
-    in_memory = any(name.startswith("memory:") for name in (snapshot.store.name, largest.name))
-    if (
-        total_s > _PROCESSES_FROM_S
-        and 2 * n_small > len(first)
-        and n_processes > 1
-        and not in_memory
-    ):
-        return replace(compute, workers=n_processes), True
-    # Copying an array waits on the disk half of the time.
-    copying = compute.workers == n_cores() and all(part.n_rows for part in first)
-    n_threads = min(compute.workers * (2 if copying else 1), room_bytes // task_bytes)
-    return replace(compute, workers=n_threads), False
+class OverShareError(MemoryError):
+    """A picture needs more than its worker's share of the budget, but fits with fewer workers.
+
+    As a MemoryError, no reader takes it for a fault of the file.
+    """
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's memory for decoding. It goes to each task, which calls it on each picture."""
+
+    picture_bytes: int
+    alone: Compute  # The whole budget, with one worker.
+    other_bytes: int  # What that worker would hold besides the picture.
+
+    def __call__(self, n_bytes: int) -> None:
+        if n_bytes > self.picture_bytes:
+            self.alone.allow_picture(n_bytes, self.other_bytes)
+            raise OverShareError(n_bytes)
+
+
+class Plan(NamedTuple):
+    compute: Compute
+    processes: bool = False
+    share: Share | None = None  # None on a cluster, where the memory is the workers' own.
+
+
+class Planner:
+    """Plans for a job that begins with the parts `first`, and will take about `total_s`."""
+
+    def __init__(
+        self, snapshot: Snapshot, compute: Compute, first: Sequence[Part], total_s: float
+    ) -> None:
+        self._compute, self._recipe, self._options = (
+            compute,
+            snapshot.recipe,
+            snapshot.store.options,
+        )
+        self._largest = largest = max(first, key=lambda part: part.size_bytes)
+        self._held_bytes = _LISTED_PART_BYTES * len(first)
+        self._reader_bytes = reader_bytes(largest, snapshot.recipe)
+        # Threads do as well where each file is large, as decoders then release the GIL.
+        n_small = sum(
+            p.is_small_work and (p.kind != "image" or p.size_bytes < 200_000) for p in first
+        )
+        in_memory = any(name.startswith("memory:") for name in (snapshot.store.name, largest.name))
+        is_long = total_s > _PROCESSES_FROM_S
+        self._wants_processes = is_long and 2 * n_small > len(first) and not in_memory
+        # Copying an array waits on the disk half of the time.
+        copying = compute.workers == machine.n_cores() and all(part.n_rows for part in first)
+        self._n_threads = compute.workers * (2 if copying else 1)
+
+    def usual(self) -> Plan:
+        """For pictures like the first one in the largest file."""
+        if self._compute.client is not None:
+            return Plan(self._compute)
+        try:
+            return self.for_pictures_of(decode_bytes(self._largest, self._recipe, self._options))
+        except BudgetError:
+            if self._largest.stop:  # An array's rows are all alike, so none could be read.
+                raise
+            return self.for_pictures_of(0)  # That picture will be skipped.
+
+    def for_pictures_of(self, n_bytes: int) -> Plan:
+        """As many workers as can decode such a picture each at once."""
+        n_processes = min(self._compute.workers, machine.n_cores())
+        n_bytes = max(n_bytes, SMALL_PICTURE_BYTES)
+        threads = self._plan(self._n_threads, _THREAD_BYTES, n_bytes)
+        if self._wants_processes and threads.compute.workers > 1:
+            with contextlib.suppress(BudgetError):
+                processes = self._plan(n_processes, _PROCESS_BYTES, n_bytes)
+                if processes.compute.workers > 1:
+                    return processes._replace(processes=True)
+        return threads
+
+    def _plan(self, n_workers: int, own_bytes: int, picture_bytes: int) -> Plan:
+        held_bytes, worker_bytes = self._held_bytes, own_bytes + self._reader_bytes
+        compute, room_bytes = replace(self._compute, workers=n_workers).allow(
+            f"Reading {self._largest.name}",
+            lambda workers: held_bytes + workers * (worker_bytes + picture_bytes),
+        )
+        share_bytes = (room_bytes - held_bytes) // compute.workers - worker_bytes
+        alone = Compute(compute.memory_bytes, workers=1)
+        other_bytes = held_bytes + _THREAD_BYTES + self._reader_bytes
+        return Plan(compute, share=Share(share_bytes, alone, other_bytes))

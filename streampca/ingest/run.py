@@ -4,15 +4,17 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
+from streampca import machine
 from streampca.compute import Compute
 from streampca.ingest.batches import Batcher
 from streampca.ingest.known import stored_rows, with_counts
 from streampca.ingest.labelling import Labeller
-from streampca.ingest.plan import choose_workers
+from streampca.ingest.plan import Plan, Planner
 from streampca.ingest.publish import publish
 from streampca.ingest.tally import Ingested
-from streampca.ingest.task import Batch, Ingester, Written
-from streampca.sources import Listing, Part
+from streampca.ingest.task import Batch, Ingester, Postponed, Written
+from streampca.sources import Checks, Listing, Part
+from streampca.sources.units import StoredLevels
 from streampca.store.catalogue import STAMP, Catalogue, concatenate
 from streampca.store.snapshot import Snapshot
 
@@ -33,8 +35,9 @@ class Run:
         link: bool,
         accept: Callable[[Part], bool] | None,
         commit_every_s: float,
+        levels: StoredLevels | None,
     ) -> None:
-        self._snapshot, self._labeller = snapshot, labeller
+        self._snapshot, self._labeller, self._levels = snapshot, labeller, levels
         self._compute, self._tally = compute, tally
         self._link, self._accept, self._every_s = link, accept, commit_every_s
         self._stored: set[str] = set()  # Files to read again, of which the store holds something.
@@ -48,16 +51,47 @@ class Run:
         parts = self._to_read(listing)
         first = list(islice(parts, _LOOK_AHEAD))
         batcher = Batcher(recipe, snapshot.commit.n_rows, self._compute.workers, first)
-        compute, processes = choose_workers(snapshot, self._compute, first, batcher.total_s)
         total = batcher.n_expected if len(first) < _LOOK_AHEAD else None
-        ingester = Ingester(snapshot.store, recipe, snapshot.commit.compressed, self._link)
-        batches = self._batches(batcher, chain(first, parts))
-        with compute.progress("Reading", total) as advance:
-            for written in compute.map(ingester, batches, processes=processes):
-                advance(written.n_images)
-                self._collect(written)
+        if first:
+            planner = Planner(snapshot, self._compute, first, batcher.total_s)
+            batches = self._batches(batcher, chain(first, parts))
+            with self._compute.progress("Reading", total) as advance:
+                for written in self._written(batches, planner.usual(), planner):
+                    advance(written.n_images)
+                    self._collect(written)
         self._relabel_unchanged()
         self._commit(last=True)
+
+    def _written(self, batches: Iterator[Batch], plan: Plan, planner: Planner) -> Iterator[Written]:
+        """Each batch's work, in order.
+
+        When a task meets a picture that is over its share of the memory, no more are started. Once
+        the others have ended, fewer workers read its batch again, and then all of them go on.
+        """
+        snapshot, waiting = self._snapshot, list[Written | Postponed]()
+        checks = Checks(plan.share, self._levels)
+        ingester = Ingester(
+            snapshot.store, snapshot.recipe, snapshot.commit.compressed, self._link, checks
+        )
+
+        def until_postponed() -> Iterator[Batch]:
+            while not waiting and (batch := next(batches, None)):
+                yield batch
+
+        while True:
+            for result in plan.compute.map(ingester, until_postponed(), processes=plan.processes):
+                if waiting or isinstance(result, Postponed):
+                    waiting.append(result)
+                else:
+                    yield result
+            if not (postponed := [one for one in waiting if isinstance(one, Postponed)]):
+                return
+            machine.release_freed_memory()
+            roomier = planner.for_pictures_of(max(one.picture_bytes for one in postponed))
+            again = list(self._written((one.batch for one in postponed), roomier, planner))
+            yield from (again.pop(0) if isinstance(one, Postponed) else one for one in waiting)
+            waiting.clear()
+            machine.release_freed_memory()
 
     def _to_read(self, listing: Listing) -> Iterator[Part]:
         for part, n_stored, is_done in with_counts(self._snapshot, listing):

@@ -9,9 +9,10 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.ingest.batches import LEAST_SEGMENT_BYTES
+from streampca.ingest.plan import OverShareError
 from streampca.ingest.tally import Ingested, Unreadable
 from streampca.recipe import Recipe
-from streampca.sources import Ignored, Part, Rows, estimated_rows, read
+from streampca.sources import Checks, Ignored, Part, Rows, estimated_rows, read
 from streampca.store.catalogue import (
     COUNT,
     DIGEST,
@@ -25,6 +26,7 @@ from streampca.store.catalogue import (
     digests,
 )
 from streampca.store.chunks import ArrayRef, ArrayWriter
+from streampca.store.commit import Commit
 from streampca.store.log import Store
 
 _FLUSH_BYTES = 2 << 20
@@ -49,16 +51,32 @@ class Written(NamedTuple):
         return len(self.same) + sum(len(catalogue) for catalogue, _ in self.segments)
 
 
+class Postponed(NamedTuple):
+    """A batch that has to be read again by fewer workers, as one of its pictures is too large."""
+
+    batch: Batch
+    picture_bytes: int
+
+
 @dataclass(frozen=True)
 class Ingester:
     store: Store
     recipe: Recipe
     compressed: bool
     link: bool
+    checks: Checks
 
-    def __call__(self, batch: Batch) -> Written:
-        output, tally, faulty = _Output(self, batch), Ingested(), set()
-        for item in read(batch.parts, self.recipe, self.store.options):
+    def __call__(self, batch: Batch) -> Written | Postponed:
+        output = _Output(self, batch)
+        try:
+            return self._read(batch, output)
+        except OverShareError as error:
+            self.store.discard((images for _, images in output.close(set())[0]), Commit())
+            return Postponed(batch, *error.args)
+
+    def _read(self, batch: Batch, output: "_Output") -> Written:
+        tally, faulty = Ingested(), set()
+        for item in read(batch.parts, self.recipe, self.store.options, self.checks):
             if isinstance(item, Rows):
                 output.add(item)
                 tally.converted += item.converted

@@ -69,7 +69,7 @@ def encode(
         + 8 * budget.MB
     )
     held_bytes = 5 * index.basis.n_bytes  # With the model's own, which is wider.
-    compute = compute.within_budget("Writing the codes", held_bytes, task_bytes)
+    compute, _ = compute.allow("Writing the codes", lambda n: held_bytes + n * task_bytes)
     shared = functools.partial(Encoder.load, snapshot.cut(0, 0), index)
     return compute.reduce("Encoding", functools.partial(_encode, weights), jobs, _add, shared)
 

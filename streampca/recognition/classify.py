@@ -14,7 +14,6 @@ from streampca.recognition.labelled import labelled_only
 from streampca.search.engine import Searcher
 from streampca.search.options import check_choice, check_count, check_search
 from streampca.search.plan import make_plan
-from streampca.store import links
 from streampca.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -70,7 +69,6 @@ def classify(
         from streampca.recognition import subspaces
 
         n_queries = make_plan(snapshot, compute, 1).n_queries
-        links.check(snapshot)
         fitted = subspaces.load(snapshot, int(k or DEFAULT_K), compute, keep=keep)
 
         def guess(rows: Array) -> Guesses:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from numbers import Real
@@ -16,14 +16,15 @@ from streampca.codes import Encoder
 from streampca.compute import Compute, blas_threads
 from streampca.errors import InputError
 from streampca.linalg.blocks import make_frame
+from streampca.ranges import common_range, robust_range
 from streampca.recognition.lanes import Lanes
 from streampca.recognition.sweep import Sweep
 from streampca.search import shards
 from streampca.search.points import Embedding
-from streampca.store import links, pixels
+from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
 
-DEFAULT_SHARE = 0.04  # Of the range of the pixels' values.
+DEFAULT_SHARE = 0.04  # Of the range of the pixels' values, hot pixels aside.
 _COMPONENTS = 126
 _SAMPLE_BYTES = 16 * MB  # As float64.
 _PAIRS_BYTES = 100 * MB  # For pairs that wait to be measured, and their pixels.
@@ -69,27 +70,33 @@ def find_groups(
         raise snapshot.empty()
     fixed_bytes = _PAIRS_BYTES + 64 * snapshot.recipe.n_values
     fixed_bytes += _IMAGE_BYTES * snapshot.commit.n_rows
-    allowed_bytes = compute.budget_for("Finding duplicates", fixed_bytes + _LEAST_POINTS_BYTES)
-    local = compute if compute.client is None else Compute(workers=1)
-    spare_bytes = allowed_bytes - fixed_bytes
+    # On a cluster the job is one task, which is held to the same budget.
+    n_threads = min(compute.local_threads, _MOST_THREADS) if compute.client is None else 1
+    local, room_bytes = replace(compute.local, workers=n_threads).allow(
+        "Finding duplicates",
+        # A further thread is worth its memory only if three times as much is left for points.
+        lambda threads: fixed_bytes + _LEAST_POINTS_BYTES + (threads - 1) * 4 * _THREAD_BYTES,
+    )
+    fixed_bytes += (local.workers - 1) * _THREAD_BYTES
+    all_points_bytes = n_images * (4 * (_COMPONENTS + 2) + _TREE_BYTES)
+    spare_bytes = min(room_bytes - fixed_bytes, max(all_points_bytes, _LEAST_POINTS_BYTES))
+    compute.reserve(fixed_bytes + spare_bytes)
+    if compute.client is not None:
+        local = Compute(workers=1)
     return compute.call(partial(_find, snapshot, n_images, threshold, spare_bytes, local))
 
 
 def _find(
     snapshot: Snapshot, n_images: int, threshold: float | None, spare_bytes: int, compute: Compute
 ) -> tuple[float, list[Array]]:
-    links.check(snapshot)
     sample = _sample(snapshot)
     if threshold is None:
-        threshold = DEFAULT_SHARE * (float(sample.max()) - float(sample.min()))
+        low, high = common_range(map(robust_range, sample))
+        threshold = DEFAULT_SHARE * (high - low)
     embedding = shards.load_embedding(snapshot, "ssd", "pixels", _COMPONENTS) or _rough(sample)
-    n_threads = min(compute.workers, _MOST_THREADS, 1 + spare_bytes // (4 * _THREAD_BYTES))
-    spare_bytes -= (n_threads - 1) * _THREAD_BYTES
     n_held = spare_bytes // (4 * embedding.n_columns + _TREE_BYTES)
-    if 2 * n_images > n_held:
-        snapshot.store.cache.clear()  # Its part of the budget is needed here.
     limit = float(threshold) * float(threshold) * snapshot.recipe.n_values
-    lanes = Lanes(snapshot, limit, embedding.unit, n_threads)
+    lanes = Lanes(snapshot, limit, embedding.unit, compute.workers)
     start = int(snapshot.live_positions(np.array(snapshot.commit.n_images - n_images)))
     with compute.progress("Comparing", n_images) as advance, blas_threads(1):
         for n_done in Sweep(snapshot, start, embedding, lanes).run(n_held):

@@ -1,7 +1,7 @@
 """`evaluate`: nearest-neighbour accuracy on a labelled set, in pixel space and at several k."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -97,7 +97,7 @@ def _component_counts(snapshot: Snapshot, ks: Sequence[int] | int | None) -> lis
     if ks is None:
         most = index.basis.shape[0] if index else 0
         return [*(k for k in DEFAULT_KS if k < most), most] if most else []
-    counts = [ks] if isinstance(ks, int) else list(ks)
+    counts = list(ks) if isinstance(ks, Iterable) else [ks]
     for k in counts:
         check_count("-k", k)
     return list(dict.fromkeys(map(int, counts)))

@@ -13,7 +13,7 @@ from streampca.compute import Compute
 from streampca.model import load_model
 from streampca.search import shards
 from streampca.search.options import check_choice, check_count
-from streampca.store import links, pixels
+from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
 
 MEASURES = ("residual", "distance")
@@ -49,9 +49,8 @@ def outliers(
     check_choice("--by", by, MEASURES)
     model, commit = load_model(snapshot), snapshot.commit
     n = min(int(n), commit.n_images)
-    least_bytes = compute.workers * _TASK_BYTES + 4 * model.components.nbytes + _RECORD_BYTES * n
-    compute.budget_for("Finding outliers", least_bytes)
-    compute.call(partial(links.check, snapshot))
+    held_bytes = 4 * model.components.nbytes + _RECORD_BYTES * n
+    compute, _ = compute.allow("Finding outliers", lambda tasks: held_bytes + tasks * _TASK_BYTES)
     index = commit.index
     assert index is not None
     # After an update the codes are in an earlier basis, so the pixels have to be read.

@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from PIL import Image
-
-from streampca import pictures
-from streampca.search.sheet import number, stored_tiles
+from streampca.search.sheet import Sheet, number, stored_tiles
 from streampca.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -17,19 +14,20 @@ MAX_GROUPS = 100
 MAX_MEMBERS = 10
 
 
-def duplicates_sheet(snapshot: Snapshot, groups: Sequence["Group"]) -> Image.Image:
+def duplicates_sheet(snapshot: Snapshot, groups: Sequence["Group"], sheet: Sheet) -> None:
     """A row for each of the first MAX_GROUPS groups, with its first MAX_MEMBERS images."""
+    sheet.allow(snapshot, [min(len(group.names), MAX_MEMBERS) for group in groups[:MAX_GROUPS]])
     rows = []
     for group in groups[:MAX_GROUPS]:
         captions = group.names[:MAX_MEMBERS]
         if len(group.names) > MAX_MEMBERS:
             captions[-1] += f"\nand {len(group.names) - MAX_MEMBERS:,} more"
         rows.append(stored_tiles(snapshot, group.positions[:MAX_MEMBERS], captions))
-    return pictures.sheet(rows, snapshot.recipe)
+    sheet.save(snapshot, rows)
 
 
-def outliers_sheet(snapshot: Snapshot, outliers: Sequence["Outlier"]) -> Image.Image:
-    pictures.check_sheet_size(len(outliers))
+def outliers_sheet(snapshot: Snapshot, outliers: Sequence["Outlier"], sheet: Sheet) -> None:
+    sheet.allow(snapshot, [len(outliers)])
     captions = [f"{outlier.name}\n{number(outlier.score)}" for outlier in outliers]
     tiles = stored_tiles(snapshot, [outlier.position for outlier in outliers], captions)
-    return pictures.sheet([tiles], snapshot.recipe)
+    sheet.save(snapshot, [tiles])

@@ -71,11 +71,15 @@ def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspac
     state = repr((k, [segment.rows.path for segment in commit.segments], commit.removed))
     facts = {"k": k, "images": xxh3_128_hexdigest(state.encode())}
 
+    # Only the labels are cached of stored subspaces: a later commit may clear their array away.
+    if (extra := commit.extras.get(_EXTRA)) and extra.facts == facts:
+        labels = store.cache.fetch(
+            ("labels", facts["images"]), lambda: list(by_label(snapshot)), MB
+        )
+        return Subspaces(labels, store.storage, extra.arrays["subspaces"])
+
     def make() -> Subspaces:
         groups = by_label(snapshot)
-        extra = commit.extras.get(_EXTRA)
-        if extra and extra.facts == facts:
-            return Subspaces(list(groups), store.storage, extra.arrays["subspaces"])
         # Many labels' subspaces may not fit in memory, and the store may not be writable.
         scratch = DiskStorage(tempfile.mkdtemp(prefix="streampca-"))
         weakref.finalize(scratch, shutil.rmtree, scratch.url, ignore_errors=True)

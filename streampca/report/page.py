@@ -8,8 +8,10 @@ import numpy as np
 
 from streampca import pictures
 from streampca.arrays import Array
+from streampca.budget import MB
 from streampca.compute import Compute
 from streampca.model import Model, load_model
+from streampca.ranges import robust_range
 from streampca.recipe import Recipe
 from streampca.report import facts
 from streampca.report.curve import variance_curve
@@ -29,7 +31,11 @@ def render(snapshot: Snapshot, compute: Compute) -> str:
     """The whole page. Without a model, it has the sections that need none."""
     if not snapshot.commit.n_images:
         raise snapshot.empty()
-    model = load_model(snapshot) if snapshot.commit.model else None
+    stored = snapshot.commit.model
+    # The model and the index's basis, batches of rows, and a reconstruction's float64 forms.
+    n_bytes = 2 * (stored.basis.n_bytes if stored else 0) + 40 * (MB + snapshot.recipe.n_values)
+    compute.allow("Writing the report", lambda _: n_bytes)
+    model = load_model(snapshot) if stored else None
     title = snapshot.store.name.rpartition("/")[2]
     style = resources.files("streampca.report").joinpath("style.css").read_text()
     head = tag(
@@ -109,7 +115,7 @@ def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
     for position, image in zip(positions.tolist(), snapshot.describe(positions), strict=True):
         rows = pixels.take(snapshot, [position])
         (code,), (left,) = model.analyse(rows)
-        span = None if recipe.dtype == "uint8" else (rows.min(), rows.max())
+        span = None if recipe.dtype == "uint8" else robust_range(rows)
         tiles = []
         for k in ks:
             rms = math.sqrt((left + code[k:] @ code[k:]) / recipe.n_values)

@@ -3,7 +3,7 @@
 from streampca.report import scatter
 from streampca.report.markup import Markup, tag
 from streampca.report.thumbnails import data_url, png
-from streampca.report.tiles import stored_pictures
+from streampca.search.sheet import stored_pictures
 from streampca.store.snapshot import Snapshot
 
 _WIDTH, _HEIGHT, _CELL, _SIDE = 960, 576, 64, 38

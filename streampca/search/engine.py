@@ -18,7 +18,6 @@ from streampca.search.options import check_search
 from streampca.search.plan import Plan, make_plan
 from streampca.search.points import Embedding, QueryPoints
 from streampca.search.shards import Shard
-from streampca.store import links
 from streampca.store.snapshot import Snapshot
 
 # A tight first limit is worth more where every candidate costs a read.
@@ -56,8 +55,6 @@ class Searcher:
         self.plan = make_plan(snapshot, compute, self.n)
         self._snapshot, self._compute = snapshot, compute
         self._question = _Question(self.n, metric, space, k if space == "subspace" else None)
-        if any(segment.images is None for segment in snapshot.segments):
-            compute.call(partial(links.check, snapshot))
 
     def search(self, rows: Array) -> tuple[Array, Array]:
         """(positions, distances), each (len(rows), n)."""

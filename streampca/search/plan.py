@@ -1,5 +1,6 @@
 """How a search divides the memory budget."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from streampca.budget import CACHE_SHARE, MB
@@ -28,11 +29,13 @@ def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
     point_bytes = 4 * (index.basis.shape[0] if index else 0) + 80
     query_bytes = float_row_bytes + 3 * recipe.row_bytes + _RESULT_BYTES * n + 100_000
     basis_bytes = index.basis.n_bytes if index else 0
-    n_threads = min(compute.workers, _MAX_THREADS) if compute.client is None else 1
+    most_threads = min(compute.workers, _MAX_THREADS) if compute.client is None else 1
     thread_bytes = 20 * MB + 16 * float_row_bytes
-    least_bytes = 40 * MB + 8 * query_bytes + n_threads * thread_bytes
-    room_bytes = compute.budget_for("Matching", least_bytes + basis_bytes) - basis_bytes
-    share = int(room_bytes * (1 - CACHE_SHARE) / 5.2)
+    held_bytes = 40 * MB + 8 * query_bytes + basis_bytes
+    allowed, room_bytes = replace(compute.local, workers=most_threads).allow(
+        "Matching", lambda threads: held_bytes + threads * thread_bytes, share=1 - CACHE_SHARE
+    )
+    n_threads, share = allowed.workers, int((room_bytes - basis_bytes) * (1 - CACHE_SHARE) / 5.2)
     # A remote block is one round trip, so it is large. A local one stays in the processor's cache.
     block_bytes = 64 * MB if snapshot.store.storage.remote else 12 * MB
     block_bytes = min(block_bytes, share // (2 * n_threads))

@@ -1,12 +1,14 @@
-"""A contact sheet of queries beside their matches."""
+"""Contact sheets of stored images, such as that of queries beside their matches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from streampca import pictures
+from streampca import pictures, urls
 from streampca.compute import Compute
+from streampca.outputs import PICTURE_SUFFIXES, Outputs, suffix_of
+from streampca.pictures import Tile
 from streampca.search.results import Matches, match_batches
 from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
@@ -15,38 +17,72 @@ if TYPE_CHECKING:
     from streampca.sources import Queries
 
 
+_BATCH_BYTES = 16 << 20
+# Pillow holds four bytes for each pixel. Only WebP's encoder makes a whole copy or two of them.
+_PAGE_PIXEL_BYTES, _WEBP_PAGE_PIXEL_BYTES = 4, 16
+
+
+class Sheet:
+    """The file for a contact sheet. Making one refuses a path that must not be written."""
+
+    def __init__(self, location: urls.Location, allowed: Outputs, local: Compute) -> None:
+        allowed.check_file(location, *PICTURE_SUFFIXES)
+        is_webp = suffix_of(location, *PICTURE_SUFFIXES) == ".webp"
+        self._pixel_bytes = _WEBP_PAGE_PIXEL_BYTES if is_webp else _PAGE_PIXEL_BYTES
+        self._location, self._local = location, local
+
+    def allow(self, snapshot: Snapshot, row_lengths: Sequence[int]) -> None:
+        """Refuse rows of these lengths if they are too many. Call it before reading their tiles."""
+        n_bytes = pictures.sheet_bytes(row_lengths, snapshot.recipe, self._pixel_bytes)
+        self._local.allow("Drawing the sheet", lambda _: n_bytes + 2 * _BATCH_BYTES)
+
+    def save(self, snapshot: Snapshot, rows: Sequence[Sequence[Tile]]) -> None:
+        pictures.save(pictures.sheet(rows, snapshot.recipe), self._location, snapshot.store.options)
+
+
 def match_sheet(
     snapshot: Snapshot,
     queries: "Queries",
     compute: Compute,
+    sheet: Sheet,
     *,
-    n: int = 5,
-    metric: str = "ssd",
-    space: str = "pixels",
-) -> tuple[list[Matches], Image.Image]:
-    """What `match` gives, and a picture with a row for each query: itself, then its matches."""
+    n: int,
+    metric: str,
+    space: str,
+) -> list[Matches]:
+    """What `match` gives. The sheet gets a row for each query: itself, then its matches."""
     results: list[Matches] = []
-    rows = []
-    for batch, answers in match_batches(
-        snapshot, queries, compute, n=n, metric=metric, space=space
-    ):
+    own_tiles = []
+    batches = match_batches(snapshot, queries, compute, n=n, metric=metric, space=space)
+    for batch, answers in batches:
         results += answers
-        pictures.check_sheet_size(sum(1 + len(result.matches) for result in results))
-        for query, result in zip(batch.pixels, answers, strict=True):
-            captions = [
-                f"{match.name}\n{metric} {number(match.distance)}" for match in result.matches
-            ]
-            tiles = stored_tiles(snapshot, [match.position for match in result.matches], captions)
-            own = pictures.Tile(query, f"{result.query}\nquery")
-            rows.append([own, *tiles])
-    return results, pictures.sheet(rows, snapshot.recipe)
+        sheet.allow(snapshot, [1 + len(result.matches) for result in results])
+        for query, name in zip(batch.pixels, batch.names, strict=True):
+            own_tiles.append(Tile(pictures.thumbnail(query, snapshot.recipe), f"{name}\nquery"))
+    rows = []
+    for own, result in zip(own_tiles, results, strict=True):
+        captions = [f"{match.name}\n{metric} {number(match.distance)}" for match in result.matches]
+        positions = [match.position for match in result.matches]
+        rows.append([own, *stored_tiles(snapshot, positions, captions)])
+    sheet.save(snapshot, rows)
+    return results
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= value < 1e12 else f"{value:.4g}"
 
 
+def stored_pictures(snapshot: Snapshot, positions: Sequence[int]) -> Iterator[Image.Image]:
+    """A few rows are held at a time, as stored images may be large."""
+    recipe = snapshot.recipe
+    step = max(1, _BATCH_BYTES // recipe.row_bytes)
+    for first in range(0, len(positions), step):
+        for row in pixels.take(snapshot, positions[first : first + step]):
+            yield pictures.displayable(row, recipe)
+
+
 def stored_tiles(
     snapshot: Snapshot, positions: Sequence[int], captions: Sequence[str]
-) -> list[pictures.Tile]:
-    return list(map(pictures.Tile, pixels.take(snapshot, positions), captions))
+) -> list[Tile]:
+    small = (pictures.thumbnail(p, snapshot.recipe) for p in stored_pictures(snapshot, positions))
+    return list(map(Tile, small, captions))

@@ -1,6 +1,7 @@
 """The routes that take an image: the commands' questions, and posting."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -10,6 +11,7 @@ from streampca import pictures, projection, search, sources
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.model import load_model
+from streampca.query_checks import ignores_gain, query_checks
 from streampca.recognition import classify as classifying
 from streampca.recognition import locate as locating
 from streampca.report.thumbnails import data_url
@@ -26,11 +28,6 @@ Metric = Literal["ssd", "cosine", "correlation"]
 Space = Literal["pixels", "subspace"]
 
 
-def _bytes(upload: UploadFile) -> bytes:
-    upload.file.seek(0)  # The work starts again if its commit is cleared away.
-    return upload.file.read()
-
-
 @dataclass(frozen=True)
 class _Subject:
     """The image that a request is about: an upload, or the id of a stored one."""
@@ -38,12 +35,14 @@ class _Subject:
     service: Service
     source: UploadFile | str
 
-    def rows(self, snapshot: Snapshot, n_each: int = 1) -> Array:
+    def rows(self, snapshot: Snapshot, n_each: int = 1, *, any_units: bool = False) -> Array:
         """(n, *shape): one row, or one for each page or patch, which gets `n_each` results."""
         if isinstance(self.source, str):
             return ids.row_of(snapshot, self.source).reshape(1, *snapshot.recipe.shape)
         n_pixels = self.service.limits.n_pixels
-        rows = sources.decode(_bytes(self.source), snapshot.recipe, max_pixels=n_pixels)
+        with self.service.turn() as compute:
+            checks = query_checks(snapshot, compute, any_units=any_units)
+            rows = sources.decode(self.source.file, snapshot.recipe, checks, max_pixels=n_pixels)
         if len(rows) > 1 and len(rows) * n_each > MAX_RESULTS:
             raise sources.TooLargeError(
                 f"The file's {len(rows):,} pages or patches are too many for one reply. Send at "
@@ -51,8 +50,10 @@ class _Subject:
             )
         return rows
 
-    def queries(self, snapshot: Snapshot, n_each: int) -> sources.Queries:
-        return sources.Queries(self.rows(snapshot, n_each), snapshot.recipe)
+    def queries(
+        self, snapshot: Snapshot, n_each: int, *, any_units: bool = False
+    ) -> sources.Queries:
+        return sources.Queries(self.rows(snapshot, n_each, any_units=any_units), snapshot.recipe)
 
     def reply(self, snapshot: Snapshot, records: Iterable[Record]) -> Record:
         """The first row's record, with any further ones inside it."""
@@ -91,7 +92,7 @@ async def match(
     service = subject.service
 
     def work(snapshot: Snapshot) -> Record:
-        queries = subject.queries(snapshot, n)
+        queries = subject.queries(snapshot, n, any_units=ignores_gain(metric, space))
         found = search.match(snapshot, queries, service.compute, n=n, metric=metric, space=space)
         records = (
             one.to_json() | {"matches": ids.with_ids(snapshot, one.matches)} for one in found
@@ -111,7 +112,7 @@ async def project(subject: Subject, whiten: bool = False) -> Response:
         found = projection.project(model, queries, whiten=whiten)
         return subject.reply(snapshot, (one.to_json() for one in found))
 
-    return await subject.service.answer(subject.service.queries, work)
+    return await subject.service.answer(subject.service.queries, work, uses_codes=False)
 
 
 @router.post(
@@ -128,7 +129,7 @@ async def reconstruct(
     def rebuild(snapshot: Snapshot) -> Iterable[tuple[float, bytes]]:
         model, recipe = load_model(snapshot), snapshot.recipe
         queries = subject.queries(snapshot, 1 + recipe.n_values // 200)
-        for one in projection.reconstruct(model, queries, recipe, k, None, None):
+        for one in projection.reconstruct(model, queries, recipe, k):
             assert one.pixels is not None
             yield one.residual, pictures.encode(pictures.displayable(one.pixels, recipe))
 
@@ -141,7 +142,7 @@ async def reconstruct(
 
     if request.headers.get("accept", "").startswith("image/png"):
         return await service.show(service.queries, picture)
-    return await service.answer(service.queries, record)
+    return await service.answer(service.queries, record, uses_codes=False)
 
 
 @router.post("/api/preview", **schemas.picture())
@@ -167,19 +168,21 @@ async def classify(
     service = subject.service
 
     def work(snapshot: Snapshot) -> Record:
-        found = classifying.classify(
-            snapshot,
-            subject.queries(snapshot, n),
-            service.compute,
-            method=method,
-            n=n,
-            metric=metric,
-            space=space,
-            reject=reject,
-            k=k,
-            keep=False,
-        )
-        return subject.reply(snapshot, (one.to_json() for one in found))
+        queries = subject.queries(snapshot, n, any_units=ignores_gain(metric, space))
+        with service.turn() if method == "subspace" else nullcontext(service.compute) as compute:
+            found = classifying.classify(
+                snapshot,
+                queries,
+                compute,
+                method=method,
+                n=n,
+                metric=metric,
+                space=space,
+                reject=reject,
+                k=k,
+                keep=False,
+            )
+            return subject.reply(snapshot, (one.to_json() for one in found))
 
     # A subspace for each label may first have to be fitted.
     return await service.answer(service.slow if method == "subspace" else service.queries, work)
@@ -197,16 +200,18 @@ async def locate(
 
     def work(snapshot: Snapshot) -> Record:
         n_pixels = service.limits.n_pixels
-        scene = sources.decode_scene(_bytes(image), snapshot.recipe, max_pixels=n_pixels)
-        (found,) = locating.locate(
-            snapshot,
-            [(image.filename or "image", scene)],
-            service.compute,
-            n=n,
-            scales=scales,
-            keep=False,
-            max_windows=MAX_WINDOWS,
-        )
+        with service.turn() as compute:
+            checks = query_checks(snapshot, compute)
+            scene = sources.decode_scene(image.file, snapshot.recipe, checks, max_pixels=n_pixels)
+            (found,) = locating.locate(
+                snapshot,
+                [(image.filename or "image", scene)],
+                compute,
+                n=n,
+                scales=scales,
+                keep=False,
+                max_windows=MAX_WINDOWS,
+            )
         return found.to_json() | {"detections": ids.with_ids(snapshot, found.detections)}
 
     return await service.answer(service.slow, work)
@@ -223,7 +228,7 @@ async def add_images(
 
     def work() -> Response:
         assert service.writer is not None  # The guard has refused the request otherwise.
-        files = [sources.Named(one.filename or "image", _bytes(one)) for one in image]
+        files = [(one.filename or "image", one.file) for one in image]
         return as_json(service.writer.add(files, label))
 
     return await service.posts.run(work)

@@ -32,9 +32,11 @@ Cells = Annotated[int, Query(ge=1, le=32)]
 Coordinate = Annotated[float, Field(ge=-_FAR, le=_FAR)]
 
 
-async def _answer(request: Request, work: Callable[[Snapshot], Record]) -> Response:
+async def _answer(
+    request: Request, work: Callable[[Snapshot], Record], *, uses_codes: bool = True
+) -> Response:
     service = service_of(request)
-    return await service.answer(service.browsing, work)
+    return await service.answer(service.browsing, work, uses_codes=uses_codes)
 
 
 async def _show(request: Request, work: Callable[[Snapshot], Response]) -> Response:
@@ -73,7 +75,7 @@ async def images(
         listed = ids.described(snapshot, snapshot.live_positions(ranks))
         return {"n_images": n_images, "images": listed}
 
-    return await _answer(request, work)
+    return await _answer(request, work, uses_codes=False)
 
 
 @router.get("/api/images/{id}/thumbnail", **schemas.picture())
@@ -104,7 +106,7 @@ async def model(request: Request) -> Response:
             "n_axes": scattering.n_axes(snapshot),
         }
 
-    return await _answer(request, work)
+    return await _answer(request, work, uses_codes=False)
 
 
 @router.get("/api/model/mean", **schemas.picture())
@@ -196,7 +198,8 @@ async def outliers(
     service = service_of(request)
 
     def work(snapshot: Snapshot) -> Record:
-        found = find_outliers(snapshot, service.compute, n=n, by=by)
+        with service.turn() as compute:
+            found = find_outliers(snapshot, compute, n=n, by=by)
         return {"outliers": ids.with_ids(snapshot, found)}
 
     return await _survey(service, ("outliers", n, by), work)
@@ -210,7 +213,8 @@ async def duplicates(
     service = service_of(request)
 
     def work(snapshot: Snapshot) -> Record:
-        found = find_duplicates(snapshot, service.compute, threshold=threshold)
+        with service.turn() as compute:
+            found = find_duplicates(snapshot, compute, threshold=threshold)
         groups = [
             {
                 "n_images": len(group.positions),

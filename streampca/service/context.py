@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,9 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from fastapi import Request, Response
 
 from streampca import budget
+from streampca.compute import Compute
 from streampca.service.lanes import Lane, Surveys
 from streampca.service.limits import MAX_SLOW, Limits, RefusedError
 from streampca.service.replies import as_json
+from streampca.service.turns import Turns
 from streampca.service.writer import Writer
 from streampca.store.snapshot import Snapshot
 
@@ -21,32 +24,40 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Record = dict[str, Any]
-_BYTES_PER_PIXEL = 8  # A decoder's picture, and its copy as an array.
 _REMOTE_THREADS = 16
 _LEAST_CACHE_BYTES = 64 * budget.MB
+# What a thread that answers queries holds without asking: a small picture, and a search's blocks.
+_QUERY_THREAD_BYTES = 2 * budget.SMALL_PICTURE_BYTES
+_QUERY_SHARE = 0.25  # Of the budget, for those threads.
 
 
 class Service:
     def __init__(self, archive: Archive, limits: Limits, *, writable: bool) -> None:
         archive.snapshot()  # A missing store is refused now.
-        self.archive, self.compute = archive, archive.compute
-        n_threads = self.compute.workers
-        if self.compute.memory_bytes:
-            spare_bytes = self.compute.memory_bytes - budget.BASE_BYTES
-            room_bytes = int(spare_bytes * (1 - budget.CACHE_SHARE))
-            n_pixels = max(1, room_bytes // (n_threads * _BYTES_PER_PIXEL))
-            limits = replace(limits, n_pixels=min(limits.n_pixels, n_pixels))
-        self.limits, self._newest = limits, 0
-        self.queries = Lane("queries", n_threads, limits.n_requests)
+        self.archive, self.limits, self._newest = archive, limits, 0
+        # For everyday queries. They take no turn, as their threads' memory is set aside here.
+        self.compute = replace(archive.compute, reserve=lambda _: None)
+        allowed, room_bytes = self.compute.local.allow(
+            "Serving", lambda threads: threads * _QUERY_THREAD_BYTES, share=_QUERY_SHARE
+        )
+        spare_bytes = room_bytes - allowed.workers * _QUERY_THREAD_BYTES
+        self._turns = Turns(spare_bytes, archive.store.cache.make_way)
+        self.queries = Lane("queries", allowed.workers, limits.n_requests)
         # Browsing decodes nothing, and on an object store it mostly waits.
         n_browsing = _REMOTE_THREADS if archive.store.storage.remote else 2
         self.browsing = Lane("requests", n_browsing, limits.n_requests)
         self.slow = Lane("slow queries", 1, MAX_SLOW)
         self.posts = Lane("posts", 1, limits.n_requests)
         self.surveys = Surveys()
-        self.writer = Writer(archive, limits.n_pixels) if writable else None
+        self.writer = Writer(archive, limits.n_pixels, self._turns) if writable else None
 
-    def read(self, work: Callable[[Snapshot], T]) -> T:
+    @contextmanager
+    def turn(self) -> Iterator[Compute]:
+        """For work that may need much memory. It waits, as it is sized, until that much is free."""
+        with self._turns.turn() as reserve:
+            yield replace(self.compute, reserve=reserve)
+
+    def read(self, work: Callable[[Snapshot], T], *, uses_codes: bool = True) -> T:
         """`work` on one commit that holds images."""
 
         def checked(snapshot: Snapshot) -> T:
@@ -57,17 +68,20 @@ class Service:
                 _trim_cache(snapshot)
             return work(snapshot)
 
-        return self.archive._read(checked)
+        return self.archive._read(checked, uses_codes=uses_codes)
 
-    def record(self, work: Callable[[Snapshot], Record]) -> Record:
+    def record(self, work: Callable[[Snapshot], Record], *, uses_codes: bool = True) -> Record:
         """What `work` gives, with the version of the commit that it came from."""
-        return self.read(lambda snapshot: work(snapshot) | {"version": snapshot.commit.version})
+        return self.read(lambda s: work(s) | {"version": s.commit.version}, uses_codes=uses_codes)
 
-    async def answer(self, lane: Lane, work: Callable[[Snapshot], Record]) -> Response:
-        return await lane.run(lambda: as_json(self.record(work)))
+    async def answer(
+        self, lane: Lane, work: Callable[[Snapshot], Record], *, uses_codes: bool = True
+    ) -> Response:
+        return await lane.run(lambda: as_json(self.record(work, uses_codes=uses_codes)))
 
     async def show(self, lane: Lane, work: Callable[[Snapshot], Response]) -> Response:
-        return await lane.run(partial(self.read, work))
+        """For a picture, which is made from pixels or from the model."""
+        return await lane.run(partial(self.read, work, uses_codes=False))
 
     def close(self) -> None:
         for lane in (self.queries, self.browsing, self.slow, self.posts):
@@ -84,9 +98,7 @@ def _trim_cache(snapshot: Snapshot) -> None:
     cache, commit = snapshot.store.cache, snapshot.commit
     all_bytes = sum(ref.n_bytes for ref in commit.arrays().values())
     pixel_bytes = sum(segment.images.n_bytes for segment in commit.segments if segment.images)
-    capacity_bytes = cache.capacity_bytes
-    cache.resize(min(capacity_bytes, max(_LEAST_CACHE_BYTES, 2 * (all_bytes - pixel_bytes))))
-    cache.resize(capacity_bytes)
+    cache.trim(max(_LEAST_CACHE_BYTES, 2 * (all_bytes - pixel_bytes)))
 
 
 def service_of(request: Request) -> Service:

@@ -1,13 +1,11 @@
 """The door: access and limits are checked before any of a request's body is read."""
 
-import asyncio
-
-from fastapi import HTTPException
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streampca.service.access import Access
-from streampca.service.limits import MAX_JSON_BYTES, STALL_S, Limits, RefusedError, busy
+from streampca.service.bodies import Body, too_long
+from streampca.service.limits import MAX_JSON_BYTES, Limits, RefusedError, busy
 from streampca.service.replies import problem
 
 _POLICY = (
@@ -31,7 +29,7 @@ def _is_public(scope: Scope) -> bool:
 class Guard:
     def __init__(self, app: ASGIApp, access: Access, limits: Limits, writable: bool) -> None:
         self._app, self._access, self._limits, self._writable = app, access, limits, writable
-        self._n_requests = 0
+        self._in_hand: set[Body] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -43,21 +41,21 @@ class Guard:
             await send(message)
 
         try:
-            receive = self._admit(scope, receive)
+            body = self._admit(scope, receive)
         except RefusedError as error:
             return await problem(error.status, str(error))(scope, receive, marked)
-        self._n_requests += 1
+        self._in_hand.add(body)
         try:
-            await self._app(scope, receive, marked)
+            await self._app(scope, body, marked)
         finally:
-            self._n_requests -= 1
+            self._in_hand.discard(body)
 
-    def _admit(self, scope: Scope, receive: Receive) -> Receive:
+    def _admit(self, scope: Scope, receive: Receive) -> Body:
         headers = Headers(scope=scope)
         address, port = scope.get("server") or (None, None)  # A Unix socket has no port.
         self._access.check_host(headers, address if port else None)
         if _is_public(scope):
-            return receive
+            return Body(receive, MAX_JSON_BYTES)
         self._access.check_origin(headers)
         self._access.check_token(headers)
         is_write = scope["method"] == "POST" and scope["path"].endswith("/api/images")
@@ -68,33 +66,15 @@ class Guard:
         is_upload &= not scope["path"].endswith("/api/synthesize")
         most_bytes = self._limits.upload_bytes if is_upload else MAX_JSON_BYTES
         if int(headers.get("content-length", 0)) > most_bytes:
-            raise RefusedError(413, _too_long(most_bytes))
-        if self._n_requests >= self._limits.n_requests:
+            raise RefusedError(413, too_long(most_bytes))
+        if len(self._in_hand) >= self._limits.n_requests:
+            self._make_room()
+        return Body(receive, most_bytes)
+
+    def _make_room(self) -> None:
+        """Uploads that trickle must not keep everyone else out, so the slowest gives way."""
+        if not (slow := [body for body in self._in_hand if body.is_slow]):
             raise busy("requests", self._limits.n_requests)
-        return _bounded(receive, most_bytes)
-
-
-def _too_long(most_bytes: int) -> str:
-    return (
-        f"The request is over the limit of {most_bytes:,} bytes. "
-        "Send a smaller image, as the multipart field `image`."
-    )
-
-
-def _bounded(receive: Receive, most_bytes: int) -> Receive:
-    """For a body of no stated length, or one that stops coming."""
-    n_bytes = 0
-
-    async def bounded() -> Message:
-        nonlocal n_bytes
-        try:
-            async with asyncio.timeout(STALL_S):
-                message = await receive()
-        except TimeoutError:
-            raise HTTPException(408, f"The upload paused for over {STALL_S:g} s.") from None
-        n_bytes += len(message.get("body", b""))
-        if n_bytes > most_bytes:
-            raise HTTPException(413, _too_long(most_bytes))
-        return message
-
-    return bounded
+        slowest = min(slow, key=lambda body: body.bytes_per_s)
+        slowest.drop()
+        self._in_hand.remove(slowest)

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import io
 import logging
 import re
 import threading
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any
 
 from streampca import sources
-from streampca.errors import InputError, NoVarianceError, StreamPCAError
+from streampca.errors import BudgetError, InputError, NoVarianceError, StreamPCAError
+from streampca.ingest.plan import LONE_WORKER_BYTES
+from streampca.query_checks import query_checks
 from streampca.recipe import Recipe
+from streampca.service.turns import Turns
 from streampca.sources import Named
+from streampca.sources.objects import contents
 
 if TYPE_CHECKING:
     from streampca.archive import Archive
@@ -24,37 +32,55 @@ _ANY_PICTURE = Recipe((8, 8), "float64")
 _log = logging.getLogger("streampca.service")
 
 
-def _stored_name(file: Named) -> str:
+def _named(file_name: str, data: bytes) -> Named:
     """With the content's digest in it, a post can be repeated but never replaces another image."""
-    base = re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", file.name)[-1])[-100:].lstrip(".")
-    return f"upload/{hashlib.sha256(file.data).hexdigest()[:20]}/{base or 'image'}"
+    base = re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", file_name)[-1])[-100:].lstrip(".")
+    return Named(f"upload/{hashlib.sha256(data).hexdigest()[:20]}/{base or 'image'}", data)
 
 
 class Writer:
-    def __init__(self, archive: Archive, max_pixels: int) -> None:
+    def __init__(self, archive: Archive, max_pixels: int, turns: Turns) -> None:
         # Writing shrinks a store's cache, so it gets its own, and the queries' stays warm.
         self._archive = copy.copy(archive)
         self._archive.store = copy.copy(archive.store)
         self._archive._for_writing()  # A store that cannot be written is refused now.
-        self._max_pixels = max_pixels
+        self._max_pixels, self._turns = max_pixels, turns
         self._due, self._closed = threading.Event(), threading.Event()
         if archive.info().n_pending:  # An earlier run may have stopped before its update.
             self._due.set()
         # An update that is cut off harms nothing, so the process need not wait for it.
         threading.Thread(target=self._fold, name="updates", daemon=True).start()
 
-    def add(self, files: Sequence[Named], label: str | None) -> dict[str, Any]:
+    @contextmanager
+    def _turn(self) -> Iterator[Archive]:
+        """The archive, with jobs that wait until the memory that they need is free."""
+        with self._turns.turn() as reserve:
+            archive = copy.copy(self._archive)
+            archive._local, archive._cluster = replace(archive._local, reserve=reserve), None
+            yield archive
+
+    def add(self, uploads: Sequence[tuple[str, IO[bytes]]], label: str | None) -> dict[str, Any]:
         """Durable on return. One unreadable file refuses them all."""
-        recipe = self._archive.snapshot().commit.recipe or _ANY_PICTURE
-        for file in files:
-            try:
-                sources.decode(file.data, recipe, max_pixels=self._max_pixels)
-            except InputError as error:
-                raise type(error)(f"{file.name}: {error} Nothing was stored.") from error
-        names = [_stored_name(file) for file in files]
-        named = [Named(name, file.data) for name, file in zip(names, files, strict=True)]
-        labels = dict.fromkeys(names, label) if label else None
-        ingested = self._archive.ingest(named, labels=labels)
+        with self._turn() as archive:
+            snapshot, local = archive.snapshot(), archive._local
+            recipe = snapshot.commit.recipe or _ANY_PICTURE
+            n_bytes = sum(
+                file.seek(0, io.SEEK_END) for _, file in uploads
+            )  # Ingest holds them all.
+            checks = query_checks(snapshot, local, any_units=not snapshot.commit.n_images)
+            checks = checks._replace(
+                admit=partial(local.allow_picture, other_bytes=n_bytes + LONE_WORKER_BYTES)
+            )
+            local.allow_picture(n_bytes)
+            named = []
+            for name, file in uploads:
+                try:
+                    sources.decode(file, recipe, checks, max_pixels=self._max_pixels)
+                except (InputError, BudgetError) as error:
+                    raise type(error)(f"{name}: {error} Nothing was stored.") from error
+                named.append(_named(name, contents(file)))
+            names = [file.name for file in named]
+            ingested = archive.ingest(named, labels=dict.fromkeys(names, label) if label else None)
         if ingested.added:
             self._due.set()
         version = self._archive.snapshot().commit.version
@@ -66,7 +92,8 @@ class Writer:
             self._due.clear()
             began_s = time.monotonic()
             try:
-                self._archive.update()
+                with self._turn() as archive:
+                    archive.update()
             except NoVarianceError:
                 pass  # There is nothing to model until a different image comes.
             except StreamPCAError as error:

@@ -110,19 +110,25 @@ def make_plan(
     data: Dataset, width: int, dtype: str, compute: Compute, *, held: int = 0, least_depth: int = 1
 ) -> Plan:
     """The fastest plan inside the budget. `held` rows of D values are in memory besides."""
-    n_values, most_tasks = math.prod(data.shape), n_tasks(data)
-    least = least_plan(data, width, dtype, held, least_depth)
-    job = f"Keeping {width} directions of {n_values:,} values"
-    room_bytes = compute.budget_for(job, least.peak_bytes)
-    best_rows = block_rows_for(n_values)
-    local_workers = 1 if compute.client is not None else compute.workers
-    # Give up depth first, then the size of blocks, then tasks side by side.
-    options = [(depth, most_tasks, best_rows, local_workers) for depth in (3, 2, least_depth)]
-    for workers in (local_workers >> shift for shift in range(local_workers.bit_length())):
+    most_tasks, best_rows = n_tasks(data), block_rows_for(math.prod(data.shape))
+
+    def plans(workers: int) -> list[Plan]:
+        """Fastest first: depth is given up, then tasks beyond one for each worker, and blocks."""
+        options = [(depth, most_tasks, best_rows) for depth in (3, 2, least_depth)]
         for tasks in (most_tasks, min(most_tasks, workers)):
-            options += [(least_depth, tasks, size, workers) for size in (best_rows, 256, 128, 64)]
-    plans = (_planned(data, width, dtype, held, *option) for option in options)
-    plan = next((plan for plan in plans if plan.peak_bytes <= room_bytes), least)
+            options += [(least_depth, tasks, size) for size in (best_rows, 256, 128, 64)]
+        if workers == 1:
+            options.append((least_depth, 1, 32))
+        return [_planned(data, width, dtype, held, *option, workers) for option in options]
+
+    # On a cluster, this process is planned as if it ran one task.
+    allowed, room_bytes = compute.allow(
+        f"Keeping {width} directions of {math.prod(data.shape):,} values",
+        lambda workers: min(plan.peak_bytes for plan in plans(max(workers, 1))),
+    )
+    local_workers = allowed.workers if compute.client is None else 1
+    plan = next(plan for plan in plans(local_workers) if plan.peak_bytes <= room_bytes)
+    compute.reserve(plan.peak_bytes)
     if compute.client is not None:  # The tasks' memory is the workers' own.
         plan = plan._replace(max_tasks=most_tasks, workers=compute.workers)
     return plan._replace(peak_bytes=plan.peak_bytes + budget.BASE_BYTES)

@@ -81,7 +81,7 @@ def first_plan(data: Dataset, target: Target, compute: Compute) -> Plan:
     if not is_exact(data, target):
         return make_plan(data, width, "float32", compute)
     least_bytes = least_plan(data, width, "float64").peak_bytes
-    compute.budget_for("The tsqr solver", max(least_bytes, tsqr.peak_bytes(data, 1)))
+    compute.allow("The tsqr solver", lambda _: max(least_bytes, tsqr.peak_bytes(data, 1)))
     exact, plan = tsqr.make_plan(data, compute), make_plan(data, width, "float64", compute)
     return plan._replace(peak_bytes=max(plan.peak_bytes, exact.peak_bytes))
 

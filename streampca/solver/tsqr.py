@@ -36,9 +36,8 @@ def peak_bytes(data: Dataset, workers: int) -> int:
 
 def make_plan(data: Dataset, compute: Compute) -> Plan:
     short, length, tasks = _cut(data)
-    room_bytes = compute.budget_for("The tsqr solver", peak_bytes(data, 1))
-    counts = range(min(compute.workers, tasks), 0, -1)
-    workers = next(count for count in counts if peak_bytes(data, count) <= room_bytes)
+    most = replace(compute, client=None, workers=min(compute.workers, tasks))
+    workers = most.allow("The tsqr solver", functools.partial(peak_bytes, data)).compute.workers
     return Plan(short, 1, tasks, length, workers, peak_bytes(data, workers) + budget.BASE_BYTES)
 
 

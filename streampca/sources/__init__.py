@@ -5,19 +5,21 @@ loaded when a file of that format is read.
 """
 
 from streampca.sources.choice import choose_recipe
-from streampca.sources.costs import decode_bytes, estimated_rows
+from streampca.sources.costs import decode_bytes, estimated_rows, reader_bytes
 from streampca.sources.labels import Labels
 from streampca.sources.listing import Listing
 from streampca.sources.objects import Named
 from streampca.sources.parts import Ignored, Part, Rows, Skipped
-from streampca.sources.pictures import MAX_PIXELS, TooLargeError
-from streampca.sources.queries import Batch, Queries, decode, decode_scene, scenes
+from streampca.sources.pictures import MAX_PIXELS, Checks, TooLargeError
+from streampca.sources.queries import Batch, Queries, Scenes
 from streampca.sources.reading import read
 from streampca.sources.stacks import open_array, read_rows
+from streampca.sources.uploads import decode, decode_scene
 
 __all__ = [
     "MAX_PIXELS",
     "Batch",
+    "Checks",
     "Ignored",
     "Labels",
     "Listing",
@@ -25,6 +27,7 @@ __all__ = [
     "Part",
     "Queries",
     "Rows",
+    "Scenes",
     "Skipped",
     "TooLargeError",
     "choose_recipe",
@@ -35,5 +38,5 @@ __all__ = [
     "open_array",
     "read",
     "read_rows",
-    "scenes",
+    "reader_bytes",
 ]

@@ -2,20 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.ranges import thinned
 from streampca.recipe import MAX_VALUES, Recipe, Wishes, format_size, stored_dtype
 from streampca.sources import files, layouts, stacks
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.listing import Listing
 from streampca.sources.parts import Part
-from streampca.sources.pictures import Fault, Pictures, Request
+from streampca.sources.pictures import NO_CHECKS, Checks, Fault, Pictures, Request, error_kind
 from streampca.sources.reading import decoded
+from streampca.sources.units import Levels
 from streampca.urls import Options
 
 N_SAMPLES = 64
@@ -29,6 +33,13 @@ class _Form(NamedTuple):
     shape: tuple[int, ...]  # Of one image.
     dtype: str
     is_array: bool
+    values: Callable[[], Array]  # Some of them. An array's are read only if they are asked for.
+
+
+class Choice(NamedTuple):
+    recipe: Recipe
+    note: str  # Gives the choice, and the way to change it.
+    levels: Levels | None = None  # Where the sample mixes types: those of the type chosen.
 
 
 def _spread(parts: Iterable[Part]) -> list[Part]:
@@ -45,48 +56,58 @@ def _spread(parts: Iterable[Part]) -> list[Part]:
     return kept + last
 
 
-def _forms(part: Part, n_samples: int, wishes: Wishes, options: Options) -> Iterator[_Form]:
+def _first_values(part: Part, request: Request, options: Options) -> Array:
+    return thinned(next(stacks.pictures(part, None, request, options)).pixels)
+
+
+def _forms(part: Part, request: Request, wishes: Wishes, options: Options) -> Iterator[_Form]:
     if part.problem is None and part.kind in (*STACK_KINDS, *OBJECT_KINDS):
         with stacks.open_stack(part, options) as stack:
             is_one = not part.stop or (wishes.patches and len(stack.shape) == 2)
             row = stack.shape if is_one else stack.shape[1:]
             shape = layouts.as_pictures(np.empty((0, *row), np.uint8), None).shape[1:]
-            yield _Form(shape, stored_dtype(stack.dtype), True)
+            values = partial(_first_values, part, request, options)
+            yield _Form(shape, stored_dtype(stack.dtype), True, values)
         return
-    request = Request(_PROBE, n_samples=n_samples)
-    faults: list[str] = []
+    faults: list[Fault] = []
     n_found = 0
     for item in decoded(part, None, request, options):
         if isinstance(item, Pictures):
             sides = item.native[::-1] if item.native else item.pixels.shape[1:3]
-            yield _Form((*sides, *item.pixels.shape[3:]), item.pixels.dtype.name, False)
-            if (n_found := n_found + 1) == n_samples:
+            yield _Form(
+                (*sides, *item.pixels.shape[3:]),
+                item.pixels.dtype.name,
+                False,
+                thinned(item.pixels).view,
+            )
+            if (n_found := n_found + 1) == request.n_samples:
                 return
         elif isinstance(item, Fault) and not faults:
-            faults.append(item.reason)
+            faults.append(item)
     if not n_found:
-        raise InputError(faults[0] if faults else "it holds no images")
+        raise faults[0].error(faults[0].reason) if faults else InputError("it holds no images")
 
 
-def _sample(listing: Listing, wishes: Wishes) -> list[_Form]:
+def _sample(listing: Listing, wishes: Wishes, checks: Checks) -> list[_Form]:
     forms: list[_Form] = []
     failure = None
     spread = _spread(listing)
-    n_samples = max(2, N_SAMPLES // len(spread))
+    request = Request(_PROBE, n_samples=max(2, N_SAMPLES // len(spread)), admit=checks.admit)
     for parts in (spread, listing):  # If the sample is all bad, the first good file decides.
         for part in parts:
             if _is_settled(forms) and part.name.lower().endswith((".jpg", ".jpeg")):
                 continue
             try:
-                forms.extend(_forms(part, n_samples, wishes, listing.options))
+                forms.extend(_forms(part, request, wishes, listing.options))
             except Exception as error:
                 cause = files.reason(error, part.location).rstrip(".")
-                failure = failure or f"Cannot read {part.name}: {cause}."
+                failure = failure or error_kind(error)(f"Cannot read {part.name}: {cause}.")
             if forms and parts is listing:
                 break
         if forms:
             return forms
-    raise InputError(f"{failure}{' No other source is readable.' if len(spread) > 1 else ''}")
+    assert failure is not None
+    raise type(failure)(f"{failure}{' No other source is readable.' if len(spread) > 1 else ''}")
 
 
 def _is_settled(forms: list[_Form]) -> bool:
@@ -138,17 +159,23 @@ def _flat_recipe(form: _Form, dtype: str, wishes: Wishes) -> Recipe:
     )
 
 
-def choose_recipe(listing: Listing, wishes: Wishes) -> tuple[Recipe, str]:
-    """A new store's recipe, and a sentence that gives the choice and the way to change it."""
+def _levels(forms: list[_Form], dtype: str) -> Levels | None:
+    """A first ingest has no stored images against which to judge those of another type."""
+    if all(form.dtype == dtype for form in forms):
+        return None
+    return Levels.of([form.values() for form in forms if form.dtype == dtype], dtype)
+
+
+def choose_recipe(listing: Listing, wishes: Wishes, checks: Checks = NO_CHECKS) -> Choice:
     if wishes.stride and not wishes.patches:
         raise InputError("--stride is the step between patches. Give --patches too.")
-    forms = _sample(listing, wishes)
+    forms = _sample(listing, wishes, checks)
     dtype = _dtype(forms)
     shaped = [form for form in forms if len(form.shape) > 1]
     if not shaped:
         recipe = _flat_recipe(forms[0], dtype, wishes)
         hint = "" if recipe.size else " If they are pictures, --size WxH gives them their shape."
-        return recipe, f"Storing {recipe.describe()} rows.{hint}"
+        return Choice(recipe, f"Storing {recipe.describe()} rows.{hint}", _levels(forms, dtype))
     sides, why = _sides(shaped, wishes)
     shape = (*sides, *_channels(shaped, wishes))
     recipe = Recipe(shape, dtype, wishes.resize or "stretch", wishes.patches, wishes.stride)
@@ -160,4 +187,5 @@ def choose_recipe(listing: Listing, wishes: Wishes) -> tuple[Recipe, str]:
     free = [*(["--size"] if why else []), *([] if wishes.color else ["--color"])]
     hint = f" To change that, give {' or '.join(free)} for a new store." if free else ""
     what = "patches" if wishes.patches else "images"
-    return recipe, f"Storing {what} as {recipe.describe()}{why}.{hint}"
+    note = f"Storing {what} as {recipe.describe()}{why}.{hint}"
+    return Choice(recipe, note, _levels(forms, dtype))

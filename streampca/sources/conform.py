@@ -8,13 +8,17 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.recipe import Recipe
-from streampca.sources import geometry, tones
+from streampca.sources import geometry, tones, units
 from streampca.sources.parts import BLOCK_BYTES, image_name
 from streampca.sources.pictures import Fault, Pictures
 
 
 def conform(
-    pictures: Pictures, recipe: Recipe, *, whole: bool = False
+    pictures: Pictures,
+    recipe: Recipe,
+    levels: units.StoredLevels | None = None,
+    *,
+    whole: bool = False,
 ) -> Iterator[Pictures | Fault]:
     """Runs of (n, *recipe.shape) rows, and a Fault for each picture that cannot be one.
 
@@ -24,6 +28,10 @@ def conform(
     pixels = _unflattened(pictures.pixels, recipe, whole)
     tones.check_scale(pixels.dtype, recipe)
     bad = tones.faults(pixels, recipe)
+    if levels is not None:
+        bad = dict(
+            sorted((units.faults(pixels, pictures.white, recipe.dtype, levels) | bad).items())
+        )
     step = 1 if whole or recipe.patches else max(1, BLOCK_BYTES // recipe.row_bytes)
     start = 0
     for stop in (*bad, len(pixels)):

@@ -1,77 +1,52 @@
 """Cheap estimates of what reading a part takes and gives."""
 
 import math
-from typing import IO, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from streampca.recipe import Recipe
-from streampca.sources import files, geometry
+from streampca.sources import files
 from streampca.sources.images import TIFF_MAGIC
 from streampca.sources.parts import BLOCK_BYTES, Part
-from streampca.sources.pictures import MAX_PIXELS
-from streampca.sources.reading import AHEAD_BYTES, request_for
+from streampca.sources.pictures import MAX_PIXELS, first_need
+from streampca.sources.reading import AHEAD_BYTES, decoded, request_for
+from streampca.urls import Options
 
 # Below this size, a file's pages or frames are not worth counting.
 _SMALL_FILE_BYTES = 2**17
-_GROWTH = 40  # From a compressed photograph's bytes to its decoding's peak.
-_MEMBER_BYTES = 2**26  # Allowed for one unseen member of a container, or a video's frames.
 
 
 class _Outline(NamedTuple):
     width: int
     height: int
     n_pictures: int
-    peak_bytes: int
 
 
-def _tiff_outline(file: IO[bytes], size_bytes: int) -> _Outline:
-    import tifffile
-
-    with tifffile.TiffFile(file, name="image.tif") as tif:
-        page = tif.pages.first
-        packed_bytes = max(1, sum(page.databytecounts))
-        n_pixels = min(page.imagewidth * page.imagelength, MAX_PIXELS)
-        peak_bytes = packed_bytes + n_pixels * (page.nbytes // max(1, n_pixels) * 2 + 8)
-        return _Outline(page.imagewidth, page.imagelength, size_bytes // packed_bytes, peak_bytes)
-
-
-def _image_outline(file: IO[bytes], size_bytes: int, recipe: Recipe) -> _Outline:
-    head = file.read(26)
-    if head.startswith(TIFF_MAGIC):
-        file.seek(0)
-        return _tiff_outline(file, size_bytes)
-    from streampca.sources import pillow
-
-    image = pillow.open_image(file)
-    n_pixels = image.width * image.height
-    if n_pixels > MAX_PIXELS:  # It will be refused unread.
-        return _Outline(0, 0, 1, size_bytes)
-    # Pillow holds four bytes a pixel, twice over while it turns or flattens a picture.
-    is_shrunk = request_for(recipe).shrink_to is not None
-    pixel_bytes = (2 if image.mode == "L" else 8) * (1 if is_shrunk else 1.5)
-    if image.format == "JPEG":
-        pixel_bytes /= geometry.draft_scale(image.size, recipe) ** 2 if is_shrunk else 1
-        # A progressive file's coefficients are all held until its last scan.
-        pixel_bytes += 2 * len(image.getbands()) if image.info.get("progressive") else 0
-    elif image.mode not in ("L", "RGB") or image.format != "PNG" or head[24] == 16:  # Bits.
-        pixel_bytes += 8
-    return _Outline(*image.size, 1, size_bytes + int(n_pixels * pixel_bytes))
-
-
-def _outline(part: Part, recipe: Recipe) -> _Outline | None:
+def _outline(part: Part) -> _Outline | None:
     """What a local file's header says."""
     if part.problem or not files.is_local(part.location):
         return None
     try:
         with open(part.location, "rb") as file:
-            if part.kind == "image":
-                return _image_outline(file, part.size_bytes, recipe)
-            from streampca.sources.video import open_video
+            if part.kind == "video":
+                from streampca.sources.video import open_video
 
-            with open_video(file) as container:
-                stream = container.streams.video[0]
-                n_frames = stream.frames or part.size_bytes // 10_000
-                peak_bytes = 32 * stream.width * stream.height + BLOCK_BYTES
-                return _Outline(stream.width, stream.height, n_frames // part.every, peak_bytes)
+                with open_video(file) as container:
+                    stream = container.streams.video[0]
+                    n_frames = stream.frames or part.size_bytes // 10_000
+                    return _Outline(stream.width, stream.height, n_frames // part.every)
+            if file.read(4) in TIFF_MAGIC:
+                import tifffile
+
+                file.seek(0)
+                with tifffile.TiffFile(file, name="image.tif") as tif:
+                    page = tif.pages.first
+                    n_pages = part.size_bytes // max(1, sum(page.databytecounts))
+                    return _Outline(page.imagewidth, page.imagelength, n_pages)
+            from streampca.sources import pillow
+
+            width, height = pillow.open_image(file).size
+            return _Outline(width, height, int(width * height <= MAX_PIXELS))
     except Exception:  # Reading will report it.
         return None
 
@@ -83,20 +58,16 @@ def _n_tiles(width: int, height: int, recipe: Recipe) -> int:
     return math.prod(max(0, (side - patch) // step + 1) for side, patch, step in spans)
 
 
-def decode_bytes(part: Part, recipe: Recipe) -> int:
-    """About the most memory that reading the part holds at once."""
-    rows_bytes = 2 * (BLOCK_BYTES if recipe.patches else recipe.row_bytes)
-    if part.kind in ("image", "video") and (outline := _outline(part, recipe)):
-        return outline.peak_bytes + rows_bytes
-    ahead_bytes = 0 if "://" not in part.name else min(AHEAD_BYTES, 32 * part.size_bytes)
-    if part.kind in ("image", "bytes", "tar", "zip", "video"):
-        most_bytes = _MEMBER_BYTES * (4 if part.kind in ("image", "bytes") else 1)
-        return min(_GROWTH * part.size_bytes, most_bytes) + rows_bytes + ahead_bytes
-    run_bytes = part.run_rows * (part.row_bytes or part.size_bytes)
-    if 0 < part.row_bytes < recipe.row_bytes:  # Enlarged rows fill blocks of their own.
-        rows_bytes += 2 * min(BLOCK_BYTES, part.run_rows * recipe.row_bytes)
-    # The run as stored, as decoded and as handed on, and the one before it.
-    return 4 * run_bytes + rows_bytes + ahead_bytes
+def decode_bytes(part: Part, recipe: Recipe, options: Options = None) -> int:
+    """The memory that decoding the part's first picture, or first run of rows, will ask for."""
+    return first_need(partial(decoded, part, recipe, options=options), request_for(recipe))
+
+
+def reader_bytes(part: Part, recipe: Recipe) -> int:
+    """What reading such parts holds besides: finished rows, and files that are fetched ahead."""
+    is_enlarged = 0 < part.row_bytes < recipe.row_bytes  # Such rows fill blocks of their own.
+    rows_bytes = max(recipe.row_bytes, BLOCK_BYTES if recipe.patches or is_enlarged else 0)
+    return 2 * rows_bytes + (min(AHEAD_BYTES, 32 * part.size_bytes) if "://" in part.name else 0)
 
 
 def estimated_rows(part: Part, recipe: Recipe) -> int:
@@ -106,7 +77,7 @@ def estimated_rows(part: Part, recipe: Recipe) -> int:
     if part.kind in ("image", "video"):
         has_pages = part.kind == "video" or "tif" in part.name[-4:].lower()
         may_be_many = recipe.patches or (has_pages and part.size_bytes >= _SMALL_FILE_BYTES)
-        if may_be_many and (outline := _outline(part, recipe)):
+        if may_be_many and (outline := _outline(part)):
             return max(1, outline.n_pictures * _n_tiles(outline.width, outline.height, recipe))
         if not may_be_many:
             return 1

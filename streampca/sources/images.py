@@ -4,16 +4,25 @@ import io
 import re
 import struct
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import IO
 
 import numpy as np
 
 from streampca.errors import InputError
 from streampca.sources import geometry, tones
-from streampca.sources.pictures import MAX_FILE_BYTES, Fault, Pictures, Request, TooLargeError
+from streampca.sources.parts import BLOCK_BYTES
+from streampca.sources.pictures import (
+    MAX_FILE_BYTES,
+    Fault,
+    Pictures,
+    Request,
+    TooLargeError,
+    first_need,
+)
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEAD_BYTES = 2**20  # Holds a header, with any profile and thumbnail.
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _NETPBM = rb"P([2356])" + (_GAP + rb"(\d{1,10})") * 3 + rb"\s"
 _DEEP_COLOR_PNG = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # Bit depth and colour type.
@@ -54,6 +63,12 @@ def decode_file(file: IO[bytes], size_bytes: int, request: Request) -> Iterable[
         return tiff.pages(file, request)
     if size_bytes > MAX_FILE_BYTES:
         raise TooLargeError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes for an image file")
+    request = request._replace(held_bytes=size_bytes)
+    if request.admit and size_bytes > BLOCK_BYTES:  # The file alone could break the budget.
+        request.admit(
+            max(first_need(partial(decode_image, file.read(_HEAD_BYTES)), request), size_bytes)
+        )
+        file.seek(0)
     return decode_image(file.read(), request)
 
 
@@ -66,6 +81,10 @@ def _netpbm(data: bytes, header: re.Match[bytes], request: Request) -> Pictures:
     shape = (1, height, width, 3) if form in (3, 6) else (1, height, width)
     n_values = width * height * (3 if form in (3, 6) else 1)
     dtype = np.dtype("u1" if white < 256 else ">u2")
+    # Text is copied twice, and a scale of under 8 bits is stretched in float64.
+    value_bytes = 18 if white < 255 else 2 * dtype.itemsize
+    copies_bytes = 2 * len(data) * (form in (2, 3)) + n_values * value_bytes
+    request.expect(width * height, copies_bytes, n_values // (width * height) * dtype.itemsize)
     if form in (2, 3):
         values = np.fromstring(re.sub(rb"#.*", b"", data[header.end() :]), dtype.name, sep=" ")
     else:
@@ -93,7 +112,10 @@ def _deep_png(data: bytes, request: Request) -> Pictures:
 
     from streampca.sources import pillow
 
-    request.check(*struct.unpack_from(">II", data, 16))
+    width, height = struct.unpack_from(">II", data, 16)
+    request.check(width, height)
+    # 16-bit RGBA and its opaque copy, and Pillow's picture where that is loaded for its EXIF.
+    request.expect(width * height, width * height * (8 + 6 + 4 * (b"eXIf" in data)), 6)
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # It warns of every interlaced file.
     pixels = png_decode(data)
     if pixels.shape[2:] in ((2,), (4,)):

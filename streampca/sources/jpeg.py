@@ -36,7 +36,7 @@ def _plain_frame(data: bytes) -> tuple[str, Size] | None:
 
 def decode(data: bytes, request: Request) -> Pictures:
     frame = _plain_frame(data)
-    if frame is None:
+    if frame is None or frame[1][0] * frame[1][1] > pillow.SMALL_PIXELS:
         return pillow.decode(data, request)
     mode, size = frame
     request.check(*size)

@@ -71,3 +71,9 @@ def is_hidden(path: str) -> bool:
         step in _SYSTEM_FOLDERS or (step.startswith(".") and step not in (".", ".."))
         for step in path.split("/")
     )
+
+
+def file_on_disk(name: str) -> str:
+    """The file itself, where a name goes on to an array inside it. Any other "#" is a letter."""
+    cuts = (name[: mark.start()] for mark in re.finditer("#", name))
+    return next((cut for cut in cuts if kind_of_name(cut) in ("hdf5", "npz")), name)

@@ -35,6 +35,8 @@ def as_sources(sources: Any) -> list[Any]:
         return list(_piped_paths(sys.stdin)) if sources == "-" else [text]
     if objects.is_object(sources):
         return [objects.path_on_disk(sources) or sources]
+    if hasattr(sources, "read"):  # Read now, as the sources may be listed more than once.
+        return [objects.contents(sources)]
     if isinstance(sources, Number) or not isinstance(sources, Iterable):
         raise InputError(
             f"A source is a path, a URL, an array or an image, not {type(sources).__name__}."

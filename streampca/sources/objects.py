@@ -36,8 +36,17 @@ def _is_a(source: object, module: str, name: str) -> bool:
 
 def is_object(source: object) -> bool:
     return isinstance(source, bytes | bytearray | memoryview | Named) or any(
-        hasattr(source, name) for name in ("shape", "__array_interface__", "read")
+        hasattr(source, name) for name in ("shape", "__array_interface__")
     )
+
+
+def contents(file: Any) -> bytes:
+    """All of an open file, wherever an earlier read or write left its position."""
+    if getattr(file, "seekable", bool)():
+        file.seek(0)
+    if not isinstance(data := file.read(), bytes):
+        raise InputError('A file has to be open in binary mode, as with open(path, "rb").')
+    return data
 
 
 def path_on_disk(source: Any) -> str | None:
@@ -108,7 +117,7 @@ def _copied_and_released(rows: Array) -> Array:
     base: Any = rows
     while isinstance(base, np.ndarray):
         base = base.base
-    if isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+    if sys.platform != "win32" and isinstance(base, mmap.mmap):
         base.madvise(mmap.MADV_DONTNEED)
     return copy
 
@@ -148,7 +157,7 @@ def to_part(source: Any, recipe: Recipe | None, name: str | None = None) -> Part
         pixels = from_image(source, Request()).pixels[0]
         return _named(Part("", 0, "picture", pixels.nbytes, array=pixels), name)
     if not hasattr(source, "shape"):
-        data = bytes(source.read() if hasattr(source, "read") else source)
+        data = bytes(source)
         return _named(Part("", 0, "bytes", len(data), array=data), name)
     if _is_a(getattr(source, "variable", None), "xarray", "Variable"):
         source = source.data

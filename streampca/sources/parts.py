@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from streampca.arrays import Array
+from streampca.errors import InputError, StreamPCAError
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
 STAMP_MASK = 2**63 - 1
@@ -89,6 +90,7 @@ class Skipped(NamedTuple):
     part: Part
     name: str
     reason: str
+    error: type[StreamPCAError] = InputError  # What to raise, for a caller that skips nothing.
 
 
 class Ignored(NamedTuple):

@@ -12,8 +12,14 @@ from streampca.arrays import Array
 from streampca.errors import InputError, require
 from streampca.sources import geometry
 from streampca.sources.kinds import image_format
+from streampca.sources.parts import BLOCK_BYTES
 from streampca.sources.pictures import Pictures, Request
 
+SMALL_PIXELS = 2**18  # No decoder needs enough memory for so few to have to ask for it.
+# Bytes a pixel that a format's library holds beside Pillow's picture. Measured, and rounded up.
+_LIBRARY_BYTES = {"WEBP": 14, "AVIF": 18, "HEIF": 14, "JPEG2000": 22, "QOI": 10, "TIFF": 8}
+_MODE_BYTES = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2}  # Pillow gives other modes four.
+_EXIF_KEYS = {"exif", "xmp", "Raw profile type exif"}
 _ORIENTATION_TAG = 0x0112
 _TURNS = dict(
     enumerate(
@@ -54,6 +60,9 @@ def decode(data: bytes, request: Request) -> Pictures:
     image = open_image(io.BytesIO(data))
     request.check(*image.size)
     recipe = request.shrink_to
+    if image.info.get("progressive"):  # Its coefficients are all held until the last scan.
+        n_coefficients = image.width * image.height * len(image.getbands())
+        request = request._replace(held_bytes=request.held_bytes + 2 * n_coefficients)
     if image.format != "JPEG" or recipe is None:
         return from_image(image, request)
     turn = orientation(image)
@@ -63,14 +72,14 @@ def decode(data: bytes, request: Request) -> Pictures:
     if scale > 1:
         only_luma = recipe.n_channels == 1 and _to_srgb(image) is None
         image.draft("L" if only_luma else None, (image.width // scale, image.height // scale))
-    pictures = from_image(image, request)
+    pictures = from_image(image, request, turn)
     return pictures._replace(native=native, converted=was_color and image.mode == "L")
 
 
 def orientation(image: Image.Image) -> int:
     if image.format == "PNG":
         image.load()  # Its EXIF may follow the pixels.
-    if not image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
+    if not image.info.keys() & _EXIF_KEYS:
         return 1
     try:
         turn = image.getexif().get(_ORIENTATION_TAG)
@@ -81,8 +90,10 @@ def orientation(image: Image.Image) -> int:
 
 def from_image(image: Image.Image, request: Request, turn: int | None = None) -> Pictures:
     """Upright, opaque, and sRGB or grey; deep grey keeps its values."""
+    _expect(image, request, turn != 1 and bool(turn or image.info.keys() & _EXIF_KEYS))
     image.load()
-    turn = turn or orientation(image)
+    if (turn := turn or orientation(image)) > 1:
+        _expect(image, request, True)  # A PNG may give its orientation only after its pixels.
     if image.mode[0] in "IF":
         pixels = np.asarray(image)
         pixels = pixels.astype(pixels.dtype.name, copy=False)
@@ -100,6 +111,29 @@ def from_image(image: Image.Image, request: Request, turn: int | None = None) ->
     if image.mode != (mode := "L" if is_gray else "RGB"):
         image = image.convert(mode)
     return Pictures(to_array(image), native=native)
+
+
+def _expect(image: Image.Image, request: Request, may_turn: bool) -> None:
+    """Ask for the memory that `from_image` will take."""
+    n_pixels, own_bytes = image.width * image.height, _MODE_BYTES.get(image.mode, 4)
+    if n_pixels <= SMALL_PIXELS and request.held_bytes <= BLOCK_BYTES:
+        return
+    pixel_bytes, array_pixel_bytes = own_bytes + _LIBRARY_BYTES.get(image.format or "", 0), 0
+    plain_bytes = 1 if image.mode in ("1", "L") else 4
+    if image.mode[0] in "IF":
+        pixel_bytes, array_pixel_bytes = pixel_bytes + 2 * own_bytes, own_bytes
+    elif image.has_transparency_data:  # A white background, and first an RGBA layer.
+        pixel_bytes += 5 if image.mode == "RGBA" else 9
+    elif image.mode not in ("L", "RGB", "CMYK"):
+        pixel_bytes += plain_bytes
+    pixel_bytes += plain_bytes * may_turn
+    if request.shrink_to is None or request.shrink_to.size in (image.size, image.size[::-1]):
+        # Pillow makes an array's bytes in pieces and then joins them, perhaps from an sRGB copy.
+        is_converted = image.mode == "CMYK" or "icc_profile" in image.info
+        pixel_bytes += 2 * min(plain_bytes, 3) + 4 * is_converted
+    # Pillow keeps a pointer for each row, and resampling has weights for each row and column.
+    side_bytes = 32 * max(image.size)
+    request.expect(n_pixels, n_pixels * pixel_bytes + side_bytes, array_pixel_bytes)
 
 
 def to_array(image: Image.Image) -> Array:

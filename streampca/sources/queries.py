@@ -1,9 +1,9 @@
 """Queries, scenes and uploads, decoded exactly as ingest decodes."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby, islice
+from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +11,19 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.recipe import Recipe
-from streampca.sources import files, images, objects
-from streampca.sources.conform import conform
+from streampca.sources import objects, units
 from streampca.sources.listing import Listing, as_sources
-from streampca.sources.parts import Part, Rows, Skipped
-from streampca.sources.pictures import MAX_PIXELS, Fault, Pictures, Request, TooLargeError
-from streampca.sources.reading import read, request_for
+from streampca.sources.parts import Ignored, Part, Rows, Skipped
+from streampca.sources.pictures import (
+    NO_CHECKS,
+    Checks,
+)
+from streampca.sources.reading import read
 from streampca.sources.walk import Walk
 from streampca.urls import Options
 
 OnSkip = Callable[[Skipped], object] | None
+_Read = Callable[[Iterable[Part]], Iterator[Rows | Skipped | Ignored]]
 
 
 class Batch(NamedTuple):
@@ -64,10 +67,10 @@ def _parts(listings: list[_QueryListing]) -> Iterator[Part]:
             continue
 
 
-def _picked(part: Part, recipe: Recipe, options: Options, whole: bool) -> Iterator[Rows | Skipped]:
+def _picked(part: Part, read_parts: _Read) -> Iterator[Rows | Skipped]:
     """The image, or the patches of the picture, that a name picks."""
     wanted, is_found = f"{part.name}#{part.pick}#", False
-    for item in read([part], recipe, options, whole=whole):
+    for item in read_parts([part]):
         if isinstance(item, Skipped):
             is_found = True
             yield item
@@ -82,7 +85,12 @@ def _picked(part: Part, recipe: Recipe, options: Options, whole: bool) -> Iterat
 
 
 def _rows(
-    listings: list[_QueryListing], recipe: Recipe, options: Options, on_skip: OnSkip, whole: bool
+    listings: list[_QueryListing],
+    recipe: Recipe,
+    options: Options,
+    on_skip: OnSkip,
+    checks: Checks,
+    whole: bool,
 ) -> Iterator[tuple[list[str], Rows]]:
     """Every readable query with its names. Objects are numbered through all the sources."""
     floats = replace(recipe, dtype="float64")
@@ -94,9 +102,11 @@ def _rows(
 
     n_objects = 0
     for (is_pick, is_float), parts in groupby(_parts(listings), way):
-        items: Any = read(parts, floats if is_float else recipe, options, whole=whole)
+        form = floats if is_float and not is_pick else recipe
+        read_parts = partial(read, recipe=form, options=options, checks=checks, whole=whole)
+        items: Any = read_parts(parts)
         if is_pick:
-            items = (item for part in parts for item in _picked(part, recipe, options, whole))
+            items = (item for part in parts for item in _picked(part, read_parts))
         for item in items:
             if isinstance(item, Rows | Skipped) and item.part.name == "array":
                 first = n_objects
@@ -109,7 +119,7 @@ def _rows(
                 yield names, item
             elif isinstance(item, Skipped):
                 if on_skip is None:
-                    raise InputError(f"Cannot read {item.name}: {item.reason.rstrip('.')}.")
+                    raise item.error(f"Cannot read {item.name}: {item.reason.rstrip('.')}.")
                 on_skip(item)
 
 
@@ -129,11 +139,20 @@ class Queries:
     """
 
     def __init__(
-        self, sources: Any, recipe: Recipe, options: Options = None, on_skip: OnSkip = None
+        self,
+        sources: Any,
+        recipe: Recipe,
+        options: Options = None,
+        on_skip: OnSkip = None,
+        checks: Checks = NO_CHECKS,
     ) -> None:
         self._recipe, self._options, self._on_skip = recipe, options, on_skip
-        self._ready = _ready_rows(sources, recipe)
+        self._checks, self._ready = checks, _ready_rows(sources, recipe, checks)
         self._listings = _listings(sources, recipe, options) if self._ready is None else []
+
+    def parts(self) -> Iterator[Part]:
+        """The files and arrays that the queries come from, unread."""
+        return _parts(self._listings)
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         if self._ready is not None:
@@ -144,7 +163,8 @@ class Queries:
             return
         held: list[Batch] = []
         room = max_rows
-        for names, rows in _rows(self._listings, self._recipe, self._options, self._on_skip, False):
+        reading = (self._recipe, self._options, self._on_skip, self._checks)
+        for names, rows in _rows(self._listings, *reading, False):
             pixels = rows.pixels.reshape(len(names), -1)
             while names:
                 taken = names[:room]
@@ -165,7 +185,7 @@ def _joined(batches: list[Batch]) -> Batch:
     )
 
 
-def _ready_rows(source: Any, recipe: Recipe) -> Array | None:
+def _ready_rows(source: Any, recipe: Recipe, checks: Checks) -> Array | None:
     """(n, D) for an array that needs no conversion, which a warm match must not wait for."""
     if type(source) is not np.ndarray or source.dtype != recipe.dtype or not source.size:
         return None
@@ -176,55 +196,30 @@ def _ready_rows(source: Any, recipe: Recipe) -> Array | None:
         return None
     if source.dtype.kind == "f" and not np.isfinite((source.min(), source.max())).all():
         return None
-    return source.reshape(-1, recipe.n_values)
+    rows = source.reshape(-1, recipe.n_values)
+    return None if checks.levels and units.faults(rows, None, recipe.dtype, checks.levels) else rows
 
 
-def scenes(
-    sources: Any, recipe: Recipe, options: Options = None, on_skip: OnSkip = None
-) -> Iterator[tuple[str, Array]]:
+class Scenes:
     """Named whole pictures, (H, W[, C]): upright, in the recipe's colour and units."""
-    # As under patches, an array of two axes is a picture.
-    listings = _listings(sources, replace(recipe, patches=recipe.size), options)
-    for names, rows in _rows(listings, recipe, options, on_skip, True):
-        yield names[0], rows.pixels[0]
 
+    def __init__(
+        self,
+        sources: Any,
+        recipe: Recipe,
+        options: Options = None,
+        on_skip: OnSkip = None,
+        checks: Checks = NO_CHECKS,
+    ) -> None:
+        # As under patches, an array of two axes is a picture.
+        self._listings = _listings(sources, replace(recipe, patches=recipe.size), options)
+        self._reading = (recipe, options, on_skip, checks)
 
-def _upload(data: bytes, recipe: Recipe, request: Request, whole: bool) -> Iterator[Array]:
-    n_decoded = n_given = 0
-    try:
-        for page in images.decode_image(bytes(data), request):
-            for rows in (page,) if isinstance(page, Fault) else conform(page, recipe, whole=whole):
-                if isinstance(rows, Fault):
-                    raise rows.error(rows.reason)
-                n_given += rows.pixels.size // recipe.n_channels
-                _check_total(n_given - recipe.n_values // recipe.n_channels, request)
-                yield rows.pixels
-            if isinstance(page, Pictures):
-                n_decoded += math.prod(page.native or page.pixels.shape[1:3])
-                _check_total(n_decoded, request)
-    except Exception as error:
-        kind = TooLargeError if isinstance(error, TooLargeError) else InputError
-        raise kind(f"Cannot read the image: {files.reason(error).rstrip('.')}.") from error
+    def parts(self) -> Iterator[Part]:
+        return _parts(self._listings)
 
-
-def _check_total(n_pixels: int, request: Request) -> None:
-    if n_pixels > request.max_pixels:
-        raise TooLargeError(
-            f"its pages or patches are over the limit of {request.max_pixels:,} pixels in all"
+    def __iter__(self) -> Iterator[tuple[str, Array]]:
+        return (
+            (names[0], rows.pixels[0])
+            for names, rows in _rows(self._listings, *self._reading, True)
         )
-
-
-def decode(data: bytes, recipe: Recipe, *, max_pixels: int = MAX_PIXELS) -> Array:
-    """(n, *recipe.shape) from an image file's bytes. Nothing else is ever opened.
-
-    `max_pixels` bounds all of its pages or patches together.
-    """
-    request = request_for(recipe)._replace(max_pixels=max_pixels)
-    return np.concatenate(list(_upload(data, recipe, request, False)))
-
-
-def decode_scene(data: bytes, recipe: Recipe, *, max_pixels: int = MAX_PIXELS) -> Array:
-    """The first picture in an image file's bytes, as `scenes` would give it."""
-    (picture,) = islice(_upload(data, recipe, Request(None, max_pixels), True), 1)
-    scene: Array = picture[0]
-    return scene

@@ -12,7 +12,15 @@ from streampca.sources import files, images, stacks
 from streampca.sources.conform import conform
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped, image_name
-from streampca.sources.pictures import Decoded, Fault, Pictures, Request
+from streampca.sources.pictures import (
+    NO_CHECKS,
+    Checks,
+    Decoded,
+    Fault,
+    Pictures,
+    Request,
+    error_kind,
+)
 from streampca.urls import Options
 
 _FILES_AHEAD = 32
@@ -21,18 +29,26 @@ AHEAD_BYTES = 2 * BLOCK_BYTES
 Fetch = Callable[[], bytes]
 
 
-def request_for(recipe: Recipe) -> Request:
-    return Request(recipe if recipe.size and not recipe.patches else None)
+def request_for(recipe: Recipe, checks: Checks = NO_CHECKS, *, whole: bool = False) -> Request:
+    if recipe.size and not (recipe.patches or whole):
+        return Request(recipe, admit=checks.admit)
+    pixel_bytes = recipe.n_channels * np.dtype(recipe.dtype).itemsize
+    return Request(admit=checks.admit, kept_pixel_bytes=pixel_bytes)
 
 
 def read(
-    parts: Iterable[Part], recipe: Recipe, options: Options = None, *, whole: bool = False
+    parts: Iterable[Part],
+    recipe: Recipe,
+    options: Options = None,
+    checks: Checks = NO_CHECKS,
+    *,
+    whole: bool = False,
 ) -> Iterator[Rows | Skipped | Ignored]:
     """The parts' images as the recipe's rows, in order. A bad file never stops the others.
 
     With `whole`, each picture comes alone and at its own size.
     """
-    request = Request() if whole else request_for(recipe)
+    request = request_for(recipe, checks, whole=whole)
     # Rows of this shape and type need nothing more done to them.
     is_final = not (whole or recipe.patches) and np.dtype(recipe.dtype).kind != "f"
     shape, dtype = (1, *recipe.shape) if is_final else None, np.dtype(recipe.dtype)
@@ -47,26 +63,26 @@ def read(
                 if isinstance(item, Pictures) and (
                     item[0].shape != shape or item[0].dtype != dtype
                 ):
-                    done = _conformed(item, part, recipe, whole)
+                    done = _conformed(item, part, recipe, checks, whole)
                 for rows in done:
                     if isinstance(rows, Fault):
                         name = image_name(part.name, rows.member, rows.number)
-                        yield Skipped(part, name, rows.reason)
+                        yield Skipped(part, name, rows.reason, rows.error)
                     else:
                         pixels, number, member, own_label, _, _, converted = rows
                         pixels = np.ascontiguousarray(pixels)
                         n_converted = len(pixels) if converted else 0
                         yield Rows(part, member, number, pixels, own_label or label, n_converted)
         except Exception as error:
-            yield Skipped(part, part.name, files.reason(error, part.location))
+            yield Skipped(part, part.name, files.reason(error, part.location), error_kind(error))
 
 
 def _conformed(
-    item: Pictures, part: Part, recipe: Recipe, whole: bool
+    item: Pictures, part: Part, recipe: Recipe, checks: Checks, whole: bool
 ) -> Iterator[Pictures | Fault]:
     """What is wrong with one page or member may not be with the next. Rows are all alike."""
     try:
-        yield from conform(item, recipe, whole=whole)
+        yield from conform(item, recipe, checks.levels, whole=whole)
     except InputError as error:
         if part.kind not in ("image", "tar", "zip"):
             raise

@@ -142,6 +142,7 @@ def pictures(
         if part.n_rows is None and not part.stop:
             if len(stack.shape) > 1:
                 request.check(stack.shape[1], stack.shape[0], math.prod(stack.shape[2:]))
+            _expect(stack, stack.shape[0], stack.shape, request)
             yield Pictures(
                 layouts.as_pictures(objects.take(stack, 0, stack.shape[0])[None], recipe)
             )
@@ -151,9 +152,20 @@ def pictures(
             raise InputError(f"it has only {stack.shape[0]} rows")
         if len(stack.shape) > 2:
             request.check(stack.shape[2], stack.shape[1], math.prod(stack.shape[3:]))
-        for first, last in objects.runs(stack, start, stop):
+        runs = objects.runs(stack, start, stop)
+        _expect(stack, max(last - first for first, last in runs), stack.shape[1:], request)
+        for first, last in runs:
             block = urls.retrying(partial(objects.take, stack, first, last))
             yield Pictures(layouts.as_pictures(block, recipe), first + part.array_start)
+
+
+def _expect(stack: Any, n_rows: int, picture: tuple[int, ...], request: Request) -> None:
+    """Ask for the memory of `n_rows`: as stored, as decoded, as handed on, and those before."""
+    n_pixels = math.prod(picture[:2])
+    pixel_bytes = math.prod(picture[2:]) * stack.dtype.itemsize
+    is_final = request.shrink_to is not None and picture[:2] == request.shrink_to.shape[:2]
+    n_bytes = 4 * n_rows * objects.row_bytes(stack)
+    request.expect(n_pixels, n_bytes, 0 if is_final or len(picture) < 2 else pixel_bytes)
 
 
 def _found_array(name: str, options: Options) -> Part:

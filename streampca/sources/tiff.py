@@ -97,6 +97,7 @@ def _n_unlisted_frames(tif: Any) -> int:
 def _unlisted_frames(tif: Any, n_frames: int, request: Request) -> Iterator[Pictures]:
     page = tif.pages.first
     request.check(page.imagewidth, page.imagelength, page.samplesperpixel)
+    _expect(page, request)
     for number in filter(request.wants, request.spread(n_frames)):
         offset = page.dataoffsets[0] + number * page.nbytes
         if offset + page.nbytes > tif.filehandle.size:
@@ -118,11 +119,22 @@ def _picture(page: Any, file: IO[bytes], request: Request) -> Pictures:
     )
     has_profile = page.iccprofile is not None and page.dtype == np.uint8
     if is_direct and not has_profile and page.bitspersample != 1:
+        _expect(page, request)
         return _from_values(page, page.asarray(squeeze=False, maxworkers=1))
     image = pillow.open_image(file)
     image.seek(page.index)
     request.check(*image.size)
     return pillow.from_image(image, request, turn=1)  # Pillow turns a TIFF as it loads it.
+
+
+def _expect(page: Any, request: Request) -> None:
+    """Ask for the memory of the packed strips or tiles, one unpacked, the array and a copy."""
+    n_pixels = max(1, page.imagewidth * page.imagelength)
+    array_bytes = page.size * np.dtype(stored_dtype(page.dtype)).itemsize
+    n_bytes = sum(page.databytecounts) + math.prod(page.chunks) * page.dtype.itemsize
+    is_stretched = isinstance(page.bitspersample, int) and page.bitspersample < 8  # In float64.
+    n_bytes += array_bytes * (18 if is_stretched else 2)
+    request.expect(n_pixels, n_bytes, array_bytes // n_pixels)
 
 
 def _from_values(page: Any, values: Array) -> Pictures:

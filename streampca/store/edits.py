@@ -17,6 +17,14 @@ def segments_between(snapshot: Snapshot, first: Key, last: Key) -> Iterator[Segm
     return (s for s in snapshot.segments if s.first <= last and s.last >= first)
 
 
+def files_named(snapshot: Snapshot, name: str) -> set[str]:
+    """The catalogue's files that are called `name`, or that are arrays inside such a file."""
+    # "$" follows "#", so this range holds every "name#key".
+    segments = segments_between(snapshot, (name, -1), (name + "$", -1))
+    files = (file for segment in segments for file in snapshot.catalogue(segment).files)
+    return {file for file in files if file == name or file.startswith(name + "#")}
+
+
 def namesakes(snapshot: Snapshot, catalogue: Catalogue) -> tuple[Array, Array]:
     """For each row, the position of the stored image of its name or -1, and if they are equal."""
     positions, same = np.full(len(catalogue), -1), np.zeros(len(catalogue), bool)

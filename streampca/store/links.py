@@ -1,6 +1,7 @@
 """Segments whose pixels stay in the user's own array. The catalogue's digests guard them."""
 
 import numpy as np
+from xxhash import xxh3_128_intdigest
 
 from streampca import urls
 from streampca.arrays import Array
@@ -70,7 +71,8 @@ def check(snapshot: Snapshot) -> None:
                 raise _changed(
                     snapshot, name, f"cannot be opened ({_cause(error)})", gone=True
                 ) from error
-        key = ("link", segment.rows.path, snapshot.commit.removed, stamps[name])
+        skipped = xxh3_128_intdigest(snapshot.removed_in(segment.start, segment.stop).data)
+        key = ("link", segment.rows.path, segment.start, skipped, stamps[name])
         if stamps[name] != segment.link_stamp and not snapshot.store.cache.get(key):
             step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)
             for first in range(0, segment.n_rows, step):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.budget import MB
 from streampca.codes import RESIDUAL, Encoder
 from streampca.compute import Compute
 from streampca.errors import ConflictError, DamagedError
@@ -70,6 +71,11 @@ def _verify(store: Store, compute: Compute, commit: Commit) -> Verified:
     if commit.removed and commit.removed.path in hurt:
         snapshot = Snapshot(store, commit, np.empty(0, np.int64))
     with_codes = not hurt & arrays_among(commit.index or ()).keys()
+    # A task holds the index's basis, a segment's codes, and a chunk in floating point.
+    codes_bytes = max((s.codes.n_bytes for s in commit.segments if s.codes), default=0)
+    task_bytes = (commit.index.basis.n_bytes if commit.index else 0) + codes_bytes + 48 * MB
+    task_bytes += 16 * commit.recipe.n_values if commit.recipe else 0
+    compute, _ = compute.allow("Verifying", lambda tasks: tasks * task_bytes)
     check = functools.partial(_check_segment, with_codes=with_codes)
     parts = (snapshot.cut(segment.start, segment.stop) for segment in commit.segments)
     with compute.progress("Checking", commit.n_rows) as advance:

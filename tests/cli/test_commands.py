@@ -168,7 +168,7 @@ def test_unreadable_queries(images):
         ("export s.zarr -o model.txt", 1, ".npz"),
         ("export s.zarr --images photos", 1, "not empty"),
         ("export s.zarr --images photos/a/10.png", 1, "10.png"),
-        ("export s.zarr -o photos/a/10.png/m.npz", 1, "Cannot write"),
+        ("export s.zarr -o photos/a/10.png/m.npz", 1, "inside a source"),
         ("reconstruct s.zarr photos -o out -k 7", 1, "6 components"),
         ("rollback s.zarr 99", 1, "does not exist"),
         ("fit s.zarr -k 2.5", 2, "whole number"),

@@ -204,3 +204,13 @@ def test_the_commands(faces, orl):
     assert "already holds 5 test images" in result.stderr
     assert "100.00%" in run("evaluate", orl / "s2").stdout
     assert run("evaluate", orl / "s2", "-k", "ten").exit_code == 2
+
+
+def test_stored_subspaces_may_be_refitted_and_cleared_under_a_reader(tmp_path):
+    writer = line(tmp_path, [0, 10, 100, 110], list("aabb"))
+    assert ask(writer, 4, method="subspace", k=1)[0] == "a"
+    reader = streampca.open(tmp_path / "store")
+    expected = ask(reader, 104, method="subspace", k=1)
+    ask(writer, 4, method="subspace", k=2)
+    writer.compact(grace_s=0)
+    assert ask(reader, 104, method="subspace", k=1) == expected

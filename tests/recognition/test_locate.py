@@ -13,6 +13,7 @@ import streampca
 from streampca.compute import Compute
 from streampca.errors import BudgetError, InputError, NoVarianceError
 from streampca.io.disk import DiskStorage
+from streampca.outputs import Outputs
 from streampca.recognition.locate import exemplars, locate, sweep
 from streampca.recognition.locate.boxes import Box, suppress
 from streampca.recognition.locate.features import Look
@@ -41,6 +42,8 @@ def pasted(scene, *placed):
 
 
 def found(archive, scene, compute=None, **options):
+    if "draw" in options:
+        options["draw"] = Outputs(archive.snapshot()).folder(options["draw"])
     (one,) = locate(archive.snapshot(), [("scene", scene)], compute or Compute(), **options)
     return one.detections
 
@@ -170,7 +173,8 @@ def test_every_one_of_many_objects_is_found(archive):
 
 def test_drawing_marks_the_box_and_the_heat_peaks_in_it(archive, tmp_path):
     scene = pasted(np.tile(SCENE, (1, 6)), (OBJECTS[0], 1500, 100))  # It is drawn at half size.
-    (one,) = locate(archive.snapshot(), [("/a/b.jpg", scene)], Compute(), draw=tmp_path)
+    folder = Outputs(archive.snapshot()).folder(tmp_path)
+    (one,) = locate(archive.snapshot(), [("/a/b.jpg", scene)], Compute(), draw=folder)
     assert one.to_json()["drawn"] == [f"{tmp_path}/b-boxes.png", f"{tmp_path}/b-heat.png"]
     boxes, heat = (np.asarray(Image.open(path), int) for path in one.drawn)
     rows, columns = np.nonzero(boxes[60:, :, 1] != boxes[60:, :, 0])

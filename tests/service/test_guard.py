@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import httpx
@@ -13,10 +14,10 @@ import numpy as np
 import pytest
 
 from streampca.errors import InputError, MissingExtraError
-from streampca.service import Limits, create_app, guard
+from streampca.service import Limits, bodies, create_app
 from streampca.service.lanes import Lane
 from streampca.service.limits import RefusedError
-from tests.service.support import blobs, serving, upload, wait_until
+from tests.service.support import blobs, serving, upload
 
 QUERY = blobs(1, 9)[0]
 BEARER = {"Authorization": "Bearer sesame"}
@@ -137,20 +138,25 @@ def test_limits_of_bytes_and_pixels(archive):
             assert client.post(url, files=upload(over)).status_code == 413
 
 
-def test_too_many_requests_and_stalled_uploads(archive, monkeypatch):
-    with serving(archive, limits=Limits(n_requests=2)) as client:
-        held = [begun(client, 100) for _ in range(2)]
+def test_trickling_uploads_give_way_and_stalled_ones_end(archive, monkeypatch):
+    with serving(archive) as client:
+        held = [begun(client, 100) for _ in range(Limits().n_requests)]
         for connection in held:  # The server asks for the body once it has admitted the request.
             assert connection.sock.recv(1000).startswith(b"HTTP/1.1 100")
+        monkeypatch.setattr(bodies, "SLOW_BYTES_PER_S", 0)  # As if they were all fast.
         refused = client.get("/api/info")
         assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
         assert client.get("/health").status_code == 200
-        monkeypatch.setattr(guard, "STALL_S", 0.05)
-        for connection in held:
+        monkeypatch.undo()
+        time.sleep(0.1)  # Until their head start has worn off.
+        assert client.post("/api/match", files=upload(QUERY)).status_code == 200
+        assert b"slowest upload" in held[0].getresponse().read()
+        monkeypatch.setattr(bodies, "STALL_S", 0.05)
+        for connection in held[1:]:
             connection.send(b"-")
-            assert connection.getresponse().status == 408
+        assert {connection.getresponse().status for connection in held[1:]} == {408}
+        for connection in held:
             connection.close()
-        wait_until(lambda: client.get("/api/info").status_code == 200)
 
 
 def test_a_full_lane_refuses_and_then_recovers():

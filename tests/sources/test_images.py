@@ -250,7 +250,7 @@ def test_damaged_uploads_raise_only_input_errors():
 def test_the_choice_of_recipe(tmp_path, pictures, wishes, shape):
     for number, sides in enumerate(pictures):
         put(tmp_path / f"{number:03}.png", noise(*sides))
-    recipe, sentence = choose_recipe(Listing(tmp_path), Wishes(**wishes))
+    recipe, sentence, _ = choose_recipe(Listing(tmp_path), Wishes(**wishes))
     assert recipe.shape == shape
     assert recipe.describe() in sentence
     assert ("--size" in sentence) == (not wishes)

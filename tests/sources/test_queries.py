@@ -5,7 +5,7 @@ from PIL import Image
 
 from streampca.errors import InputError
 from streampca.recipe import Recipe
-from streampca.sources import Listing, Named, Queries, scenes
+from streampca.sources import Listing, Named, Queries, Scenes
 from tests.sources.helpers import encoded, noise, put, take
 
 STACK = noise(5, 6, 7)
@@ -84,6 +84,6 @@ def test_unreadable_queries_raise_or_are_reported(tmp_path):
 def test_scenes_keep_their_size(tmp_path):
     picture = noise(40, 50, 3)
     gray = np.asarray(Image.fromarray(picture).convert("L"))
-    found = list(scenes([put(tmp_path / "a.png", picture), picture, gray, gray[None]], RECIPE))
+    found = list(Scenes([put(tmp_path / "a.png", picture), picture, gray, gray[None]], RECIPE))
     assert [name for name, _ in found] == [f"{tmp_path}/a.png", "array#0", "array#1", "array#2"]
     assert all(np.array_equal(scene, gray) for _, scene in found)

@@ -102,3 +102,29 @@ def test_an_array_that_grows_row_by_row_keeps_few_segments_and_merges(tmp_path):
     archive.merge(linked.store)
     assert archive.compact().segments_after == 2
     kit.assert_whole(archive, own | expected)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda archive, _: archive.match(kit.images(1, 2), space="subspace"),
+        lambda archive, _: archive.classify(kit.images(1, 2)),
+        lambda archive, _: archive.outliers(),
+        lambda archive, _: archive.duplicates(),
+        lambda archive, folder: archive.report(folder / "report.html"),
+    ],
+)
+def test_no_question_lets_a_change_pass_after_another_was_asked(tmp_path, ask):
+    """`classify` looks only at the labelled images, which must not vouch for the others."""
+    linked = Linked(tmp_path, "npy")
+    linked.write(images := kit.images(40, 0))
+    archive = linked.open()
+    archive.ingest(linked.path, link=True, labels=["a", "b"] * 10 + [""] * 20)
+    archive.fit(4)
+    images[30] = 255 - images[30]
+    linked.write(images)
+    for question in (lambda *_: archive.classify(kit.images(1, 2)), ask):
+        with pytest.raises(LinkChangedError):
+            question(archive, tmp_path)
+    assert archive.info().n_images == 40
+    assert len(archive.project(images[0])) == 1

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from streampca import pictures, urls
+from streampca import pictures
 from streampca.arrays import Array
+from streampca.outputs import Folder
 from streampca.recipe import Recipe
 from streampca.recognition.locate.features import Look
 from streampca.recognition.locate.results import Detection
@@ -57,14 +58,12 @@ class Canvas:
         self,
         detections: Sequence[Detection],
         name: str,
-        folder: urls.Location,
-        options: urls.Options,
+        folder: Folder,
     ) -> tuple[str, ...]:
         """Write both pictures of the scene `name`. Returns where."""
         drawn = {"-boxes.png": self._boxes(detections), "-heat.png": self._heat_map()}
         return tuple(
-            pictures.write_new(pictures.encode(picture), folder, name, suffix, options)
-            for suffix, picture in drawn.items()
+            folder.add(pictures.encode(picture), name, suffix) for suffix, picture in drawn.items()
         )
 
     def _boxes(self, detections: Sequence[Detection]) -> Image.Image:

@@ -1,5 +1,7 @@
 """The memory that `locate` needs, and how many threads that leaves room for."""
 
+from dataclasses import replace
+
 from streampca.arrays import Array
 from streampca.budget import CACHE_SHARE, MB
 from streampca.compute import Compute
@@ -12,9 +14,10 @@ from streampca.recognition.locate.templates import MAX_DIRECTIONS
 
 
 def _threads(compute: Compute, job: str, shared_bytes: int, thread_bytes: int) -> int:
-    budget_bytes = compute.budget_for(job, shared_bytes + thread_bytes)
-    room_bytes = int(budget_bytes * (1 - CACHE_SHARE)) - shared_bytes
-    return max(1, min(compute.workers, room_bytes // thread_bytes))
+    """The tasks here keep their threads busy, and leave the cache its share."""
+    local = replace(compute.local, workers=compute.local_threads)
+    allowed, _ = local.allow(job, lambda n: shared_bytes + n * thread_bytes, share=1 - CACHE_SHARE)
+    return allowed.workers
 
 
 def _template_bytes(recipe: Recipe) -> int:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from streampca import urls
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import InputError
+from streampca.outputs import Folder
 from streampca.recipe import Recipe, Size
 from streampca.recognition.locate import drawing, options, plan, sweep
 from streampca.recognition.locate.features import Look
@@ -25,7 +25,7 @@ def locate(
     *,
     n: int = 1,
     scales: options.Scales = (1, 1),
-    draw: urls.Location | None = None,
+    draw: Folder | None = None,
     keep: bool = True,
     max_windows: int = options.MAX_WINDOWS,
 ) -> Iterator[Located]:
@@ -60,7 +60,7 @@ def locate(
             return Located(name, finder().find(scene, windows, n, workers, None))
         canvas = drawing.Canvas(scene, finder().look, recipe)
         found = finder().find(scene, windows, n, workers, canvas)
-        return Located(name, found, canvas.write(found, name, draw, snapshot.store.options))
+        return Located(name, found, canvas.write(found, name, draw))
 
     return itertools.starmap(search, scenes)
 

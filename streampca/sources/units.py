@@ -1,0 +1,141 @@
+"""Telling a picture in other units than the store's from one that is merely dark or bright.
+
+Files do not say what their numbers mean. Pictures come as fractions of 1, as 8-bit levels, or as
+12, 14 or 16 bits in a 16-bit type, and one kind taken for another is far from everything. Values
+alone cannot prove a mix-up, so each rule here also asks for a second sign: another type than the
+store's, or fractions against whole numbers. The factors are choices, not measurements.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.ranges import Range, common_range, robust_range, thinned
+
+_MOST_FRACTION = 3  # Holds 0 to 1, -1 to 1, and pictures scaled to unit variance.
+_MOST_14_BITS = 2**14 - 1
+_MOST_16_BITS = 2**16 - 1
+_16_BITS_PER_8 = 257
+_UNSAMPLED = 1.25  # Stored images outside the sample may be this much brighter than those in it.
+_NEAR, _FAR = 2, 8  # Ratios of brightness: enough where the types agree with a mix-up, and alone.
+
+
+class Levels(NamedTuple):
+    """The values of a sample of a store's images."""
+
+    dtype: str
+    range: Range
+    dim_peak: float  # Nine in ten of the images that are not black reach this magnitude.
+    is_whole: bool  # Whether every value is a whole number.
+
+    @classmethod
+    def of(cls, images: Sequence[Array], dtype: str) -> "Levels | None":
+        """None where the images are all black, and so say nothing of their units."""
+        images = [values for values in map(thinned, images) if np.isfinite(values).all()]
+        ranges = list(map(robust_range, images))
+        if not (peaks := sorted(filter(None, map(_peak, ranges)))):
+            return None
+        return cls(dtype, common_range(ranges), peaks[len(peaks) // 10], all(map(_whole, images)))
+
+    @property
+    def peak(self) -> float:
+        return _peak(self.range)
+
+    @property
+    def is_fractions(self) -> bool:
+        return not self.is_whole and self.peak <= _MOST_FRACTION
+
+
+# Sampling a store costs reads, so this is called only for a picture that could be in other units.
+StoredLevels = Callable[[], Levels | None]
+
+
+def faults(pixels: Array, white: int | None, dtype: str, stored: StoredLevels) -> dict[int, str]:
+    """The pictures among (n, ...) that seem to be in other units than a store of `dtype`.
+
+    `white` is the greatest value that their file declares, if any.
+    """
+    have = pixels.dtype.name
+    if pixels.dtype.kind == "f":
+        rule = _floats_differ
+    elif np.dtype(dtype).kind == "f":
+        rule = _integers_differ_from_floats
+    elif (have, dtype) == ("uint16", "uint8") and white in (None, _MOST_16_BITS):
+        rule = _would_be_nearly_black
+    elif (have, dtype) == ("uint8", "uint16"):
+        rule = _would_outshine
+    else:
+        return {}
+    if (levels := stored()) is None:
+        return {}
+    return {row: _cause(pixels[row], levels) for row in rule(pixels, levels)}
+
+
+def _floats_differ(pixels: Array, levels: Levels) -> list[int]:
+    """Fractions against whole numbers, or whole numbers against fractions."""
+    if levels.is_fractions:
+        peaks = _peaks(pixels)
+        bright = (peaks > _NEAR * _FAR * levels.peak) & (peaks > _MOST_FRACTION)
+        rows = np.flatnonzero(bright & (peaks <= _MOST_16_BITS)).tolist()
+        return [row for row in rows if _whole(pixels[row])]
+    if not levels.is_whole:
+        return []
+    peaks = _peaks(pixels)
+    dark = (peaks > 0) & (peaks <= _MOST_FRACTION) & (peaks < levels.dim_peak / _FAR)
+    # Among counts that are stored as floats, a frame of zeros and ones is just a dark one.
+    holds_floats = np.dtype(levels.dtype).kind == "f"
+    rows = np.flatnonzero(dark).tolist()
+    return [row for row in rows if not (holds_floats and _whole(pixels[row]))]
+
+
+def _integers_differ_from_floats(pixels: Array, levels: Levels) -> list[int]:
+    """Integers keep their values in a float store, so they have to be of its size."""
+    if pixels.dtype == np.uint8 and levels.dim_peak > 4 * 255:  # No 8-bit picture comes near.
+        return np.flatnonzero(_peaks(pixels)).tolist()
+    limit = levels.peak * (_NEAR if levels.is_fractions else _FAR)
+    return _above(pixels, max(limit, 1))
+
+
+def _would_be_nearly_black(pixels: Array, levels: Levels) -> list[int]:
+    """16 bits are scaled to 8 as if 65535 were white, which it is not in 12- or 14-bit data."""
+    limit = min(_MOST_14_BITS, levels.dim_peak * _16_BITS_PER_8 / _NEAR)
+    dark = np.flatnonzero(pixels.mean(axis=tuple(range(1, pixels.ndim))) <= limit).tolist()
+    return [row for row in dark if 0 < robust_range(pixels[row])[1] <= limit]
+
+
+def _would_outshine(pixels: Array, levels: Levels) -> list[int]:
+    """8 bits are scaled to 16 likewise, far past the white of a 12- or 14-bit store."""
+    if levels.peak > _MOST_14_BITS:
+        return []
+    return _above(pixels, _UNSAMPLED * levels.peak / _16_BITS_PER_8)
+
+
+def _above(pixels: Array, limit: float) -> list[int]:
+    """The pictures that exceed `limit` in more than a few hot pixels."""
+    bright = np.flatnonzero(_peaks(pixels) > limit).tolist()
+    return [row for row in bright if _peak(robust_range(pixels[row])) > limit]
+
+
+def _peak(values: Range) -> float:
+    return max(map(abs, values))
+
+
+def _peaks(pixels: Array) -> Array:
+    axes = tuple(range(1, pixels.ndim))
+    peaks: Array = np.maximum(pixels.max(axes), -pixels.min(axes).astype(np.float64))
+    return peaks
+
+
+def _whole(image: Array) -> bool:
+    return image.dtype.kind != "f" or not (thinned(image) % 1).any()
+
+
+def _cause(picture: Array, levels: Levels) -> str:
+    (low, high), (stored_low, stored_high) = robust_range(picture), levels.range
+    return (
+        f"its {picture.dtype.name} values run from {low:g} to {high:g}, and the store's "
+        f"{levels.dtype} values from {stored_low:g} to {stored_high:g}, so they seem to be in "
+        f"other units; convert it to {levels.dtype} in the store's units"
+    )
