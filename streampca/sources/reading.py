@@ -1,5 +1,6 @@
 """Reads parts of every kind."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -93,7 +94,7 @@ def _folder_name(part: Part) -> str | None:
     if part.array is not None:
         return None
     path = part.name.removesuffix(f"#{part.key}") if part.key else part.name
-    steps = (files.path_of(path) if "://" in path else path).rsplit("/", 2)
+    steps = re.split("/+", files.path_of(path)) if "://" in path else path.rsplit("/", 2)
     return (steps[-2] or None) if len(steps) > 1 else None
 
 
