@@ -132,6 +132,7 @@ def _expect(page: Any, request: Request) -> None:
     n_pixels = max(1, page.imagewidth * page.imagelength)
     array_bytes = page.size * np.dtype(stored_dtype(page.dtype)).itemsize
     n_bytes = sum(page.databytecounts) + math.prod(page.chunks) * page.dtype.itemsize
+    n_bytes *= not page.is_contiguous  # Such a page is read straight into its array.
     is_stretched = isinstance(page.bitspersample, int) and page.bitspersample < 8  # In float64.
     n_bytes += array_bytes * (18 if is_stretched else 2)
     request.expect(n_pixels, n_bytes, array_bytes // n_pixels)
