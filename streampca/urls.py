@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import posixpath
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -123,8 +124,18 @@ def local_path(location: Location) -> str | None:
     text = os.path.expanduser(text)
     if os.path.islink(text) and not os.path.isdir(text):
         folder, name = os.path.split(text)
-        return os.path.join(os.path.realpath(folder), name)
-    return os.path.realpath(text)
+        return posixpath.join(real_path(folder), name)
+    return real_path(text)
+
+
+def real_path(path: str) -> str:
+    """The absolute path with no link in it, in the form of stored names."""
+    return with_slashes(os.path.realpath(path))
+
+
+def with_slashes(path: str) -> str:
+    """Names have "/" between their steps on Windows too, which accepts paths in that form."""
+    return path.replace(os.sep, "/")
 
 
 def _file_url_path(text: str) -> str:
@@ -132,6 +143,8 @@ def _file_url_path(text: str) -> str:
     from urllib.parse import unquote
 
     path = text.removeprefix("localhost") if text.startswith("localhost/") else text
+    if os.path.splitdrive(path[1:])[0].endswith(":"):  # Windows writes file:///C:/photos.
+        path = path[1:]
     unescaped = unquote(path, errors="surrogateescape")
     return unescaped if not os.path.lexists(path) and os.path.lexists(unescaped) else path
 

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -106,7 +107,10 @@ def main() -> None:
     # BLAS starts a thread for each of the machine's cores, whatever a container's quota is.
     os.environ.setdefault("OMP_NUM_THREADS", str(machine.n_cores()))
     warnings.filterwarnings("ignore", module="PIL")  # Of damaged tags in readable images.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every letter.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        cli(prog_name="streampca")
+        # Patterns are ours to match, and those for `remove` are about stored names, not files.
+        cli(prog_name="streampca", windows_expand_args=False)
     finally:
         gc.freeze()

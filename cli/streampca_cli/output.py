@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import click
 
+from streampca import urls
+
 _MAX_SKIPS_SHOWN = 50
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -41,7 +43,7 @@ def show_json(records: Iterable[Record | dict[str, Any]]) -> None:
 
 def short(name: str) -> str:
     """An image's name, relative to the working folder where it is inside that."""
-    return name.removeprefix(os.getcwd().rstrip("/") + "/")
+    return name.removeprefix(urls.with_slashes(os.getcwd()).rstrip("/") + "/")
 
 
 def cell(value: Any) -> str:

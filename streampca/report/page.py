@@ -37,7 +37,7 @@ def render(snapshot: Snapshot, compute: Compute) -> str:
     compute.allow("Writing the report", lambda _: n_bytes)
     model = load_model(snapshot) if stored else None
     title = snapshot.store.name.rpartition("/")[2]
-    style = resources.files("streampca.report").joinpath("style.css").read_text()
+    style = resources.files("streampca.report").joinpath("style.css").read_text("utf-8")
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
@@ -51,7 +52,7 @@ def locate(text: str) -> str:
 def child(location: str, path: str) -> str:
     """The location of `path` inside a folder. A URL keeps its query and its chain."""
     if is_local(location):
-        return os.path.join(location, path)
+        return posixpath.join(location, path)
     links = location.split("::")
     place = next(i for i, link in enumerate(links) if "://" in link)
     base, mark, query = links[place].partition("?") if is_web(location) else (links[place], "", "")
@@ -62,7 +63,7 @@ def child(location: str, path: str) -> str:
 def path_of(location: str) -> str:
     """The part of a location that ends in the file's name."""
     if is_local(location):
-        return location.replace(os.sep, "/")
+        return location
     link = next((link for link in location.split("::") if "://" in link), location)
     return link.partition("?")[0] if is_web(link) else link
 

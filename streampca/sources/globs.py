@@ -22,6 +22,7 @@ class Pattern(NamedTuple):
 
 def split(text: str) -> Pattern | None:
     """The pattern in `text`, if it has a wildcard."""
+    text = text if "://" in text else urls.with_slashes(text)
     start, _, key = text.rpartition("#")
     text, key = (start, key.strip("/")) if kind_of_name(start) in ("hdf5", "npz") else (text, "")
     magic = re.search(r"\*" if files.is_web(text) else r"[*?[]", text)

@@ -1,6 +1,7 @@
 """Labels that a user gives: one for each row, or a table of names and labels."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -128,11 +129,11 @@ def _table(pairs: _Pairs, folder: str) -> dict[str, str]:
         name, label = _normal(str(given)), _text(value)
         if "://" in name:
             name = urls.canonical(name)
-        elif name.startswith(("/", "~/", "../")):
+        elif name.startswith(("/", "~/", "../")) or os.path.isabs(name):
             parent, base = os.path.split(os.path.join(folder, os.path.expanduser(name)))
             if parent not in real:
                 real[parent] = _normal(os.path.realpath(parent))
-            name = os.path.join(real[parent], base)
+            name = posixpath.join(real[parent], base)
         elif "./" in name or "//" in name:
             name = _normal(os.path.normpath(name))
         if table.setdefault(name, label) != label:

@@ -1,6 +1,7 @@
 """From a name that a user typed, or that a store printed, to the thing it means."""
 
 import os
+import posixpath
 import stat
 from contextlib import suppress
 from functools import lru_cache
@@ -37,7 +38,7 @@ class Finder:
     def find(self, text: str) -> Part:
         folder, base = os.path.split(text)
         if "://" not in text and (kind := kind_of_name(base)):
-            path = os.path.join(self._real(folder), base)
+            path = posixpath.join(self._real(folder), base)
             with suppress(OSError):
                 if stat.S_ISREG((status := os.stat(path)).st_mode):
                     size_bytes, stamp = files.local_info(status)

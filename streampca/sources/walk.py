@@ -80,7 +80,7 @@ class Walk:
             yield from self.zarr(folder)
             return
         # This loop is the whole cost of finding that nothing has changed, so it is written flat.
-        prefix, kinds, new, stat = os.path.join(folder, ""), KIND_OF_SUFFIX, tuple.__new__, os.stat
+        prefix, kinds, new, stat = files.child(folder, ""), KIND_OF_SUFFIX, tuple.__new__, os.stat
         for name in names:
             path = prefix + name
             kind = kinds.get(name[name.rfind(".") + 1 or len(name) :])
@@ -107,7 +107,7 @@ class Walk:
         """Count what is not an image, unless it is a link to a folder."""
         if not os.path.isdir(path):
             self.ignored += 1
-        elif self._enters(target := os.path.realpath(path), name) or target in self.roots:
+        elif self._enters(target := urls.real_path(path), name) or target in self.roots:
             self._links.append(target)
 
     def _remote(self, folder: str) -> Iterator[Part]:
