@@ -1,6 +1,6 @@
 """Accuracy against exact float64 fits: after a fit, and after updates, a merge and removals.
 
-python benchmarks/accuracy.py [fits] [updates] [changes] [peer]
+python benchmarks/accuracy.py [fits] [updates] [changes] [peer] [hard]
 """
 
 import sys
@@ -109,8 +109,25 @@ def changes(folder):
             report(f"{title}, {what} removed", rest, oracle.truth(rest), model, refitted)
 
 
+def hard(_):
+    """The test suite's hard spectra, on seeds that no factor was calibrated on."""
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from tests.solver.hard import judge, sweep
+
+    harness.header("hard spectra with a fault", "excess error", "estimate", "passes", "faults")
+    cases = [case for seed in (201, 202, 203) for case in sweep(seed)]
+    n_faulty = 0
+    for case in cases:
+        excess, estimate, passes, faults = judge(case)
+        if faults:
+            n_faulty += 1
+            title = " ".join(map(str, case))
+            harness.row(title, f"{excess:.1e}", f"{estimate:.1e}", passes, ", ".join(faults))
+    print(f"{n_faulty} of {len(cases)} fits.")
+
+
 if __name__ == "__main__":
     harness.describe_machine()
-    for name in sys.argv[1:] or ("fits", "updates", "changes", "peer"):
+    for name in sys.argv[1:] or ("fits", "updates", "changes", "peer", "hard"):
         with tempfile.TemporaryDirectory() as scratch:
             globals()[name](scratch)

@@ -15,6 +15,12 @@ from streampca.linalg.estimate import residual_sketch, typical, weakest
 DEFAULT_K = 100
 DEFAULT_TOL = 3e-4
 SOLVERS = ("auto", "krylov", "tsqr")
+# All the variance, as the largest float under 1. Python holds 1.0 equal to 1, which is one
+# component, so 1.0 itself would be lost wherever targets or commits are compared.
+ALL_VARIANCE = math.nextafter(1, 0)
+
+# Rounding to float32 gives a code a variance of up to 1e-14 of the largest: 1e-4 of this share.
+_MEASURABLE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -49,9 +55,11 @@ class Target:
         return 0.01 * self.tol / DEFAULT_TOL
 
     def count(self, scatters: Array, total: float) -> int | None:
-        """The components wanted, or None if `scatters` fall short of the share."""
+        """The components wanted, or None if the share may take more than `scatters`."""
         if self.k >= 1:
             return int(self.k)
+        if self.k == ALL_VARIANCE:  # A sum cannot show whether a faint component is missing.
+            return None
         count = int(np.searchsorted(np.cumsum(scatters), self.k * total * (1 - 1e-12))) + 1
         return count if count <= len(scatters) else None
 
@@ -117,12 +125,16 @@ class Summary:
         archives that costs several times the error.
         """
         usual = typical(self.sketch, self.total - self.scatters.sum())
+        if usual < tall.GRAM_RESOLUTION * self.scatters[0]:  # The sketch holds only rounding.
+            return 0.0
         return min(usual, 0.98 * float(self.scatters[-1]))
 
     def measured(self, gram: Array) -> "Summary":
         """With the variances that the images' codes show, from the codes' (k, k) scatter matrix."""
         if self.basis.dtype == np.float64 and self.variance_error < 1e-5:
             return self  # It is more precise than float32 codes.
+        if self.scatters[self.k - 1] < _MEASURABLE * self.scatters[0]:
+            return self
         scatters = np.concatenate([tall.eigen(gram)[0], self.scatters[self.k :]])
         gain = (scatters - self.scatters)[: self.k]
         return replace(

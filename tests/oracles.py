@@ -54,6 +54,24 @@ def planted(n_images, n_values, deviations, seed=0):
     return (scores * deviations) @ axes, axes
 
 
+def unlike_features(n_rows, n_features, seed=0):
+    """Correlated features, eight on scales from 1e7 to 0.01, and any others below those."""
+    rng = np.random.default_rng(seed)
+    scales = np.r_[np.logspace(7, -2, 8), 1e-3 / np.arange(1, n_features - 7)]
+    mixing = np.eye(n_features) + rng.normal(0, 0.5 / np.sqrt(n_features), (n_features,) * 2)
+    return (rng.standard_normal((n_rows, n_features)) @ mixing + 3) * rng.permutation(scales)
+
+
+def classes(n_images, side, seed=0):
+    """uint8 images of ten classes, in order. Each has its own mean and axes, and shares others."""
+    deviations, n_each = 150 / np.arange(1, 201) ** 0.75, n_images // 10
+    shared = planted(n_images, side**2, deviations, [seed, 10])[0]
+    own = [planted(n_each, side**2, deviations, [seed, number])[0] for number in range(10)]
+    means = np.random.default_rng(seed).normal(128, 12, (10, side**2))
+    rows = shared + np.concatenate(own) + np.repeat(means, n_each, axis=0)
+    return np.rint(rows).clip(0, 255).astype(np.uint8).reshape(n_images, side, side)
+
+
 @functools.cache
 def _photographs():
     from skimage import data

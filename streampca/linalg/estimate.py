@@ -25,6 +25,7 @@ class Errors(NamedTuple):
     variance: float  # The largest relative error of a variance that was measured on the images.
     shortfall: float  # How far the eigenvalues may be from such measurements, in all.
     doubt: float  # And at worst, scaled to the size of the last ones.
+    is_bound: bool = False  # Whether `excess` rests on a bound, and may be far above the truth.
 
 
 @functools.lru_cache(maxsize=1)
@@ -35,6 +36,27 @@ def probes(n_values: int) -> Array:
     stream = hashlib.shake_128(b"streampca probes").digest(N_PROBES * n_values // 8)
     bits = np.unpackbits(np.frombuffer(stream, np.uint8)).view(np.int8)
     return (2 * bits - 1).reshape(N_PROBES, n_values)
+
+
+def n_resolved(values: Array) -> int:
+    """How many eigenvalues stand above the sketch's own rounding. The others are called faint."""
+    return int((values > tall.GRAM_RESOLUTION * values[0]).sum())
+
+
+def with_faint(errors: Errors, values: Array, k: int, bounds: Array | float) -> Errors:
+    """`errors` with those of the faint ones among `k` values, each right to within its bound."""
+    first = n_resolved(values)
+    if first >= k:
+        return errors
+    bounds, tail = np.broadcast_to(bounds, k)[first:], float(values[k:].sum())
+    # No measurement resolves faint variances, so none will follow to remove the doubt.
+    variance = errors.variance + errors.doubt / weakest(values[:first])
+    return errors._replace(
+        excess=errors.excess + (float(bounds.sum()) / tail if tail else 0),
+        variance=max(variance, float((bounds / values[first:k]).max())),
+        doubt=0.0,
+        is_bound=True,
+    )
 
 
 def weakest(values: Array) -> float:
@@ -87,6 +109,28 @@ def _along(suspected: Array, sketch: Array, values: Array, basis: Array, usual: 
     return float((held + _UNLUCKY * missed)[missed > 2 * usual].max(initial=0))
 
 
+def gains_from(couplings: Array, gaps: Array) -> Array:
+    """What a component would gain by turning towards a direction whose eigenvalue is `gaps` lower.
+
+    With c^2 = `couplings`, it is the rise of the larger eigenvalue of [[0, c], [c, -gap]].
+    """
+    gains: Array = 2 * couplings / (np.sqrt(gaps**2 + 4 * couplings) + gaps + 1e-300)
+    return gains
+
+
+def _inside(residuals: Array, sketch: Array, basis: Array, left: float, least: float) -> Array:
+    """The part of each squared residual that must lie inside the basis.
+
+    For a positive E, Cauchy-Schwarz limits the part outside to |E u| times E's eigenvalue there.
+    The rest comes from strong directions that the start barely touched, such as hot pixels.
+    """
+    outside = sketch.astype(basis.dtype)
+    tall.add_mix(outside, -tall.inner(outside, basis), basis)
+    usual = max(typical(outside, left), least)
+    inside: Array = np.maximum(residuals - np.sqrt(residuals) * usual, 0)
+    return inside
+
+
 def estimate(
     values: Array,
     basis: Array,
@@ -99,22 +143,28 @@ def estimate(
     suspected: Array,
     least: float = 0.0,
 ) -> Errors:
-    """The errors of the first `k` eigenpairs.
+    """The errors of the first `k` eigenpairs, or of those among them that the sketch resolves.
 
     `total` is the true matrix's trace, and `left` is E's. `hidden` is a known lower bound on the
     largest eigenvalue outside those `k`, and `suspected` are directions there that may have more.
     E's typical eigenvalue is taken to be at least `least`.
     """
-    unit = values[0]
+    unit, k = values[0], min(k, n_resolved(values))
     values, total, hidden, sketch = values / unit, total / unit, hidden / unit, sketch / unit
-    residuals = np.square(tall.inner(sketch.astype(basis.dtype), basis[:k])).mean(axis=0)
+    residuals = np.square(tall.inner(sketch.astype(basis.dtype), basis)).mean(axis=0)
+    inside = _inside(residuals, sketch, basis, left / unit, least / unit)
+    # A spare eigenvalue may be too low by all of that, and so belong among the first k.
+    rival = (values + np.sqrt(inside))[k:].max(initial=0)
+    residuals, inside = residuals[:k], inside[:k]
     usual = max(typical(sketch, left / unit), least / unit, 1e-150)
     spare = sketch, values[k:], basis[k:]
-    outside = max(hidden, usual, _standing_out(*spare), _along(suspected, *spare, usual))
+    outside = max(hidden, usual, rival, _standing_out(*spare), _along(suspected, *spare, usual))
     missed = max(outside - values[k - 1], 0)
     # Second-order perturbation: what each component would gain by turning towards its residual.
     gaps = np.maximum(values[:k] - 2 * usual, np.maximum(values[:k] - usual, 0) / 3)
-    losses = _CAUTION * 2 * residuals / (np.sqrt(gaps**2 + 4 * residuals) + gaps + 1e-300)
+    # The part inside the basis is at worst a coupling to the first spare direction.
+    nearest = values[:k] - values[k:].max(initial=0)
+    losses = _CAUTION * (gains_from(residuals - inside, gaps) + gains_from(inside, nearest))
     tail = max(total - values[:k].sum(), 1e-13 * total)
     shares = losses / values[:k]
     variance = max(shares.max(), 1.5 * weakest(shares), missed / values[k - 1])
@@ -123,5 +173,9 @@ def estimate(
     doubt = max(weakest(shortfalls), 0.6 * (shortfalls / values[:k]).max() * weakest(values[:k]))
     excess = (losses.sum() + missed) / tail
     return Errors(
-        float(excess), float(variance), float(shortfalls.sum() * unit), float(doubt * unit)
+        float(excess),
+        float(variance),
+        float(shortfalls.sum() * unit),
+        float(doubt * unit),
+        is_bound=bool(inside.any() or missed > losses.sum()),
     )

@@ -13,18 +13,44 @@ from streampca.linalg import tall
 
 
 def nystrom(rows: Array, products: Array, width: int) -> tuple[Array, Array]:
-    """(values, basis): the largest of `Z.T (Q Z.T)^+ Z`, for Z = `products` and Q = `rows`."""
+    """(values, basis): the largest of `Z.T (Q Z.T)^+ Z`, for Z = `products` and Q = `rows`.
+
+    In float64 it also finds values that are lost in the rounding of the largest, provided that
+    some of the rows are already at right angles to the strong directions.
+    """
     gram = tall.inner(rows, products)
     # Of an entry and its mirror image, the one from the weaker product has less rounding.
     strength = np.abs(np.diag(gram))
     gram = np.where(strength[None, :] <= strength[:, None], gram, gram.T)
-    noise = tall.resolution(rows)
-    scales = 1 / np.sqrt(np.maximum(strength, noise * strength.max(initial=0) + 1e-300))
-    whiten = (
-        _whitening(gram * np.outer(scales, scales), np.argsort(-strength), 100 * noise) * scales
-    )
+    noise, is_precise = tall.resolution(rows), rows.dtype == np.float64
+    # Rows under `faintest * least` of the strongest are dropped.
+    least = 100 * noise
+    faintest = tall.QR_RESOLUTION / least if is_precise else noise
+    scales = 1 / np.sqrt(np.maximum(strength, faintest * strength.max(initial=0) + 1e-300))
+    whiten = _whitening(gram * np.outer(scales, scales), np.argsort(-strength), least) * scales
     values, vectors = _leading(tall.mixed_gram(whiten, products), width, noise)
-    return values, tall.polished(tall.mix(vectors / np.sqrt(values)[:, None] @ whiten, products))
+    if is_precise and 0 < len(values) < min(width, len(rows)):
+        return _faint_too(whiten, products, width)
+    return values, _basis(values, vectors, whiten, products)
+
+
+def _basis(values: Array, vectors: Array, whiten: Array, products: Array) -> Array:
+    return tall.polished(tall.mix(vectors / np.sqrt(values)[:, None] @ whiten, products))
+
+
+def _faint_too(whiten: Array, products: Array, width: int) -> tuple[Array, Array]:
+    """`nystrom`'s last step by QR and SVD, for features on very different scales.
+
+    A component is rounding if it is faint beside the features that it is made of. How large
+    other features are does not matter.
+    """
+    roots, vectors = tall.right_singular(tall.mixed_triangle(whiten, products))
+    values = np.square(roots)
+    values = values[values > tall.QR_RESOLUTION * values[0]][:width]
+    basis = _basis(values, vectors[: len(values)], whiten, products)
+    of_features = np.einsum("i,ij,ij->j", values, basis, basis)
+    is_real = values > tall.GRAM_RESOLUTION * np.einsum("j,ij,ij->i", of_features, basis, basis)
+    return (values, basis) if is_real.all() else (values[is_real], basis[is_real])
 
 
 def _whitening(gram: Array, order: Array, least: float) -> Array:

@@ -5,6 +5,12 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.linalg import slabs
 
+# A Gram matrix in float64 resolves eigenvalues down to this share of its largest: 1e4 times
+# the machine epsilon, which leaves them about four digits.
+GRAM_RESOLUTION = 1e-12
+# A QR factor holds their roots to the same share, and so reaches its square.
+QR_RESOLUTION = GRAM_RESOLUTION**2
+
 
 def inner(a: Array, b: Array) -> Array:
     """`a @ b.T`, multiplied in the rows' own precision and summed in float64."""
@@ -48,6 +54,19 @@ def mixed_gram(weights: Array, rows: Array) -> Array:
     return out
 
 
+def mixed_triangle(weights: Array, rows: Array) -> Array:
+    """R such that `R.T @ R` is `mixed_gram`, found without squaring."""
+    factor: Array = np.empty((0, len(weights)))
+    for run in slabs.runs(rows.shape[1], max(1024, 2 * len(weights))):
+        factor = triangle(np.concatenate([factor, (weights @ rows[:, run]).T]))
+    return factor
+
+
+def triangle(matrix: Array) -> Array:
+    """The R of a QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def eigen(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues of a symmetric matrix, largest first, and its eigenvectors as rows."""
     try:
@@ -72,7 +91,7 @@ def right_singular(matrix: Array) -> tuple[Array, Array]:
 
 def resolution(rows: Array) -> float:
     """The least share of a Gram matrix's largest eigenvalue that is not rounding noise."""
-    return 4e-7 if rows.dtype == np.float32 else 1e-12
+    return 4e-7 if rows.dtype == np.float32 else GRAM_RESOLUTION
 
 
 def inverse_root(gram: Array) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,8 @@ from streampca.solver.plan import Plan, least_plan, make_plan, width_for
 from streampca.solver.scatter import Product, Scatter
 from streampca.solver.setting import PrecisionError, Setting, first_k, no_variance
 from streampca.solver.start import Start, is_exact, padded, start
-from streampca.solver.trial import FAINT, N_HINTS, Trial
-from streampca.summary import Summary, Target, Warm
+from streampca.solver.trial import N_HINTS, Trial, needs_float64
+from streampca.summary import ALL_VARIANCE, DEFAULT_TOL, Summary, Target, Warm
 
 MAX_PASSES = 30
 MAX_UPDATE_PASSES = 4
@@ -30,6 +31,9 @@ MAX_UPDATE_PASSES = 4
 _ROUNDED_PASSES = 3
 _FEW_ROWS = 64  # Beside the probes, so few cost less to multiply than shrinking the images does.
 _NEARLY = 12  # Times the errors allowed.
+# After several passes to a tight tolerance, variances that were not measured can be this many
+# times further off than estimated. Calibrated on plateaus and saturated pixels: 2.2 near the limit.
+_UNMEASURED = 2.5
 _SMALL_WORK = 2e7  # Multiplications in a pass, below which float64 costs nothing that shows.
 # Gives the (k, k) scatter matrix of the images' codes in a summary's components.
 Measure = Callable[[Summary], Array]
@@ -58,7 +62,8 @@ def fit(
     summary, passes, _ = _solve(Scatter(added=data, checkpoints=checkpoints), target, compute, warm)
     if measure is not None:
         return summary.measured(measure(summary))
-    if summary.meets(target):
+    caution = _UNMEASURED if summary.passes >= 2 and target.tol < DEFAULT_TOL else 1
+    if summary.meets(target) and caution * summary.variance_error <= target.variance_tol:
         return summary
     offset = tall.inner(summary.components, (summary.mean - passes.frame.origin)[None])
     gram = passes.gram(data, summary.components) * passes.frame.scale**2
@@ -79,29 +84,43 @@ def first_plan(data: Dataset, target: Target, compute: Compute) -> Plan:
     """The plan with which a fit begins. Raises if none fits the budget."""
     width = width_for(first_k(target), data.n_images, math.prod(data.shape))
     if not is_exact(data, target):
-        return make_plan(data, width, "float32", compute)
+        return make_plan(
+            data, width, "float64" if _is_beyond_float32(target) else "float32", compute
+        )
     least_bytes = least_plan(data, width, "float64").peak_bytes
     compute.allow("The tsqr solver", lambda _: max(least_bytes, tsqr.peak_bytes(data, 1)))
     exact, plan = tsqr.make_plan(data, compute), make_plan(data, width, "float64", compute)
     return plan._replace(peak_bytes=max(plan.peak_bytes, exact.peak_bytes))
 
 
+def _is_beyond_float32(target: Target) -> bool:
+    return target.tol < 1e-7 or target.k == ALL_VARIANCE
+
+
 def _solve(scatter: Scatter, target: Target, compute: Compute, warm: Warm | None) -> _Solved:
-    precise = any(s.scatters[s.k - 1] < FAINT * s.scatters[0] for s in scatter.summaries)
+    precise = any(
+        needs_float64(s.scatters, s.k, s.total, target.tol, (s.n_images, scatter.n_values))
+        for s in scatter.summaries
+    )
     if scatter.added and not scatter.summaries:
         precise = is_exact(scatter.added, target)
     precise |= scatter.n_images * scatter.n_values * first_k(target) < _SMALL_WORK
+    precise |= _is_beyond_float32(target)
+    n_passes = 0.0
     with _threads(scatter, compute.local_threads), np.errstate(over="raise", invalid="raise"):
-        for dtype in ("float64",) if precise or target.tol < 1e-7 else ("float32", "float64"):
+        for dtype in ("float64",) if precise else ("float32", "float64"):
+            setting = None
             try:
-                return _iterate(Setting(scatter, target, compute, warm, dtype))
+                setting = Setting(scatter, target, compute, warm, dtype)
+                setting.n_passes = n_passes
+                return _iterate(setting)
             except (
                 PrecisionError,
                 FloatingPointError,
                 OverflowError,
                 np.linalg.LinAlgError,
             ) as error:
-                cause = type(error)
+                cause, n_passes = type(error), setting.n_passes if setting else 0.0
     if cause is np.linalg.LinAlgError:
         raise InputError("The fit did not converge on these images. Try another --seed.")
     raise InputError("The images hold values whose variance is too large for float64.")
@@ -129,6 +148,7 @@ def _iterate(setting: Setting) -> _Solved:
             return _Solved(trial.conclude(), setting.passes, None)
     distances: list[float] = []
     explained: list[float | None] = []
+    history: list[Array] = []
     while True:
         rows, products, product = _multiply(setting, f"Pass {len(explained) + 1}", block)
         krylov.add(rows, products)
@@ -142,7 +162,8 @@ def _iterate(setting: Setting) -> _Solved:
             hints = np.concatenate([product.suspects, product.sketch])
             block = Start(krylov.next_rows(basis, hints, 0))
             continue
-        trial = Trial.of(setting, product, scatters, basis)
+        trial = Trial.of(setting, product, scatters, basis, history)
+        history.append(scatters)
         distances.append(trial.distance)
         if setting.grow(scatters, product.total):
             distances = []
@@ -178,13 +199,21 @@ def _multiply(setting: Setting, title: str, block: Start) -> tuple[Array, Array,
 def _next_rows(trial: Trial, krylov: Krylov, distances: list[float]) -> Array:
     """`distances` are those since the basis last grew."""
     setting, basis, hints = trial.setting, trial.basis, trial.hints
-    room = (setting.passes.plan.depth - 1) * (setting.width + N_HINTS) if len(krylov) else 0
-    if not distances:
+    room = (setting.passes.plan.depth - 1) * (setting.width + N_HINTS)
+    if not len(krylov) or trial.seeks_faint:
+        room = 0
+    if not distances or trial.seeks_faint:
         hints = np.concatenate([hints, padded(basis, setting.width, setting.rng)[len(basis) :]])
-    elif room and distances[-1] < _NEARLY and not setting.scatter.summaries:
+    elif room and _is_nearly_done(distances) and not setting.scatter.summaries:
         # What little error is left lies in the components around the last one.
         basis = basis[trial.k // 3 : trial.k + max(8, trial.k // 5)]
     return krylov.next_rows(basis, hints, room)
+
+
+def _is_nearly_done(distances: list[float]) -> bool:
+    """Not on a flat spectrum, where a pass fails to halve the error and every row is needed."""
+    is_fast = all(later < earlier / 2 for earlier, later in pairwise(distances))
+    return distances[-1] < _NEARLY and is_fast
 
 
 def _is_done(distances: list[float], most: int) -> bool:

@@ -68,7 +68,7 @@ def start(setting: Setting) -> Start:
 def _exact(setting: Setting) -> Array:
     with blas_threads(setting.compute.local_threads):
         values, vectors = tsqr.factorise(setting.data, setting.frame, setting.compute)
-    scatters = np.square(values[values > 1e-7 * values.max(initial=0)])
+    scatters = np.square(values[values > math.sqrt(tall.QR_RESOLUTION) * values.max(initial=0)])
     if not len(scatters):
         raise no_variance(setting.data.n_images)
     setting.plan_for(setting.target.count(scatters, float(scatters.sum())) or len(scatters))
@@ -113,7 +113,10 @@ def _coarse_space(setting: Setting) -> Coarse | None:
     coarse = coarse_space(setting.data.shape, setting.width, setting.frame.dtype)
     if coarse is None or setting.target.k < 1:
         return None
-    kept = coarse.shrink(tall.principal(_images(setting, setting.data, 16)))
+    differences = tall.principal(_images(setting, setting.data, 16))
+    if not len(differences):  # They are all the same, as in an archive that is mostly blank.
+        return None
+    kept = coarse.shrink(differences)
     return coarse if 2 * (np.vecdot(kept, kept) > 0.5).sum() > len(kept) else None
 
 

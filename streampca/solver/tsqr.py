@@ -66,11 +66,7 @@ def directions(data: Dataset, vectors: Array, passes: Passes) -> Array:
 
 
 def _stack(a: Array, b: Array) -> Array:
-    return _triangle(np.concatenate([a, b]))
-
-
-def _triangle(rows: Array) -> Array:
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+    return tall.triangle(np.concatenate([a, b]))
 
 
 def _tall(reader: Reader, _: Sequence[Array]) -> Array:
@@ -90,7 +86,7 @@ def _wide(data: Dataset, scale: float, shared: Sequence[Array], columns: slice) 
     del pieces
     slab -= weights @ slab / weights.sum()
     slab *= np.sqrt(weights)[:, None]
-    return _triangle(slab.T)
+    return tall.triangle(slab.T)
 
 
 def _combine_images(data: Dataset, vectors: Array, frame: Frame) -> Array:

@@ -8,7 +8,15 @@ from streampca.compute import Compute
 from streampca.datasets import ArrayData
 from streampca.errors import InputError, NoVarianceError
 from streampca.model import as_model
-from tests.oracles import archive_of, assert_contract, crops, errors, planted, spectrum
+from tests.oracles import (
+    archive_of,
+    assert_contract,
+    crops,
+    errors,
+    planted,
+    spectrum,
+    unlike_features,
+)
 
 SOLVERS = pytest.mark.parametrize("name", ["krylov", "tsqr"])
 
@@ -69,6 +77,40 @@ def test_offsets_and_scales_leave_the_axes(tmp_path, name, dtype, scale, offset)
     np.testing.assert_allclose(model.components, plain.components, atol=2e-5)
     np.testing.assert_allclose(model.explained_variance / scale**2, plain.explained_variance, 1e-5)
     assert archive.match(images[77], 1)[0].matches[0].name.endswith("#77")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n_values", [8, 300])
+def test_features_on_very_different_scales(tmp_path, dtype, n_values):
+    images = unlike_features(3000, n_values).astype(dtype)
+
+    def check(model, rows):
+        exact = np.linalg.svdvals(spectrum(rows)[1])[:8] ** 2
+        np.testing.assert_allclose(model.explained_variance, exact, rtol=1e-5)
+
+    archive = archive_of(tmp_path, images[:2800])
+    check(model := archive.fit(8), images[:2800])
+    assert model.notes == ()
+    check(archive.index(images[2800:]).model, images)
+    archive.remove([image.name for image in archive.catalogue()][:100])
+    check(archive.update(refit=False), images[100:])
+
+
+@SOLVERS
+def test_rounding_is_no_component_whatever_the_scales(tmp_path, name):
+    # Rank 6, in two groups of features. The second, and the first's rounding, are both faint.
+    groups = [planted(2000, 40, [3, 2, 1], seed)[0] for seed in range(2)]
+    images = np.hstack([groups[0] * 1e6, groups[1] * 0.1]).astype(np.float32)
+    model = archive_of(tmp_path, images).fit(60, solver=name)
+    assert model.n_components == 6
+    np.testing.assert_allclose(model.explained_variance[3:], [0.09, 0.04, 0.01], rtol=0.05)
+
+
+def test_a_few_pictures_among_blank_ones(tmp_path):
+    images = np.zeros((900, 56, 56, 3), np.uint8)
+    images[[7, 450, 451]] = crops(3, 56, 56)
+    model = archive_of(tmp_path, images).fit(3)
+    np.testing.assert_allclose(model.explained_variance, spectrum(images)[2][:3], rtol=1e-6)
 
 
 def test_one_huge_value_that_no_sample_meets(tmp_path):
