@@ -1,9 +1,11 @@
 """What a fit is asked for, and what it keeps of the images."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +25,22 @@ ALL_VARIANCE = math.nextafter(1, 0)
 _MEASURABLE = 1e-10
 
 
+def checked_number(value: Any, is_valid: Callable[[float], bool], rule: str) -> float:
+    """`value` as Python's own int or float, which JSON can hold. `rule` says what is valid."""
+    plain = value.item() if isinstance(value, np.ndarray | np.bool) and not value.ndim else value
+    if isinstance(plain, Real) and not isinstance(plain, bool):
+        number = int(plain) if isinstance(plain, Integral) else float(plain)
+        if is_valid(number):
+            return number
+    raise InputError(f"{rule}, not {value!r}.")
+
+
 @dataclass(frozen=True)
 class Target:
-    """`k` is a count of components, or a share of the variance when below 1."""
+    """`k` is a count of components, or a share of the variance when below 1.
+
+    The float 1.0 is all the variance, and becomes `ALL_VARIANCE`. The integer 1 is one component.
+    """
 
     k: float = DEFAULT_K
     tol: float = DEFAULT_TOL
@@ -33,21 +48,34 @@ class Target:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        k = self.k
-        if not isinstance(k, Real) or not 0 < k < math.inf or (k >= 1 and k != int(k)):
-            raise InputError(
-                f"k must be a whole number of components, or a share of the variance between "
-                f"0 and 1, not {k!r}."
-            )
-        object.__setattr__(self, "k", float(k) if k < 1 else int(k))
-        if not 0 < self.tol < math.inf:
-            raise InputError(f"The tolerance must be above 0, not {self.tol!r}.")
-        if self.solver not in SOLVERS:
+        k = checked_number(
+            self.k,
+            lambda k: k > 0 and (k < 1 or k % 1 == 0),
+            "k must be a whole number of components, or a share of the variance up to 1.0",
+        )
+        tol = checked_number(
+            self.tol, lambda tol: 0 < tol < math.inf, "The tolerance must be a number above 0"
+        )
+        seed = checked_number(
+            self.seed,
+            lambda seed: seed >= 0 and seed % 1 == 0,
+            "The seed must be a whole number, 0 or more",
+        )
+        if not isinstance(self.solver, str) or self.solver not in SOLVERS:
             raise InputError(
                 f"The solver must be one of {', '.join(SOLVERS)}, not {self.solver!r}."
             )
-        if self.seed < 0:
-            raise InputError(f"The seed must be 0 or more, not {self.seed}.")
+        is_share = isinstance(k, float) and k <= 1
+        object.__setattr__(self, "k", min(k, ALL_VARIANCE) if is_share else int(k))
+        object.__setattr__(self, "tol", float(tol))
+        object.__setattr__(self, "seed", int(seed))
+
+    def automatic(self) -> "Target":
+        """For a fit that nobody asked for, whose solver is chosen anew.
+
+        The one that suited the store at its last fit may be far too slow or large for it now.
+        """
+        return replace(self, solver="auto")
 
     @property
     def variance_tol(self) -> float:

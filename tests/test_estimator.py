@@ -13,7 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from streampca import StreamPCA
-from tests.oracles import planted
+from streampca.errors import InputError
+from tests.oracles import planted, unlike_features
 
 FITTED = [
     "components_",
@@ -74,6 +75,33 @@ def test_whitening_past_the_rank_gives_zeros():
     x = planted(50, 20, [3, 2])[0]
     codes = StreamPCA(4, whiten=True).fit_transform(x)
     np.testing.assert_allclose(codes.std(axis=0, ddof=1), [1, 1, 0, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("how", ["auto", "full", "in batches"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(1000, 8), (2000, 150), (60, 900)])
+def test_features_on_very_different_scales(how, dtype, shape):
+    x = unlike_features(*shape).astype(dtype)
+    pca = StreamPCA(8, whiten=True, svd_solver="full" if how == "full" else "auto")
+    for batch in np.split(x, 4 if how == "in batches" else 1):
+        pca.partial_fit(batch)
+    exact = PCA(8, svd_solver="full").fit(x.astype(np.float64)).explained_variance_
+    assert exact[-1] < 1e-17 * exact[0]
+    np.testing.assert_allclose(pca.explained_variance_, exact, rtol=1e-5)
+    np.testing.assert_allclose(np.cov(pca.transform(x).T), np.eye(8), atol=1e-3)
+
+
+def test_one_point_zero_is_all_the_variance(x):
+    counts = [StreamPCA(k).fit(x).n_components_ for k in (1, np.int64(1), 1.0, np.float32(1))]
+    assert counts == [1, 1, 40, 40]
+    pca = StreamPCA(1.0)
+    assert [pca.partial_fit(rows).n_components_ for rows in np.split(x, [5, 20])] == [4, 19, 40]
+
+
+@pytest.mark.parametrize("name", ["n_components", "tol", "random_state"])
+def test_a_parameter_that_is_no_number_is_refused(x, name):
+    with pytest.raises(InputError, match=r"must be a .*number.*, not '3'"):
+        StreamPCA(**{name: "3"}).fit(x)
 
 
 def test_a_dask_input_gives_a_lazy_output(x):

@@ -28,7 +28,11 @@ def _size(text: str) -> tuple[int, int]:
 def _k(text: str) -> float:
     from streampca.summary import Target
 
-    return Target(k=float(text)).k
+    try:
+        k: float = int(text)  # So that 1 is one component, and 1.0 all the variance.
+    except ValueError:
+        k = float(text)
+    return Target(k).k
 
 
 _INGEST = stacked(
@@ -88,7 +92,8 @@ _FIT = stacked(
         "-k",
         metavar="K",
         callback=parsed(_k),
-        help="Components, or a share of the variance when below 1.  [default: as before, or 100]",
+        help="Components, or a share of the variance such as 0.9 or 1.0.  "
+        "[default: as before, or 100]",
     ),
     click.option(
         "--tol",
@@ -99,7 +104,7 @@ _FIT = stacked(
     click.option(
         "--solver",
         type=click.Choice(["auto", "krylov", "tsqr"]),
-        help="tsqr is exact, and slow on large stores.  [default: auto]",
+        help="For this fit only. tsqr is exact, and slow on large stores.  [default: auto]",
     ),
     click.option(
         "--seed",

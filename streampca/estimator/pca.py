@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streampca import budget, solver
@@ -27,8 +26,8 @@ _SOLVERS = {"full": "tsqr", "randomized": "krylov"}  # As dask-ml and scikit-lea
 class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """PCA of dense data of any size: NumPy, memory-mapped, Zarr, HDF5 or Dask arrays.
 
-    `n_components` is a count, a share of the variance, or None for all. `tol` is the excess
-    reconstruction error wanted; 0 is the default. `memory` caps the working memory. `copy`,
+    `n_components` is a count, a share of the variance up to 1.0, or None for all. `tol` is the
+    excess reconstruction error wanted; 0 is the default. `memory` caps the working memory. `copy`,
     `batch_size` and `iterated_power` are accepted and not needed: the input is never changed, and
     blocks and passes are chosen to suit it.
     """
@@ -79,13 +78,14 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _target(self, most: int, n_features: int) -> Target:
         k = most if self.n_components is None else self.n_components
-        if isinstance(k, Real) and k > n_features:
-            raise InputError(f"n_components={k} is more than the {n_features} features.")
         seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = 0 if seed is None else check_random_state(seed).randint(2**31 - 1)
+        if seed is None or isinstance(seed, np.random.RandomState):
+            seed = 0 if seed is None else seed.randint(2**31 - 1)
         name = _SOLVERS.get(self.svd_solver, self.svd_solver)
-        return Target(k, self.tol or DEFAULT_TOL, name, int(seed))
+        target = Target(k, self.tol or DEFAULT_TOL, name, seed)
+        if target.k > n_features:
+            raise InputError(f"n_components={k} is more than the {n_features} features.")
+        return target
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._summary: Summary | None = None

@@ -1,7 +1,7 @@
 """Fitting a store's model to all of its images."""
 
 import contextlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +72,7 @@ def fit(store: Store, target: Target, compute: Compute) -> Model:
     def work(commit: Commit) -> Model:
         snapshot = Snapshot(store, commit)
         solver.first_plan(_all_images(snapshot, None), target, compute)
-        outcome = refit(
+        outcome = _fitted(
             snapshot, target, pending.weights(snapshot), _warm(snapshot, target), compute
         )
 
@@ -102,6 +102,15 @@ def _warm(snapshot: Snapshot, target: Target) -> Warm | None:
 
 
 def refit(
+    snapshot: Snapshot, target: Target, weights: Array | None, warm: Warm | None, compute: Compute
+) -> Outcome:
+    """A new model and index for a store's own `target`, by whichever solver suits it now."""
+    outcome = _fitted(snapshot, target.automatic(), weights, warm, compute)
+    # The record stays as it was, so that repeating the same `index` command still only updates.
+    return replace(outcome, target=target)
+
+
+def _fitted(
     snapshot: Snapshot, target: Target, weights: Array | None, warm: Warm | None, compute: Compute
 ) -> Outcome:
     """A model and an index of all the snapshot's images."""

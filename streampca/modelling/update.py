@@ -11,7 +11,7 @@ from streampca import solver
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.datasets import Dataset, StoredPositions, StoredRange
-from streampca.errors import ConflictError, InputError, NoVarianceError
+from streampca.errors import ConflictError, NoVarianceError
 from streampca.linalg import tall
 from streampca.linalg.estimate import weakest
 from streampca.model import Drift, Model, load_model, load_summary, write_summary
@@ -24,7 +24,7 @@ from streampca.store.commit import Commit
 from streampca.store.links import LinkChangedError
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
-from streampca.summary import Summary, Target, Warm
+from streampca.summary import Summary, Target, Warm, checked_number
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,16 @@ class UpdateOptions:
     refit: bool = True  # Whether to restore accuracy once the estimate passes the tolerance.
 
     def __post_init__(self) -> None:
-        if not 0 < self.forget <= 1:
-            raise InputError(f"--forget must be above 0 and at most 1, not {self.forget}.")
+        rule = "--forget must be a number above 0 and at most 1"
+        forget = checked_number(self.forget, lambda factor: 0 < factor <= 1, rule)
+        object.__setattr__(self, "forget", float(forget))
 
 
 def update(store: Store, options: UpdateOptions, compute: Compute) -> Model:
     def work(commit: Commit) -> Model:
         snapshot, target = Snapshot(store, commit), Target(**commit.target)
         if commit.model is None:
-            return fit(store, target, compute)
+            return fit(store, target.automatic(), compute)
 
         def change(transaction: Transaction) -> None:
             base = transaction.base
