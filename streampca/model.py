@@ -14,7 +14,7 @@ from streampca.store.chunks import write_array
 from streampca.store.commit import StoredModel
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
-from streampca.summary import Summary
+from streampca.summary import Summary, checked_number
 
 _FACTS = (
     "n_images",
@@ -122,12 +122,17 @@ class Model:
         return scaled
 
     def reconstruct(self, codes: Any, k: int | None = None) -> Array:
-        """Images, in float64, from the first `k` components. Takes codes, or images to project."""
+        """Images, in float64, from the first `k` components. Takes codes, or images to project.
+
+        An array of one or two axes whose last is `n_components` long is always codes, even where
+        an image has that shape too, so `reconstruct(project(x))` is right for any x. Pass such an
+        image through `project` first. Any other shape of an image or a stack is projected, and
+        what remains is codes that stop short of the last component.
+        """
         codes = np.asarray(codes)
-        is_image = codes.shape[-len(self.shape) :] == self.shape and (
-            len(self.shape) > 1 or self.shape[0] != self.n_components
-        )
-        if is_image or not 0 < codes.ndim <= 2 or codes.shape[-1] > self.n_components:
+        could_be_codes = codes.ndim in (1, 2) and codes.shape[-1] <= self.n_components
+        is_image = codes.shape == self.shape and codes.shape[-1] != self.n_components
+        if is_image or not could_be_codes:
             codes = self.project(codes)
         return self.synthesise(codes[..., : self.checked_k(k)])
 
@@ -140,9 +145,11 @@ class Model:
         return images.reshape(*codes.shape[:-1], *self.shape)
 
     def checked_k(self, k: int | None) -> int:
-        if k is not None and not 0 <= k <= self.n_components:
-            raise InputError(f"The model has {self.n_components} components, so k cannot be {k}.")
-        return self.n_components if k is None else k
+        if k is None:
+            return self.n_components
+        most = self.n_components
+        rule = f"The model has {most} components, so k must be a whole number from 0 to {most}"
+        return int(checked_number(k, lambda k: 0 <= k <= most and k % 1 == 0, rule))
 
 
 def _stored(snapshot: Snapshot) -> StoredModel:
