@@ -6,7 +6,7 @@ import pytest
 import streampca
 from streampca.errors import InputError
 from streampca.store import pixels
-from tests.oracles import archive_of, assert_contract, crops, errors, planted, spectrum
+from tests.oracles import archive_of, assert_contract, classes, crops, errors, planted, spectrum
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -25,9 +25,19 @@ def remove_rows(archive, rows):
     archive.remove([names[row] for row in rows])
 
 
-def test_a_hundred_updates_by_class_need_no_refit(tmp_path, by_class):
-    images, exact = by_class
-    _, models = stream(tmp_path, np.array_split(images, 101), 100, refit=False)
+@pytest.fixture(scope="module", params=["generated", "fashion"])
+def ten_classes(request):
+    """Images sorted by class, their exact spectrum, and a k at which a model drops directions."""
+    if request.param == "fashion":
+        return *request.getfixturevalue("by_class"), 100
+    images = classes(8000, 20)
+    return images, spectrum(images), 30
+
+
+def test_a_hundred_updates_by_class_need_no_refit(tmp_path, ten_classes):
+    images, exact, k = ten_classes
+    _, models = stream(tmp_path, np.array_split(images, 101), k, refit=False)
+    assert not any(map(refitted, models))
     assert_contract(models[-1], exact)
 
 
@@ -40,30 +50,51 @@ def test_twenty_updates_of_photo_crops(tmp_path):
         assert (overlaps[np.abs(overlaps) > 0.1] > 0).all()
 
 
-def test_eight_shards_merge(tmp_path, by_class):
-    images, exact = by_class
+def test_eight_shards_merge(tmp_path, ten_classes):
+    images, exact, k = ten_classes
     shards = [archive_of(tmp_path / str(n), rows) for n, rows in enumerate(np.split(images, 8))]
     for shard in shards:
-        shard.fit()
+        shard.fit(k)
     merged = streampca.open(tmp_path / "all", create=True).merge(shards, refit=False)
     assert_contract(merged.model, exact)
 
 
 @pytest.mark.parametrize("whole_class", [False, True])
-def test_removal(tmp_path, by_class, whole_class):
-    images = by_class[0]
-    archive = archive_of(tmp_path, images)
-    archive.fit()
+def test_removal(tmp_path, ten_classes, whole_class):
+    images, _, k = ten_classes
+    archive, tenth = archive_of(tmp_path, images), len(images) // 10
+    archive.fit(k)
     rows = (
-        np.arange(30_000, 36_000)
+        np.arange(5 * tenth, 6 * tenth)
         if whole_class
-        else np.random.default_rng(0).permutation(60_000)[:6000]
+        else np.random.default_rng(0).permutation(len(images))[:tenth]
     )
     remove_rows(archive, rows)
-    assert archive.info().n_pending == 6000
+    assert archive.info().n_pending == tenth
     model = archive.update(refit=whole_class)
     assert_contract(model, spectrum(np.delete(images, rows, axis=0)))
     assert archive.info().n_pending == 0
+
+
+def test_a_hundred_updates_merges_and_removals_in_turn(tmp_path):
+    held, later = np.split(classes(4000, 18), [800])
+    batches, rng = iter(np.array_split(later, 67)), np.random.default_rng(0)
+    archive, models = stream(tmp_path, [held], 20)
+    for step in range(100):
+        if step % 3 == 2:
+            rows = rng.permutation(len(held))[:20]
+            remove_rows(archive, rows)
+            held = np.delete(held, rows, axis=0)
+            models.append(archive.update())
+        else:
+            held = np.concatenate([held, batch := next(batches)])
+            if step % 3:
+                models.append(archive.merge(stream(tmp_path / str(step), [batch], 20)[0]).model)
+            else:
+                models.append(archive.index(batch).model)
+        if step % 4 == 3:
+            assert_contract(models[-1], spectrum(held))
+    assert sum(map(refitted, models)) < 10
 
 
 def test_an_update_reads_only_what_changed(tmp_path, monkeypatch):
