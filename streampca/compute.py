@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from streampca import budget, reduction
-from streampca.errors import InputError
 from streampca.machine import n_cores
 from streampca.progress import Progress, silent
 from streampca.reduction import Job
@@ -37,10 +36,6 @@ class Compute:
     progress: Progress = silent
     # Told how many bytes a job is about to use, so that a cache can shrink or other jobs can wait.
     reserve: Callable[[int], None] = _ignore
-
-    def __post_init__(self) -> None:
-        if self.workers < 1:
-            raise InputError(f"--workers must be at least 1, not {self.workers}.")
 
     @property
     def local_threads(self) -> int:

@@ -1,9 +1,7 @@
 """Every error that streampca raises on purpose. Each message says what, where and what next."""
 
 import importlib
-import operator
 from types import ModuleType
-from typing import Any
 
 
 class StreamPCAError(Exception):
@@ -54,11 +52,3 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         raise MissingExtraError(
             f"{purpose} needs the '{extra}' extra: install streampca[{extra}]."
         ) from error
-
-
-def whole_number(what: str, value: Any) -> int:
-    """Any integer, NumPy's included, as the plain `int` that a commit can hold."""
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise InputError(f"{what} must be a whole number, not {value!r}.") from None

@@ -109,7 +109,7 @@ def _write_images(snapshot: Snapshot, storage: Storage, compute: Compute) -> Non
                 advance(len(rows))
         writer.close()
     except BaseException:
-        storage.delete("")
+        writer.discard()
         raise
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.arguments import checked_number
 from streampca.arrays import Array
 from streampca.errors import InputError, NoModelError
 from streampca.linalg import slabs
@@ -14,7 +15,7 @@ from streampca.store.chunks import write_array
 from streampca.store.commit import StoredModel
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
-from streampca.summary import Summary, checked_number
+from streampca.summary import Summary
 
 _FACTS = (
     "n_images",

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.arguments import check_choice, checked_count
 from streampca.errors import InputError
 
 COLORS = ("gray", "rgb")
@@ -70,11 +71,10 @@ class Wishes:
             if (value := getattr(self, field)) is not None:
                 object.__setattr__(self, field, _checked_size(value, f"--{field}"))
         for field, choices in (("color", COLORS), ("resize", RESIZES)):
-            if (value := getattr(self, field)) not in (None, *choices):
-                raise InputError(f"--{field} must be one of {', '.join(choices)}, not {value!r}.")
-        if self.stride is not None and not _is_count(self.stride):
-            raise InputError(f"--stride must be a whole number of at least 1, not {self.stride!r}.")
-        object.__setattr__(self, "stride", self.stride and int(self.stride))
+            if (value := getattr(self, field)) is not None:
+                check_choice(f"--{field}", value, choices)
+        if self.stride is not None:
+            object.__setattr__(self, "stride", checked_count("--stride", self.stride))
         if self.size and self.patches and self.size != self.patches:
             raise InputError("--patches sets the size of the stored images. Drop --size.")
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.budget import MB
 from streampca.codes import N_NORMS, Encoder
+from streampca.compute import Compute
 from streampca.store import pixels
 from streampca.store.catalogue import Catalogue, concatenate
 from streampca.store.chunks import ArrayRef, ArrayWriter, read_chunks
@@ -49,6 +51,19 @@ def small_tail(commit: Commit) -> Sequence[Segment]:
             break
         first, n_rows = first - 1, n_rows + segment.n_rows
     return segments[first:] if len(segments) - first >= _LEAST_JOINED else ()
+
+
+def for_copying(snapshot: Snapshot, compute: Compute) -> Compute:
+    """With as many `copier` tasks at once as fit the budget."""
+    commit = snapshot.commit
+    # A task holds chunks on their way in and out, and its segments' names in Python's form.
+    names_bytes = max(
+        (8 * (s.strings.n_bytes + s.rows.n_bytes) for s in commit.segments), default=0
+    )
+    task_bytes = 40 * MB + 4 * _row_bytes(commit) + names_bytes
+    if commit.index and not all(segment.codes for segment in commit.segments):
+        task_bytes += commit.index.basis.n_bytes  # It may have to encode some images.
+    return compute.allow("Copying the images", lambda tasks: tasks * task_bytes).compute
 
 
 def copier(

@@ -1,16 +1,13 @@
 """What a fit is asked for, and what it keeps of the images."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
+from streampca.arguments import check_choice, checked_number
 from streampca.arrays import Array
-from streampca.errors import InputError
 from streampca.linalg import tall
 from streampca.linalg.estimate import residual_sketch, typical, weakest
 
@@ -23,16 +20,6 @@ ALL_VARIANCE = math.nextafter(1, 0)
 
 # Rounding to float32 gives a code a variance of up to 1e-14 of the largest: 1e-4 of this share.
 _MEASURABLE = 1e-10
-
-
-def checked_number(value: Any, is_valid: Callable[[float], bool], rule: str) -> float:
-    """`value` as Python's own int or float, which JSON can hold. `rule` says what is valid."""
-    plain = value.item() if isinstance(value, np.ndarray | np.bool) and not value.ndim else value
-    if isinstance(plain, Real) and not isinstance(plain, bool):
-        number = int(plain) if isinstance(plain, Integral) else float(plain)
-        if is_valid(number):
-            return number
-    raise InputError(f"{rule}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -61,10 +48,7 @@ class Target:
             lambda seed: seed >= 0 and seed % 1 == 0,
             "The seed must be a whole number, 0 or more",
         )
-        if not isinstance(self.solver, str) or self.solver not in SOLVERS:
-            raise InputError(
-                f"The solver must be one of {', '.join(SOLVERS)}, not {self.solver!r}."
-            )
+        check_choice("The solver", self.solver, SOLVERS)
         is_share = isinstance(k, float) and k <= 1
         object.__setattr__(self, "k", min(k, ALL_VARIANCE) if is_share else int(k))
         object.__setattr__(self, "tol", float(tol))

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from streampca import urls
-from streampca.errors import InputError
+from streampca.arguments import checked_number
+from streampca.errors import BudgetError, InputError
 from streampca.io import changes
 from streampca.recipe import Wishes
-from streampca.sources import Listing, Part, choose_recipe
+from streampca.sources import Checks, Listing, Part, choose_recipe
 from streampca.store.log import Store
 
 T = TypeVar("T")
@@ -71,14 +72,15 @@ def watch(
     index: Callable[[Sequence[str], Callable[[Part], bool]], tuple[T, Sequence[str]]],
     settle_s: float,
     stop: threading.Event | None,
+    checks: Checks,
 ) -> Iterator[T]:
     """Call `index(folders, accept)` now and after each change, until `stop` is set.
 
     It gives its result and the names that it could not read.
     """
-    if not 0 <= settle_s < math.inf:
-        raise InputError(f"--settle must be 0 or more seconds, not {settle_s}.")
-    settle_s = float(settle_s)  # A float32 would round the clock that it is added to.
+    settle_s = checked_number(
+        settle_s, lambda s: 0 <= s < math.inf, "--settle must be 0 or more seconds"
+    )
     roots = [urls.local_path(folder) for folder in folders]
     for folder, root in zip(folders, roots, strict=True):
         if root is None or not os.path.isdir(root):
@@ -92,11 +94,11 @@ def watch(
         if time.monotonic() < due_s:
             continue
         gate.begin()
-        if ready := [path for path in paths if _has_ready(store, path, gate)]:
+        if ready := [path for path in paths if _has_ready(store, path, gate, checks)]:
             try:
                 result, unreadable = index(ready, gate)
             except InputError:
-                if all(_has_ready(store, path, gate) for path in ready):
+                if all(_has_ready(store, path, gate, checks) for path in ready):
                     raise
                 gate.is_waiting = True  # A folder was emptied meanwhile.
             else:
@@ -106,19 +108,19 @@ def watch(
         due_s = time.monotonic() + settle_s if late else math.inf
 
 
-def _has_ready(store: Store, path: str, gate: _Gate) -> bool:
+def _has_ready(store: Store, path: str, gate: _Gate, checks: Checks) -> bool:
     """Whether the folder holds a finished file: for a new store, one that can set its recipe."""
     is_new = not store.exists() or store.head().recipe is None
     with contextlib.suppress(InputError):
         parts = (p for p in Listing(path, exclude=store.name) if not p.problem and gate(p))
-        return any(not is_new or _is_readable(part) for part in parts)
+        return any(not is_new or _is_readable(part, checks) for part in parts)
     return False
 
 
-def _is_readable(part: Part) -> bool:
+def _is_readable(part: Part, checks: Checks) -> bool:
     if part.n_rows is None:  # Listing has read an array's header already.
         try:
-            choose_recipe(Listing(part.location), Wishes(size=(1, 1)))
-        except InputError:
+            choose_recipe(Listing(part.location), Wishes(size=(1, 1)), checks)
+        except (InputError, BudgetError):
             return False
     return True

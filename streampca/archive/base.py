@@ -8,8 +8,9 @@ from itertools import islice
 from typing import Any, Self, TypeVar
 
 from streampca import budget, urls
+from streampca.arguments import checked_count
 from streampca.compute import Compute
-from streampca.errors import ConflictError, DamagedError, InputError, StoreError, whole_number
+from streampca.errors import ConflictError, DamagedError, InputError, StoreError
 from streampca.machine import n_cores
 from streampca.progress import Progress, bar, silent
 from streampca.store import links
@@ -35,11 +36,11 @@ class Base:
         if not str(location):
             raise InputError("The store's path is empty. Give a path such as photos.zarr.")
         self.store = Store(location, storage_options)
-        self._version = None if version is None else whole_number("The version", version)
+        self._version = None if version is None else checked_count("The version", version, 0)
         self._scheduler = scheduler
         self._local = Compute(
             None if memory is None else budget.parse_bytes(memory),
-            n_cores() if workers is None else whole_number("--workers", workers),
+            n_cores() if workers is None else checked_count("--workers", workers),
             None,
             progress if callable(progress) else bar if progress else silent,
             self._make_way,

@@ -89,7 +89,7 @@ class Changing(Base):
         solver: str | None = None,
         seed: int | None = None,
     ) -> Model:
-        """Fit `k` components, or a share of the variance if `k` is below 1, and index the images.
+        """Fit `k` components, or a share of the variance such as 0.9 or 1.0, and index the images.
 
         `k` is at first 100, and `tol` 3e-4. After that they default to the last fit's.
         """
@@ -152,19 +152,20 @@ class Changing(Base):
 
         `prune` removes the images under the sources whose files are gone.
         """
-        from streampca.modelling.refresh import refresh
+        from streampca.ingest import ingest
+        from streampca.modelling.refresh import check_budget, refresh
         from streampca.modelling.update import UpdateOptions
-        from streampca.sources import Listing
+        from streampca.sources import certain_rows
 
         target = self._target(k=k, tol=tol, solver=solver, seed=seed)
         update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
-        listing = Listing(sources, options=store.options, exclude=store.name)
-        ingested = self.ingest(listing.sources, **options)
+        survey = self._survey(sources, options)
+        check_budget(store, survey.recipe, lambda: survey.n_new(certain_rows), target, self._local)
+        ingested = ingest(survey, lambda: self.compute)
         if prune:
             from streampca.upkeep import removal
 
-            listing.recipe = store.head().recipe
-            ingested.removed += removal.prune(store, listing)
+            ingested.removed += removal.prune(store, survey.listing)
         try:
             return Indexed(ingested, refresh(store, target, update_options, self.compute))
         except NoVarianceError as error:
@@ -182,6 +183,7 @@ class Changing(Base):
 
         A file is read once it has been left alone for `settle_s`.
         """
+        from streampca.ingest.plan import sampling_checks
         from streampca.watch import watch
 
         def index(
@@ -190,7 +192,9 @@ class Changing(Base):
             indexed = self.index(paths, accept=accept, **options)
             return indexed, [one.name for one in indexed.ingested.skipped]
 
-        for indexed in watch(self._for_writing(), _each(folders), index, settle_s, stop):
+        for indexed in watch(
+            self._for_writing(), _each(folders), index, settle_s, stop, sampling_checks(self._local)
+        ):
             done = indexed.ingested
             if done.added or done.replaced or done.removed or done.skipped:
                 yield indexed

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from streampca import urls
 from streampca.archive.base import Base
-from streampca.errors import InputError, NoVarianceError
+from streampca.errors import InputError
 
 if TYPE_CHECKING:
     from streampca.info import Info
@@ -99,14 +98,6 @@ class Keeping(Base):
 
         Files younger than `grace_s` that no commit uses are left, as a writer may still need them.
         """
-        from streampca.modelling import pending
-        from streampca.modelling.update import UpdateOptions, update
         from streampca.upkeep.compaction import compact
 
-        store = self._for_writing()
-        if len(
-            self._read(pending.owed, uses_codes=False)
-        ):  # The model must read them once more to forget them.
-            with contextlib.suppress(NoVarianceError):
-                update(store, UpdateOptions(), self.compute)
-        return compact(store, grace_s, self.compute)
+        return compact(self._for_writing(), grace_s, self.compute)

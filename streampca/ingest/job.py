@@ -9,11 +9,11 @@ from streampca.compute import Compute
 from streampca.errors import InputError
 from streampca.ingest.known import with_counts
 from streampca.ingest.labelling import Labeller
-from streampca.ingest.plan import LONE_WORKER_BYTES
+from streampca.ingest.plan import sampling_checks
 from streampca.ingest.run import Run
 from streampca.ingest.tally import Ingested
 from streampca.recipe import Recipe, Wishes
-from streampca.sources import Checks, Labels, Listing, Part, choose_recipe, estimated_rows
+from streampca.sources import Labels, Listing, Part, choose_recipe, estimated_rows
 from streampca.sources.units import Levels, StoredLevels
 from streampca.store.commit import Commit
 from streampca.store.levels import levels_of
@@ -44,8 +44,7 @@ class Survey:
             sources, options=store.options, exclude=store.name, every=options.every, recipe=recipe
         )
         if recipe is None:
-            # With room for the worker too, so that the amount in a refusal is enough for both.
-            checks = Checks(partial(local.allow_picture, other_bytes=LONE_WORKER_BYTES))
+            checks = sampling_checks(local)
             recipe, note, self.sampled_levels = choose_recipe(listing, options.wishes, checks)
             self.notes.append(note)
         recipe.check(options.wishes, store.name)

@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from streampca import machine
 from streampca.budget import MB, SMALL_PICTURE_BYTES
 from streampca.compute import Compute
 from streampca.errors import BudgetError
-from streampca.sources import Part, decode_bytes, reader_bytes
+from streampca.sources import Checks, Part, decode_bytes, reader_bytes
 from streampca.store.snapshot import Snapshot
 
 _THREAD_BYTES, _PROCESS_BYTES = 35 * MB, 95 * MB  # Each worker's own, apart from its pictures.
-LONE_WORKER_BYTES = _THREAD_BYTES + 20 * MB  # With its reader, in a job of a usual size.
 _LISTED_PART_BYTES = 600
 _PROCESSES_FROM_S = 0.8  # A shorter job would not repay their start.
 
@@ -103,3 +103,9 @@ class Planner:
         alone = Compute(compute.memory_bytes, workers=1)
         other_bytes = held_bytes + _THREAD_BYTES + self._reader_bytes
         return Plan(compute, share=Share(share_bytes, alone, other_bytes))
+
+
+def sampling_checks(local: Compute, other_bytes: int = 0) -> Checks:
+    """For a look at pictures before their ingest. The amount in a refusal is enough for both."""
+    worker_bytes = _THREAD_BYTES + 20 * MB  # With its reader, in a job of a usual size.
+    return Checks(partial(local.allow_picture, other_bytes=other_bytes + worker_bytes))

@@ -13,7 +13,7 @@ from streampca.datasets import ArrayData, StoredRange
 from streampca.errors import ConflictError, DamagedError
 from streampca.model import Model, load_summary, write_summary
 from streampca.modelling import pending
-from streampca.modelling.indexing import encode, write_index
+from streampca.modelling.indexing import encode, for_encoding, write_index
 from streampca.modelling.outcome import Outcome
 from streampca.recipe import Recipe
 from streampca.scratch import Checkpoints
@@ -48,13 +48,20 @@ def _all_images(snapshot: Snapshot, weights: Array | None) -> StoredRange:
     return StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
 
 
+def blank_images(store: Store, recipe: Recipe, n_images: int) -> ArrayData:
+    """Images to plan with. They take no memory."""
+    return ArrayData(
+        np.broadcast_to(np.zeros((), recipe.dtype), (n_images, *recipe.shape)), store=store
+    )
+
+
 def plan_fit(
     store: Store, recipe: Recipe, n_images: int, target: Target, compute: Compute
 ) -> FitPlan:
     """Raises where the fit would be refused. No image is read, or need be there yet."""
-    blanks = np.broadcast_to(np.zeros((), recipe.dtype), (n_images, *recipe.shape))
-    data = ArrayData(blanks, store=store)
+    data = blank_images(store, recipe, n_images)
     plan = solver.first_plan(data, target, compute)
+    for_encoding(store, recipe, min(max(int(target.k), 1), plan.width), compute)
     return FitPlan(
         data.n_images,
         recipe.n_values,
@@ -71,7 +78,7 @@ def plan_fit(
 def fit(store: Store, target: Target, compute: Compute) -> Model:
     def work(commit: Commit) -> Model:
         snapshot = Snapshot(store, commit)
-        solver.first_plan(_all_images(snapshot, None), target, compute)
+        plan_fit(store, snapshot.recipe, _all_images(snapshot, None).n_images, target, compute)
         outcome = _fitted(
             snapshot, target, pending.weights(snapshot), _warm(snapshot, target), compute
         )

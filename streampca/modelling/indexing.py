@@ -12,11 +12,13 @@ from streampca.codes import N_NORMS, Encoder, block_rows
 from streampca.compute import Compute
 from streampca.datasets import weights_at
 from streampca.linalg.blocks import make_frame
+from streampca.recipe import Recipe
 from streampca.reduction import Job
 from streampca.solver.passes import weighted_gram
 from streampca.solver.plan import reading_bytes
 from streampca.store.chunks import ArrayRef, ArrayWriter, write_array
 from streampca.store.commit import Segment, StoredIndex
+from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
 from streampca.summary import Summary
 
@@ -45,6 +47,19 @@ def write_index(snapshot: Snapshot, summary: Summary) -> StoredIndex:
     return StoredIndex(0, summary.n_images, mean, basis, frame.scale)
 
 
+def for_encoding(store: Store, recipe: Recipe, k: int, compute: Compute) -> Compute:
+    """With as many tasks at once as fit the budget."""
+    basis_bytes = 4 * k * recipe.n_values
+    task_bytes = (
+        reading_bytes(store, recipe.row_bytes)
+        + 2 * block_rows(recipe.n_values) * recipe.row_bytes
+        + basis_bytes  # Its digits, and those packed.
+        + 8 * budget.MB
+    )
+    held_bytes = 5 * basis_bytes  # With the model's own, which is wider.
+    return compute.allow("Writing the codes", lambda tasks: held_bytes + tasks * task_bytes).compute
+
+
 def encode(
     snapshot: Snapshot,
     segments: Sequence[Segment],
@@ -61,15 +76,7 @@ def encode(
         else:
             groups.append([segment])
     jobs = [Job(snapshot.cut(g[0].start, g[-1].stop), g[-1].stop - g[0].start) for g in groups]
-    recipe = snapshot.recipe
-    task_bytes = (
-        reading_bytes(snapshot.store, recipe.row_bytes)
-        + 2 * block_rows(recipe.n_values) * recipe.row_bytes
-        + index.basis.n_bytes  # Its digits, and those packed.
-        + 8 * budget.MB
-    )
-    held_bytes = 5 * index.basis.n_bytes  # With the model's own, which is wider.
-    compute, _ = compute.allow("Writing the codes", lambda n: held_bytes + n * task_bytes)
+    compute = for_encoding(snapshot.store, snapshot.recipe, index.basis.shape[0], compute)
     shared = functools.partial(Encoder.load, snapshot.cut(0, 0), index)
     return compute.reduce("Encoding", functools.partial(_encode, weights), jobs, _add, shared)
 

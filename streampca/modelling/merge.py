@@ -138,7 +138,7 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
     into, copies = (ours.store, ours.commit.compressed), []
     tasks = (rewrite.copier(other, [segment], positions, into) for segment, positions in wanted)
     with compute.progress("Copying", other.commit.n_rows - sum(map(len, left_out))) as advanced:
-        for copy in compute.map(operator.call, tasks):
+        for copy in rewrite.for_copying(other, compute).map(operator.call, tasks):
             copies.append(copy)
             advanced(copy.n_rows)
     tried: list[tuple[Commit, dict[str, int]]] = []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca import solver
+from streampca.arguments import checked_number
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.datasets import Dataset, StoredPositions, StoredRange
@@ -24,7 +25,7 @@ from streampca.store.commit import Commit
 from streampca.store.links import LinkChangedError
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
-from streampca.summary import Summary, Target, Warm, checked_number
+from streampca.summary import Summary, Target, Warm
 
 
 @dataclass(frozen=True)

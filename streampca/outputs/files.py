@@ -7,6 +7,7 @@ from typing import IO
 
 from streampca import urls
 from streampca.errors import InputError, StreamPCAError
+from streampca.io import system
 from streampca.io.storage import TEMPORARY, new_name
 
 # s3fs holds ten parts of an upload in memory, and its own size for each is 50 MB.
@@ -45,15 +46,15 @@ def writing(
     with explained(location, OSError), _staging_path(path) as staged:
         with open(staged, "x+b") as file:
             yield file
-            if path is not None:  # Or a power cut could leave an empty file in the old one's place.
-                file.flush()
-                os.fsync(file.fileno())
         if path is None:
             _upload(staged, location, options, replace)
             return
-        if not replace:
-            open(path, "xb").close()  # This claims the name, and works without hard links.
-        os.replace(staged, path)
+        # Otherwise a power cut could leave an empty file in the old one's place.
+        system.sync_file(staged)
+        if replace:
+            system.patiently(os.replace, staged, path)
+        else:
+            system.add_name(staged, path, os.path.dirname(path))
 
 
 @contextlib.contextmanager

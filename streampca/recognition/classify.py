@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+from streampca.arguments import check_choice, checked_count
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import InputError
 from streampca.recognition.labelled import labelled_only
 from streampca.search.engine import Searcher
-from streampca.search.options import check_choice, check_count, check_search
+from streampca.search.options import check_search
 from streampca.search.plan import make_plan
 from streampca.store.snapshot import Snapshot
 
@@ -100,7 +101,7 @@ def _check(method: str, n: int, metric: str, space: str, reject: object, k: int 
     if reject is not None and not (isinstance(reject, Real) and 0 <= float(reject) <= math.inf):
         raise InputError(f"--reject must be a distance of 0 or more, not {reject!r}.")
     if k is not None:
-        check_count("-k", k)
+        checked_count("-k", k)
     if method == "subspace" and (n, metric, space) != (1, "ssd", "pixels"):
         raise InputError("-n, --metric and --space are for --method neighbors. Drop them.")
     if method == "neighbors" and k is not None and space != "subspace":

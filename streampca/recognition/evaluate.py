@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from streampca.arguments import checked_count
 from streampca.arrays import Array
 from streampca.compute import Compute
 from streampca.errors import InputError
 from streampca.recognition.classify import vote
 from streampca.recognition.labelled import labelled_only
 from streampca.search.engine import Searcher
-from streampca.search.options import check_count
 from streampca.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -98,9 +98,7 @@ def _component_counts(snapshot: Snapshot, ks: Sequence[int] | int | None) -> lis
         most = index.basis.shape[0] if index else 0
         return [*(k for k in DEFAULT_KS if k < most), most] if most else []
     counts = list(ks) if isinstance(ks, Iterable) else [ks]
-    for k in counts:
-        check_count("-k", k)
-    return list(dict.fromkeys(map(int, counts)))
+    return list(dict.fromkeys(checked_count("-k", k) for k in counts))
 
 
 def _tests(

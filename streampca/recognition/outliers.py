@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from streampca.arguments import check_choice, checked_count
 from streampca.arrays import Array
 from streampca.budget import MB
 from streampca.codes import RESIDUAL, Encoder
 from streampca.compute import Compute
 from streampca.model import load_model
 from streampca.search import shards
-from streampca.search.options import check_choice, check_count
 from streampca.store import pixels
 from streampca.store.snapshot import Snapshot
 
@@ -45,7 +45,7 @@ def outliers(
     snapshot: Snapshot, compute: Compute, *, n: int = 20, by: str = "residual"
 ) -> list[Outlier]:
     """The `n` images with the highest score under the current model, worst first."""
-    check_count("-n", n)
+    checked_count("-n", n)
     check_choice("--by", by, MEASURES)
     model, commit = load_model(snapshot), snapshot.commit
     n = min(int(n), commit.n_images)

@@ -54,7 +54,9 @@ class Searcher:
         self.n = min(int(n), snapshot.commit.n_rows - len(snapshot.removed))
         self.plan = make_plan(snapshot, compute, self.n)
         self._snapshot, self._compute = snapshot, compute
-        self._question = _Question(self.n, metric, space, k if space == "subspace" else None)
+        self._question = _Question(
+            self.n, metric, space, int(k) if k and space == "subspace" else None
+        )
 
     def search(self, rows: Array) -> tuple[Array, Array]:
         """(positions, distances), each (len(rows), n)."""

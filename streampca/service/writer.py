@@ -12,12 +12,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
 from streampca import sources
 from streampca.errors import BudgetError, InputError, NoVarianceError, StreamPCAError
-from streampca.ingest.plan import LONE_WORKER_BYTES
+from streampca.ingest.plan import sampling_checks
 from streampca.query_checks import query_checks
 from streampca.recipe import Recipe
 from streampca.service.turns import Turns
@@ -68,9 +67,7 @@ class Writer:
                 file.seek(0, io.SEEK_END) for _, file in uploads
             )  # Ingest holds them all.
             checks = query_checks(snapshot, local, any_units=not snapshot.commit.n_images)
-            checks = checks._replace(
-                admit=partial(local.allow_picture, other_bytes=n_bytes + LONE_WORKER_BYTES)
-            )
+            checks = checks._replace(admit=sampling_checks(local, n_bytes).admit)
             local.allow_picture(n_bytes)
             named = []
             for name, file in uploads:

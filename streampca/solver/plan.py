@@ -1,6 +1,7 @@
 """How a solve is cut into tasks and blocks, and the memory that it will take."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -132,3 +133,11 @@ def make_plan(
     if compute.client is not None:  # The tasks' memory is the workers' own.
         plan = plan._replace(max_tasks=most_tasks, workers=compute.workers)
     return plan._replace(peak_bytes=plan.peak_bytes + budget.BASE_BYTES)
+
+
+def make_update_plan(
+    data: Dataset, width: int, dtype: str, compute: Compute, earlier_widths: Sequence[int]
+) -> Plan:
+    """Each earlier model is held too: its basis, and 32 rows' worth of its float64 sketch."""
+    held = sum(earlier + 2 * N_PROBES for earlier in earlier_widths)
+    return make_plan(data, width, dtype, compute, held=held, least_depth=2)

@@ -12,7 +12,7 @@ from streampca.errors import NoVarianceError
 from streampca.linalg.blocks import Frame, make_frame
 from streampca.linalg.krylov import Krylov
 from streampca.solver.passes import Passes
-from streampca.solver.plan import Plan, can_round, make_plan, width_for
+from streampca.solver.plan import Plan, can_round, make_plan, make_update_plan, width_for
 from streampca.solver.scatter import Scatter
 from streampca.summary import Target, Warm
 
@@ -66,16 +66,10 @@ class Setting:
 
     def _plan(self, k: int) -> Plan:
         summaries = self.scatter.summaries
-        held = sum(len(summary.basis) + 32 for summary in summaries)
-        held = held or (len(self.warm.basis) if self.warm else 0)
-        return make_plan(
-            self.data,
-            self._width_for(k),
-            self.frame.dtype,
-            self.compute,
-            held=held,
-            least_depth=2 if summaries else 1,
-        )
+        planning = (self.data, self._width_for(k), self.frame.dtype, self.compute)
+        if summaries:
+            return make_update_plan(*planning, [len(summary.basis) for summary in summaries])
+        return make_plan(*planning, held=len(self.warm.basis) if self.warm else 0)
 
     def stop_rounding(self) -> None:
         self.passes = self.passes._replace(rounding=False)

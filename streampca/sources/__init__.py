@@ -5,7 +5,7 @@ loaded when a file of that format is read.
 """
 
 from streampca.sources.choice import choose_recipe
-from streampca.sources.costs import decode_bytes, estimated_rows, reader_bytes
+from streampca.sources.costs import certain_rows, decode_bytes, estimated_rows, reader_bytes
 from streampca.sources.labels import Labels
 from streampca.sources.listing import Listing
 from streampca.sources.objects import Named
@@ -30,6 +30,7 @@ __all__ = [
     "Scenes",
     "Skipped",
     "TooLargeError",
+    "certain_rows",
     "choose_recipe",
     "decode",
     "decode_bytes",

@@ -89,3 +89,11 @@ def estimated_rows(part: Part, recipe: Recipe) -> int:
     overlap = math.prod(recipe.patches or (1, 1)) / (across * down)
     n_bytes = part.row_bytes * part.stop or part.size_bytes
     return max(1, int(overlap * n_bytes / recipe.row_bytes))
+
+
+def certain_rows(part: Part, recipe: Recipe) -> int:
+    """How many images the part gives at least, if it can be read."""
+    if part.problem:
+        return 0
+    is_counted = part.n_rows is not None or (part.stop and not recipe.patches)
+    return part.stop - part.start if is_counted else 1

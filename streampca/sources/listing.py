@@ -5,12 +5,13 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from numbers import Integral, Number
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from streampca import urls
+from streampca.arguments import checked_count
 from streampca.errors import InputError
 from streampca.recipe import Recipe
 from streampca.sources import files, globs, objects, stacks, zarrs
@@ -74,11 +75,9 @@ class Listing:
         every: int = 1,
         recipe: Recipe | None = None,
     ) -> None:
-        if not isinstance(every, Integral) or every < 1:
-            raise InputError(f"--every must be a whole number of at least 1, not {every!r}.")
         self.options: Options = options
         self.exclude: str | None = exclude
-        self.every: int = int(every)
+        self.every: int = checked_count("--every", every)
         self.recipe: Recipe | None = recipe
         self.ignored: int = 0
         self.sources: list[Any] = as_sources(sources)

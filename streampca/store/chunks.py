@@ -73,6 +73,7 @@ class ArrayWriter:
         self._bytes = np.empty(rows * ref.row_bytes + 4, np.uint8)
         self._rows = _as_rows(self._ref, self._bytes)
         self._unsent: dict[str, Any] = {}
+        self._keys: list[str] = []  # All that it has tried to write.
         self.n_rows = 0
 
     def append(self, rows: Array) -> None:
@@ -97,14 +98,19 @@ class ArrayWriter:
             self._send()
 
     def _send(self) -> None:
+        self._keys += self._unsent
         try:
             self._storage.write_many(self._unsent)
         except StoreError:
-            if self._ref.path and not self._storage.remote:  # Give a full disk its room back.
-                with contextlib.suppress(StoreError):
-                    self._storage.delete(self._ref.path)
+            if not self._storage.remote:  # Give a full disk its room back.
+                self.discard()
             raise
         self._unsent = {}
+
+    def discard(self) -> None:
+        """Delete what was written, if that can be done. A root may hold others' files too."""
+        with contextlib.suppress(StoreError):
+            self._storage.delete(*([self._ref.path] if self._ref.path else self._keys))
 
     def close(self) -> ArrayRef:
         if 0 < self.n_rows < self._ref.chunk_rows:

@@ -10,9 +10,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from streampca import budget
+from streampca.arguments import checked_number
 from streampca.codes import N_NORMS
 from streampca.compute import Compute
-from streampca.errors import InputError, NoVarianceError
+from streampca.errors import NoVarianceError
 from streampca.io.storage import DiskFullError, created_ms
 from streampca.modelling import pending
 from streampca.modelling.update import UpdateOptions, update
@@ -41,8 +42,9 @@ class Compacted(NamedTuple):
 
 def compact(store: Store, grace_s: float, compute: Compute) -> Compacted:
     """Work that began over `grace_s` ago and is still uncommitted is cleared, and so is redone."""
-    if not 0 <= grace_s < math.inf:
-        raise InputError(f"--grace must be 0 or more seconds, not {grace_s}.")
+    grace_s = checked_number(
+        grace_s, lambda s: 0 <= s < math.inf, "--grace must be 0 or more seconds"
+    )
     job = _Compaction(store.marked(), float(grace_s), compute)
     if not job.fits(job.do_everything):
         with job.store.spending_reserve():

@@ -123,6 +123,8 @@ def _copied(snapshot: Snapshot, wanted: Sequence[Rewrite], compute: Compute) -> 
     copied = [one for one in wanted if len(one.left_out) < one.n_rows]
     done = [one for one in wanted if len(one.left_out) == one.n_rows]
     tasks = (rewrite.copier(snapshot, one.old, one.left_out) for one in copied)
+    if copied:
+        compute = rewrite.for_copying(snapshot, compute)
     with compute.progress("Compacting", sum(one.n_rows for one in copied)) as advance:
         for one, copy in zip(copied, compute.map(operator.call, tasks), strict=True):
             done.append(one._replace(new=copy))

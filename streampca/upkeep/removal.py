@@ -12,7 +12,8 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.io.storage import DiskFullError
 from streampca.sources import Listing
-from streampca.sources.kinds import kind_of_name
+from streampca.sources.files import details
+from streampca.sources.kinds import file_on_disk
 from streampca.store.catalogue import ENTRY, INDEX, Entry
 from streampca.store.commit import Segment
 from streampca.store.edits import Editor, segments_between
@@ -61,7 +62,7 @@ def find(snapshot: Snapshot, names: Sequence[urls.Location]) -> Array:
 
     A name that is taken literally is not also a pattern. Raises if one matches nothing.
     """
-    given = [os.fspath(name) for name in names]
+    given = [urls.with_slashes(os.fspath(name)) for name in names]
     if not given or not all(given):
         raise InputError("An empty name matches no image. Nothing was removed.")
     spellings: dict[str, set[str]] = {}
@@ -89,16 +90,10 @@ def _spellings(name: str) -> Iterable[str]:
     return name, urls.canonical(name), (urls.canonical(file) + mark + rest) if file else name
 
 
-def _on_disk(file: str) -> str:
-    """The file itself, where a name goes on to an array inside it. Any other "#" is a letter."""
-    cuts = (file[: mark.start()] for mark in re.finditer("#", file))
-    return next((cut for cut in cuts if kind_of_name(cut) in ("hdf5", "npz")), file)
-
-
 def _names_of(entry: Entry) -> tuple[str, str, str]:
     """The names that cover an entry's rows, from the widest to its own."""
     file, member = entry
-    return _on_disk(file), file, file if member is None else f"{file}#{member}"
+    return file_on_disk(file), file, file if member is None else f"{file}#{member}"
 
 
 def _folders_above(name: str) -> Iterable[str]:
@@ -194,11 +189,10 @@ def _gone_under(snapshot: Snapshot, segment: Segment, root: str, listed: Array) 
 def _is_gone(name: str, options: urls.Options) -> bool:
     """Only a definite "not found" counts. A link into a missing disk is still there."""
     try:
-        if (path := urls.local_path(_on_disk(name))) is not None:
+        if (path := urls.local_path(file_on_disk(name))) is not None:
             os.lstat(path)
         else:
-            fs, remote_path = urls.filesystem(_on_disk(name), options)
-            fs.info(remote_path)
+            details(file_on_disk(name), options)
     except Exception as error:  # Each fsspec back end has its own exception classes.
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False

@@ -1,7 +1,9 @@
 import threading
 
+import numpy as np
 import pytest
 
+import streampca
 from streampca import budget, compute, machine
 from streampca.compute import Compute
 from streampca.errors import BudgetError
@@ -109,3 +111,17 @@ def test_a_job_waits_until_its_memory_is_free():
         order.append("first")
     thread.join()
     assert (order, free) == (["first", "second"], [70, 100, 0, 100])
+
+
+def test_index_refuses_a_fit_or_an_update_before_it_copies_anything(tmp_path):
+    wide = np.random.default_rng(0).integers(0, 256, (150, 256, 512), np.uint8)
+    tight = streampca.Archive(tmp_path / "s", memory="350MB")
+    with pytest.raises(BudgetError, match="Keeping"):
+        tight.index(wide, 100)
+    assert not (tmp_path / "s").exists()
+    assert tight.index(wide[:4], 100).model.n_components == 3  # So few images do fit.
+    assert tight.index(wide[:4]).ingested.unchanged == 4
+    streampca.Archive(tmp_path / "s").index(wide[4:140])
+    with pytest.raises(BudgetError, match="Keeping"):
+        tight.index(wide[140:])
+    assert len(tight) == 140

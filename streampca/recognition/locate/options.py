@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from streampca.arguments import checked_count
 from streampca.errors import InputError
 from streampca.recipe import Recipe, Size
-from streampca.search.options import check_count
 
 MAX_DETECTIONS = 10_000
 MAX_WINDOWS = 4 * 10**9  # In one scene, over all scales.
@@ -17,10 +17,10 @@ _SCALES_PER_OCTAVE = 6
 Scales = tuple[float, float] | float | str
 
 
-def check_detections(n: int) -> None:
-    check_count("-n", n)
-    if n > MAX_DETECTIONS:
+def checked_detections(n: int) -> int:
+    if (n := checked_count("-n", n)) > MAX_DETECTIONS:
         raise InputError(f"-n is limited to {MAX_DETECTIONS:,} detections a scene, not {n:,}.")
+    return n
 
 
 def parse_scales(scales: Any) -> tuple[float, float]:

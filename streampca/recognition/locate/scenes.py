@@ -36,7 +36,7 @@ def locate(
     window, has no detections. `draw` is a folder for pictures. Without `keep`, the store is never
     written to. A scene with more than `max_windows` windows is refused. Bad options raise at once.
     """
-    options.check_detections(n)
+    n = options.checked_detections(n)
     bounds = options.parse_scales(scales)
     if not snapshot.commit.n_images:
         raise snapshot.empty()
