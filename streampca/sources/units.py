@@ -18,7 +18,6 @@ _MOST_FRACTION = 3  # Holds 0 to 1, -1 to 1, and pictures scaled to unit varianc
 _MOST_14_BITS = 2**14 - 1
 _MOST_16_BITS = 2**16 - 1
 _16_BITS_PER_8 = 257
-_UNSAMPLED = 1.25  # Stored images outside the sample may be this much brighter than those in it.
 _NEAR, _FAR = 2, 8  # Ratios of brightness: enough where the types agree with a mix-up, and alone.
 
 
@@ -95,7 +94,8 @@ def _integers_differ_from_floats(pixels: Array, levels: Levels) -> list[int]:
     if pixels.dtype == np.uint8 and levels.dim_peak > 4 * 255:  # No 8-bit picture comes near.
         return np.flatnonzero(_peaks(pixels)).tolist()
     limit = levels.peak * (_NEAR if levels.is_fractions else _FAR)
-    return _above(pixels, max(limit, 1))
+    bright = np.flatnonzero(_peaks(pixels) > max(limit, 1)).tolist()
+    return [row for row in bright if _peak(robust_range(pixels[row])) > limit]
 
 
 def _would_be_nearly_black(pixels: Array, levels: Levels) -> list[int]:
@@ -107,15 +107,7 @@ def _would_be_nearly_black(pixels: Array, levels: Levels) -> list[int]:
 
 def _would_outshine(pixels: Array, levels: Levels) -> list[int]:
     """8 bits are scaled to 16 likewise, far past the white of a 12- or 14-bit store."""
-    if levels.peak > _MOST_14_BITS:
-        return []
-    return _above(pixels, _UNSAMPLED * levels.peak / _16_BITS_PER_8)
-
-
-def _above(pixels: Array, limit: float) -> list[int]:
-    """The pictures that exceed `limit` in more than a few hot pixels."""
-    bright = np.flatnonzero(_peaks(pixels) > limit).tolist()
-    return [row for row in bright if _peak(robust_range(pixels[row])) > limit]
+    return [] if levels.peak > _MOST_14_BITS else np.flatnonzero(_peaks(pixels)).tolist()
 
 
 def _peak(values: Range) -> float:
