@@ -35,9 +35,12 @@ def export(
 ) -> None:
     """Codes, images and names are all in one order. No file is written if any path is refused."""
     options, allowed = snapshot.store.options, outputs.Outputs(snapshot, force=force)
-    for location, *suffixes in ((model, ".npz"), (codes, ".npy", ".csv"), (names, ".csv")):
-        if location:
-            allowed.check_file(location, *suffixes)
+    if model:
+        allowed.check_file(model, ".npz")
+    if codes:
+        allowed.check_file(codes, ".npy", ".csv")
+    if names:
+        allowed.check_file(names, ".csv", is_for_names=True)
     if images:
         allowed.folder(images)
         storage = open_storage(os.fspath(images), options)

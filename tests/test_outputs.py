@@ -41,6 +41,9 @@ def archive(tmp_path, monkeypatch):
     np.save("x.npy", IMAGES[5:15])
     np.save("q/stack.npy", IMAGES[15:20])
     np.savez("y.npz", images=IMAGES[20:30])
+    np.save("matrix.npy", np.ones((50, 4)))
+    Path("labels.csv").write_bytes(b"name,label\r\na.png,cat\r\n")
+    Path("index.html").write_text("<title>My page</title>")
     np.savez("mine.npz", images=IMAGES[:2])
     zarr.create_array("z.zarr", data=IMAGES[30:])
     archive = streampca.Archive("s")
@@ -88,9 +91,12 @@ def test_inputs_and_the_store_are_never_written_to(archive, line, cause, force):
         ("outliers s --sheet q/e.jpg", "q/e.jpg"),
         ("project s -o q/stack.npy q/d.png", "q/stack.npy"),
         ("export s -o mine.npz", "mine.npz"),
+        ("export s --codes matrix.npy", "matrix.npy"),
+        ("project s ph -o labels.csv", "labels.csv"),
+        ("report s -o index.html", "index.html"),
     ],
 )
-def test_other_pictures_and_arrays_are_replaced_only_by_force(archive, line, path):
+def test_other_files_are_replaced_only_by_force(archive, line, path):
     before = everything()
     result = run(line)
     assert (result.exit_code, "--force" in result.stderr) == (1, True)
@@ -107,6 +113,7 @@ def test_other_pictures_and_arrays_are_replaced_only_by_force(archive, line, pat
         "project s q -o out.csv",
         "export s -o out.npz",
         "export s --codes out.npy",
+        "export s --names out.csv",
         "report s -o out.html",
     ],
 )

@@ -51,7 +51,7 @@ def _storage_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 force_option = click.option(
-    "--force", is_flag=True, help="Replace a picture or array that streampca did not write."
+    "--force", is_flag=True, help="Replace a file that streampca did not write."
 )
 _STORAGE = click.option(
     "--storage-option",

@@ -14,6 +14,7 @@ from streampca import urls
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.outputs.files import explained, suffix_of, writing
+from streampca.outputs.tables import NPY_START
 from streampca.sources import Part, files
 from streampca.sources.kinds import file_on_disk, kind_of_name
 from streampca.store.edits import files_named
@@ -22,7 +23,13 @@ from streampca.store.snapshot import Snapshot
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
 PICTURE_MARK = "streampca contact sheet"  # The EXIF Software tag by which we know our own.
 
-_END_BYTES = 4096  # EXIF lies this near the start of a sheet, or in WebP this near its end.
+_MARKS = {
+    ".npy": rb"\A" + re.escape(NPY_START),
+    ".npz": rb"total_variance\.npy",
+    ".csv": rb"\A(query,residual|name,label),pc1\b",
+    **dict.fromkeys((".html", ".htm"), rb": streampca report</title>"),
+}
+_END_BYTES = 4096  # A mark lies this near the start of a file, or in zip and WebP its end.
 _STEM_BYTES = 150  # With a digest, a count and a suffix, still under file systems' 255.
 
 
@@ -33,8 +40,8 @@ class _TakenError(InputError):
 class Outputs:
     """Judges one command's output paths.
 
-    The store, its sources and the command's `queries` are never written over. Other pictures and
-    arrays that streampca did not write are replaced only with `force`.
+    The store, its sources and the command's `queries` are never written over. Any other file
+    that streampca did not write is replaced only with `force`.
     """
 
     def __init__(
@@ -45,7 +52,9 @@ class Outputs:
         self._asked: set[str] = set()
         self._inputs: dict[tuple[str, str | None], Array] = {}
 
-    def check_file(self, location: urls.Location, *suffixes: str) -> None:
+    def check_file(
+        self, location: urls.Location, *suffixes: str, is_for_names: bool = False
+    ) -> None:
         """Refuse a file that must not be written, or that ends in none of the `suffixes`."""
         name, place = urls.canonical(location), files.locate(os.fspath(location))
         suffix = suffix_of(location, *suffixes)
@@ -59,7 +68,7 @@ class Outputs:
             return
         self._check_not_among(name, "a query", (part.name for part in self._queries()))
         with explained(location, Exception), files.open_file(place, self.options) as file:
-            is_ours = _is_like_ours(file, size_bytes, suffix)
+            is_ours = _is_ours(file, size_bytes, suffix, is_for_names)
         # A source may be this file under another name. Looking means a `stat` of each source of
         # its kind, which a sheet that can be drawn again is not worth.
         if not (is_ours and suffix in PICTURE_SUFFIXES):
@@ -157,18 +166,11 @@ def _identity(name: str) -> int:
     return hash(name)
 
 
-def _is_like_ours(file: IO[bytes], size_bytes: int, suffix: str) -> bool:
-    """Whether a file has the form of streampca's outputs with that suffix.
-
-    Tables and pages always count as ours: they are never images, and hold no mark to go by.
-    """
+def _is_ours(file: IO[bytes], size_bytes: int, suffix: str, is_for_names: bool) -> bool:
+    """Whether a file has the mark of streampca's outputs with that suffix."""
     head = file.read(_END_BYTES)
-    if suffix in PICTURE_SUFFIXES:
-        file.seek(max(size_bytes - _END_BYTES, 0))
-        return PICTURE_MARK.encode() in head + file.read()
-    if suffix == ".npy":  # Codes are a float64 matrix.
-        return bool(re.search(rb"'<f8', 'fortran_order': False, 'shape': \(\d+, \d+\)", head))
-    if suffix == ".npz":
-        file.seek(max(size_bytes - _END_BYTES, 0))
-        return b"total_variance.npy" in file.read()  # A zip lists its members at its end.
-    return True
+    # A table of names looks just like a user's own labels, so only more names may replace it.
+    if is_for_names and head.startswith(b"name,label\r\n"):
+        return True
+    file.seek(max(size_bytes - _END_BYTES, 0))
+    return bool(re.search(_MARKS.get(suffix, PICTURE_MARK.encode()), head + file.read()))

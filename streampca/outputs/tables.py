@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
-import numpy as np
-
 from streampca import urls
 from streampca.arrays import Array
 from streampca.outputs.files import suffix_of, writing
+
+# The format lets spaces pad a header to any multiple of 64 bytes. NumPy gives a matrix 128, so this
+# length is the mark by which we know our own files.
+_NPY_HEADER_BYTES = 448
+NPY_START = b"\x93NUMPY\1\0" + (_NPY_HEADER_BYTES - 10).to_bytes(2, "little")
 
 
 def inert(cell: Any) -> Any:
@@ -41,11 +44,9 @@ def writing_codes(
                 add([*titles, *(f"pc{number + 1}" for number in range(k))])
                 yield lambda cells, code: add([*cells, *code.tolist()])
             return
-        # NumPy pads a header so that its count of rows can grow in place.
-        header = {"descr": "<f8", "fortran_order": False, "shape": (0, k)}
-        np.lib.format.write_array_header_1_0(file, header)
-        start = file.tell()
+        file.seek(_NPY_HEADER_BYTES)  # The header holds the count, which is known only at the end.
         yield lambda _, code: file.write(code.data)
-        n_rows = (file.tell() - start) // (8 * k)
+        shape = ((file.tell() - _NPY_HEADER_BYTES) // (8 * k), k)
+        header = repr({"descr": "<f8", "fortran_order": False, "shape": shape}).encode()
         file.seek(0)
-        np.lib.format.write_array_header_1_0(file, header | {"shape": (n_rows, k)})
+        file.write((NPY_START + header).ljust(_NPY_HEADER_BYTES - 1) + b"\n")
