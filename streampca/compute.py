@@ -57,6 +57,7 @@ class Compute:
 
         `need` gives the job's bytes in this process with so many tasks running here at once, which
         on a cluster is none. Workers after the first have to fit in a `share` of the room.
+        The bytes are then reserved, which in a service may mean waiting for them.
         """
         is_local = self.client is None
         least_bytes = need(int(is_local)) + budget.BASE_BYTES

@@ -28,6 +28,7 @@ FORMS = {
     "standardised": (BYTES - np.float32(128)) / 64,
     "8-bit floats": BYTES.astype(np.float32),
     "8-bit doubles": BYTES.astype(np.float64),
+    "8-bit resized": BYTES * np.float32(0.999),
     "16-bit floats": BYTES * np.float32(257),
 }
 MIX_UPS = [
@@ -43,6 +44,8 @@ MIX_UPS = [
     ("8-bit floats", "fractions"),
     ("8-bit floats", "16-bit"),
     ("16-bit floats", "8-bit"),
+    ("8-bit resized", "fractions"),
+    ("fractions", "8-bit resized"),
 ]
 
 
@@ -89,6 +92,19 @@ def test_a_first_ingest_of_mixed_units_skips_the_odd_file(tmp_path, stored):
 def test_every_image_in_the_stores_units_finds_itself_however_dark(tmp_path, stored, given):
     results = archive_of(tmp_path, FORMS[stored]).match(FORMS[given], 1)
     assert [result.matches[0].distance for result in results] == [0] * len(BYTES)
+
+
+def test_one_deep_file_does_not_keep_photographs_out(tmp_path):
+    paths = [saved(tmp_path / f"{number}.tif", image) for number, image in enumerate(BYTES[:9])]
+    done = streampca.Archive(tmp_path / "s").ingest([*paths, FORMS["12-bit"][QUERY : QUERY + 1]])
+    assert (done.added, len(done.skipped)) == (9, 1)
+
+
+def test_a_damaged_array_among_mixed_types_is_only_skipped(tmp_path):
+    np.savez(bad := tmp_path / "bad.npz", FORMS["fractions"])
+    bad.write_bytes(bad.read_bytes()[:300] + b"?" * 50 + bad.read_bytes()[350:])
+    done = streampca.Archive(tmp_path / "s").ingest([bad, FORMS["fractions"], png(BYTES[QUERY])])
+    assert (done.added, len(done.skipped)) == (60, 2)
 
 
 def test_full_16_bits_are_scaled_and_a_hot_pixel_does_not_pass_for_them(tmp_path):

@@ -51,11 +51,8 @@ class Planner:
     def __init__(
         self, snapshot: Snapshot, compute: Compute, first: Sequence[Part], total_s: float
     ) -> None:
-        self._compute, self._recipe, self._options = (
-            compute,
-            snapshot.recipe,
-            snapshot.store.options,
-        )
+        self._compute, self._recipe = compute, snapshot.recipe
+        self._options = snapshot.store.options
         self._largest = largest = max(first, key=lambda part: part.size_bytes)
         self._held_bytes = _LISTED_PART_BYTES * len(first)
         self._reader_bytes = reader_bytes(largest, snapshot.recipe)

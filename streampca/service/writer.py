@@ -63,9 +63,8 @@ class Writer:
         with self._turn() as archive:
             snapshot, local = archive.snapshot(), archive._local
             recipe = snapshot.commit.recipe or _ANY_PICTURE
-            n_bytes = sum(
-                file.seek(0, io.SEEK_END) for _, file in uploads
-            )  # Ingest holds them all.
+            # An ingest holds all the files in memory.
+            n_bytes = sum(file.seek(0, io.SEEK_END) for _, file in uploads)
             checks = query_checks(snapshot, local, any_units=not snapshot.commit.n_images)
             checks = checks._replace(admit=sampling_checks(local, n_bytes).admit)
             local.allow_picture(n_bytes)

@@ -78,7 +78,7 @@ def _forms(part: Part, request: Request, wishes: Wishes, options: Options) -> It
                 (*sides, *item.pixels.shape[3:]),
                 item.pixels.dtype.name,
                 False,
-                thinned(item.pixels).view,
+                partial(np.asarray, thinned(item.pixels)),
             )
             if (n_found := n_found + 1) == request.n_samples:
                 return
@@ -120,6 +120,9 @@ def _is_settled(forms: list[_Form]) -> bool:
 def _dtype(forms: list[_Form]) -> str:
     """A type that holds the commoner family without loss. 8 and 16 bits scale to each other."""
     scaled = [form.dtype for form in forms if form.dtype in ("uint8", "uint16")]
+    is_mostly_8_bits = 2 * scaled.count("uint8") > len(scaled)
+    if is_mostly_8_bits and (deep := _levels(forms, "uint16")) and deep.is_under_16_bits:
+        scaled = ["uint8"] * len(scaled)  # The two have no common scale, so the few are skipped.
     others = [form.dtype for form in forms if form.dtype not in ("uint8", "uint16")]
     return np.result_type(*set(scaled if len(scaled) > len(others) else others)).name
 
@@ -163,7 +166,13 @@ def _levels(forms: list[_Form], dtype: str) -> Levels | None:
     """A first ingest has no stored images against which to judge those of another type."""
     if all(form.dtype == dtype for form in forms):
         return None
-    return Levels.of([form.values() for form in forms if form.dtype == dtype], dtype)
+    values = []
+    for form in (form for form in forms if form.dtype == dtype):
+        try:
+            values.append(form.values())
+        except Exception as error:  # The ingest will list the file. Only an outage is raised.
+            files.reason(error)
+    return Levels.of(values, dtype)
 
 
 def choose_recipe(listing: Listing, wishes: Wishes, checks: Checks = NO_CHECKS) -> Choice:

@@ -3,7 +3,8 @@
 Files do not say what their numbers mean. Pictures come as fractions of 1, as 8-bit levels, or as
 12, 14 or 16 bits in a 16-bit type, and one kind taken for another is far from everything. Values
 alone cannot prove a mix-up, so each rule here also asks for a second sign: another type than the
-store's, or fractions against whole numbers. The factors are choices, not measurements.
+store's, fractions against whole numbers, or the ranges of 0 to 1 and 0 to 255.
+The factors are choices, not measurements.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,8 +16,7 @@ from streampca.arrays import Array
 from streampca.ranges import Range, common_range, robust_range, thinned
 
 _MOST_FRACTION = 3  # Holds 0 to 1, -1 to 1, and pictures scaled to unit variance.
-_MOST_14_BITS = 2**14 - 1
-_MOST_16_BITS = 2**16 - 1
+_MOST_12_BITS, _MOST_14_BITS, _MOST_16_BITS = 2**12 - 1, 2**14 - 1, 2**16 - 1
 _16_BITS_PER_8 = 257
 _NEAR, _FAR = 2, 8  # Ratios of brightness: enough where the types agree with a mix-up, and alone.
 
@@ -45,6 +45,10 @@ class Levels(NamedTuple):
     @property
     def is_fractions(self) -> bool:
         return not self.is_whole and self.peak <= _MOST_FRACTION
+
+    @property
+    def is_under_16_bits(self) -> bool:
+        return self.peak <= _MOST_14_BITS
 
 
 # Sampling a store costs reads, so this is called only for a picture that could be in other units.
@@ -78,8 +82,13 @@ def _floats_differ(pixels: Array, levels: Levels) -> list[int]:
         peaks = _peaks(pixels)
         bright = (peaks > _NEAR * _FAR * levels.peak) & (peaks > _MOST_FRACTION)
         rows = np.flatnonzero(bright & (peaks <= _MOST_16_BITS)).tolist()
-        return [row for row in rows if _whole(pixels[row])]
-    if not levels.is_whole:
+        is_unit = levels.range[0] >= 0 and levels.peak <= 1
+        return [
+            row
+            for row in rows
+            if _whole(pixels[row]) or (is_unit and _fits_8_bits(robust_range(pixels[row])))
+        ]
+    if not (levels.is_whole or (_fits_8_bits(levels.range) and levels.peak >= 64)):
         return []
     peaks = _peaks(pixels)
     dark = (peaks > 0) & (peaks <= _MOST_FRACTION) & (peaks < levels.dim_peak / _FAR)
@@ -100,14 +109,21 @@ def _integers_differ_from_floats(pixels: Array, levels: Levels) -> list[int]:
 
 def _would_be_nearly_black(pixels: Array, levels: Levels) -> list[int]:
     """16 bits are scaled to 8 as if 65535 were white, which it is not in 12- or 14-bit data."""
-    limit = min(_MOST_14_BITS, levels.dim_peak * _16_BITS_PER_8 / _NEAR)
+    # 14 bits come out merely dim, so they are judged against the store's dim images.
+    tiers = ((_MOST_12_BITS, levels.peak), (_MOST_14_BITS, levels.dim_peak))
+    limit = max(min(most, stored * _16_BITS_PER_8 / _NEAR) for most, stored in tiers)
     dark = np.flatnonzero(pixels.mean(axis=tuple(range(1, pixels.ndim))) <= limit).tolist()
     return [row for row in dark if 0 < robust_range(pixels[row])[1] <= limit]
 
 
 def _would_outshine(pixels: Array, levels: Levels) -> list[int]:
     """8 bits are scaled to 16 likewise, far past the white of a 12- or 14-bit store."""
-    return [] if levels.peak > _MOST_14_BITS else np.flatnonzero(_peaks(pixels)).tolist()
+    return np.flatnonzero(_peaks(pixels)).tolist() if levels.is_under_16_bits else []
+
+
+def _fits_8_bits(values: Range) -> bool:
+    """As 8-bit levels still do when a resize or a change of colour has given them fractions."""
+    return values[0] >= 0 and values[1] <= 255
 
 
 def _peak(values: Range) -> float:

@@ -33,16 +33,22 @@ def _all_frames(container: Any) -> Iterator[Any]:
         yield from packet.decode()
 
 
+def _check(width: int, height: int, request: Request) -> None:
+    request.check(width, height)
+    # A decoder keeps up to 16 reference frames of 1.5 bytes a pixel, and makes an RGB copy or two.
+    request.expect(width * height, 32 * width * height, 3)
+
+
 def frames(file: IO[bytes], every: int, request: Request) -> Iterator[Pictures]:
     """Every nth frame, upright, numbered by its place among all the frames."""
     with open_video(file) as container:
         stream = container.streams.video[0]
-        request.check(stream.width, stream.height)
+        _check(stream.width, stream.height, request)
         number = -1
         for number, frame in enumerate(_all_frames(container)):
             if number % every or not request.wants(number):
                 continue
-            request.check(frame.width, frame.height)
+            _check(frame.width, frame.height, request)
             form = "rgb24"
             if frame.format.name.startswith("gray"):
                 form = "gray16le" if frame.format.components[0].bits > 8 else "gray"
