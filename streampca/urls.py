@@ -16,6 +16,7 @@ Options = Mapping[str, Any] | None
 Location = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
+_EXTENDED = re.compile(r"^//\?/(?=[a-z]:)|(?<=^//)\?/UNC/", re.IGNORECASE)
 _ALIASES = {"s3a": "s3", "gcs": "gs"}
 _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs")}
 # Query keys that sign or authorise a request. The short ones are Azure's shared access signatures.
@@ -134,8 +135,11 @@ def real_path(path: str) -> str:
 
 
 def with_slashes(path: str) -> str:
-    """Names have "/" between their steps on Windows too, which accepts paths in that form."""
-    return path.replace(os.sep, "/")
+    """Names have "/" between their steps on Windows too, which accepts paths in that form.
+
+    Its prefix for extended paths goes: it would give a file a second name, and read as a wildcard.
+    """
+    return path if os.sep == "/" else _EXTENDED.sub("", path.replace(os.sep, "/"))
 
 
 def _file_url_path(text: str) -> str:

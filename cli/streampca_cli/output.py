@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Protocol
 
 import click
@@ -43,7 +44,13 @@ def show_json(records: Iterable[Record | dict[str, Any]]) -> None:
 
 def short(name: str) -> str:
     """An image's name, relative to the working folder where it is inside that."""
-    return name.removeprefix(urls.with_slashes(os.getcwd()).rstrip("/") + "/")
+    return name.removeprefix(_prefix(os.getcwd()))
+
+
+@lru_cache(maxsize=1)
+def _prefix(folder: str) -> str:
+    """Windows gives the working folder as it was typed: in any letter case, or through a link."""
+    return urls.real_path(folder).rstrip("/") + "/"
 
 
 def cell(value: Any) -> str:

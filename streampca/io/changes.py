@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import psutil
 import watchfiles
 
+from streampca import urls
 from streampca.io import system
 
 _TICK_S = 0.2
@@ -24,7 +25,9 @@ def ticks(folders: Sequence[str], ignored: str, stop: threading.Event) -> Iterat
     try:
         events = watchfiles.watch(
             *folders,
-            watch_filter=lambda _, path: not (path + os.sep).startswith(ignored + os.sep),
+            watch_filter=lambda _, path: (
+                not f"{urls.with_slashes(path)}/".startswith(f"{ignored}/")
+            ),
             debounce=500,
             rust_timeout=round(1000 * _TICK_S),
             yield_on_timeout=True,
@@ -54,7 +57,7 @@ def _states(folders: Sequence[str], ignored: str) -> Iterator[tuple[str, int, in
     seen = {ignored}
     for folder in folders:
         for top, inner, names in os.walk(folder, followlinks=True):
-            if (real := os.path.realpath(top)) in seen:
+            if (real := urls.real_path(top)) in seen:
                 inner.clear()
                 continue
             seen.add(real)

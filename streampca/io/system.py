@@ -13,6 +13,9 @@ T = TypeVar("T")
 
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY}
 _SHARING_VIOLATION = 32  # Windows' error for a file that someone else has open.
+_INVALID_NAME = 123  # And for a name that no file can have, such as one with a "*".
+
+IGNORES_CASE = sys.platform == "win32"  # There `os.path.realpath` gives a file's own spelling.
 
 if sys.platform == "win32":
     import ctypes
@@ -108,6 +111,14 @@ def patiently(call: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> 
 
 def is_in_use(error: OSError) -> bool:
     return getattr(error, "winerror", None) == _SHARING_VIOLATION
+
+
+def is_absent(error: OSError) -> bool:
+    """Whether an error says that nothing has that name."""
+    return (
+        isinstance(error, FileNotFoundError | NotADirectoryError)
+        or getattr(error, "winerror", None) == _INVALID_NAME
+    )
 
 
 def open_to_read(path: str) -> int:

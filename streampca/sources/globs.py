@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch, fnmatchcase
 from typing import NamedTuple
 
 from streampca import urls
@@ -68,6 +68,7 @@ def _below(
     folder: str, steps: list[str], places: set[int], options: Options
 ) -> Iterator[Part | str]:
     """`places` are the steps of the pattern that the folder's entries may match."""
+    fits = fnmatch if files.is_local(folder) else fnmatchcase  # On Windows, in any letter case.
     for entry, info in _entries(folder, options):
         name = entry.rstrip("/")
         location = files.child(folder, name or entry)
@@ -77,7 +78,7 @@ def _below(
             if is_hidden(name) and not is_hidden(step):
                 continue
             if step != "**":
-                after |= {place + 1} if fnmatchcase(name, step) else set()
+                after |= {place + 1} if fits(name, step) else set()
             elif entry != name:  # As in a shell, `**` follows no links.
                 after.add(place)
             elif place + 1 == len(steps):

@@ -11,6 +11,7 @@ import numpy as np
 from streampca import urls
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io import system
 from streampca.sources import files, objects, stacks
 from streampca.sources.kinds import STACK_KINDS
 from streampca.sources.names import find
@@ -24,6 +25,7 @@ class Labels:
 
     def __init__(self, origin: str, column: Array | None, table: dict[str, str]) -> None:
         self._origin, self._column, self._table = origin, column, table
+        self._folded = {name.lower(): name for name in table} if system.IGNORES_CASE else {}
 
     @classmethod
     def load(cls, source: Any, options: Options = None) -> "Labels":
@@ -64,12 +66,14 @@ class Labels:
         while subject:
             paths = _endings(subject)
             suffix = os.path.splitext(paths[-1])[1] if "#" not in paths[-1] else ""
-            for path in paths:
-                if path in table:
-                    return path, subject
-            for path in paths if suffix else ():
-                if (stem := path.removesuffix(suffix)) in table:
-                    return stem, subject
+            # Members of archives and remote files differ by letter case even on Windows.
+            is_file = self._folded and files.is_local(subject) and "#" not in subject
+            for ending in ("", suffix) if suffix else ("",):
+                for path in paths:
+                    if (key := path.removesuffix(ending)) in table:
+                        return key, subject
+                    if is_file and key.lower() in self._folded:
+                        return self._folded[key.lower()], subject
             subject = subject.rpartition("#")[0]
         return None
 
@@ -132,7 +136,7 @@ def _table(pairs: _Pairs, folder: str) -> dict[str, str]:
         elif name.startswith(("/", "~/", "../")) or os.path.isabs(name):
             parent, base = os.path.split(os.path.join(folder, os.path.expanduser(name)))
             if parent not in real:
-                real[parent] = _normal(os.path.realpath(parent))
+                real[parent] = _normal(urls.real_path(parent))
             name = posixpath.join(real[parent], base)
         elif "./" in name or "//" in name:
             name = _normal(os.path.normpath(name))

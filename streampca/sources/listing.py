@@ -55,7 +55,14 @@ def as_sources(sources: Any) -> list[Any]:
 def _piped_paths(stream: Any) -> list[_Piped]:
     data = stream.buffer.read().removeprefix(b"\xef\xbb\xbf")
     lines = data.split(b"\0") if b"\0" in data else data.splitlines()
-    return [_Piped(os.fsdecode(line)) for line in lines if line.strip()]
+    return [_Piped(_decoded(line)) for line in lines if line.strip()]
+
+
+def _decoded(line: bytes) -> str:
+    try:
+        return os.fsdecode(line)
+    except UnicodeDecodeError:  # Only on Windows, whose `dir /b` writes in the console's code page.
+        return line.decode("oem", errors="replace")
 
 
 class Listing:

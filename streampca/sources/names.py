@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from streampca import urls
+from streampca.io import system
 from streampca.sources import files, zarrs
 from streampca.sources.kinds import ZARR_MARKERS, kind_of_content, kind_of_name
 from streampca.sources.parts import Part
@@ -38,7 +39,10 @@ class Finder:
     def find(self, text: str) -> Part:
         folder, base = os.path.split(text)
         if "://" not in text and (kind := kind_of_name(base)):
-            path = posixpath.join(self._real(folder), base)
+            if system.IGNORES_CASE:  # The last step too may be spelt otherwise on the disk.
+                path = urls.canonical(text)
+            else:
+                path = posixpath.join(self._real(folder), base)
             with suppress(OSError):
                 if stat.S_ISREG((status := os.stat(path)).st_mode):
                     size_bytes, stamp = files.local_info(status)
@@ -56,8 +60,10 @@ def _selected(part: Part, rest: str) -> Part:
 def _look_up(location: str, options: Options) -> Part | None:
     try:
         info = _local(location) if files.is_local(location) else _remote(location, options)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if system.is_absent(error):
+            return None
+        raise
     name = location if files.is_local(location) else urls.canonical(location)
     url = None if name == location else location
     if isinstance(info, str):

@@ -10,9 +10,10 @@ import numpy as np
 from streampca import urls
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io import system
 from streampca.io.storage import DiskFullError
 from streampca.sources import Listing
-from streampca.sources.files import details
+from streampca.sources.files import details, is_local
 from streampca.sources.kinds import file_on_disk
 from streampca.store.catalogue import ENTRY, INDEX, Entry
 from streampca.store.commit import Segment
@@ -142,12 +143,20 @@ def _matching(snapshot: Snapshot, pattern: str) -> list[Array]:
             folder = urls.canonical(base + slash or ".").rstrip("/")
             regex = re.escape(folder + "/") + glob_translate(pattern[len(base + slash) :])
         matches = re.compile(regex, re.DOTALL).match
+        matches_any_case = re.compile(regex, re.DOTALL | re.IGNORECASE).match
     except (ValueError, re.error) as error:
         raise InputError(f"{urls.redact(pattern)} is not a valid pattern: {error}.") from error
+
+    def covers(entry: Entry) -> bool:
+        names = _names_of(entry)
+        if system.IGNORES_CASE and is_local(names[0]) and matches_any_case(names[0]):
+            return True
+        return any(map(matches, set(names)))
+
     found = []
     for segment in snapshot.segments:
         catalogue = snapshot.catalogue(segment)
-        whole = np.array([any(map(matches, set(_names_of(e)))) for e in catalogue.entries])
+        whole = np.array([covers(entry) for entry in catalogue.entries])
         hits = whole[catalogue.rows[:, ENTRY]]
         if "#" in pattern:
             hits |= np.array([bool(matches(name)) for name in catalogue.names()])
@@ -188,11 +197,13 @@ def _gone_under(snapshot: Snapshot, segment: Segment, root: str, listed: Array) 
 
 def _is_gone(name: str, options: urls.Options) -> bool:
     """Only a definite "not found" counts. A link into a missing disk is still there."""
+    file = file_on_disk(name)
     try:
-        if (path := urls.local_path(file_on_disk(name))) is not None:
+        if (path := urls.local_path(file)) is not None:
             os.lstat(path)
-        else:
-            details(file_on_disk(name), options)
+            # Windows still finds a file whose name has changed only in letter case.
+            return system.IGNORES_CASE and path != file and path.lower() == file.lower()
+        details(file, options)
     except Exception as error:  # Each fsspec back end has its own exception classes.
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False
