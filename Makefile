@@ -3,10 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 PYTEST_OPTIONS := --quiet -rfEs --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 # The main job from the command line, and every place that leans on a library's finer points.
-LOWEST_TESTS := tests/cli tests/sources tests/cluster/test_cluster.py tests/cluster/test_s3.py \
-	tests/cluster/test_buckets.py tests/cluster/test_gcs.py tests/search/test_match.py \
-	tests/service/test_questions.py tests/solver/test_digits.py tests/store/test_format.py \
-	tests/store/test_frozen.py tests/store/test_storage.py tests/test_estimator.py tests/test_watch.py
+LOWEST_TESTS := tests/cli tests/sources tests/io tests/estimator tests/runtime/test_cluster.py \
+	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_digits.py \
+	tests/store/test_format.py tests/store/test_frozen.py tests/ingest/test_watch.py
 # These make their input with a newer h5py or PyAV than it takes to read it.
 LOWEST_TESTS += \
 	--deselect tests/sources/test_arrays.py::test_files_that_cannot_be_used_name_the_cause \

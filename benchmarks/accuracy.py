@@ -112,7 +112,7 @@ def changes(folder):
 def hard(_):
     """The test suite's hard spectra, on seeds that no factor was calibrated on."""
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    from tests.solver.hard import judge, sweep
+    from tests.pca.hard import judge, sweep
 
     harness.header("hard spectra with a fault", "excess error", "estimate", "passes", "faults")
     cases = [case for seed in (201, 202, 203) for case in sweep(seed)]

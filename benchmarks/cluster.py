@@ -25,7 +25,7 @@ import numpy as np
 import streampca
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.cluster.s3 import HOST, Exchange, round_trips
+from tests.io.s3 import HOST, Exchange, round_trips
 
 K = 100
 

@@ -19,15 +19,16 @@ from threadpoolctl import threadpool_limits
 
 import streampca
 from streampca.arrays import aligned
-from streampca.datasets import StoredRange
-from streampca.linalg.coarse import coarse_space
-from streampca.linalg.estimate import N_PROBES
-from streampca.solver import Scatter, Target
-from streampca.solver.setting import Setting
-from streampca.solver.start import start
+from streampca.pca.linalg.dct import truncated_dct
+from streampca.pca.linalg.estimate import N_PROBES
+from streampca.pca.options import FitOptions
+from streampca.pca.solver import ScatterOperator
+from streampca.pca.solver.start import start
+from streampca.pca.solver.state import SolverState
+from streampca.store.datasets import StoredRange
 
 MAIN = "from streampca_cli.main import main; main()"
-DIGITS = "from streampca.linalg import integers; integers.has_instructions = lambda: {}"
+DIGITS = "from streampca.pca.linalg import integers; integers.has_instructions = lambda: {}"
 ONLY_AVX2 = """
 import os; os.environ["OPENBLAS_CORETYPE"] = "Haswell"
 import numkong
@@ -46,9 +47,11 @@ def passes():
     for name in ("main", "float32"):
         archive = streampca.open(data.store(fit.source_of(fit.CASES[name][0])))
         images = StoredRange(archive.snapshot(), 0, archive.info().n_images)
-        setting = Setting(Scatter(added=images), Target(), archive.compute, None, "float32")
+        setting = SolverState(
+            ScatterOperator(added=images), FitOptions(), archive.compute, None, "float32"
+        )
         small = start(setting).rows
-        coarse = coarse_space(images.shape, len(small), "float32")
+        coarse = truncated_dct(images.shape, len(small), "float32")
         rows, plain = coarse.expand(small), setting.passes._replace(rounding=False)
         useful = 4 * images.n_images * rows.shape[1] * (len(rows) + N_PROBES) / 1e9
         ways = {"float32": (plain, rows, None), "float32, coarse basis": (plain, small, coarse)}

@@ -25,9 +25,10 @@ from cluster import HOST, K, local_cluster, once
 from distributed import Client
 
 import streampca
-from streampca.datasets import StoredRange, split
 from streampca.io.storage import new_name
-from streampca.reduction import Job
+from streampca.pca.datasets import split
+from streampca.runtime.reduction import Job
+from streampca.store.datasets import StoredRange
 
 BILLION = 10**9
 

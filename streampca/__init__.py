@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from streampca.errors import StreamPCAError
 
 if TYPE_CHECKING:
-    from streampca.archive import Archive, open
+    from streampca.api import Archive, open
     from streampca.estimator import StreamPCA as StreamPCA
-    from streampca.model import Model
+    from streampca.pca.model import Model
 
 __all__ = ["Archive", "Model", "StreamPCAError", "open"]
 
 # Loaded on first use, so that `--help` needs no NumPy and only the estimator needs scikit-learn.
-_HOMES = {"Archive": "archive", "open": "archive", "Model": "model", "StreamPCA": "estimator"}
+_HOMES = {"Archive": "api", "open": "api", "Model": "pca.model", "StreamPCA": "estimator"}
 
 
 def __getattr__(name: str) -> Any:

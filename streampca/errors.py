@@ -1,7 +1,13 @@
-"""Every error that streampca raises on purpose. Each message says what, where and what next."""
+"""Every error that streampca raises on purpose, and the checks of arguments that raise them.
+
+Each message says what, where and what next.
+"""
 
 import importlib
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from types import ModuleType
+from typing import Any
 
 
 class StreamPCAError(Exception):
@@ -52,3 +58,23 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         raise MissingExtraError(
             f"{purpose} needs the '{extra}' extra: install streampca[{extra}]."
         ) from error
+
+
+def checked_number(value: Any, is_valid: Callable[[float], bool], rule: str) -> float:
+    """`value` as Python's own int or float, which JSON can hold. `rule` says what is valid."""
+    plain = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(plain, Real) and not isinstance(plain, bool):
+        number = int(plain) if isinstance(plain, Integral) else float(plain)
+        if is_valid(number):
+            return number
+    raise InputError(f"{rule}, not {value!r}.")
+
+
+def checked_count(option: str, value: Any, least: int = 1) -> int:
+    rule = f"{option} must be a whole number of at least {least}"
+    return int(checked_number(value, lambda n: isinstance(n, int) and n >= least, rule))
+
+
+def check_choice(option: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arguments import check_choice, checked_count
-from streampca.errors import InputError
+from streampca.errors import InputError, check_choice, checked_count
 
 COLORS = ("gray", "rgb")
 RESIZES = ("stretch", "crop", "pad")
@@ -57,7 +56,7 @@ def stored_dtype(dtype: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RecipeOptions:
     """The options that shape a recipe. None leaves the choice to the store or the source."""
 
     size: Size | None = None
@@ -163,12 +162,12 @@ class Recipe:
             return [f"shape {self.shape} against {other.shape}"]
         return found
 
-    def check(self, wishes: Wishes, store_name: str) -> None:
+    def check(self, options: RecipeOptions, store_name: str) -> None:
         """Refuse options that contradict this recipe, which is that of the store `store_name`."""
         for option, held in self._traits().items():
-            wish = getattr(wishes, option, None)
-            asked = format_size(wish) if isinstance(wish, tuple) else str(wish)
-            if wish is None or asked == held:
+            given = getattr(options, option, None)
+            asked = format_size(given) if isinstance(given, tuple) else str(given)
+            if given is None or asked == held:
                 continue
             if option in ("size", "color"):
                 state = f"holds {held} images"

@@ -1,10 +1,13 @@
+import gzip
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.cluster.gcs import GCS
-from tests.cluster.s3 import S3, Proxy, server_process
+from tests import oracles
+from tests.io.gcs import GCS
+from tests.io.s3 import S3, Proxy, server_process
 from tests.skips import pytest_addoption, pytest_configure  # noqa: F401
 
 # No test may reach a real cloud account or an instance metadata service.
@@ -52,7 +55,7 @@ def no_fsync(monkeypatch):
 
 @pytest.fixture(scope="session")
 def s3_proxy():
-    with server_process("tests.cluster.s3") as port, Proxy(port) as proxy:
+    with server_process("tests.io.s3") as port, Proxy(port) as proxy:
         yield proxy
 
 
@@ -65,7 +68,7 @@ def s3(s3_proxy):
 
 @pytest.fixture(scope="session")
 def gcs_proxy():
-    with server_process("tests.cluster.gcs") as port, Proxy(port) as proxy:
+    with server_process("tests.io.gcs") as port, Proxy(port) as proxy:
         yield proxy
 
 
@@ -102,4 +105,15 @@ def cluster():
 @pytest.fixture
 def with_digits(monkeypatch):
     """8-bit products are used, even on a processor where they are the slower."""
-    monkeypatch.setattr("streampca.linalg.integers.has_instructions", lambda: True)
+    monkeypatch.setattr("streampca.pca.linalg.integers.has_instructions", lambda: True)
+
+
+@pytest.fixture(scope="session")
+def by_class(fashion):
+    """Fashion-MNIST's training images sorted by class, and their exact spectrum."""
+    images, labels = (
+        np.frombuffer(gzip.decompress((fashion / name).read_bytes()), np.uint8, offset=offset)
+        for name, offset in (("train-images-idx3-ubyte.gz", 16), ("train-labels-idx1-ubyte.gz", 8))
+    )
+    images = images.reshape(-1, 28, 28)[np.argsort(labels, kind="stable")]
+    return images, oracles.spectrum(images)

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streampca import budget
+from streampca.runtime import budget
 from streampca_cli.common import parsed, paths, stacked, store_command
 from streampca_cli.output import Skips, counted, say, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive, Model
     from streampca.archive import Indexed
+    from streampca.indexing.fit import FitPlan
     from streampca.ingest import Ingested
-    from streampca.model import Drift
-    from streampca.modelling.fit import FitPlan
+    from streampca.pca.model import Drift
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -26,13 +26,13 @@ def _size(text: str) -> tuple[int, int]:
 
 
 def _k(text: str) -> float:
-    from streampca.summary import Target
+    from streampca.pca.options import FitOptions
 
     try:
         k: float = int(text)  # So that 1 is one component, and 1.0 all the variance.
     except ValueError:
         k = float(text)
-    return Target(k).k
+    return FitOptions(k).k
 
 
 _INGEST = stacked(

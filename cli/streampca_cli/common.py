@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from streampca import budget
 from streampca.errors import InputError
+from streampca.runtime import budget
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]

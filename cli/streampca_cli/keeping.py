@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streampca import budget
+from streampca.runtime import budget
 from streampca_cli.building import describe_drift
 from streampca_cli.common import force_option, store_command
 from streampca_cli.output import cell, counted, say, show, show_json, show_table

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from streampca import machine
 from streampca.errors import StreamPCAError
+from streampca.runtime import machine
 
 _SECTIONS = {
     "Build": {"building": "index ingest fit update remove merge watch"},

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import click
 
-from streampca import urls
+from streampca.io import urls
 
 _MAX_SKIPS_SHOWN = 50
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

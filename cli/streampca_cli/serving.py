@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streampca import budget
+from streampca.runtime import budget
 from streampca_cli.common import force_option, parsed, store_command
 from streampca_cli.output import say, show_json
 

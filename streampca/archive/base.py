@@ -7,12 +7,12 @@ from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from streampca import budget, urls
-from streampca.arguments import checked_count
-from streampca.compute import Compute
-from streampca.errors import ConflictError, DamagedError, InputError, StoreError
-from streampca.machine import n_cores
-from streampca.progress import Progress, bar, silent
+from streampca.errors import ConflictError, DamagedError, InputError, StoreError, checked_count
+from streampca.io import urls
+from streampca.runtime import budget
+from streampca.runtime.compute import Compute
+from streampca.runtime.machine import n_cores
+from streampca.runtime.progress import Progress, bar, silent
 from streampca.store import links
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
@@ -73,7 +73,7 @@ class Base:
         """The resources for heavy work. A cluster's workers are checked at its first use."""
         if self._scheduler is None and "distributed" not in sys.modules:
             return self._local
-        from streampca import cluster
+        from streampca.runtime import cluster
 
         client = self._scheduler or cluster.active_client()
         if isinstance(client, str):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.compute import Compute
-from streampca.datasets import Dataset, split
 from streampca.errors import InputError
-from streampca.solver.plan import n_tasks
+from streampca.pca.datasets import Dataset, split
+from streampca.pca.solver.plan import n_tasks
+from streampca.runtime.compute import Compute
 
 
 class Columns(NamedTuple):

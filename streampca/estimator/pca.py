@@ -9,16 +9,18 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from streampca import budget, solver
 from streampca.arrays import Array
-from streampca.compute import Compute
-from streampca.datasets import ArrayData
 from streampca.errors import InputError, NoVarianceError
 from streampca.estimator import columns
-from streampca.linalg.estimate import N_PROBES
-from streampca.machine import n_cores
-from streampca.solver.start import padded
-from streampca.summary import DEFAULT_TOL, Summary, Target
+from streampca.pca import solver
+from streampca.pca.datasets import ArrayData
+from streampca.pca.linalg.estimate import N_PROBES
+from streampca.pca.options import DEFAULT_TOL, FitOptions
+from streampca.pca.solver.start import padded
+from streampca.pca.state import PCAState
+from streampca.runtime import budget
+from streampca.runtime.compute import Compute
+from streampca.runtime.machine import n_cores
 
 _SOLVERS = {"full": "tsqr", "randomized": "krylov"}  # As dask-ml and scikit-learn name them.
 
@@ -76,24 +78,24 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise InputError(f"Expected a 2D array of numbers, got shape {x.shape} of {x.dtype}.")
         return validate_data(self, x, reset=reset, skip_check_array=True)
 
-    def _target(self, most: int, n_features: int) -> Target:
+    def _target(self, most: int, n_features: int) -> FitOptions:
         k = most if self.n_components is None else self.n_components
         seed = self.random_state
         if seed is None or isinstance(seed, np.random.RandomState):
             seed = 0 if seed is None else seed.randint(2**31 - 1)
         name = _SOLVERS.get(self.svd_solver, self.svd_solver)
-        target = Target(k, self.tol or DEFAULT_TOL, name, seed)
+        target = FitOptions(k, self.tol or DEFAULT_TOL, name, seed)
         if target.k > n_features:
             raise InputError(f"n_components={k} is more than the {n_features} features.")
         return target
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._summary: Summary | None = None
+        self._pca: PCAState | None = None
         return self.partial_fit(X)
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Fold in more samples. A batch may be of any size."""
-        earlier = getattr(self, "_summary", None)
+        earlier = getattr(self, "_pca", None)
         data = ArrayData(self._checked(X, reset=earlier is None))
         (n_features,), n_jobs = data.shape, self.n_jobs or -1
         most = self.n_components_ if earlier else min(data.n_images, n_features)
@@ -104,34 +106,34 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         moments = self._columns.joined(moments) if earlier else moments
         try:
             if earlier:
-                summary = solver.fold(solver.Scatter([earlier], data), target, compute)[0]
+                pca = solver.update(solver.ScatterOperator([earlier], data), target, compute)[0]
             else:
-                summary = solver.fit(data, target, compute)
+                pca = solver.fit(data, target, compute)
         except NoVarianceError:
             n_rows, sketch = moments.n_rows, np.zeros((N_PROBES, n_features))
-            summary = Summary(
+            pca = PCAState(
                 n_rows, n_rows, moments.mean, 0.0, np.eye(1, n_features), np.zeros(1), sketch, 1
             )
-        self._summary, self._columns = summary, moments
-        self._publish(summary, target, _float_type(data.dtype))
+        self._pca, self._columns = pca, moments
+        self._publish(pca, target, _float_type(data.dtype))
         return self
 
-    def _publish(self, summary: Summary, target: Target, dtype: type) -> None:
+    def _publish(self, pca: PCAState, target: FitOptions, dtype: type) -> None:
         """Past the data's rank come components of zero variance, so that shapes are as asked."""
-        k, n_features = max(int(target.k), summary.k), len(summary.mean)
-        variances = np.pad(summary.variances, (0, k - summary.k))
-        self.components_ = padded(summary.components, k, np.random.default_rng(0)).astype(dtype)
+        k, n_features = max(int(target.k), pca.k), len(pca.mean)
+        variances = np.pad(pca.variances, (0, k - pca.k))
+        self.components_ = padded(pca.components, k, np.random.default_rng(0)).astype(dtype)
         self.n_components_ = self._n_features_out = k
-        self.n_samples_ = self.n_samples_seen_ = summary.n_images
-        self.mean_ = summary.mean
-        self.var_ = self._columns.squares / summary.n_images
+        self.n_samples_ = self.n_samples_seen_ = pca.n_images
+        self.mean_ = pca.mean
+        self.var_ = self._columns.squares / pca.n_images
         self.explained_variance_ = variances.astype(dtype)
-        self.explained_variance_ratio_ = (variances / (summary.total_variance or 1)).astype(dtype)
-        self.singular_values_ = np.sqrt(variances * (summary.n_images - 1)).astype(dtype)
-        n_left = min(summary.n_images, n_features) - k
-        left = max(summary.total_variance - variances.sum(), 0)
+        self.explained_variance_ratio_ = (variances / (pca.total_variance or 1)).astype(dtype)
+        self.singular_values_ = np.sqrt(variances * (pca.n_images - 1)).astype(dtype)
+        n_left = min(pca.n_images, n_features) - k
+        left = max(pca.total_variance - variances.sum(), 0)
         self.noise_variance_ = left / n_left if n_left > 0 else 0.0
-        self.estimated_error_ = summary.error
+        self.estimated_error_ = pca.error
 
     def transform(self, X: Any) -> Any:
         """Codes: a lazy Dask array for a Dask input, and otherwise a NumPy array."""

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from streampca.compute import Compute
 from streampca.errors import InputError
 from streampca.ingest.known import with_counts
 from streampca.ingest.labelling import Labeller
 from streampca.ingest.plan import sampling_checks
 from streampca.ingest.run import Run
 from streampca.ingest.tally import Ingested
-from streampca.recipe import Recipe, Wishes
-from streampca.sources import Labels, Listing, Part, choose_recipe, estimated_rows
+from streampca.recipe import Recipe, RecipeOptions
+from streampca.runtime.compute import Compute
+from streampca.sources import Labels, Listing, Part, estimated_rows, infer_recipe
 from streampca.sources.units import Levels, StoredLevels
 from streampca.store.commit import Commit
 from streampca.store.levels import levels_of
@@ -25,7 +25,7 @@ COMMIT_EVERY_S = 2.0
 
 @dataclass(frozen=True)
 class IngestOptions:
-    wishes: Wishes = field(default_factory=Wishes)
+    asked: RecipeOptions = field(default_factory=RecipeOptions)
     labels: Any = None
     link: bool = False
     compress: bool = False
@@ -45,9 +45,9 @@ class Survey:
         )
         if recipe is None:
             checks = sampling_checks(local)
-            recipe, note, self.sampled_levels = choose_recipe(listing, options.wishes, checks)
+            recipe, note, self.sampled_levels = infer_recipe(listing, options.asked, checks)
             self.notes.append(note)
-        recipe.check(options.wishes, store.name)
+        recipe.check(options.asked, store.name)
         self.recipe = listing.recipe = recipe
         self.n_stored = self._commit.n_images
 

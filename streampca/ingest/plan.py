@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from streampca import machine
-from streampca.budget import MB, SMALL_PICTURE_BYTES
-from streampca.compute import Compute
 from streampca.errors import BudgetError
+from streampca.runtime import machine
+from streampca.runtime.budget import MB, SMALL_PICTURE_BYTES
+from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Part, decode_bytes, reader_bytes
 from streampca.store.snapshot import Snapshot
 

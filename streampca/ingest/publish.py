@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streampca import rewrite
-from streampca.compute import Compute
 from streampca.ingest.known import stored_rows
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Written
+from streampca.runtime.compute import Compute
+from streampca.store import rewrite
 from streampca.store.catalogue import ENTRY, STAMP, Catalogue
 from streampca.store.chunks import ArrayRef
 from streampca.store.commit import Segment
-from streampca.store.edits import Editor, namesakes
+from streampca.store.edits import Editor, find_by_name
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
 
@@ -26,7 +26,7 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
         editor, tally = Editor(store, transaction), Ingested()
         for batch in batches:
             tally.add(batch.tally)
-            positions, same = namesakes(editor.snapshot, batch.same)
+            positions, same = find_by_name(editor.snapshot, batch.same)
             editor.revise(positions[same], batch.same.select(same))
         for catalogue, segment in new:
             _add(editor, catalogue, segment, tally)
@@ -48,7 +48,7 @@ def _segment(store: Store, catalogue: Catalogue, images: ArrayRef | None) -> Seg
 
 
 def _add(editor: Editor, catalogue: Catalogue, segment: Segment, tally: Ingested) -> None:
-    positions, same = namesakes(editor.snapshot, catalogue)
+    positions, same = find_by_name(editor.snapshot, catalogue)
     editor.revise(positions[same], catalogue.select(same))
     replaced = positions[(positions >= 0) & ~same]
     if not same.all():

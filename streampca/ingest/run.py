@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
-from streampca import machine
-from streampca.compute import Compute
 from streampca.ingest.batches import Batcher
 from streampca.ingest.known import stored_rows, with_counts
 from streampca.ingest.labelling import Labeller
@@ -13,6 +11,8 @@ from streampca.ingest.plan import Plan, Planner
 from streampca.ingest.publish import publish
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Batch, Ingester, Postponed, Written
+from streampca.runtime import machine
+from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Listing, Part
 from streampca.sources.units import StoredLevels
 from streampca.store.catalogue import STAMP, Catalogue, concatenate

@@ -1,11 +1,1 @@
-"""Bytes on disks and object stores. Nothing here knows what a streampca store is."""
-
-from streampca import urls
-from streampca.io.disk import DiskStorage
-from streampca.io.remote import RemoteStorage
-from streampca.io.storage import Storage
-
-
-def open_storage(location: str, options: urls.Options = None) -> Storage:
-    path = urls.local_path(location)
-    return DiskStorage(path) if path is not None else RemoteStorage(location, options)
+"""Locations, bytes and output files, on disks and object stores. Nothing here knows a store."""

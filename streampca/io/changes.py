@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import psutil
 import watchfiles
 
-from streampca import urls
-from streampca.io import system
+from streampca.io import system, urls
 
 _TICK_S = 0.2
 _POLLING_SHARE = 0.1  # Of the time, at most, goes to looking at every file.

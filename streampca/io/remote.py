@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-from streampca import urls
 from streampca.errors import StoreError
+from streampca.io import urls
 from streampca.io.storage import TEMPORARY, Span, Storage, new_name
 
 _CONNECTIONS = 512

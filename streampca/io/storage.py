@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from streampca import urls
 from streampca.errors import ConflictError, StoreError
+from streampca.io import urls
 
 TEMPORARY = ".tmp-"
 _NAME = re.compile(rf"(?:{re.escape(TEMPORARY)})?([0-9a-f]{{11}})-[0-9a-f]+")

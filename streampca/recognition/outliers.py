@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arguments import check_choice, checked_count
 from streampca.arrays import Array
-from streampca.budget import MB
-from streampca.codes import RESIDUAL, Encoder
-from streampca.compute import Compute
-from streampca.model import load_model
+from streampca.errors import check_choice, checked_count
+from streampca.pca.encoding import RESIDUAL, Encoder
+from streampca.runtime.budget import MB
+from streampca.runtime.compute import Compute
 from streampca.search import shards
 from streampca.store import pixels
+from streampca.store.models import load_model
 from streampca.store.snapshot import Snapshot
 
 MEASURES = ("residual", "distance")

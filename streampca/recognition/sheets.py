@@ -7,7 +7,7 @@ from streampca.search.sheet import Sheet, number, stored_tiles
 from streampca.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from streampca.recognition.duplicates import Group
+    from streampca.recognition.duplicates.find import Group
     from streampca.recognition.outliers import Outlier
 
 MAX_GROUPS = 100

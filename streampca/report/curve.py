@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from streampca.model import Model
-from streampca.report.markup import Markup, tag
+from streampca.pca.model import Model
+from streampca.pictures.markup import Markup, tag
 
 MARKS = (0.9, 0.95, 0.99)
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 380, 240, 44, 362, 8, 198

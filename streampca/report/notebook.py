@@ -6,19 +6,20 @@ import numpy as np
 from PIL.Image import Image
 
 from streampca import pictures
-from streampca.model import Model, load_model
+from streampca.pca.model import Model
+from streampca.pictures.markup import Markup, tag
+from streampca.pictures.thumbnails import img
 from streampca.recipe import Recipe
-from streampca.report import facts
-from streampca.report.markup import Markup, tag
-from streampca.report.thumbnails import img
+from streampca.report import figures
 from streampca.store import pixels
+from streampca.store.models import load_model
 from streampca.store.snapshot import Snapshot
 
 _N_PICTURES = 8
 _PICTURE = "height:64px;max-width:128px;object-fit:contain;image-rendering:pixelated;margin:2px"
 
 
-def _heading(title: str, given: facts.Facts) -> Markup:
+def _heading(title: str, given: figures.Facts) -> Markup:
     line = " \u00b7 ".join(f"{name}: {value}" for name, value in given.items())
     return tag("p", tag("strong", title), " \u00b7 ", line)
 
@@ -35,7 +36,9 @@ def _model(model: Model, recipe: Recipe) -> Markup:
         for i, component in enumerate(model.components[: _N_PICTURES - 1])
     )
     strip = _strip([(pictures.displayable(model.mean, recipe), "Mean"), *basis])
-    return tag("div", _heading(f"Model of {model.n_images:,} images", facts.of_model(model)), strip)
+    return tag(
+        "div", _heading(f"Model of {model.n_images:,} images", figures.of_model(model)), strip
+    )
 
 
 def model_html(model: Model) -> str:
@@ -46,7 +49,7 @@ def model_html(model: Model) -> str:
 def archive_html(snapshot: Snapshot) -> str:
     """The archive's figures, a few of its images, and its model."""
     n_images = snapshot.commit.n_images
-    parts = [_heading(snapshot.store.name, facts.of_archive(snapshot))]
+    parts = [_heading(snapshot.store.name, figures.of_archive(snapshot))]
     if count := min(n_images, _N_PICTURES):
         positions = snapshot.live_positions(np.arange(count) * n_images // count)
         pairs = zip(pixels.take(snapshot, positions), snapshot.describe(positions), strict=True)

@@ -8,18 +8,19 @@ import numpy as np
 
 from streampca import pictures
 from streampca.arrays import Array
-from streampca.budget import MB
-from streampca.compute import Compute
-from streampca.model import Model, load_model
+from streampca.pca.model import Model
+from streampca.pictures.markup import Markup, table, tag
+from streampca.pictures.thumbnails import short_name
 from streampca.ranges import robust_range
 from streampca.recipe import Recipe
-from streampca.report import facts
+from streampca.report import figures
 from streampca.report.curve import variance_curve
-from streampca.report.markup import Markup, table, tag
 from streampca.report.plot import scatter_plot
-from streampca.report.thumbnails import short_name
 from streampca.report.tiles import gallery, stored_gallery, tile
+from streampca.runtime.budget import MB
+from streampca.runtime.compute import Compute
 from streampca.store import pixels
+from streampca.store.models import load_model
 from streampca.store.snapshot import Snapshot
 
 _N_BASIS, _N_EXAMPLES, _N_STEPS, _N_OUTLIERS, _N_GROUPS, _N_MEMBERS = 23, 4, 7, 16, 24, 4
@@ -46,12 +47,12 @@ def render(snapshot: Snapshot, compute: Compute) -> str:
         tag("title", f"{title}: streampca report"),
         tag("style", Markup(style)),
     )
-    figures = facts.of_archive(snapshot) | (facts.of_model(model) if model else {})
+    shown = figures.of_archive(snapshot) | (figures.of_model(model) if model else {})
     top = tag(
         "header",
         tag("h1", title),
         tag("p", f"{snapshot.store.name}, as of {snapshot.commit.time}"),
-        tag("dl", *(tag("div", tag("dt", k), tag("dd", v)) for k, v in figures.items())),
+        tag("dl", *(tag("div", tag("dt", k), tag("dd", v)) for k, v in shown.items())),
     )
     sections = (
         tag("section", tag("h2", name), body) for name, body in _sections(snapshot, model, compute)
@@ -70,7 +71,7 @@ def _sections(
         both = tag("div", variance_curve(model), _accuracy(snapshot, model), class_="beside")
         yield "Variance and accuracy", both
         yield "Reconstructions", _reconstructions(snapshot, model)
-        yield "Scatter", scatter_plot(snapshot)
+        yield "ScatterPlot", scatter_plot(snapshot)
         yield "Outliers", _outliers(snapshot, compute)
     else:
         yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")
@@ -136,7 +137,7 @@ def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
 
 
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
-    from streampca.recognition.duplicates import find_groups
+    from streampca.recognition.duplicates.find import find_groups
 
     n_images = snapshot.commit.n_images
     found = _groups(snapshot, *find_groups(snapshot, compute, min(n_images, _N_COMPARED)))

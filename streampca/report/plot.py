@@ -1,8 +1,8 @@
 """The scatter, drawn for the report."""
 
+from streampca.pictures.markup import Markup, tag
+from streampca.pictures.thumbnails import data_url, png
 from streampca.report import scatter
-from streampca.report.markup import Markup, tag
-from streampca.report.thumbnails import data_url, png
 from streampca.search.sheet import stored_pictures
 from streampca.store.snapshot import Snapshot
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.codes import N_NORMS, Encoder
 from streampca.errors import InputError
-from streampca.model import load_model
+from streampca.pca.encoding import N_NORMS, Encoder
 from streampca.search import shards
 from streampca.store.commit import Segment
+from streampca.store.models import load_model
 from streampca.store.snapshot import Snapshot
 
 N_AXES = 8
@@ -21,7 +21,7 @@ _COLORS = "3b78e7 e8710a 1e9e5a d93a4a 9460d8 9c6b4e e264b4 a3a112 17aebf 454a8c
 Box = tuple[float, float, float, float]  # left, bottom, right, top
 
 
-class Scatter(NamedTuple):
+class ScatterPlot(NamedTuple):
     positions: Array  # (n,)
     points: Array  # (n, 2), in the pixels' own units.
     box: Box
@@ -57,7 +57,7 @@ def label_colors(given: Iterable[str | None]) -> dict[str, str]:
     return dict(zip(labels, colors, strict=False)) if 1 < len(labels) <= len(colors) else {}
 
 
-def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) -> Scatter:
+def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) -> ScatterPlot:
     """At most N_POINTS of the images in `box`, or of all. `axes` count components from 0.
 
     The coordinates are the stored codes, which are in the index's basis. A point that is chosen
@@ -87,7 +87,7 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
         if len(positions) > N_POINTS:
             kept = np.sort(np.argpartition(_lot(positions), N_POINTS)[:N_POINTS])
             positions, points = positions[kept], points[kept]
-    return Scatter(positions, points, box or _around(points), n_inside)
+    return ScatterPlot(positions, points, box or _around(points), n_inside)
 
 
 def _leading(snapshot: Snapshot, segment: Segment, encoder: Encoder) -> Array:

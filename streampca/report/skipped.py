@@ -2,10 +2,10 @@
 
 from streampca.ingest.known import with_counts
 from streampca.ingest.tally import MAX_RECORDED
-from streampca.report.markup import Markup, table, tag
+from streampca.maintenance.history import history
+from streampca.pictures.markup import Markup, table, tag
 from streampca.sources import Part
 from streampca.store.snapshot import Snapshot
-from streampca.upkeep.history import history
 
 _MAX_SHOWN = 200
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from PIL.Image import Image
 
-from streampca.report.markup import Markup, tag
-from streampca.report.thumbnails import img, short_name
+from streampca.pictures.markup import Markup, tag
+from streampca.pictures.thumbnails import img, short_name
 from streampca.search.sheet import stored_pictures
 from streampca.store.snapshot import Snapshot
 

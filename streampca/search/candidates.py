@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.search.best import true_cells
-from streampca.search.leaves import FAR, Boxes, Leaves
+from streampca.search.kdtree import FAR, Boxes, Leaves
 from streampca.search.points import BASE, REST, QueryPoints, weights
+from streampca.search.top_k import true_cells
 
 _TILE_VALUES = 1 << 17
 
@@ -28,11 +28,11 @@ def without(pairs: Pairs, known: Pairs, n_places: int) -> Pairs:
     keys, seen = (one.queries.astype(np.int64) * n_places + one.places for one in (pairs, known))
     is_seen = np.zeros(n_places, bool)
     is_seen[known.places] = True
-    suspects = np.flatnonzero(is_seen[pairs.places])
+    worst_rows = np.flatnonzero(is_seen[pairs.places])
     seen.sort()
     fresh = np.ones(len(keys), bool)
-    fresh[suspects] = (
-        seen.take(np.searchsorted(seen, keys[suspects]), mode="clip") != keys[suspects]
+    fresh[worst_rows] = (
+        seen.take(np.searchsorted(seen, keys[worst_rows]), mode="clip") != keys[worst_rows]
     )
     return Pairs(pairs.queries[fresh], pairs.places[fresh])
 

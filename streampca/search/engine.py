@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.compute import Compute
 from streampca.errors import InputError, NoModelError
+from streampca.runtime.compute import Compute
 from streampca.search import shards
-from streampca.search.best import Best, Found
 from streampca.search.candidates import Candidates, Pairs, joined, without
-from streampca.search.distances import make_ruler, paired
-from streampca.search.leaves import Leaves
-from streampca.search.measure import Measurer
+from streampca.search.kdtree import Leaves
+from streampca.search.metrics import make_metric, paired
 from streampca.search.options import check_search
 from streampca.search.plan import Plan, make_plan
 from streampca.search.points import Embedding, QueryPoints
+from streampca.search.reranking import Reranker
 from streampca.search.shards import Shard
+from streampca.search.top_k import Found, TopK
 from streampca.store.snapshot import Snapshot
 
 # A tight first limit is worth more where every candidate costs a read.
@@ -69,7 +69,7 @@ class Searcher:
         size = -(-len(all_shards) // compute.workers)
         groups = (all_shards[i : i + size] for i in range(0, len(all_shards), size))
         parts = ((snapshot.cut(group[0].start, group[-1].stop), group) for group in groups)
-        best = Best(len(rows), self.n)
+        best = TopK(len(rows), self.n)
         for part in compute.map(task, parts):
             best.add(part.found())
         return best.positions, best.distances
@@ -116,11 +116,11 @@ def nearest(
 
 def _search(
     rows: Array, question: _Question, plan: Plan, part: tuple[Snapshot, list[Shard]]
-) -> Best:
+) -> TopK:
     (n, metric, space, k), (snapshot, own_shards) = question, part
-    best = Best(len(rows), n)
-    ruler = make_ruler(rows, snapshot.recipe.dtype, metric)
-    measurer = Measurer(snapshot, ruler, best, plan)
+    best = TopK(len(rows), n)
+    ruler = make_metric(rows, snapshot.recipe.dtype, metric)
+    reranker = Reranker(snapshot, ruler, best, plan)
     bounded = [shard for shard in own_shards if shard.coded or space == "subspace"]
     if bounded and (embedding := shards.load_embedding(snapshot, metric, space, k)):
         asked = embedding.of_queries(rows)
@@ -129,31 +129,31 @@ def _search(
             if leaves.positions.size and space == "subspace":
                 _search_subspace(asked, leaves, embedding, best)
             elif leaves.positions.size:
-                _search_pixels(asked, leaves, embedding.unit, measurer, shard)
+                _search_pixels(asked, leaves, embedding.unit, reranker, shard)
             del leaves  # Before the next shard is read.
     # Images without codes come last, when the limits are already low.
     for shard in own_shards:
         if not shard.coded and space == "pixels":
-            measurer.scan(shard.start, shard.stop, np.arange(len(rows)))
+            reranker.scan(shard.start, shard.stop, np.arange(len(rows)))
     return best
 
 
 def _search_pixels(
-    asked: QueryPoints, leaves: Leaves, unit: float, measurer: Measurer, shard: Shard
+    asked: QueryPoints, leaves: Leaves, unit: float, reranker: Reranker, shard: Shard
 ) -> None:
-    best, positions = measurer.best, leaves.positions.ravel()
+    best, positions = reranker.best, leaves.positions.ravel()
     candidates = Candidates(asked, leaves)
     seeds = candidates.seeds(best.limits / unit, 2 * best.n + 4, _PIXEL_SEED_LEAVES)
-    measurer.pairs(seeds.queries, positions[seeds.places])
-    pairs, scanning = candidates.within(best.limits / unit, measurer.plan.n_pairs)
+    reranker.pairs(seeds.queries, positions[seeds.places])
+    pairs, scanning = candidates.within(best.limits / unit, reranker.plan.n_pairs)
     pairs = without(pairs, seeds, len(positions))
     if len(scanning):
-        measurer.scan(shard.start, shard.stop, scanning, (pairs.queries, positions[pairs.places]))
+        reranker.scan(shard.start, shard.stop, scanning, (pairs.queries, positions[pairs.places]))
     else:
-        measurer.pairs(pairs.queries, positions[pairs.places])
+        reranker.pairs(pairs.queries, positions[pairs.places])
 
 
-def _search_subspace(asked: QueryPoints, leaves: Leaves, embedding: Embedding, best: Best) -> None:
+def _search_subspace(asked: QueryPoints, leaves: Leaves, embedding: Embedding, best: TopK) -> None:
     points = asked.points
     stored = leaves.points.reshape(-1, points.shape[1])
 

@@ -1,6 +1,6 @@
 """What a search can be asked for."""
 
-from streampca.arguments import check_choice, checked_count
+from streampca.errors import check_choice, checked_count
 
 METRICS = ("ssd", "cosine", "correlation")
 SPACES = ("pixels", "subspace")

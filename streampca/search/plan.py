@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from streampca.budget import CACHE_SHARE, MB
-from streampca.compute import Compute
+from streampca.runtime.budget import CACHE_SHARE, MB
+from streampca.runtime.compute import Compute
 from streampca.store.snapshot import Snapshot
 
 _MAX_QUERIES = 1024

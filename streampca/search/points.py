@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.codes import LEVEL, RESIDUAL, SPREAD, Encoder
-from streampca.search.distances import centre_rows, directions, squared_differences
+from streampca.pca.encoding import LEVEL, RESIDUAL, SPREAD, Encoder
+from streampca.search.metrics import centre_rows, directions, squared_differences
 
 REST, BASE = -2, -1
 # Covers float32's rounding in the codes and in the bound, as a share of a squared length.

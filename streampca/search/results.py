@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from streampca.compute import Compute
+from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
 from streampca.store.snapshot import Snapshot
 

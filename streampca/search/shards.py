@@ -8,8 +8,8 @@ import numpy as np
 from xxhash import xxh3_128_intdigest
 
 from streampca.arrays import Array
-from streampca.codes import Encoder
-from streampca.search.leaves import Leaves
+from streampca.pca.encoding import Encoder
+from streampca.search.kdtree import Leaves
 from streampca.search.points import Embedding
 from streampca.store import pixels
 from streampca.store.catalogue import N_COLUMNS

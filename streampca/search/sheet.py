@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from streampca import pictures, urls
-from streampca.compute import Compute
-from streampca.outputs import PICTURE_SUFFIXES, Outputs, suffix_of
+from streampca import pictures
+from streampca.io import urls
+from streampca.io.outputs import PICTURE_SUFFIXES, suffix_of
 from streampca.pictures import Tile
+from streampca.pictures.contact_sheets import sheet_bytes, thumbnail
+from streampca.runtime.compute import Compute
 from streampca.search.results import Matches, match_batches
 from streampca.store import pixels
+from streampca.store.output_paths import Outputs
 from streampca.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -33,7 +36,7 @@ class Sheet:
 
     def allow(self, snapshot: Snapshot, row_lengths: Sequence[int]) -> None:
         """Refuse rows of these lengths if they are too many. Call it before reading their tiles."""
-        n_bytes = pictures.sheet_bytes(row_lengths, snapshot.recipe, self._pixel_bytes)
+        n_bytes = sheet_bytes(row_lengths, snapshot.recipe, self._pixel_bytes)
         self._local.allow("Drawing the sheet", lambda _: n_bytes + 2 * _BATCH_BYTES)
 
     def save(self, snapshot: Snapshot, rows: Sequence[Sequence[Tile]]) -> None:
@@ -58,7 +61,7 @@ def match_sheet(
         results += answers
         sheet.allow(snapshot, [1 + len(result.matches) for result in results])
         for query, name in zip(batch.pixels, batch.names, strict=True):
-            own_tiles.append(Tile(pictures.thumbnail(query, snapshot.recipe), f"{name}\nquery"))
+            own_tiles.append(Tile(thumbnail(query, snapshot.recipe), f"{name}\nquery"))
     rows = []
     for own, result in zip(own_tiles, results, strict=True):
         captions = [f"{match.name}\n{metric} {number(match.distance)}" for match in result.matches]
@@ -84,5 +87,5 @@ def stored_pictures(snapshot: Snapshot, positions: Sequence[int]) -> Iterator[Im
 def stored_tiles(
     snapshot: Snapshot, positions: Sequence[int], captions: Sequence[str]
 ) -> list[Tile]:
-    small = (pictures.thumbnail(p, snapshot.recipe) for p in stored_pictures(snapshot, positions))
+    small = (thumbnail(p, snapshot.recipe) for p in stored_pictures(snapshot, positions))
     return list(map(Tile, small, captions))

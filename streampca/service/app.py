@@ -11,12 +11,13 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 
 from streampca.errors import StreamPCAError
-from streampca.service import asking, browsing, schemas
+from streampca.service import schemas
 from streampca.service.access import Access
 from streampca.service.context import Service
 from streampca.service.guard import Guard
 from streampca.service.limits import Limits
 from streampca.service.replies import explain, problem
+from streampca.service.routes import browsing, queries
 
 if TYPE_CHECKING:
     from streampca.archive import Archive
@@ -46,7 +47,7 @@ def build(archive: Archive, access: Access, limits: Limits, *, writable: bool) -
         responses=schemas.PROBLEMS,
     )
     app.state.service = Service(archive, limits, writable=writable)
-    app.include_router(asking.router)
+    app.include_router(queries.router)
     app.include_router(browsing.router)
     _add_page(app)
     app.add_middleware(Guard, access=access, limits=limits, writable=writable)

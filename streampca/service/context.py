@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastapi import Request, Response
 
-from streampca import budget
-from streampca.compute import Compute
+from streampca.runtime import budget
+from streampca.runtime.compute import Compute
 from streampca.service.lanes import Lane, Surveys
 from streampca.service.limits import MAX_SLOW, Limits, RefusedError
 from streampca.service.replies import as_json

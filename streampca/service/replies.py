@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from PIL.Image import Image
 
 from streampca.errors import BudgetError, InputError, NoModelError
-from streampca.report.thumbnails import png
+from streampca.pictures.thumbnails import png
 from streampca.service.limits import RefusedError
 from streampca.sources import TooLargeError
 

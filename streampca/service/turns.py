@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from streampca import machine
+from streampca.runtime import machine
 
 
 class Turns:

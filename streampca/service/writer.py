@@ -17,11 +17,11 @@ from typing import IO, TYPE_CHECKING, Any
 from streampca import sources
 from streampca.errors import BudgetError, InputError, NoVarianceError, StreamPCAError
 from streampca.ingest.plan import sampling_checks
-from streampca.query_checks import query_checks
 from streampca.recipe import Recipe
+from streampca.search.checks import query_checks
 from streampca.service.turns import Turns
 from streampca.sources import Named
-from streampca.sources.objects import contents
+from streampca.sources.formats.objects import contents
 
 if TYPE_CHECKING:
     from streampca.archive import Archive

@@ -4,17 +4,17 @@ Importing this package loads NumPy and the standard library only. Each format's 
 loaded when a file of that format is read.
 """
 
-from streampca.sources.choice import choose_recipe
-from streampca.sources.costs import certain_rows, decode_bytes, estimated_rows, reader_bytes
-from streampca.sources.labels import Labels
-from streampca.sources.listing import Listing
-from streampca.sources.objects import Named
+from streampca.sources.decoding import MAX_PIXELS, Checks, TooLargeError
+from streampca.sources.discovery.listing import Listing
+from streampca.sources.formats.objects import Named
+from streampca.sources.labels.labels import Labels
 from streampca.sources.parts import Ignored, Part, Rows, Skipped
-from streampca.sources.pictures import MAX_PIXELS, Checks, TooLargeError
-from streampca.sources.queries import Batch, Queries, Scenes
-from streampca.sources.reading import read
-from streampca.sources.stacks import open_array, read_rows
-from streampca.sources.uploads import decode, decode_scene
+from streampca.sources.reading.costs import certain_rows, decode_bytes, estimated_rows, reader_bytes
+from streampca.sources.reading.infer_recipe import infer_recipe
+from streampca.sources.reading.linked import open_array, read_rows
+from streampca.sources.reading.queries import Batch, Queries, Scenes
+from streampca.sources.reading.reader import read
+from streampca.sources.reading.uploads import decode, decode_scene
 
 __all__ = [
     "MAX_PIXELS",
@@ -31,11 +31,11 @@ __all__ = [
     "Skipped",
     "TooLargeError",
     "certain_rows",
-    "choose_recipe",
     "decode",
     "decode_bytes",
     "decode_scene",
     "estimated_rows",
+    "infer_recipe",
     "open_array",
     "read",
     "read_rows",

@@ -8,10 +8,10 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any, NamedTuple, TypeVar
 
-from streampca import urls
 from streampca.errors import InputError, StreamPCAError
+from streampca.io import urls
+from streampca.io.urls import AccessError, Options
 from streampca.sources.parts import STAMP_MASK
-from streampca.urls import AccessError, Options
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streampca import urls
 from streampca.errors import InputError, StreamPCAError
+from streampca.io import urls
+from streampca.io.urls import Options
 from streampca.sources import files
-from streampca.urls import Options
 
 PAGE_SIZE = 1000
 

@@ -18,6 +18,10 @@ from streampca.store.chunks import ArrayRef
 
 FORMAT_VERSION = 1
 
+# The fields that have other names in the format.
+_STORED_KEYS = {"eigenvalues": "scatters", "metadata": "facts"}
+_FIELDS = {key: name for name, key in _STORED_KEYS.items()}
+
 Key = tuple[str, int]  # An image's file, and its index there (-1 for none).
 
 
@@ -51,9 +55,9 @@ class StoredModel(NamedTuple):
     weights: ArrayRef | None  # Rows of (first position, weight); None where all weigh 1.
     mean: ArrayRef
     basis: ArrayRef
-    scatters: ArrayRef
+    eigenvalues: ArrayRef
     sketch: ArrayRef
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
 
 
 class StoredIndex(NamedTuple):
@@ -70,7 +74,7 @@ class Extra(NamedTuple):
     """Arrays that can be computed again from the images, such as the basis for `locate`."""
 
     arrays: dict[str, ArrayRef]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Recipe):
         return value.to_json()
     if isinstance(value, Segment | StoredModel | StoredIndex | Extra):
-        return value._asdict()  # JSON writes the arrays' references inside them as lists.
+        # JSON writes the arrays' references inside them as lists.
+        return {_STORED_KEYS.get(name, name): item for name, item in value._asdict().items()}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
@@ -176,4 +181,4 @@ def _typed(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, list):
             value = tuple(value) if name in ("first", "last") else _ref(value)
-        yield name, value
+        yield _FIELDS.get(name, name), value

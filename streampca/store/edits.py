@@ -25,7 +25,7 @@ def files_named(snapshot: Snapshot, name: str) -> set[str]:
     return {file for file in files if file == name or file.startswith(name + "#")}
 
 
-def namesakes(snapshot: Snapshot, catalogue: Catalogue) -> tuple[Array, Array]:
+def find_by_name(snapshot: Snapshot, catalogue: Catalogue) -> tuple[Array, Array]:
     """For each row, the position of the stored image of its name or -1, and if they are equal."""
     positions, same = np.full(len(catalogue), -1), np.zeros(len(catalogue), bool)
     for segment in segments_between(snapshot, *catalogue.span()) if len(catalogue) else ():

@@ -3,9 +3,9 @@
 import numpy as np
 from xxhash import xxh3_128_intdigest
 
-from streampca import urls
 from streampca.arrays import Array
 from streampca.errors import InputError, StoreError
+from streampca.io import urls
 from streampca.store.catalogue import DIGEST, INDEX, digests
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.commit import Segment

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from streampca import urls
 from streampca.errors import ConflictError, DamagedError, StoreError
-from streampca.io import open_storage
+from streampca.io import urls
+from streampca.io.backends import open_storage
 from streampca.io.storage import TEMPORARY, Span, Storage, created_ms
 from streampca.store import layout, reserve, retention
 from streampca.store.cache import Cache

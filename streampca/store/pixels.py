@@ -9,7 +9,7 @@ from streampca.arrays import Array
 from streampca.errors import DamagedError
 from streampca.store import links
 from streampca.store.chunks import CHUNK_BYTES, ArrayRef, read_chunks
-from streampca.store.scattered import read_rows
+from streampca.store.gather import read_rows
 from streampca.store.snapshot import Snapshot
 
 REMOTE_BATCH_BYTES = 16 << 20

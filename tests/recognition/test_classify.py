@@ -120,7 +120,7 @@ def check_planes(archive, queries, residuals, **options):
 
 def test_subspaces_are_fitted_once_and_kept(planes, monkeypatch):
     check_planes(*planes)
-    monkeypatch.delattr("streampca.solver.fit")
+    monkeypatch.delattr("streampca.pca.solver.fit")
     check_planes(streampca.open(planes[0].store.name), *planes[1:])
 
 

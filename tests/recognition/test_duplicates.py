@@ -6,11 +6,11 @@ from PIL import Image
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from streampca.compute import Compute
 from streampca.errors import InputError
-from streampca.recognition import linking, near_pairs, sweep, tree
-from streampca.recognition.duplicates import duplicates, find_groups
-from streampca.recognition.groups import Groups
+from streampca.recognition.duplicates import near_pairs, slabs, tree, tree_join
+from streampca.recognition.duplicates.find import duplicates, find_groups
+from streampca.recognition.duplicates.union_find import UnionFind
+from streampca.runtime.compute import Compute
 from tests.search.planted import plant, smooth
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -57,14 +57,14 @@ def test_equals_brute_force(tmp_path, mixed, threshold, k):
 @pytest.fixture
 def small(monkeypatch):
     """Sizes at which a few thousand images fill many slabs, leaves, crowds and batches."""
-    run = sweep.Sweep.run
-    monkeypatch.setattr(sweep.Sweep, "run", lambda self, _: run(self, 600))
-    monkeypatch.setattr(sweep, "_READ_ROWS", 500)
+    run = slabs.Sweep.run
+    monkeypatch.setattr(slabs.Sweep, "run", lambda self, _: run(self, 600))
+    monkeypatch.setattr(slabs, "_READ_ROWS", 500)
     monkeypatch.setattr(tree, "LEAF_ROWS", 16)
     monkeypatch.setattr(tree, "_CROWD_ROWS", 5)
-    monkeypatch.setattr(linking, "_LEAVES_AT_ONCE", 8)
-    monkeypatch.setattr(linking, "_TILE_ROWS", 24)
-    monkeypatch.setattr(linking, "_SCREEN_ROWS", 40)
+    monkeypatch.setattr(tree_join, "_LEAVES_AT_ONCE", 8)
+    monkeypatch.setattr(tree_join, "_TILE_ROWS", 24)
+    monkeypatch.setattr(tree_join, "_SCREEN_ROWS", 40)
     monkeypatch.setattr(near_pairs, "_HELD_PAIRS", 4000)
     monkeypatch.setattr(near_pairs, "_BLOCK_BYTES", 48 * 400)
 
@@ -105,7 +105,7 @@ def test_among_the_images_added_last(tmp_path, mixed):
 
 
 def test_a_failure_in_one_thread_reaches_the_caller(tmp_path, mixed, monkeypatch):
-    monkeypatch.setattr(linking, "_screen", lambda *_: 1 / 0)
+    monkeypatch.setattr(tree_join, "_screen", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         found(plant(tmp_path, mixed.astype(np.uint8)), 2.5, 2)
 
@@ -166,6 +166,6 @@ def test_a_bad_threshold_is_refused(tmp_path, threshold):
 
 
 def test_groups_join_a_long_chain_in_any_order():
-    groups, order = Groups(50_001), np.random.default_rng(0).permutation(49_999)
+    groups, order = UnionFind(50_001), np.random.default_rng(0).permutation(49_999)
     groups.join(order + 1, order + 2)
     assert [members.tolist() for members in groups.members()] == [list(range(1, 50_001))]

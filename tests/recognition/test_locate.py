@@ -10,14 +10,14 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import streampca
-from streampca.compute import Compute
 from streampca.errors import BudgetError, InputError, NoVarianceError
 from streampca.io.disk import DiskStorage
-from streampca.outputs import Outputs
 from streampca.recognition.locate import exemplars, locate, sweep
 from streampca.recognition.locate.boxes import Box, suppress
 from streampca.recognition.locate.features import Look
 from streampca.recognition.locate.filters import features_of
+from streampca.runtime.compute import Compute
+from streampca.store.output_paths import Outputs
 from streampca_cli.main import cli
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streampca.codes import Encoder
-from streampca.linalg.blocks import make_frame
+from streampca.pca.encoding import Encoder
+from streampca.pca.linalg.blocks import make_centering
 from streampca.recipe import Recipe
 from streampca.store.catalogue import DIGEST, INDEX, LABEL, N_COLUMNS, Catalogue, digests
 from streampca.store.chunks import ArrayWriter, write_array
@@ -31,7 +31,7 @@ def plant(path, rows, *, k=8, cuts=(), n_coded=None, removed=(), fitted=None, co
     if k:
         sample = (rows if fitted is None else fitted).astype(np.float64)
         mean = sample.mean(axis=0)
-        frame = make_frame(mean, float((sample - mean).std()), rows.dtype.name, "float32")
+        frame = make_centering(mean, float((sample - mean).std()), rows.dtype.name, "float32")
         basis = np.linalg.svd(sample[:2000] - mean, full_matrices=False)[2][:k].astype(np.float32)
         refs = (write_array(storage, "models", array) for array in (frame.origin, basis))
         index = StoredIndex(1, len(rows), *refs, frame.scale)

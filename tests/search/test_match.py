@@ -12,7 +12,7 @@ from streampca.errors import InputError, StoreError
 from streampca.search import METRICS, engine, shards
 from streampca.search.plan import Plan
 from streampca_cli.main import cli
-from tests.cluster.s3 import round_trips
+from tests.io.s3 import round_trips
 from tests.search.planted import all_distances, assert_nearest, smooth
 
 IMAGES = smooth(np.random.default_rng(0), 1500).astype(np.uint8).reshape(-1, 8, 12)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from streampca.codes import Encoder
-from streampca.compute import Compute
 from streampca.errors import BudgetError, InputError, NoModelError, StoreError
+from streampca.pca.encoding import Encoder
+from streampca.runtime.compute import Compute
 from streampca.search import METRICS, engine, nearest, shards
 from streampca.search.plan import Plan
 from streampca.search.points import SLACK

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import streampca
-from streampca.service import browsing, context, lanes, writer
+from streampca.service import context, lanes, writer
+from streampca.service.routes import browsing
 from tests.service.support import MARKUP, blobs, decoded, png, serving, upload, wait_until
 
 NEW = blobs(24, 5)

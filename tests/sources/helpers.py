@@ -4,8 +4,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from streampca.recipe import Recipe, Wishes
-from streampca.sources import Ignored, Listing, Rows, Skipped, choose_recipe, read
+from streampca.recipe import Recipe, RecipeOptions
+from streampca.sources import Ignored, Listing, Rows, Skipped, infer_recipe, read
 
 
 class Taken(NamedTuple):
@@ -20,7 +20,7 @@ class Taken(NamedTuple):
 
 def take(sources, recipe=None, options=None, every=1, **wishes):
     """Everything that an ingest would get from the sources."""
-    recipe = recipe or choose_recipe(Listing(sources, options=options), Wishes(**wishes))[0]
+    recipe = recipe or infer_recipe(Listing(sources, options=options), RecipeOptions(**wishes))[0]
     listing = Listing(sources, recipe=recipe, options=options, every=every)
     items = list(read(listing, recipe, options))
     rows = [item for item in items if isinstance(item, Rows)]

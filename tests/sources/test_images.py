@@ -11,8 +11,8 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 
 from streampca.errors import InputError
-from streampca.recipe import Recipe, Wishes
-from streampca.sources import Listing, TooLargeError, choose_recipe, decode, decode_scene
+from streampca.recipe import Recipe, RecipeOptions
+from streampca.sources import Listing, TooLargeError, decode, decode_scene, infer_recipe
 from tests.sources.helpers import encoded, gap, noise, put, smooth, take
 
 RGB = Recipe((12, 16, 3), "uint8")
@@ -250,7 +250,7 @@ def test_damaged_uploads_raise_only_input_errors():
 def test_the_choice_of_recipe(tmp_path, pictures, wishes, shape):
     for number, sides in enumerate(pictures):
         put(tmp_path / f"{number:03}.png", noise(*sides))
-    recipe, sentence, _ = choose_recipe(Listing(tmp_path), Wishes(**wishes))
+    recipe, sentence, _ = infer_recipe(Listing(tmp_path), RecipeOptions(**wishes))
     assert recipe.shape == shape
     assert recipe.describe() in sentence
     assert ("--size" in sentence) == (not wishes)

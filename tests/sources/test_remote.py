@@ -8,8 +8,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import streampca
-from streampca import urls
 from streampca.errors import InputError, StreamPCAError
+from streampca.io import urls
 from streampca.sources import Labels, Listing, folders, read, read_rows
 from tests.sources.helpers import encoded, noise, put, take
 from tests.sources.test_arrays import RECIPE, STACK, save

@@ -90,7 +90,7 @@ def test_every_field_is_documented(tmp_path):
     archive, _ = kit.indexed(tmp_path / "store", tmp_path / "a.npy")
     archive.index(kit.images(5, 1))
     commit: Commit = archive.snapshot().commit
-    names = [*vars(commit), *commit.model.facts, *commit.target, *commit.recipe.to_json()]
+    names = [*vars(commit), *commit.model.metadata, *commit.target, *commit.recipe.to_json()]
     names += [name for kind in (Segment, StoredModel, StoredIndex, Extra) for name in kind._fields]
     assert [name for name in names if f"`{name}`" not in FORMAT_PAGE.read_text()] == []
 

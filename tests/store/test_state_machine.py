@@ -21,8 +21,8 @@ from hypothesis.stateful import (
 
 import streampca
 from streampca.errors import NoVarianceError, StoreError
+from streampca.maintenance.removal import prune
 from streampca.sources import Listing
-from streampca.upkeep.removal import prune
 from tests.store import kit
 
 FILES = st.sampled_from(["a.npy", "b.npy", "c.npy", "d#1.npy", "e.npy"])

@@ -8,11 +8,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from streampca import pictures
 from streampca.arrays import Array
-from streampca.outputs import Folder
+from streampca.pictures.contact_sheets import printable
 from streampca.recipe import Recipe
 from streampca.recognition.locate.features import Look
 from streampca.recognition.locate.results import Detection
 from streampca.recognition.locate.sweep import Tile
+from streampca.store.output_paths import Folder
 
 _MOST_PX = 1600  # A longer scene is drawn smaller,
 _LEAST_PX = 480  # and a shorter one larger.
@@ -73,7 +74,7 @@ class Canvas:
             corners = (found.x, found.y, found.x + found.width, found.y + found.height)
             left, top, right, bottom = (value * self._zoom // self._step for value in corners)
             pen.rectangle((left, top, right, bottom), outline=_BOX, width=2)
-            text = f"{found.score:.2f} {pictures.printable(found.label or '')[:24]}".strip()
+            text = f"{found.score:.2f} {printable(found.label or '')[:24]}".strip()
             width = font.getlength(text) + 4
             x, y = max(min(left, picture.width - width), 0), max(top - 17, 0)
             pen.rectangle((x, y, x + width, y + 17), _BOX)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.compute import Compute
 from streampca.errors import NoVarianceError
 from streampca.recognition.locate.features import Look
+from streampca.runtime.compute import Compute
 from streampca.store import pixels
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.snapshot import Snapshot

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.compute import Compute, blas_threads
 from streampca.recipe import Size
 from streampca.recognition.locate import exemplars, plan, sweep, templates
 from streampca.recognition.locate.boxes import Box, best_first, suppress
@@ -14,6 +13,7 @@ from streampca.recognition.locate.drawing import Canvas
 from streampca.recognition.locate.features import Axis
 from streampca.recognition.locate.refine import Refiner
 from streampca.recognition.locate.results import Detection
+from streampca.runtime.compute import Compute, blas_threads
 from streampca.search import nearest
 from streampca.store.snapshot import Snapshot
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arguments import checked_count
-from streampca.errors import InputError
+from streampca.errors import InputError, checked_count
 from streampca.recipe import Recipe, Size
 
 MAX_DETECTIONS = 10_000

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from streampca.arrays import Array
-from streampca.budget import CACHE_SHARE, MB
-from streampca.compute import Compute
 from streampca.recipe import Recipe
 from streampca.recognition.locate.exemplars import MAX_EXEMPLARS
 from streampca.recognition.locate.features import Look, n_features
 from streampca.recognition.locate.filters import N_EDGE_PLANES
 from streampca.recognition.locate.sweep import fft_size
 from streampca.recognition.locate.templates import MAX_DIRECTIONS
+from streampca.runtime.budget import CACHE_SHARE, MB
+from streampca.runtime.compute import Compute
 
 
 def _threads(compute: Compute, job: str, shared_bytes: int, thread_bytes: int) -> int:

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.compute import Compute
 from streampca.errors import InputError
-from streampca.outputs import Folder
 from streampca.recipe import Recipe, Size
 from streampca.recognition.locate import drawing, options, plan, sweep
 from streampca.recognition.locate.features import Look
 from streampca.recognition.locate.finder import Finder
 from streampca.recognition.locate.results import Located
+from streampca.runtime.compute import Compute
+from streampca.store.output_paths import Folder
 from streampca.store.snapshot import Snapshot
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.compute import Compute, blas_threads
 from streampca.errors import NoVarianceError, StoreError
 from streampca.recognition.locate import exemplars
 from streampca.recognition.locate.exemplars import Choice
 from streampca.recognition.locate.features import Look, n_features
+from streampca.runtime.compute import Compute, blas_threads
 from streampca.store.chunks import write_array
 from streampca.store.commit import Extra
 from streampca.store.log import Transaction
@@ -59,15 +59,15 @@ def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
 
 
 def _fit(features: Array, compute: Compute) -> Array:
-    from streampca import solver
-    from streampca.datasets import ArrayData
-    from streampca.summary import Target
+    from streampca.pca import solver
+    from streampca.pca.datasets import ArrayData
+    from streampca.pca.options import FitOptions
 
     # Correlation is taken about zero, so the mean is one of the directions.
     directions = [features.mean(axis=0, keepdims=True)]
     with contextlib.suppress(NoVarianceError):
         local = Compute(compute.memory_bytes, workers=1)
-        summary = solver.fit(ArrayData(features), Target(_MOST, tol=1e-2), local)
+        summary = solver.fit(ArrayData(features), FitOptions(_MOST, tol=1e-2), local)
         k = int(np.searchsorted(np.cumsum(summary.variances), _SHARE * summary.total_variance)) + 1
         directions.append(summary.components[: min(max(k, _FEWEST), _MOST)])
     basis = np.linalg.qr(np.concatenate(directions).T)[0].T.astype(np.float32)
@@ -85,19 +85,19 @@ def _fit(features: Array, compute: Compute) -> Array:
 def _stored(snapshot: Snapshot) -> Templates | None:
     """The commit's templates, if they hold for the images that they were made from."""
     extra = snapshot.commit.extras.get(_EXTRA)
-    if extra is None or extra.facts["lineage"] != snapshot.commit.lineage:
+    if extra is None or extra.metadata["lineage"] != snapshot.commit.lineage:
         return None
     positions, features, basis = snapshot.load(*(extra.arrays[name] for name in _ARRAYS))
-    look = Look.of(snapshot.recipe, extra.facts["origin"], extra.facts["contrast"])
-    choice = Choice(look, positions, *(extra.facts[name] for name in Choice._fields[2:]))
+    look = Look.of(snapshot.recipe, extra.metadata["origin"], extra.metadata["contrast"])
+    choice = Choice(look, positions, *(extra.metadata[name] for name in Choice._fields[2:]))
     return Templates(choice, features, basis) if choice.holds_for(snapshot) else None
 
 
 def _keep(snapshot: Snapshot, templates: Templates) -> None:
     store, choice = snapshot.store, templates.choice
-    facts = {name: getattr(choice, name) for name in Choice._fields[2:]}
-    facts.update(origin=choice.look.origin, contrast=choice.look.contrast)
-    facts.update(lineage=snapshot.commit.lineage)
+    metadata = {name: getattr(choice, name) for name in Choice._fields[2:]}
+    metadata.update(origin=choice.look.origin, contrast=choice.look.contrast)
+    metadata.update(lineage=snapshot.commit.lineage)
 
     def change(transaction: Transaction) -> None:
         head = transaction.base
@@ -108,6 +108,6 @@ def _keep(snapshot: Snapshot, templates: Templates) -> None:
             arrays = zip(_ARRAYS, (choice.positions, *templates[1:]), strict=True)
             refs = {name: write_array(store.storage, "models", array) for name, array in arrays}
             transaction.own(*refs.values())
-            transaction.set(extras={**head.extras, _EXTRA: Extra(refs, facts)})
+            transaction.set(extras={**head.extras, _EXTRA: Extra(refs, metadata)})
 
     store.commit("locate", change)

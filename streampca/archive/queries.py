@@ -1,0 +1,274 @@
+"""The methods that answer questions. `images` are files, folders, globs, URLs or arrays.
+
+An unreadable query raises, unless `on_skip` is given to hear of it. The `iter_` forms stream.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from streampca import sources
+from streampca.archive.base import Base
+from streampca.io import urls
+from streampca.runtime import budget
+from streampca.search.checks import ignores_gain, query_checks
+from streampca.sources.discovery.listing import as_sources
+
+if TYPE_CHECKING:
+    from streampca.pca.model import Model
+    from streampca.recognition.classify.evaluate import Score
+    from streampca.recognition.classify.verdicts import Verdict
+    from streampca.recognition.duplicates.find import Group
+    from streampca.recognition.locate import Located, Scales
+    from streampca.recognition.outliers import Outlier
+    from streampca.search import Matches
+    from streampca.search.projection import Projection, Reconstruction
+    from streampca.search.sheet import Sheet
+    from streampca.store.snapshot import Snapshot
+
+OnSkip = Callable[[sources.Skipped], object] | None
+
+
+class Queries(Base):
+    def _queries(
+        self, images: Any, on_skip: OnSkip, *, any_units: bool = False
+    ) -> Callable[[Snapshot], sources.Queries]:
+        # Standard input and generators can be read only once, but the work may start again.
+        given = images if hasattr(images, "shape") else as_sources(images)
+
+        def queries(snapshot: Snapshot) -> sources.Queries:
+            checks = query_checks(snapshot, self.compute, any_units=any_units)
+            return sources.Queries(given, snapshot.recipe, self.store.options, on_skip, checks)
+
+        return queries
+
+    def _keeping(self, options: dict[str, Any]) -> dict[str, Any]:
+        """What a query fits is kept in the store, unless an earlier version was opened."""
+        return options | {"keep": self._version is None and options.get("keep", True)}
+
+    def _sheet(
+        self,
+        location: urls.Location,
+        force: bool,
+        queries: Callable[[], Iterable[sources.Part]] = tuple,
+    ) -> Sheet:
+        """A path that must not be written is refused now, before the work that fills it."""
+        from streampca.search.sheet import Sheet
+        from streampca.store.output_paths import Outputs
+
+        return Sheet(location, Outputs(self.snapshot(), queries, force), self._local)
+
+    @property
+    def model(self) -> Model:
+        from streampca.store.models import load_model
+
+        return self._read(load_model, uses_codes=False)
+
+    def _projector(self) -> Model:
+        """The model, if the budget has room to use it."""
+        stored, n_values = self.snapshot().commit.model, self.snapshot().recipe.n_values
+        # Beside the basis: a batch of queries, and one image's float64 forms.
+        n_bytes = 80 * budget.MB + 32 * n_values + (stored.basis.n_bytes if stored else 0)
+        self._local.allow("Projecting", lambda _: n_bytes)
+        return self.model
+
+    def project(
+        self,
+        images: Any,
+        output: urls.Location | None = None,
+        *,
+        whiten: bool = False,
+        force: bool = False,
+        on_skip: OnSkip = None,
+    ) -> list[Projection]:
+        """Each image's code in the model, and its residual. `output` is a .npy or .csv for them."""
+        return list(self.iter_project(images, output, whiten=whiten, force=force, on_skip=on_skip))
+
+    def iter_project(
+        self,
+        images: Any,
+        output: urls.Location | None = None,
+        *,
+        whiten: bool = False,
+        force: bool = False,
+        on_skip: OnSkip = None,
+    ) -> Iterator[Projection]:
+        """The file `output` appears once the last result has been taken, if there was any."""
+        from streampca.search.projection import project, saved
+
+        model, snapshot = self._projector(), self.snapshot()
+        queries = self._queries(images, on_skip)(snapshot)
+        results = project(model, queries, whiten=whiten)
+        if output is None:
+            return results
+        from streampca.store.output_paths import Outputs
+
+        Outputs(snapshot, queries.parts, force).check_file(output, ".npy", ".csv")
+        return saved(results, output, self.store.options)
+
+    def reconstruct(
+        self,
+        images: Any,
+        output: urls.Location | None = None,
+        *,
+        k: int | None = None,
+        force: bool = False,
+        on_skip: OnSkip = None,
+    ) -> list[Reconstruction]:
+        """Each image from its first `k` components: as pixels, or in the folder `output`."""
+        from streampca.search.projection import reconstruct
+        from streampca.store.output_paths import Outputs
+
+        snapshot = self.snapshot()
+        queries = self._queries(images, on_skip)(snapshot)
+        folder = None if output is None else Outputs(snapshot, queries.parts, force).folder(output)
+        return list(reconstruct(self._projector(), queries, snapshot.recipe, k, folder))
+
+    def match(
+        self,
+        images: Any,
+        n: int = 5,
+        *,
+        metric: str = "ssd",
+        space: str = "pixels",
+        sheet: urls.Location | None = None,
+        force: bool = False,
+        on_skip: OnSkip = None,
+    ) -> list[Matches]:
+        """The `n` nearest stored images to each. `sheet` is a picture to draw them in."""
+        if sheet is None:
+            return list(self.iter_match(images, n, metric=metric, space=space, on_skip=on_skip))
+        from streampca.search.sheet import match_sheet
+
+        queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
+        page = self._sheet(sheet, force, lambda: queries(self.snapshot()).parts())
+        return self._read(
+            lambda s: match_sheet(
+                s, queries(s), self.compute, page, n=n, metric=metric, space=space
+            )
+        )
+
+    def iter_match(
+        self,
+        images: Any,
+        n: int = 5,
+        *,
+        metric: str = "ssd",
+        space: str = "pixels",
+        on_skip: OnSkip = None,
+    ) -> Iterator[Matches]:
+        from streampca.search import match
+
+        queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
+        return self._stream(
+            lambda s: match(s, queries(s), self.compute, n=n, metric=metric, space=space)
+        )
+
+    def classify(self, images: Any, **options: Any) -> list[Verdict]:
+        """Each image's label. The options are those of `iter_classify`."""
+        return list(self.iter_classify(images, **options))
+
+    def iter_classify(
+        self, images: Any, *, on_skip: OnSkip = None, **options: Any
+    ) -> Iterator[Verdict]:
+        """Options: `method`, `n`, `metric`, `space`, `reject` and `k`, as on the command line."""
+        from streampca.recognition.classify.verdicts import classify
+
+        any_units = ignores_gain(options.get("metric", "ssd"), options.get("space", "pixels"))
+        queries, options = (
+            self._queries(images, on_skip, any_units=any_units),
+            self._keeping(options),
+        )
+        return self._stream(lambda s: classify(s, queries(s), self.compute, **options))
+
+    def evaluate(
+        self,
+        images: Any,
+        *,
+        labels: Any = None,
+        k: Sequence[int] | int | None = None,
+        n: int = 1,
+        metric: str = "ssd",
+        on_skip: OnSkip = None,
+    ) -> list[Score]:
+        """The accuracy on labelled images, in pixel space and at each `k`."""
+        from streampca.recognition.classify.evaluate import evaluate
+
+        queries = self._queries(images, on_skip)
+        given = None if labels is None else sources.Labels.load(labels, self.store.options)
+        return self._read(
+            lambda s: evaluate(s, queries(s), self.compute, labels=given, ks=k, n=n, metric=metric)
+        )
+
+    def locate(
+        self,
+        scenes: Any,
+        n: int = 1,
+        *,
+        scales: Scales = (1, 1),
+        draw: urls.Location | None = None,
+        force: bool = False,
+        on_skip: OnSkip = None,
+        **options: Any,
+    ) -> list[Located]:
+        """The `n` places in each scene that look most like the stored images."""
+        from streampca.recognition.locate import locate
+        from streampca.store.output_paths import Outputs
+
+        given, options = as_sources(scenes), self._keeping(options)
+
+        def work(snapshot: Snapshot) -> Iterator[Located]:
+            checks = query_checks(snapshot, self.compute)
+            pictures = sources.Scenes(given, snapshot.recipe, self.store.options, on_skip, checks)
+            folder = None if draw is None else Outputs(snapshot, pictures.parts, force).folder(draw)
+            return locate(
+                snapshot, pictures, self.compute, n=n, scales=scales, draw=folder, **options
+            )
+
+        return list(self._stream(work))
+
+    def duplicates(
+        self,
+        threshold: float | None = None,
+        *,
+        sheet: urls.Location | None = None,
+        force: bool = False,
+    ) -> list[Group]:
+        """Groups of images within an RMS difference of `threshold`. Nothing is removed."""
+        from streampca.recognition.duplicates.find import duplicates
+
+        page = None if sheet is None else self._sheet(sheet, force)
+
+        def work(snapshot: Snapshot) -> list[Group]:
+            groups = duplicates(snapshot, self.compute, threshold=threshold)
+            if page:
+                from streampca.recognition.sheets import duplicates_sheet
+
+                duplicates_sheet(snapshot, groups, page)
+            return groups
+
+        return self._read(work)
+
+    def outliers(
+        self,
+        n: int = 20,
+        *,
+        by: str = "residual",
+        sheet: urls.Location | None = None,
+        force: bool = False,
+    ) -> list[Outlier]:
+        """The `n` images that the model explains worst."""
+        from streampca.recognition.outliers import outliers
+
+        page = None if sheet is None else self._sheet(sheet, force)
+
+        def work(snapshot: Snapshot) -> list[Outlier]:
+            found = outliers(snapshot, self.compute, n=n, by=by)
+            if page:
+                from streampca.recognition.sheets import outliers_sheet
+
+                outliers_sheet(snapshot, found, page)
+            return found
+
+        return self._read(work)

@@ -1,0 +1,217 @@
+"""The methods that change the images or the model."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from streampca.archive.base import Base
+from streampca.errors import NoVarianceError
+from streampca.io import urls
+from streampca.store.log import Store
+
+if TYPE_CHECKING:
+    from streampca.indexing.fit import FitPlan
+    from streampca.indexing.merge import Merged
+    from streampca.ingest import Ingested, IngestOptions, Survey
+    from streampca.pca.model import Model
+    from streampca.pca.options import FitOptions
+    from streampca.sources import Part
+
+
+@dataclass(frozen=True)
+class Indexed:
+    ingested: Ingested
+    model: Model | None  # None where nothing varies yet.
+
+    def to_json(self) -> dict[str, Any]:
+        model = self.model.to_json() if self.model else {"notes": []}
+        return self.ingested.to_json() | model | {"notes": self.ingested.notes + model["notes"]}
+
+
+class Ingesting(TypedDict, total=False):
+    """The options of an ingest, as on the command line. Sizes are (width, height)."""
+
+    size: Any
+    color: str | None
+    resize: str | None
+    patches: Any
+    stride: int | None
+    labels: Any
+    link: bool
+    compress: bool
+    every: int
+    accept: Callable[[Part], bool] | None  # May hold back a file that would otherwise be read.
+
+
+def _ingest_options(options: Ingesting) -> IngestOptions:
+    from streampca.ingest import IngestOptions
+    from streampca.recipe import RecipeOptions
+
+    given: dict[str, Any] = dict(options)
+    asked = {f.name: given.pop(f.name) for f in fields(RecipeOptions) if f.name in given}
+    return IngestOptions(RecipeOptions(**asked), **given)
+
+
+def _each(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | os.PathLike | Base) else list(given)
+
+
+class Writes(Base):
+    def ingest(self, sources: Any, **options: Unpack[Ingesting]) -> Ingested:
+        """Add files, folders, globs, URLs or arrays. What is there already is not added again."""
+        from streampca.ingest import ingest
+
+        self._for_writing()
+        return ingest(self._survey(sources, options), lambda: self.compute)
+
+    def _survey(self, sources: Any, options: Ingesting) -> Survey:
+        from streampca.ingest import Survey
+
+        return Survey(self.store, sources, _ingest_options(options), self._local)
+
+    def _target(self, **given: Any) -> FitOptions:
+        """What is not given stays as the last fit had it. The solver is chosen anew each time."""
+        from streampca.pca.options import FitOptions
+
+        stored = self.store.head().target if self.store.exists() else {}
+        given = {name: value for name, value in given.items() if value is not None}
+        return FitOptions(**{**stored, "solver": "auto", **given})
+
+    def fit(
+        self,
+        k: float | None = None,
+        *,
+        tol: float | None = None,
+        solver: str | None = None,
+        seed: int | None = None,
+    ) -> Model:
+        """Fit `k` components, or a share of the variance such as 0.9 or 1.0, and index the images.
+
+        `k` is at first 100, and `tol` 3e-4. After that they default to the last fit's.
+        """
+        from streampca.indexing.fit import fit
+
+        store = self._for_writing()
+        store.head()
+        return fit(store, self._target(k=k, tol=tol, solver=solver, seed=seed), self.compute)
+
+    def plan(
+        self,
+        k: float | None = None,
+        *,
+        tol: float | None = None,
+        solver: str | None = None,
+        seed: int | None = None,
+        sources: Any = None,
+        **options: Unpack[Ingesting],
+    ) -> FitPlan:
+        """What `fit` would do with these arguments, once any `sources` were ingested."""
+        from streampca.indexing.fit import plan_fit
+
+        if sources is not None:
+            survey = self._survey(sources, options)
+            recipe, n_images = survey.recipe, survey.n_stored + survey.n_new()
+        else:
+            recipe, n_images = self.snapshot().recipe, len(self)
+        target = self._target(k=k, tol=tol, solver=solver, seed=seed)
+        return plan_fit(
+            self.store,
+            recipe,
+            n_images,
+            target,
+            self.compute if self.store.exists() else self._local,
+        )
+
+    def update(self, *, forget: float = 1.0, reindex: bool = False, refit: bool = True) -> Model:
+        """Fold in what was added or removed since the model, reading only those images."""
+        from streampca.indexing.update import UpdateOptions, update
+
+        store = self._for_writing()
+        store.head()
+        return update(store, UpdateOptions(forget, reindex, refit), self.compute)
+
+    def index(
+        self,
+        sources: Any,
+        k: float | None = None,
+        *,
+        tol: float | None = None,
+        solver: str | None = None,
+        seed: int | None = None,
+        forget: float = 1.0,
+        reindex: bool = False,
+        refit: bool = True,
+        prune: bool = False,
+        **options: Unpack[Ingesting],
+    ) -> Indexed:
+        """`ingest` with `options`, then `fit` or `update` as needed.
+
+        `prune` removes the images under the sources whose files are gone.
+        """
+        from streampca.indexing.refresh import check_budget, refresh
+        from streampca.indexing.update import UpdateOptions
+        from streampca.ingest import ingest
+        from streampca.sources import certain_rows
+
+        target = self._target(k=k, tol=tol, solver=solver, seed=seed)
+        update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
+        survey = self._survey(sources, options)
+        check_budget(store, survey.recipe, lambda: survey.n_new(certain_rows), target, self._local)
+        ingested = ingest(survey, lambda: self.compute)
+        if prune:
+            from streampca.maintenance import removal
+
+            ingested.removed += removal.prune(store, survey.listing)
+        try:
+            return Indexed(ingested, refresh(store, target, update_options, self.compute))
+        except NoVarianceError as error:
+            return Indexed(replace(ingested, notes=[*ingested.notes, str(error)]), None)
+
+    def watch(
+        self,
+        folders: urls.Location | Sequence[urls.Location],
+        *,
+        settle_s: float = 2.0,
+        stop: threading.Event | None = None,
+        **options: Any,
+    ) -> Iterator[Indexed]:
+        """`index` the folders now and as files arrive, giving each batch's result, until `stop`.
+
+        A file is read once it has been left alone for `settle_s`.
+        """
+        from streampca.ingest.plan import sampling_checks
+        from streampca.ingest.watch import watch
+
+        def index(
+            paths: Sequence[str], accept: Callable[[Part], bool]
+        ) -> tuple[Indexed, list[str]]:
+            indexed = self.index(paths, accept=accept, **options)
+            return indexed, [one.name for one in indexed.ingested.skipped]
+
+        for indexed in watch(
+            self._for_writing(), _each(folders), index, settle_s, stop, sampling_checks(self._local)
+        ):
+            done = indexed.ingested
+            if done.added or done.replaced or done.removed or done.skipped:
+                yield indexed
+
+    def remove(self, names: urls.Location | Sequence[urls.Location]) -> int:
+        """Remove images by name, folder or pattern, and count them. An update forgets them."""
+        from streampca.maintenance.removal import remove
+
+        return remove(self._for_writing(), _each(names))
+
+    def merge(self, others: Any, *, refit: bool = True) -> Merged:
+        """Take in other archives or stores, adding their models to this one without a refit."""
+        from streampca.indexing.merge import merge
+        from streampca.indexing.update import UpdateOptions
+
+        store = self._for_writing()
+        stores = [
+            o.store if isinstance(o, Base) else Store(o, store.options) for o in _each(others)
+        ]
+        return merge(store, stores, UpdateOptions(refit=refit), lambda: self.compute)

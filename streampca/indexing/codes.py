@@ -1,0 +1,103 @@
+"""Writing the index: a basis, and every image's code in it."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.pca.encoding import N_NORMS, Encoder, block_rows
+from streampca.pca.linalg.blocks import make_centering
+from streampca.pca.solver.passes import weighted_gram
+from streampca.pca.solver.plan import reading_bytes
+from streampca.pca.state import PCAState
+from streampca.recipe import Recipe
+from streampca.runtime import budget
+from streampca.runtime.compute import Compute
+from streampca.runtime.reduction import Job
+from streampca.store.chunks import ArrayRef, ArrayWriter, write_array
+from streampca.store.commit import Segment, StoredIndex
+from streampca.store.datasets import weights_at
+from streampca.store.log import Store
+from streampca.store.snapshot import Snapshot
+
+_TASK_BYTES = 16 << 20
+
+
+class Encoded(NamedTuple):
+    codes: dict[tuple[int, int], ArrayRef]  # By each segment's first position and its stop.
+    weight: float
+    sums: Array  # Weighted, of the codes of the images that are not removed.
+    squares: Array  # Likewise, of their outer products.
+
+    @property
+    def scatter(self) -> Array:
+        scatter: Array = self.squares - np.outer(self.sums, self.sums / self.weight)
+        return scatter
+
+
+def write_index(snapshot: Snapshot, summary: PCAState) -> StoredIndex:
+    """An index in the summary's components. Its version is still to be set."""
+    storage, dtype = snapshot.store.storage, snapshot.recipe.dtype
+    spread = np.sqrt(summary.total / summary.weight / len(summary.mean))
+    frame = make_centering(summary.mean, spread, dtype, "float32")
+    mean = write_array(storage, "models", summary.mean.astype(frame.origin.dtype))
+    basis = write_array(storage, "models", summary.components.astype(np.float32, copy=False))
+    return StoredIndex(0, summary.n_images, mean, basis, frame.scale)
+
+
+def for_encoding(store: Store, recipe: Recipe, k: int, compute: Compute) -> Compute:
+    """With as many tasks at once as fit the budget."""
+    basis_bytes = 4 * k * recipe.n_values
+    task_bytes = (
+        reading_bytes(store, recipe.row_bytes)
+        + 2 * block_rows(recipe.n_values) * recipe.row_bytes
+        + basis_bytes  # Its digits, and those packed.
+        + 8 * budget.MB
+    )
+    held_bytes = 5 * basis_bytes  # With the model's own, which is wider.
+    return compute.allow("Writing the codes", lambda tasks: held_bytes + tasks * task_bytes).compute
+
+
+def encode(
+    snapshot: Snapshot,
+    segments: Sequence[Segment],
+    index: StoredIndex,
+    weights: Array | None,
+    compute: Compute,
+) -> Encoded:
+    """Write the codes of `segments`, and measure them in the pixels' units."""
+    groups: list[list[Segment]] = []
+    for segment in segments:
+        joins = groups and groups[-1][-1].stop == segment.start
+        if joins and (segment.stop - groups[-1][0].start) * snapshot.recipe.row_bytes < _TASK_BYTES:
+            groups[-1].append(segment)
+        else:
+            groups.append([segment])
+    jobs = [Job(snapshot.cut(g[0].start, g[-1].stop), g[-1].stop - g[0].start) for g in groups]
+    compute = for_encoding(snapshot.store, snapshot.recipe, index.basis.shape[0], compute)
+    shared = functools.partial(Encoder.load, snapshot.cut(0, 0), index)
+    return compute.reduce("Encoding", functools.partial(_encode, weights), jobs, _add, shared)
+
+
+def _encode(weights: Array | None, encoder: Encoder, snapshot: Snapshot) -> Encoded:
+    k = len(encoder.basis)
+    refs, gram = {}, np.zeros((k + 1, k + 1))
+    for segment in snapshot.segments:
+        writer = ArrayWriter(
+            snapshot.store.storage, "codes", [k + N_NORMS], "float32", expected_rows=segment.n_rows
+        )
+        for codes in encoder.encode_stored(snapshot, segment.start, segment.stop, roomy=True):
+            start = segment.start + writer.n_rows
+            writer.append(codes)
+            live = np.flatnonzero(snapshot.live(start, start + len(codes)))
+            rows = codes[live, : k + 1]
+            rows[:, k] = 1
+            gram += weighted_gram(rows, weights_at(weights, live + start))
+        refs[segment.start, segment.stop] = writer.close()
+    return Encoded(refs, gram[k, k], gram[k, :k] * encoder.scale, gram[:k, :k] * encoder.scale**2)
+
+
+def _add(a: Encoded, b: Encoded) -> Encoded:
+    return Encoded(a.codes | b.codes, a.weight + b.weight, a.sums + b.sums, a.squares + b.squares)

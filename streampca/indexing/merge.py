@@ -1,0 +1,208 @@
+"""Merging other stores into one: their images are copied, and their models are added."""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import ConflictError, DamagedError, InputError, NoVarianceError
+from streampca.indexing import pending
+from streampca.indexing.outcome import Outcome
+from streampca.indexing.update import UpdateOptions, advance, update
+from streampca.pca.model import Model
+from streampca.pca.options import FitOptions
+from streampca.runtime import cluster
+from streampca.runtime.compute import Compute
+from streampca.store import links, rewrite
+from streampca.store.commit import Commit, Segment
+from streampca.store.datasets import StoredPositions
+from streampca.store.edits import Editor, find_by_name, segments_between
+from streampca.store.log import Store, Transaction
+from streampca.store.models import load_pca
+from streampca.store.snapshot import Snapshot
+
+
+@dataclass
+class Merged:
+    added: int = 0
+    unchanged: int = 0
+    replaced: int = 0
+    model: Model | None = field(default=None, repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"added": self.added, "unchanged": self.unchanged, "replaced": self.replaced}
+        return counts | (self.model.to_json() if self.model else {})
+
+
+def check_recipes(ours: Snapshot | None, others: Sequence[Snapshot]) -> None:
+    first = ours if ours and ours.commit.recipe else others[0]
+    for other in others:
+        if ours and other.store.name == ours.store.name:
+            raise InputError(f"{other.store.name} cannot be merged into itself.")
+        if differences := first.recipe.differences(other.recipe):
+            raise InputError(
+                f"{first.store.name} and {other.store.name} hold different kinds of image: "
+                f"{', '.join(differences)}. Index them with the same options."
+            )
+
+
+def merge(
+    store: Store, others: Sequence[Store], options: UpdateOptions, resources: Callable[[], Compute]
+) -> Merged:
+    """An image that two stores hold under one name is the later store's.
+
+    Each store's images come in one commit and its model in the next, so that neither commit waits
+    on long work. In between, or after a crash there, the images are merely pending.
+    """
+    if not others:
+        raise InputError("No store to merge was given.")
+    snapshots = [Snapshot(other, other.head()) for other in others]
+    check_recipes(Snapshot(store, store.head()) if store.exists() else None, snapshots)
+    store.create()
+    store.commit("create", functools.partial(_adopt, snapshots[0].commit))
+    merged, compute = Merged(), resources()
+    for other in others:
+        if compute.client is not None:
+            cluster.check_workers(compute.client, other)
+        other.attempt(functools.partial(_merge, store, options, compute, merged, other))
+    if store.head().model or any(snapshot.commit.model for snapshot in snapshots):
+        with contextlib.suppress(NoVarianceError):
+            if merged.model is None or merged.model.version != store.head().version:
+                merged.model = update(store, options, compute)
+    return merged
+
+
+def _adopt(other: Commit, transaction: Transaction) -> None:
+    if transaction.state.recipe is None:
+        transaction.set(recipe=other.recipe, compressed=other.compressed)
+
+
+class _Copied(NamedTuple):
+    """Another store's images, committed."""
+
+    before: Snapshot
+    after: Snapshot
+    counts: dict[str, int]
+
+
+def _merge(
+    store: Store,
+    options: UpdateOptions,
+    compute: Compute,
+    merged: Merged,
+    source: Store,
+    commit: Commit,
+) -> None:
+    other = Snapshot(source, commit)
+    copied = store.attempt(lambda head: _copy(Snapshot(store, head), other, compute))
+    for name, count in copied.counts.items():
+        setattr(merged, name, getattr(merged, name) + count)
+    before, after = copied.before.commit, copied.after.commit
+    # Its model describes all of its rows. Where only some came, an update reads those instead.
+    if commit.model is None or after.n_rows != before.n_rows + commit.n_rows:
+        return
+
+    def change(transaction: Transaction) -> None:
+        if transaction.base.model != after.model:
+            raise ConflictError(f"Another writer changed the model of {store.name}.")
+        outcome.apply(transaction)
+
+    # Where another writer gets in the way, the update at the end takes the images in.
+    with contextlib.suppress(ConflictError, DamagedError, NoVarianceError):
+        outcome = _combine(copied.after, [copied.before, other], options, compute)
+        merged.model = outcome.committed(store.commit("merge", change))
+
+
+def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
+    check_recipes(ours, [other])
+    held = [
+        segment.start + np.flatnonzero(_twins(ours, other, segment)[1])
+        for segment in other.segments
+    ]
+    n_held = sum(map(len, held))
+    # Removed images come along only with the model, which may still have to forget them.
+    whole = other.commit.model is not None and not n_held
+    left_out = [
+        positions if whole else np.union1d(positions, other.removed_in(s.start, s.stop))
+        for s, positions in zip(other.segments, held, strict=True)
+    ]
+    wanted = [
+        pair for pair in zip(other.segments, left_out, strict=True) if len(pair[1]) < pair[0].n_rows
+    ]
+    if wanted:
+        compute.call(functools.partial(links.check, other))
+    into, copies = (ours.store, ours.commit.compressed), []
+    tasks = (rewrite.copier(other, [segment], positions, into) for segment, positions in wanted)
+    with compute.progress("Copying", other.commit.n_rows - sum(map(len, left_out))) as advanced:
+        for copy in rewrite.for_copying(other, compute).map(operator.call, tasks):
+            copies.append(copy)
+            advanced(copy.n_rows)
+    tried: list[tuple[Commit, dict[str, int]]] = []
+
+    def change(transaction: Transaction) -> None:
+        editor = Editor(ours.store, transaction)
+        counts = _append(editor, copies, other.removed if whole else other.removed[:0])
+        counts["unchanged"] += n_held
+        if not transaction.state.target:
+            transaction.set(target=other.commit.target)
+        transaction.summary |= counts | {"from": other.store.name}
+        transaction.pin = True
+        tried.append((transaction.base, counts))
+
+    commit = ours.store.commit("merge", change)
+    base, counts = tried[-1]
+    return _Copied(Snapshot(ours.store, base), Snapshot(ours.store, commit), counts)
+
+
+def _twins(ours: Snapshot, other: Snapshot, segment: Segment) -> tuple[Array, Array]:
+    """`find_by_name` of the segment's images. Stores with other names need no reading."""
+    if not any(segments_between(ours, segment.first, segment.last)):
+        return np.empty(0, np.int64), np.empty(0, bool)
+    positions, same = find_by_name(ours, other.catalogue(segment))
+    live = other.live(segment.start, segment.stop)
+    return np.where(live, positions, -1), same & live
+
+
+def _append(editor: Editor, copies: Sequence[Segment], removed: Array) -> dict[str, int]:
+    """Add the copies, with `removed` counted from their first row, in place of their namesakes."""
+    base = editor.snapshot
+    copies = [editor.append(copy) for copy in copies]
+    editor.remove(removed + base.commit.n_rows)
+    joined, replaced, n_same = editor.snapshot, [removed[:0]], 0
+    for copy in copies:
+        positions, same = _twins(base, joined, copy)
+        replaced.append(positions[positions >= 0])
+        n_same += int(same.sum())
+    editor.remove(gone := np.concatenate(replaced))
+    editor.finish()
+    n_added = sum(copy.n_rows for copy in copies) - len(removed) - len(gone)
+    return {"added": n_added, "unchanged": n_same, "replaced": len(gone) - n_same}
+
+
+def _combine(
+    snapshot: Snapshot, sides: Sequence[Snapshot], options: UpdateOptions, compute: Compute
+) -> Outcome:
+    """The model of `snapshot`, whose positions are those of each side in turn."""
+    new, owed, steps, offset = [], [], [], 0
+    for side in sides:
+        model = side.commit.model
+        stop, end = offset + (model.stop if model else 0), offset + side.commit.n_rows
+        new.append(stop + np.flatnonzero(snapshot.live(stop, end)))
+        excused = side.positions(model.removed if model else None) + offset
+        owed.append(np.setdiff1d(snapshot.removed_in(offset, stop), excused))
+        own = pending.weights(side)
+        steps.append((np.array([[0, 1.0]]) if own is None else own) + np.array([offset, 0]))
+        offset = end
+    forgot = any(pending.weights(side) is not None for side in sides)
+    weights = np.concatenate(steps) if forgot else None
+    added = StoredPositions(snapshot, np.concatenate(new), weights)
+    summaries = [load_pca(side) for side in sides if side.commit.model]
+    target = FitOptions(**snapshot.commit.target)
+    return advance(
+        snapshot, target, summaries, added, np.concatenate(owed), weights, options, compute
+    )

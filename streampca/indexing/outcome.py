@@ -1,0 +1,77 @@
+"""A new model that is written but not yet committed."""
+
+from dataclasses import asdict, dataclass, field, replace
+
+from streampca.arrays import Array
+from streampca.errors import ConflictError
+from streampca.pca.model import Model
+from streampca.pca.options import FitOptions
+from streampca.pca.state import PCAState
+from streampca.store.chunks import ArrayRef, write_array
+from streampca.store.commit import Commit, StoredIndex, StoredModel
+from streampca.store.log import Transaction
+from streampca.store.models import as_model
+from streampca.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Outcome:
+    snapshot: Snapshot  # The images that it describes.
+    target: FitOptions
+    summary: PCAState
+    stored: StoredModel
+    weights: Array | None
+    index: StoredIndex | None  # None keeps the one in use.
+    codes: dict[tuple[int, int], ArrayRef] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def apply(self, transaction: Transaction) -> None:
+        """Put it on top of whatever was committed meanwhile."""
+        snapshot, state = self.snapshot, transaction.state
+        if state.lineage != snapshot.commit.lineage:
+            raise ConflictError(f"{snapshot.store.name} was compacted or rolled back meanwhile.")
+        storage, version = snapshot.store.storage, transaction.base.version + 1
+        removed, weights = snapshot.commit.removed, None
+        if removed != state.removed and removed:  # Its array may be cleared away at any time.
+            removed = write_array(storage, "models", snapshot.removed)
+            transaction.own(removed)
+        if self.weights is not None:
+            weights = write_array(storage, "models", self.weights)
+        transaction.own(weights)
+        transaction.set(
+            model=self.stored._replace(version=version, removed=removed, weights=weights),
+            target=asdict(self.target),
+            index=self.index._replace(version=version) if self.index else state.index,
+            segments=tuple(
+                s._replace(codes=self.codes.get((s.start, s.stop), None if self.index else s.codes))
+                for s in state.segments
+            ),
+        )
+        transaction.summary |= {
+            "n_components": self.summary.k,
+            "estimated_error": self.summary.error,
+        }
+
+    def discard(self, commit: Commit) -> None:
+        """Delete those of its arrays that `commit` does not use."""
+        self.snapshot.store.discard(
+            (*self.stored, *(self.index or ()), *self.codes.values()), commit
+        )
+
+    def committed(self, commit: Commit) -> Model:
+        """Finish after `commit`: its model, with what the user should know."""
+        self.discard(commit)
+        summary, target, notes = self.summary, self.target, list(self.notes)
+        if summary.k < target.k:
+            notes.append(
+                f"These {summary.n_images:,} images have only {summary.k} components, not "
+                f"{target.k}. More will appear as other images arrive."
+            )
+        if not summary.meets(target):
+            notes.append(
+                f"The tolerance was not reached: the estimated excess error is {summary.error:.1e} "
+                f"against {target.tol:.1e}, and the variance error {summary.variance_error:.2%} "
+                f"against {target.variance_tol:.2%}. Run `streampca fit` to go further."
+            )
+        model = as_model(summary, self.snapshot.recipe.shape, commit.model)
+        return replace(model, notes=tuple(notes))

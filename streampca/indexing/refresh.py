@@ -1,0 +1,66 @@
+"""Choosing between a fit and an update."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+from streampca.errors import BudgetError, NoVarianceError
+from streampca.indexing.codes import for_encoding
+from streampca.indexing.fit import blank_images, fit, plan_fit
+from streampca.indexing.update import UpdateOptions, update
+from streampca.pca.model import Model
+from streampca.pca.options import FitOptions
+from streampca.pca.solver.plan import make_update_plan, width_for
+from streampca.recipe import Recipe
+from streampca.runtime.compute import Compute
+from streampca.store.commit import Commit
+from streampca.store.log import Store
+
+_MANY_IMAGES = 10**6  # With more, a solve needs no more memory.
+
+
+def _can_update(commit: Commit, target: FitOptions) -> bool:
+    """Whether the commit has the model that `target` asks for."""
+    wanted = asdict(target)
+    if target.solver == "auto":
+        wanted["solver"] = commit.target.get("solver")
+    return commit.model is not None and commit.target == wanted
+
+
+def check_budget(
+    store: Store, recipe: Recipe, count_new: Callable[[], int], target: FitOptions, compute: Compute
+) -> None:
+    """Raise if `refresh` would be refused once the images that `count_new` counts were added.
+
+    Counting takes a listing, so it is left out where any number of images would fit.
+    """
+    commit = store.head() if store.exists() else Commit()
+
+    def plan(n_new: int) -> None:
+        n_images, model = commit.n_images + n_new, commit.model
+        if model is None or not _can_update(commit, target):
+            if n_images > 1:
+                plan_fit(store, recipe, n_images, target, compute)
+        elif n_new:
+            width = width_for(model.metadata["k"], n_images, recipe.n_values, lasting=True)
+            data = blank_images(store, recipe, n_new)
+            make_update_plan(data, width, "float32", compute, [model.basis.shape[0]])
+            for_encoding(store, recipe, model.metadata["k"], compute)
+
+    try:
+        plan(_MANY_IMAGES)
+    except BudgetError:
+        plan(count_new())
+
+
+def refresh(store: Store, target: FitOptions, options: UpdateOptions, compute: Compute) -> Model:
+    """A model of the images as they are now: by an update, unless a different one is asked for."""
+    if _can_update(commit := store.head(), target):
+        return update(store, options, compute)
+    try:
+        if not commit.n_images:
+            raise NoVarianceError(f"{store.name} holds no images, so it has no model.")
+        return fit(store, target, compute)
+    except NoVarianceError:
+        # The fit that later images make possible should be the one that was asked for.
+        store.commit("fit", lambda transaction: transaction.set(target=asdict(target), model=None))
+        raise

@@ -1,0 +1,142 @@
+"""Taking a model, codes or images out of a store, in forms that need no streampca."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+from streampca.io import outputs, urls
+from streampca.io.backends import open_storage
+from streampca.io.storage import Storage
+from streampca.io.tables import csv_rows, writing_codes
+from streampca.pca.datasets import Dataset, split
+from streampca.pca.model import Model
+from streampca.pca.solver.plan import reading_bytes
+from streampca.runtime.compute import Compute
+from streampca.store.chunks import ArrayWriter
+from streampca.store.datasets import StoredRange
+from streampca.store.models import load_model
+from streampca.store.output_paths import Outputs
+from streampca.store.snapshot import Snapshot
+
+_TASK_BYTES = 32 << 20
+
+
+def export(
+    snapshot: Snapshot,
+    compute: Compute,
+    model: urls.Location | None,
+    codes: urls.Location | None,
+    images: urls.Location | None,
+    names: urls.Location | None,
+    force: bool,
+) -> None:
+    """Codes, images and names are all in one order. No file is written if any path is refused."""
+    options, allowed = snapshot.store.options, Outputs(snapshot, force=force)
+    if model:
+        allowed.check_file(model, ".npz")
+    if codes:
+        allowed.check_file(codes, ".npy", ".csv")
+    if names:
+        allowed.check_file(names, ".csv", is_for_names=True)
+    if images:
+        allowed.folder(images)
+        storage = open_storage(os.fspath(images), options)
+        if storage.names(""):
+            raise InputError(f"{storage.url} is not empty. Export the images to a new path.")
+    if model:
+        _write_model(load_model(snapshot), model, options)
+    if codes:
+        _write_codes(snapshot, compute, codes)
+    if names:
+        with outputs.writing(names, options) as file, csv_rows(file) as add:
+            add(("name", "label"))
+            for _, image in snapshot.images():
+                add(image)
+    if images:
+        _write_images(snapshot, storage, compute)
+
+
+def _write_model(model: Model, location: urls.Location, options: urls.Options) -> None:
+    names = ("mean", "components", "explained_variance", "total_variance", "n_images", "shape")
+    with outputs.writing(location, options) as file:
+        np.savez(file, **{name: getattr(model, name) for name in names})
+
+
+def _write_codes(snapshot: Snapshot, compute: Compute, location: urls.Location) -> None:
+    k, options = load_model(snapshot).n_components, snapshot.store.options
+    is_table = outputs.suffix_of(location, ".npy", ".csv") == ".csv"
+    cells = (image for _, image in snapshot.images()) if is_table else itertools.repeat(())
+    codes = itertools.chain.from_iterable(stored_codes(snapshot, compute))
+    with writing_codes(location, options, ("name", "label"), k) as add:
+        for row in zip(cells, codes, strict=is_table):
+            add(*row)
+
+
+def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
+    """Blocks of every image's code in the present model, computed as `project` computes it."""
+    model, recipe = load_model(snapshot), snapshot.recipe
+    data = StoredRange(snapshot, 0, snapshot.commit.n_rows)
+    task_bytes = reading_bytes(snapshot.store, recipe.row_bytes) + 3 * _TASK_BYTES
+    held_bytes = 2 * model.components.nbytes
+    compute, _ = compute.allow("Exporting the codes", lambda n: held_bytes + n * task_bytes)
+    row_bytes = max(recipe.row_bytes, 32 * model.n_components)
+    parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
+    # On a cluster each task loads the model from the store.
+    source = (
+        model
+        if compute.client is None
+        else Snapshot(snapshot.store, replace(snapshot.commit, segments=()))
+    )
+    with compute.progress("Projecting", data.n_images) as advance:
+        for codes in compute.map(functools.partial(_project, source), parts):
+            advance(len(codes))
+            yield codes
+
+
+def _project(source: Model | Snapshot, data: Dataset) -> Array:
+    model = source if isinstance(source, Model) else load_model(source)
+    return model.analyse(np.concatenate([rows for _, rows in data.stream()]))[0]
+
+
+def _write_images(snapshot: Snapshot, storage: Storage, compute: Compute) -> None:
+    """One plain Zarr array, (N, *shape). It opens only once it is whole."""
+    recipe, data = snapshot.recipe, StoredRange(snapshot, 0, snapshot.commit.n_rows)
+    writer = ArrayWriter(storage, None, recipe.shape, recipe.dtype, expected_rows=data.n_images)
+    try:
+        with compute.progress("Copying", data.n_images) as advance:
+            for _, rows in data.stream():
+                writer.append(rows)
+                advance(len(rows))
+        writer.close()
+    except BaseException:
+        writer.discard()
+        raise
+
+
+def lazy_images(snapshot: Snapshot) -> Any:
+    """The images that are not removed, as one Dask array."""
+    import dask.array
+    from dask.base import tokenize
+
+    recipe, data = snapshot.recipe, StoredRange(snapshot, 0, snapshot.commit.n_rows)
+    if not data.n_images:
+        return dask.array.empty((0, *recipe.shape), dtype=recipe.dtype)
+    parts = split(data, 1 + data.n_images * recipe.row_bytes // (2 * _TASK_BYTES))
+    name = "images-" + tokenize(snapshot.store.name, snapshot.commit.id)
+    corner = (0,) * len(recipe.shape)
+    graph = {
+        (name, n, *corner): (functools.partial(_images, part),) for n, part in enumerate(parts)
+    }
+    chunks = (tuple(part.n_images for part in parts), *((side,) for side in recipe.shape))
+    return dask.array.Array(graph, name, chunks, dtype=recipe.dtype)
+
+
+def _images(data: Dataset) -> Array:
+    return np.concatenate([rows for _, rows in data.stream()]).reshape(-1, *data.shape)

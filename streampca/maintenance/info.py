@@ -1,0 +1,61 @@
+"""What a store holds, from its newest commit alone."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from streampca.indexing import pending
+from streampca.pca.model import Drift
+from streampca.store.commit import FORMAT_VERSION
+from streampca.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Info:
+    store: str
+    version: int
+    format_version: int
+    n_images: int
+    shape: tuple[int, ...] | None
+    dtype: str | None
+    n_segments: int
+    n_linked: int  # Rows whose pixels stay in the user's own arrays.
+    size_bytes: int  # Of this version, before any compression.
+    compressed: bool
+    n_pending: int  # Images added or removed that the model has not taken in.
+    n_components: int | None = None
+    explained_variance_ratio: float | None = None
+    estimated_error: float | None = None
+    estimated_variance_error: float | None = None
+    tol: float | None = None
+    model_version: int | None = None
+    index_version: int | None = None  # The model in which `--space subspace` answers.
+    drift: Drift | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def describe(snapshot: Snapshot) -> Info:
+    commit, recipe, model = snapshot.commit, snapshot.commit.recipe, snapshot.commit.model
+    metadata = model.metadata if model else {}
+    return Info(
+        snapshot.store.name,
+        commit.version,
+        FORMAT_VERSION,
+        commit.n_images,
+        recipe.shape if recipe else None,
+        recipe.dtype if recipe else None,
+        len(commit.segments),
+        sum(segment.n_rows for segment in commit.segments if segment.images is None),
+        sum(ref.n_bytes for ref in commit.arrays().values()),
+        commit.compressed,
+        pending.n_pending(snapshot),
+        metadata.get("k"),
+        metadata.get("explained"),
+        metadata.get("error"),
+        metadata.get("variance_error"),
+        commit.target.get("tol"),
+        model.version if model else None,
+        commit.index.version if commit.index else None,
+        Drift(**metadata["drift"]) if "drift" in metadata else None,
+    )

@@ -1,0 +1,143 @@
+"""Making a damaged store whole again, giving up only the images that cannot be read."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import ConflictError, NoVarianceError
+from streampca.indexing import pending
+from streampca.indexing.codes import encode
+from streampca.indexing.fit import refit
+from streampca.maintenance.verification import HISTORY, Problem, faulty
+from streampca.pca.options import FitOptions
+from streampca.runtime.compute import Compute
+from streampca.store import rewrite
+from streampca.store.catalogue import DIGEST, digests
+from streampca.store.chunks import ArrayRef, decode, fault_of, write_array
+from streampca.store.commit import Commit, Segment, arrays_among
+from streampca.store.edits import find_by_name, renumbered, shifted, shifted_weights
+from streampca.store.log import Store, Transaction
+from streampca.store.snapshot import Snapshot
+
+
+class _Salvage(NamedTuple):
+    segment: Segment | None
+    dropped: Array  # The positions that it no longer holds.
+    lost: list[str]
+
+
+def repair(store: Store, problems: list[Problem], compute: Compute) -> list[str]:
+    """Commit the store without what is damaged, in one step, and name the images lost.
+
+    Earlier versions go too, as they may rest on the damage. So may the model: it is fitted again.
+    """
+    return store.attempt(functools.partial(_repair, store, problems, compute))
+
+
+def _repair(store: Store, problems: list[Problem], compute: Compute, commit: Commit) -> list[str]:
+    for key, data in faulty(store, commit).items():
+        store.storage.replace(key, data)
+    hurt = commit.arrays().keys() & {problem.array for problem in problems}
+    if not hurt and not any(problem.remedy == HISTORY for problem in problems):
+        return []
+    lost: list[str] = []
+
+    def change(transaction: Transaction) -> None:
+        if transaction.base.id != commit.id:
+            raise ConflictError(f"{store.name} changed while it was being repaired.")
+        transaction.give_up_history()
+        extras = commit.extras.items()
+        whole = {n: e for n, e in extras if not hurt & arrays_among(e.arrays.values()).keys()}
+        transaction.set(extras=whole)
+        uncoded = tuple(segment._replace(codes=None) for segment in commit.segments)
+        if hurt & replace(commit, segments=uncoded, extras={}).arrays().keys():
+            lost.extend(_rebuild(store, transaction, hurt, compute))
+        else:
+            _encode_again(store, transaction, hurt, compute)
+        transaction.summary["lost"] = max(commit.n_images - transaction.state.n_images, 0)
+
+    store.commit("repair", change)
+    return lost
+
+
+def _encode_again(store: Store, transaction: Transaction, hurt: set[str], compute: Compute) -> None:
+    state = transaction.state
+    segments = [s for s in state.segments if s.codes and s.codes.path in hurt]
+    if segments and state.index:
+        codes = encode(Snapshot(store, state), segments, state.index, None, compute).codes
+        new = (s._replace(codes=codes.get((s.start, s.stop), s.codes)) for s in state.segments)
+        transaction.set(segments=tuple(new))
+
+
+def _rebuild(store: Store, transaction: Transaction, hurt: set[str], compute: Compute) -> list[str]:
+    """Keep the images that can be read, and fit a model to them if there was one."""
+    base = transaction.base
+    unlisted = base.removed is not None and base.removed.path in hurt
+    snapshot = Snapshot(store, base, np.empty(0, np.int64) if unlisted else None)
+    salvaged = [_salvaged(snapshot, segment, hurt, compute) for segment in base.segments]
+    dropped = np.concatenate([np.empty(0, np.int64), *(one.dropped for one in salvaged)])
+    segments = (one.segment._replace(codes=None) for one in salvaged if one.segment)
+    transaction.set(segments=renumbered(segments), removed=None, lineage=base.version + 1)
+    transaction.set(model=None, index=None, extras={})
+    removed = shifted(np.setdiff1d(snapshot.removed, dropped), dropped)
+    if unlisted:
+        removed = _superseded(Snapshot(store, transaction.state))
+    if len(removed):
+        transaction.set(removed=write_array(store.storage, "catalogue", removed))
+    if base.model and transaction.state.n_images:
+        forgotten = base.model.weights and base.model.weights.path not in hurt
+        steps = pending.weights(snapshot) if forgotten else None
+        weights = None if steps is None else shifted_weights(steps, dropped)
+        with contextlib.suppress(NoVarianceError):
+            rebuilt = Snapshot(store, transaction.state)
+            refit(rebuilt, FitOptions(**base.target), weights, None, compute).apply(transaction)
+    return [name for one in salvaged for name in one.lost]
+
+
+def _superseded(snapshot: Snapshot) -> Array:
+    """The images whose name a later one has. Other removals cannot be told without their list."""
+    last = [find_by_name(snapshot, snapshot.catalogue(segment))[0] for segment in snapshot.segments]
+    positions = np.concatenate([np.empty(0, np.int64), *last])
+    return np.flatnonzero(positions != np.arange(len(positions)))
+
+
+def _salvaged(snapshot: Snapshot, segment: Segment, hurt: set[str], compute: Compute) -> _Salvage:
+    if {segment.rows.path, segment.strings.path} & hurt:
+        return _Salvage(None, np.arange(segment.start, segment.stop), [])
+    if segment.images and segment.images.path in hurt:
+        part = snapshot.cut(segment.start, segment.stop)
+        return compute.call(functools.partial(_salvage, part, segment.images))
+    return _Salvage(segment, np.empty(0, np.int64), [])
+
+
+def _salvage(snapshot: Snapshot, ref: ArrayRef) -> _Salvage:
+    """A copy of the snapshot's one segment, with the images that still match their digests."""
+    (segment,), store = snapshot.segments, snapshot.store
+    catalogue, live = snapshot.catalogue(segment), snapshot.live(segment.start, segment.stop)
+    found = np.concatenate([digests(rows) for _, rows in _remains(store, ref)])
+    keep = live & (found == catalogue.rows[:, DIGEST])
+    lost = [catalogue.name(row) for row in np.flatnonzero(live & ~keep).tolist()]
+    copy = None
+    if keep.any():
+        kept = catalogue.select(keep)
+        pieces = (rows[keep[which]] for which, rows in _remains(store, ref))
+        images = rewrite.write_images(snapshot, kept, pieces, (store, ref.compressed))
+        copy = kept.write(store.storage, images)
+    return _Salvage(copy, segment.start + np.flatnonzero(~keep), lost)
+
+
+def _remains(store: Store, ref: ArrayRef) -> Iterator[tuple[slice, Array]]:
+    """Each chunk's rows. A damaged chunk gives whatever bytes it has, and zeros for the rest."""
+    for chunk, first in enumerate(range(0, ref.shape[0], ref.chunk_rows)):
+        n_rows, data = min(ref.chunk_rows, ref.shape[0] - first), store.storage.read(ref.key(chunk))
+        if fault_of(ref, data):
+            raw = (data or b"").ljust(n_rows * ref.row_bytes, b"\0")[: n_rows * ref.row_bytes]
+            rows = np.frombuffer(raw, ref.dtype).reshape(n_rows, -1)
+        else:
+            rows = decode(store.storage, ref, chunk, data)
+        yield slice(first, first + n_rows), rows

@@ -1,0 +1,136 @@
+"""A fitted model as users hold it, and its form in a store."""
+
+import importlib
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError, checked_number
+from streampca.pca.linalg import slabs
+
+_BLOCK_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Drift:
+    """What the last update changed."""
+
+    turn_degrees: float  # The angle between the old and new subspaces, weighted by variance.
+    new_explained: float | None  # The share of the new images' variance that the old basis held.
+    old_explained: float  # The same for the images that it was fitted on.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Variances use 1/(N-1), in the stored pixels' units. Rows are in (H, W, C) order."""
+
+    shape: tuple[int, ...]
+    mean: Array  # (D,)
+    components: Array  # (k, D), orthonormal.
+    explained_variance: Array  # (k,)
+    total_variance: float
+    n_images: int
+    estimated_error: float  # Excess reconstruction error, relative to the best possible.
+    estimated_variance_error: float
+    passes: float  # Reads of the images by the fit or update that made it, without the codes'.
+    version: int = 0  # The commit that made it.
+    drift: Drift | None = None
+    notes: tuple[str, ...] = field(default=())  # What that fit or update had to say.
+
+    @property
+    def n_components(self) -> int:
+        return len(self.components)
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        return self.explained_variance / self.total_variance
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model of {self.n_images:,} images: {self.n_components} components, "
+            f"{self.explained_variance_ratio.sum():.1%} of the variance>"
+        )
+
+    def _repr_html_(self) -> str:
+        # The report sits above the model, so it is found by name.
+        return str(importlib.import_module("streampca.report").model_html(self))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "n_images": self.n_images,
+            "n_components": self.n_components,
+            "explained_variance_ratio": float(self.explained_variance_ratio.sum()),
+            "estimated_error": self.estimated_error,
+            "estimated_variance_error": self.estimated_variance_error,
+            "passes": self.passes,
+            "version": self.version,
+            "drift": self.drift and vars(self.drift),
+            "notes": list(self.notes),
+        }
+
+    def _rows(self, images: Any) -> tuple[Array, bool]:
+        """(n, D) rows, and whether `images` was a single image."""
+        array, n_values = np.asarray(images), len(self.mean)
+        single = array.shape in (self.shape, (n_values,))
+        if array.dtype.kind not in "biuf":
+            raise InputError("A model takes arrays of pixels. For files, use `Archive.project`.")
+        if not single and array.shape[1:] not in (self.shape, (n_values,)):
+            raise InputError(f"The model's images have shape {self.shape}, not {array.shape}.")
+        return array.reshape(-1, n_values), single
+
+    def analyse(self, rows: Array, k: int | None = None) -> tuple[Array, Array]:
+        """The codes of (n, D) rows in float64, and the sums of squares that they leave."""
+        basis = self.components[:k]
+        codes, squares = np.zeros((len(rows), len(basis))), np.zeros(len(rows))
+        for columns in slabs.runs(len(self.mean)):
+            piece = basis[:, columns].astype(np.float64).T
+            for start in range(0, len(rows), _BLOCK_ROWS):
+                block = slice(start, start + _BLOCK_ROWS)
+                centred = rows[block, columns] - self.mean[columns]
+                codes[block] += centred @ piece
+                squares[block] += np.vecdot(centred, centred)
+        return codes, np.maximum(squares - np.vecdot(codes, codes), 0)
+
+    def project(self, images: Any, *, whiten: bool = False) -> Array:
+        """(n, k) codes of a stack of images, or the (k,) code of one."""
+        rows, single = self._rows(images)
+        codes = self.analyse(rows)[0]
+        codes = self.whitened(codes) if whiten else codes
+        return codes[0] if single else codes
+
+    def whitened(self, codes: Array) -> Array:
+        scaled: Array = codes / np.sqrt(self.explained_variance)
+        return scaled
+
+    def reconstruct(self, codes: Any, k: int | None = None) -> Array:
+        """Images, in float64, from the first `k` components. Takes codes, or images to project.
+
+        An array of one or two axes whose last is `n_components` long is always codes, even where
+        an image has that shape too, so `reconstruct(project(x))` is right for any x. Pass such an
+        image through `project` first. Any other shape of an image or a stack is projected, and
+        what remains is codes that stop short of the last component.
+        """
+        codes = np.asarray(codes)
+        could_be_codes = codes.ndim in (1, 2) and codes.shape[-1] <= self.n_components
+        is_image = codes.shape == self.shape and codes.shape[-1] != self.n_components
+        if is_image or not could_be_codes:
+            codes = self.project(codes)
+        return self.synthesise(codes[..., : self.checked_k(k)])
+
+    def synthesise(self, codes: Array) -> Array:
+        """(..., *shape) images of codes that may stop short of the last component."""
+        images = np.empty((*codes.shape[:-1], math.prod(self.shape)))
+        for columns in slabs.runs(len(self.mean)):
+            piece = self.components[: codes.shape[-1], columns].astype(np.float64)
+            images[..., columns] = codes @ piece + self.mean[columns]
+        return images.reshape(*codes.shape[:-1], *self.shape)
+
+    def checked_k(self, k: int | None) -> int:
+        if k is None:
+            return self.n_components
+        most = self.n_components
+        rule = f"The model has {most} components, so k must be a whole number from 0 to {most}"
+        return int(checked_number(k, lambda k: 0 <= k <= most and k % 1 == 0, rule))

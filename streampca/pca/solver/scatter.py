@@ -1,0 +1,124 @@
+"""The scatter matrix of a changing set of images, as an operator.
+
+Fit, update, merge and remove differ only in its terms: summaries of earlier images, images to
+add, and images to take out.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.pca.datasets import Dataset
+from streampca.pca.linalg import tall
+from streampca.pca.linalg.dct import DCT
+from streampca.pca.linalg.estimate import N_PROBES, probes
+from streampca.pca.solver.passes import Moments, Passes
+from streampca.pca.state import PCAState
+from streampca.store.scratch import Checkpoints
+
+
+class Product(NamedTuple):
+    """What else a pass finds, in the frame's units, about the exact mean."""
+
+    sketch: Array  # The scatter matrix times each probe.
+    weight: float
+    offset: Array  # The mean less the origin.
+    total: float
+    worst_rows: Array
+    new_explained: float | None  # Meant for rows that begin with the first summary's components.
+
+
+@dataclass(frozen=True)
+class ScatterOperator:
+    priors: Sequence[PCAState] = ()
+    added: Dataset | None = None
+    removed: Dataset | None = None
+    checkpoints: Checkpoints | None = None
+
+    @property
+    def n_added(self) -> int:
+        return self.added.n_images if self.added else 0
+
+    @property
+    def n_removed(self) -> int:
+        return self.removed.n_images if self.removed else 0
+
+    @property
+    def n_images(self) -> int:
+        return sum(pca.n_images for pca in self.priors) + self.n_added - self.n_removed
+
+    @property
+    def n_values(self) -> int:
+        return math.prod(self.added.shape) if self.added else len(self.priors[0].mean)
+
+    def matmat(
+        self, passes: Passes, title: str, rows: Array, dct: tuple[Array, DCT] | None = None
+    ) -> tuple[Array, Product]:
+        """The scatter matrix, less the summaries' floors, times each row, by one pass.
+
+        `dct` gives the same rows in that space.
+        """
+        centering, n_values = passes.centering, rows.shape[1]
+        if self.added:
+            total = self._read(passes, title, self.added, *(dct or (rows, None)))
+        else:
+            products = np.zeros((len(rows) + N_PROBES, n_values), rows.dtype)
+            total = Moments(0.0, np.zeros(n_values), 0.0, products, rows[:0], np.empty(0))
+        weight, sums, squares, products, worst_rows, _ = total
+        shifts = [(pca.mean - centering.origin) / centering.scale for pca in self.priors]
+        explained = None
+        if self.priors and self.added:
+            explained = _explained(total, rows[: self.priors[0].k], shifts[0])
+        if self.removed:
+            gone = self._read(passes, "Removing", self.removed, rows, None)
+            weight, sums, squares = weight - gone.weight, sums - gone.sums, squares - gone.squares
+            products -= gone.products
+
+        def add(directions: Array, eigenvalues: Array) -> None:
+            directions = directions.astype(rows.dtype, copy=False)
+            overlaps = [tall.inner(these, directions) for these in (rows, probes(n_values))]
+            tall.add_combined_rows(products, np.concatenate(overlaps) * eigenvalues, directions)
+
+        for pca, shift in zip(self.priors, shifts, strict=True):
+            add(pca.basis, (pca.eigenvalues - pca.noise_floor) / centering.scale**2)
+            weight, sums = weight + pca.weight, sums + pca.weight * shift
+            squares += pca.total / centering.scale**2 + pca.weight * (shift @ shift)
+        offset = sums / weight
+        add(np.array([*shifts, offset]), np.array([*(s.weight for s in self.priors), -weight]))
+        return products[: len(rows)], Product(
+            products[len(rows) :].copy(),
+            float(weight),
+            offset,
+            float(squares - weight * (offset @ offset)),
+            worst_rows,
+            explained,
+        )
+
+    def _read(
+        self, passes: Passes, title: str, data: Dataset, rows: Array, dct: DCT | None
+    ) -> Moments:
+        def run() -> Moments:
+            return passes.multiply(title, data, rows, dct, probe=True)
+
+        if self.checkpoints is None:
+            return run()
+        inputs = [
+            rows,
+            passes.centering.origin,
+            np.array([passes.centering.scale, data is self.added]),
+        ]
+        return Moments(*self.checkpoints.recall(inputs, run))
+
+
+def _explained(moments: Moments, rows: Array, centre: Array) -> float | None:
+    """The share of the squares about `centre` that lies along `rows`."""
+    weight, sums, squares, products = moments[:4]
+    along_centre, along_sums = tall.inner(np.array([centre, sums]), rows)
+    along = np.vecdot(rows, products[: len(rows)]).sum(dtype=np.float64)
+    along += along_centre @ (weight * along_centre - 2 * along_sums)
+    squares += centre @ (weight * centre - 2 * sums)
+    return float(np.clip(along / squares, 0, 1)) if squares > 0 else None

@@ -1,0 +1,109 @@
+"""What a fit is asked for, and what it keeps of the images."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.pca.linalg import tall
+from streampca.pca.linalg.estimate import residual_sketch, typical, weakest
+from streampca.pca.options import FitOptions
+
+# Rounding to float32 gives a code a variance of up to 1e-14 of the largest: 1e-4 of this share.
+_MEASURABLE = 1e-10
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """An earlier basis for a fit to start from."""
+
+    basis: Array
+    settled: bool = True  # It was fitted on about these images, so no sample would improve it.
+    signs: Array | None = None  # A basis whose signs to follow.
+
+
+def bias_factor(corrected_bias: float) -> int:
+    """Against exact fits, the sketch shows about half of what builds up after a measurement."""
+    return 2 if corrected_bias > 0 else 1
+
+
+@dataclass(frozen=True)
+class PCAState:
+    """Enough of a set of images to answer for them, and to add to or take from them.
+
+    Their scatter matrix is about `basis.T @ diag(scatters) @ basis`, and `sketch` records the
+    difference (see `linalg.estimate`). More directions are kept than the `k` that are shown.
+    """
+
+    n_images: int
+    weight: float  # Equals `n_images` unless earlier images were partly forgotten.
+    mean: Array  # (D,) float64
+    total: float  # The trace of the scatter matrix.
+    basis: Array  # (l, D)
+    eigenvalues: Array  # (l,)
+    sketch: Array  # (N_PROBES, D)
+    k: int
+    error: float = 0.0  # The estimated excess error.
+    variance_error: float = 0.0
+    eigenvalue_bias: float = (
+        0.0  # The part of that, as a scatter, that measuring the codes would remove.
+    )
+    corrected_bias: float = 0.0  # And the part that it has removed, which the sketch cannot see.
+    passes: float = 0.0
+
+    @property
+    def components(self) -> Array:
+        return self.basis[: self.k]
+
+    @property
+    def _freedom(self) -> float:
+        """N - 1, with the images weighing `weight / n_images` on average."""
+        return self.weight * max(self.n_images - 1, 1) / self.n_images
+
+    @property
+    def variances(self) -> Array:
+        return self.eigenvalues[: self.k] / self._freedom
+
+    @property
+    def total_variance(self) -> float:
+        return self.total / self._freedom
+
+    @cached_property
+    def noise_floor(self) -> float:
+        """The scatter to assume along a direction that was not kept.
+
+        A direction that later images strengthen would otherwise start from nothing, and on sorted
+        archives that costs several times the error.
+        """
+        usual = typical(self.sketch, self.total - self.eigenvalues.sum())
+        if usual < tall.GRAM_RESOLUTION * self.eigenvalues[0]:  # The sketch holds only rounding.
+            return 0.0
+        return min(usual, 0.98 * float(self.eigenvalues[-1]))
+
+    def measured(self, gram: Array) -> "PCAState":
+        """With the variances that the images' codes show, from the codes' (k, k) scatter matrix."""
+        if self.basis.dtype == np.float64 and self.variance_error < 1e-5:
+            return self  # It is more precise than float32 codes.
+        if self.eigenvalues[self.k - 1] < _MEASURABLE * self.eigenvalues[0]:
+            return self
+        eigenvalues = np.concatenate([tall.eigen(gram)[0], self.eigenvalues[self.k :]])
+        gain = (eigenvalues - self.eigenvalues)[: self.k]
+        return replace(
+            self,
+            eigenvalues=eigenvalues,
+            sketch=residual_sketch(self.sketch, gain, self.components),
+            variance_error=self.variance_error
+            - self.eigenvalue_bias / weakest(self.eigenvalues[: self.k]),
+            corrected_bias=self.corrected_bias
+            + self.eigenvalue_bias / bias_factor(self.corrected_bias),
+            eigenvalue_bias=0.0,
+        )
+
+    def meets(self, target: FitOptions) -> bool:
+        return self.error <= target.tol and self.variance_error <= target.variance_tol
+
+    def weighted(self, factor: float) -> "PCAState":
+        """The summary of the same images, each `factor` times as heavy."""
+        scaled = ("weight", "total", "eigenvalues", "sketch", "eigenvalue_bias", "corrected_bias")
+        return replace(self, **{name: getattr(self, name) * factor for name in scaled})

@@ -1,0 +1,1 @@
+"""Giving images labels, and measuring how often they are right."""

@@ -1,0 +1,138 @@
+"""One affine subspace for each label: fitted on first use, and kept in the store."""
+
+import contextlib
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from streampca.arrays import Array
+from streampca.errors import NoVarianceError, StoreError
+from streampca.io.disk import DiskStorage
+from streampca.io.storage import Storage
+from streampca.recognition.classify.labelled import by_label
+from streampca.runtime.budget import MB
+from streampca.runtime.compute import Compute
+from streampca.runtime.progress import silent
+from streampca.store import pixels
+from streampca.store.chunks import ArrayRef, ArrayWriter, read_chunks
+from streampca.store.commit import Extra
+from streampca.store.log import Transaction
+from streampca.store.snapshot import Snapshot
+
+_EXTRA = "classify"
+_PRODUCT_BYTES = 16 * MB
+
+
+@dataclass(frozen=True)
+class Subspaces:
+    """`ref` is (n_labels, 1 + k, D): each label's mean, then its components, padded with zeros."""
+
+    labels: list[str]
+    storage: Storage
+    ref: ArrayRef
+
+    def nearest(self, rows: Array) -> tuple[Array, Array]:
+        """For each row, the number of the label whose subspace leaves least, and that SSD."""
+        numbers, least = np.zeros(len(rows), np.int64), np.full(len(rows), np.inf)
+        origin = rows[0].astype(np.float64)  # On bright images the raw products cancel.
+        centred = rows - origin
+        squares = np.vecdot(centred, centred)[:, None]
+        first = 0
+        for block in self._blocks(len(rows)):
+            block[:, 0] -= origin
+            products = (centred @ block.reshape(-1, len(origin)).T).reshape(
+                len(rows), len(block), -1
+            )
+            own = np.vecdot(block, block[:, :1])
+            left = squares - 2 * products[..., 0] + own[:, 0]
+            left -= ((products[..., 1:] - own[:, 1:]) ** 2).sum(axis=2)
+            better = left.min(axis=1) < least
+            numbers[better] = first + left.argmin(axis=1)[better]
+            least = np.minimum(least, left.min(axis=1))
+            first += len(block)
+        return numbers, np.maximum(least, 0)
+
+    def _blocks(self, n_queries: int) -> Iterator[Array]:
+        step = max(1, _PRODUCT_BYTES // (8 * n_queries * self.ref.shape[1]))
+        for chunk in range(self.ref.n_chunks):
+            (block,) = read_chunks(self.storage, [(self.ref, chunk)])
+            for first in range(0, len(block), step):
+                yield block[first : first + step].astype(np.float64)
+
+
+def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspaces:
+    """The subspaces of exactly the snapshot's images. With `keep`, new ones are stored."""
+    commit, store = snapshot.commit, snapshot.store
+    state = repr((k, [segment.rows.path for segment in commit.segments], commit.removed))
+    metadata = {"k": k, "images": xxh3_128_hexdigest(state.encode())}
+
+    # Only the labels are cached of stored subspaces: a later commit may clear their array away.
+    if (extra := commit.extras.get(_EXTRA)) and extra.metadata == metadata:
+        labels = store.cache.fetch(
+            ("labels", metadata["images"]), lambda: list(by_label(snapshot)), MB
+        )
+        return Subspaces(labels, store.storage, extra.arrays["subspaces"])
+
+    def make() -> Subspaces:
+        groups = by_label(snapshot)
+        # Many labels' subspaces may not fit in memory, and the store may not be writable.
+        scratch = DiskStorage(tempfile.mkdtemp(prefix="streampca-"))
+        weakref.finalize(scratch, shutil.rmtree, scratch.url, ignore_errors=True)
+        made = Subspaces(list(groups), scratch, _fit(snapshot, groups, k, compute, scratch))
+        if keep:
+            with contextlib.suppress(StoreError):  # A store that cannot be written still answers.
+                _keep(snapshot, made, metadata)
+        return made
+
+    return store.cache.fetch((_EXTRA, metadata["images"]), make, MB)
+
+
+def _fit(
+    snapshot: Snapshot, groups: dict[str, Array], k: int, compute: Compute, storage: Storage
+) -> ArrayRef:
+    from streampca.pca import solver
+    from streampca.pca.options import FitOptions
+    from streampca.store.datasets import StoredPositions
+
+    recipe, quiet = snapshot.recipe, replace(compute, progress=silent)
+    k = min(k, recipe.n_values, max(map(len, groups.values())))
+    subspace = np.empty((1 + k, recipe.n_values), np.promote_types(recipe.dtype, np.float32))
+    writer = ArrayWriter(
+        storage, "models", subspace.shape, subspace.dtype, expected_rows=len(groups)
+    )
+    with compute.progress("Fitting each label", sum(map(len, groups.values()))) as advance:
+        for positions in groups.values():
+            subspace[:] = 0
+            try:
+                summary = solver.fit(StoredPositions(snapshot, positions), FitOptions(k), quiet)
+                subspace[0], subspace[1 : 1 + summary.k] = summary.mean, summary.components
+            except NoVarianceError:
+                subspace[0] = pixels.take(snapshot, positions[:1])[0]
+            writer.append(subspace[None])
+            advance(len(positions))
+    return writer.close()
+
+
+def _keep(snapshot: Snapshot, made: Subspaces, metadata: dict[str, object]) -> None:
+    store, ref = snapshot.store, made.ref
+    store.check_writable()
+
+    def change(transaction: Transaction) -> None:
+        head = transaction.base
+        if head.id != snapshot.commit.id:
+            return
+        writer = ArrayWriter(
+            store.storage, "models", ref.shape[1:], ref.dtype, expected_rows=ref.shape[0]
+        )
+        for chunk in range(ref.n_chunks):
+            writer.append(read_chunks(made.storage, [(ref, chunk)])[0])
+        kept = writer.close()
+        transaction.own(kept)
+        transaction.set(extras={**head.extras, _EXTRA: Extra({"subspaces": kept}, metadata)})
+
+    store.commit("classify", change)

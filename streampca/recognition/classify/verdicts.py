@@ -1,0 +1,107 @@
+"""`classify`: the label of a query, by its nearest neighbours or by one subspace for each label."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from streampca.arrays import Array
+from streampca.errors import InputError, check_choice, checked_count
+from streampca.recognition.classify.labelled import labelled_only
+from streampca.runtime.compute import Compute
+from streampca.search.engine import Searcher
+from streampca.search.options import check_search
+from streampca.search.plan import make_plan
+from streampca.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from streampca.sources import Queries
+
+METHODS = ("neighbors", "subspace")
+DEFAULT_K = 10  # Components for each label.
+
+Guesses = list[tuple[str, float]]  # A label and its distance, for each row.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`label` is None where `distance`, which is that of the best label, was too great."""
+
+    query: str
+    label: str | None
+    distance: float
+
+    def to_json(self) -> dict[str, Any]:
+        return {"query": self.query, "label": self.label, "distance": self.distance}
+
+
+def classify(
+    snapshot: Snapshot,
+    queries: "Queries",
+    compute: Compute,
+    *,
+    method: str = "neighbors",
+    n: int = 1,
+    metric: str = "ssd",
+    space: str = "pixels",
+    reject: float | None = None,
+    k: int | None = None,
+    keep: bool = True,
+) -> Iterator[Verdict]:
+    """A verdict for each query, in input order. Stored images without a label play no part.
+
+    "neighbors" takes a vote among the `n` nearest images, in a subspace of `k` components if
+    asked. "subspace" takes the label whose own `k` components leave the smallest SSD; with `keep`
+    those are stored for the next call.
+    """
+    _check(method, n, metric, space, reject, k)
+    labelled = labelled_only(snapshot)
+    guess: Callable[[Array], Guesses]
+    if method == "neighbors":
+        searcher = Searcher(labelled, compute, n, metric, space, k)
+        n_queries = searcher.plan.n_queries
+
+        def guess(rows: Array) -> Guesses:
+            return vote(labelled, *searcher.search(rows))
+    else:
+        from streampca.recognition.classify import subspaces
+
+        n_queries = make_plan(snapshot, compute, 1).n_queries
+        fitted = subspaces.load(snapshot, int(k or DEFAULT_K), compute, keep=keep)
+
+        def guess(rows: Array) -> Guesses:
+            numbers, distances = fitted.nearest(rows)
+            return list(zip([fitted.labels[i] for i in numbers], distances.tolist(), strict=True))
+
+    return (
+        Verdict(name, label if reject is None or distance <= reject else None, distance)
+        for batch in queries.batches(n_queries)
+        for name, (label, distance) in zip(batch.names, guess(batch.pixels), strict=True)
+    )
+
+
+def vote(snapshot: Snapshot, positions: Array, distances: Array) -> Guesses:
+    """Each row's commonest label, with its nearest image's distance. Ties go to the nearer."""
+    labels = [image.label or "" for image in snapshot.describe(positions.ravel())]
+    n = positions.shape[1]
+    guesses = []
+    for row, own_distances in enumerate(distances.tolist()):
+        own = labels[row * n : (row + 1) * n]
+        label = max(own, key=Counter(own).__getitem__)
+        guesses.append((label, own_distances[own.index(label)]))
+    return guesses
+
+
+def _check(method: str, n: int, metric: str, space: str, reject: object, k: int | None) -> None:
+    check_choice("--method", method, METHODS)
+    check_search(n, metric, space)
+    if reject is not None and not (isinstance(reject, Real) and 0 <= float(reject) <= math.inf):
+        raise InputError(f"--reject must be a distance of 0 or more, not {reject!r}.")
+    if k is not None:
+        checked_count("-k", k)
+    if method == "subspace" and (n, metric, space) != (1, "ssd", "pixels"):
+        raise InputError("-n, --metric and --space are for --method neighbors. Drop them.")
+    if method == "neighbors" and k is not None and space != "subspace":
+        raise InputError("-k needs --space subspace or --method subspace.")

@@ -1,0 +1,1 @@
+"""Finding the groups of near-identical images."""

@@ -1,0 +1,129 @@
+"""`duplicates`: the groups of images that lie within an RMS pixel difference of each other."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+from streampca.pca.encoding import Encoder
+from streampca.pca.linalg.blocks import make_centering
+from streampca.ranges import common_range, robust_range
+from streampca.recognition.duplicates.slabs import SlabJoin
+from streampca.recognition.duplicates.threads import Threads
+from streampca.runtime.budget import MB
+from streampca.runtime.compute import Compute, blas_threads
+from streampca.search import shards
+from streampca.search.points import Embedding
+from streampca.store import pixels
+from streampca.store.snapshot import Snapshot
+
+DEFAULT_SHARE = 0.04  # Of the range of the pixels' values, hot pixels aside.
+_COMPONENTS = 126
+_SAMPLE_BYTES = 16 * MB  # As float64.
+_PAIRS_BYTES = 100 * MB  # For pairs that wait to be measured, and their pixels.
+_LEAST_POINTS_BYTES = 30 * MB
+_IMAGE_BYTES = 72  # For each stored image: its group, its slab and its row of the catalogue.
+_TREE_BYTES = 224  # For each point that is held, beside the point itself.
+_THREAD_BYTES = 32 * MB
+_MOST_THREADS = 4  # Much of the work holds the GIL.
+
+
+@dataclass(frozen=True)
+class Group:
+    """Images that a chain of differences of at most `threshold` joins, in the store's order."""
+
+    names: list[str]
+    positions: list[int]
+    threshold: float
+
+    def to_json(self) -> dict[str, Any]:
+        return {"names": self.names, "threshold": self.threshold}
+
+
+def duplicates(
+    snapshot: Snapshot, compute: Compute, *, threshold: float | None = None
+) -> list[Group]:
+    """Every group, largest first. Two images within `threshold` are always in the same one.
+
+    `threshold` is a root-mean-square difference in the pixels' own units. The default suits
+    re-saved and resized copies; 0 finds identical images.
+    """
+    threshold, found = find_groups(snapshot, compute, snapshot.commit.n_images, threshold)
+    names = _names(snapshot, np.concatenate(found)) if found else iter(())
+    return [Group(list(islice(names, len(group))), group.tolist(), threshold) for group in found]
+
+
+def find_groups(
+    snapshot: Snapshot, compute: Compute, n_images: int, threshold: float | None = None
+) -> tuple[float, list[Array]]:
+    """The threshold used, and each group's positions, among the `n_images` added last."""
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold < math.inf):
+        raise InputError(f"--threshold must be an RMS difference of 0 or more, not {threshold!r}.")
+    if not snapshot.commit.n_images:
+        raise snapshot.empty()
+    fixed_bytes = _PAIRS_BYTES + 64 * snapshot.recipe.n_values
+    fixed_bytes += _IMAGE_BYTES * snapshot.commit.n_rows
+    # On a cluster the job is one task, which is held to the same budget.
+    n_threads = min(compute.local_threads, _MOST_THREADS) if compute.client is None else 1
+    local, room_bytes = replace(compute.local, workers=n_threads).allow(
+        "Finding duplicates",
+        # A further thread is worth its memory only if three times as much is left for points.
+        lambda threads: fixed_bytes + _LEAST_POINTS_BYTES + (threads - 1) * 4 * _THREAD_BYTES,
+    )
+    fixed_bytes += (local.workers - 1) * _THREAD_BYTES
+    all_points_bytes = n_images * (4 * (_COMPONENTS + 2) + _TREE_BYTES)
+    spare_bytes = min(room_bytes - fixed_bytes, max(all_points_bytes, _LEAST_POINTS_BYTES))
+    compute.reserve(fixed_bytes + spare_bytes)
+    if compute.client is not None:
+        local = Compute(workers=1)
+    return compute.call(partial(_find, snapshot, n_images, threshold, spare_bytes, local))
+
+
+def _find(
+    snapshot: Snapshot, n_images: int, threshold: float | None, spare_bytes: int, compute: Compute
+) -> tuple[float, list[Array]]:
+    sample = _sample(snapshot)
+    if threshold is None:
+        low, high = common_range(map(robust_range, sample))
+        threshold = DEFAULT_SHARE * (high - low)
+    embedding = shards.load_embedding(snapshot, "ssd", "pixels", _COMPONENTS) or _rough(sample)
+    n_held = spare_bytes // (4 * embedding.n_columns + _TREE_BYTES)
+    limit = float(threshold) * float(threshold) * snapshot.recipe.n_values
+    threads = Threads(snapshot, limit, embedding.unit, compute.workers)
+    start = int(snapshot.live_positions(np.array(snapshot.commit.n_images - n_images)))
+    with compute.progress("Comparing", n_images) as advance, blas_threads(1):
+        for n_done in SlabJoin(snapshot, start, embedding, threads).run(n_held):
+            advance(n_done)
+    return float(threshold), sorted(threads.groups.members(), key=len, reverse=True)
+
+
+def _names(snapshot: Snapshot, positions: Array) -> Iterator[str]:
+    """For many images, this takes a fraction of the time and memory of `snapshot.describe`."""
+    names = np.empty(len(positions), object)
+    for segment, places in snapshot.by_segment(positions):
+        rows = (positions[places] - segment.start).tolist()
+        names[places] = list(map(snapshot.catalogue(segment).name, rows))
+    return iter(names)
+
+
+def _sample(snapshot: Snapshot) -> Array:
+    n_images = snapshot.commit.n_images
+    count = min(n_images, 256, max(2, _SAMPLE_BYTES // (8 * snapshot.recipe.n_values)))
+    return pixels.take(snapshot, snapshot.live_positions(np.arange(count) * n_images // count))
+
+
+def _rough(sample: Array) -> Embedding:
+    """For a store with no index. Any orthonormal basis gives the same groups."""
+    mean = sample.mean(axis=0, dtype=np.float64)
+    centred = sample - mean
+    frame = make_centering(mean, float(np.abs(centred).max()), sample.dtype.name, "float32")
+    basis = np.linalg.svd(centred / frame.scale, full_matrices=False)[2][:_COMPONENTS]
+    encoder = Encoder(frame.origin, basis.astype(np.float32), frame.scale)
+    return Embedding(encoder, "ssd", "pixels", len(basis))

@@ -1,0 +1,50 @@
+"""The memory budget: a cap on the peak resident size of the process and its children."""
+
+import re
+
+from streampca.errors import BudgetError, InputError
+from streampca.runtime import machine
+
+MB = 10**6
+_DEFAULT_BYTES = 1000 * MB
+# Python with NumPy, SciPy and Dask loaded, and what the allocator and BLAS hold back.
+BASE_BYTES = 130 * MB
+CACHE_SHARE = 0.6  # Of what is left, for the store's cache while a query runs.
+# Decoding a picture of up to this size needs no permission: every job's figures allow for it.
+SMALL_PICTURE_BYTES = 16 * MB
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def parse_bytes(amount: str | int) -> int:
+    """Bytes from 1_000_000, "512MB", "1.5G" or "2GiB"."""
+    found = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]?)(i?)b?\s*", str(amount).lower())
+    if not found:
+        raise InputError(f"{amount!r} is not an amount of memory. Write it like 512MB or 2GB.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2]])
+
+
+def format_bytes(n_bytes: float) -> str:
+    """Rounded up, so that the amount is enough when given back to `--memory`."""
+    if n_bytes < MB:
+        return f"{-(-n_bytes // 1000):.0f}kB"
+    if n_bytes < 10_000 * MB:
+        return f"{-(-n_bytes // MB):.0f}MB"
+    return f"{-(-n_bytes // (1000 * MB)):.0f}GB"
+
+
+def default_bytes(needed_bytes: int = 0) -> int:
+    """The cap where the user gives none: 1 GB, or half as much again as a larger job needs.
+
+    Either way it leaves a quarter of what the machine, container or cluster job can give.
+    """
+    usual_bytes = int(min(_DEFAULT_BYTES, machine.memory_limit_bytes() * 0.75))
+    if needed_bytes <= usual_bytes:
+        return usual_bytes
+    return min(needed_bytes * 3 // 2, machine.free_bytes() * 3 // 4)
+
+
+def refuse(job: str, needed_bytes: int, budget_bytes: int) -> BudgetError:
+    return BudgetError(
+        f"{job} needs about {format_bytes(needed_bytes)}, but the budget is "
+        f"{format_bytes(budget_bytes)}. Pass --memory {format_bytes(needed_bytes)} or more."
+    )

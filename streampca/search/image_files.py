@@ -1,0 +1,50 @@
+"""Writing an image as a file that keeps the store's depth."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from streampca.arrays import Array
+from streampca.pictures import encode
+from streampca.recipe import Recipe
+from streampca.store.output_paths import Folder
+
+
+def write_image(pixels: Array, recipe: Recipe, folder: Folder, name: str) -> str:
+    """Write one row in the store's own type, named after the image `name`. Returns where.
+
+    Integers are rounded and clipped. 8-bit grey or RGB and 16-bit grey go to PNG, other pictures
+    to TIFF, and flat rows to .npy.
+    """
+    values = _cast(np.asarray(pixels).reshape(recipe.shape), np.dtype(recipe.dtype))
+    if values.ndim == 3 and recipe.n_channels == 1:
+        values = values[..., 0]
+    if values.ndim == 1:
+        buffer, suffix = io.BytesIO(), ".npy"
+        np.save(buffer, values)
+    elif (recipe.dtype, recipe.n_channels) in (("uint8", 1), ("uint8", 3), ("uint16", 1)):
+        buffer, suffix = io.BytesIO(encode(Image.fromarray(values))), ".png"
+    else:
+        import tifffile
+
+        buffer, suffix = io.BytesIO(), ".tif"
+        tifffile.imwrite(
+            buffer,
+            values,
+            photometric="rgb" if recipe.n_channels == 3 else "minisblack",
+            planarconfig="contig" if values.ndim == 3 else None,
+        )
+    return folder.add(buffer.getvalue(), name, suffix)
+
+
+def _cast(values: Array, dtype: np.dtype[np.generic]) -> Array:
+    if values.dtype == dtype:
+        return values
+    if dtype.kind == "f":
+        peak = float(np.finfo(dtype.name).max)
+        return np.clip(values.astype(np.float64), -peak, peak).astype(dtype)
+    limits = np.iinfo(dtype.name)
+    # The largest 64-bit integer rounds up as a float, and would then wrap round.
+    top = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
+    return np.clip(np.rint(values.astype(np.float64)), limits.min, top).astype(dtype)

@@ -1,0 +1,79 @@
+"""Queries through a model: their codes, and their reconstructions."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from streampca.arrays import Array
+from streampca.io import urls
+from streampca.pca.model import Model
+from streampca.recipe import Recipe
+from streampca.sources import Queries
+
+if TYPE_CHECKING:
+    from streampca.store.output_paths import Folder
+
+_BATCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    query: str
+    code: Array  # (k,)
+    residual: float  # The sum of squared differences between the image and its reconstruction.
+
+    def to_json(self) -> dict[str, Any]:
+        return {"query": self.query, "code": self.code.tolist(), "residual": self.residual}
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    query: str
+    pixels: Array | None  # In the images' shape, float64 and not clipped. None once in a file.
+    residual: float
+    path: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"query": self.query, "residual": self.residual, "path": self.path}
+
+
+def project(model: Model, queries: Queries, *, whiten: bool = False) -> Iterator[Projection]:
+    for batch in queries.batches(max(1, min(4096, _BATCH_BYTES // len(model.mean)))):
+        codes, residuals = model.analyse(batch.pixels)
+        codes = model.whitened(codes) if whiten else codes
+        yield from map(Projection, batch.names, codes, residuals.tolist())
+
+
+def saved(
+    results: Iterator[Projection], location: urls.Location, options: urls.Options
+) -> Iterator[Projection]:
+    """The same results, each written to a file of codes as it passes. None leave no file."""
+    from streampca.io.tables import writing_codes
+
+    if (first := next(results, None)) is not None:
+        with writing_codes(location, options, ("query", "residual"), len(first.code)) as add:
+            for result in itertools.chain([first], results):
+                add((result.query, result.residual), result.code)
+                yield result
+
+
+def reconstruct(
+    model: Model,
+    queries: Queries,
+    recipe: Recipe,
+    k: int | None,
+    folder: "Folder | None" = None,
+) -> Iterator[Reconstruction]:
+    """From the first `k` components. With a `folder`, each goes to a new file there."""
+    k = model.checked_k(k)
+    for batch in queries.batches(max(1, _BATCH_BYTES // (8 * len(model.mean)))):
+        codes, residuals = model.analyse(batch.pixels, k)
+        images = model.synthesise(codes)
+        for name, image, residual in zip(batch.names, images, residuals.tolist(), strict=True):
+            if folder is None:
+                yield Reconstruction(name, image, residual)
+            else:
+                from streampca.search.image_files import write_image
+
+                yield Reconstruction(name, None, residual, write_image(image, recipe, folder, name))

@@ -1,0 +1,228 @@
+"""The routes that describe the archive and its model, which the page is built on."""
+
+from collections.abc import Callable, Hashable
+from typing import Annotated, Literal
+
+import numpy as np
+from fastapi import APIRouter, Body, Path, Query, Request, Response
+from pydantic import Field
+
+from streampca import pictures
+from streampca.errors import InputError, StoreError
+from streampca.recognition.duplicates.find import duplicates as find_duplicates
+from streampca.recognition.outliers import outliers as find_outliers
+from streampca.report import scatter as scattering
+from streampca.report.curve import variance_curve
+from streampca.service import ids, schemas
+from streampca.service.context import Record, Service, service_of
+from streampca.service.limits import MAX_N, RefusedError
+from streampca.service.replies import PICTURE_PX, as_json, as_png, problem
+from streampca.service.schemas import Count
+from streampca.store.models import load_model
+from streampca.store.snapshot import Snapshot
+
+router = APIRouter()
+
+_N_MEMBERS = 8  # Listed of each group of duplicates.
+_FAR = 1e150  # Its square is still a float.
+_WAITING = {"model": schemas.Problem, "description": "Still working. Ask again."}
+
+Axis = Annotated[int, Query(ge=1, le=scattering.N_AXES)]
+Cells = Annotated[int, Query(ge=1, le=32)]
+Coordinate = Annotated[float, Field(ge=-_FAR, le=_FAR)]
+
+
+async def _answer(
+    request: Request, work: Callable[[Snapshot], Record], *, uses_codes: bool = True
+) -> Response:
+    service = service_of(request)
+    return await service.answer(service.browsing, work, uses_codes=uses_codes)
+
+
+async def _show(request: Request, work: Callable[[Snapshot], Response]) -> Response:
+    service = service_of(request)
+    return await service.show(service.browsing, work)
+
+
+@router.get("/health", response_model=schemas.Health, openapi_extra={"security": []})
+async def health(request: Request) -> Response:
+    """Whether the store's newest commit can be read. It needs no token."""
+    service = service_of(request)
+    try:
+        await service.browsing.run(service.archive.snapshot)
+    except StoreError:
+        return problem(503, "The store cannot be read.")  # The cause would give its path away.
+    return as_json({"status": "ok"})
+
+
+@router.get("/api/info", response_model=schemas.Info)
+async def info(request: Request) -> Response:
+    """What `streampca info` gives, with this service's limits."""
+    service = service_of(request)
+    own = {"writable": service.writer is not None, "limits": vars(service.limits) | {"n": MAX_N}}
+    return as_json((await service.browsing.run(service.archive.info)).to_json() | own)
+
+
+@router.get("/api/images", response_model=schemas.Images)
+async def images(
+    request: Request, start: Annotated[int, Query(ge=0)] = 0, n: Count = 100
+) -> Response:
+    """`n` images from the `start`-th on, in the order in which they were added."""
+
+    def work(snapshot: Snapshot) -> Record:
+        n_images = snapshot.commit.n_images
+        ranks = np.arange(min(start, n_images), min(start + n, n_images))
+        listed = ids.described(snapshot, snapshot.live_positions(ranks))
+        return {"n_images": n_images, "images": listed}
+
+    return await _answer(request, work, uses_codes=False)
+
+
+@router.get("/api/images/{id}/thumbnail", **schemas.picture())
+async def thumbnail(
+    request: Request,
+    image_id: Annotated[str, Path(alias="id", pattern=ids.PATTERN)],
+    size: Annotated[int, Query(ge=8, le=2048, description="The longest side.")] = PICTURE_PX,
+) -> Response:
+    """A stored image in 8 bits, made smaller if it is over `size`."""
+
+    def work(snapshot: Snapshot) -> Response:
+        picture = pictures.displayable(ids.row_of(snapshot, image_id), snapshot.recipe)
+        return as_png(picture, size, "private, max-age=3600, immutable")
+
+    return await _show(request, work)
+
+
+@router.get("/api/model", response_model=schemas.Model)
+async def model(request: Request) -> Response:
+    """What `streampca fit` gives, with each component's variance."""
+
+    def work(snapshot: Snapshot) -> Record:
+        fitted = load_model(snapshot)
+        return fitted.to_json() | {
+            "model_version": fitted.version,
+            "explained_variance": fitted.explained_variance.tolist(),
+            "total_variance": fitted.total_variance,
+            "n_axes": scattering.n_axes(snapshot),
+        }
+
+    return await _answer(request, work, uses_codes=False)
+
+
+@router.get("/api/model/mean", **schemas.picture())
+async def mean(request: Request) -> Response:
+    """The mean image."""
+    return await _show(
+        request, lambda s: as_png(pictures.displayable(load_model(s).mean, s.recipe))
+    )
+
+
+@router.get("/api/model/components/{number}", **schemas.picture())
+async def component(request: Request, number: Annotated[int, Path(ge=1)]) -> Response:
+    """A basis image, counted from 1. Mid-grey is zero."""
+
+    def work(snapshot: Snapshot) -> Response:
+        components = load_model(snapshot).components
+        if number > len(components):
+            raise RefusedError(404, f"The model has only {len(components)} components.")
+        return as_png(pictures.signed(components[number - 1], snapshot.recipe))
+
+    return await _show(request, work)
+
+
+@router.get("/api/model/curve", **schemas.picture("image/svg+xml"))
+async def curve(request: Request) -> Response:
+    """The share of the variance against the number of components."""
+    return await _show(
+        request, lambda s: Response(variance_curve(load_model(s)), media_type="image/svg+xml")
+    )
+
+
+@router.post("/api/synthesize", **schemas.picture())
+async def synthesize(
+    request: Request, code: Annotated[list[Coordinate], Body(embed=True)]
+) -> Response:
+    """The image of a code, which may stop short of the last component."""
+
+    def work(snapshot: Snapshot) -> Response:
+        fitted = load_model(snapshot)
+        fitted.checked_k(len(code))
+        return as_png(pictures.displayable(fitted.synthesise(np.array(code)), snapshot.recipe))
+
+    return await _show(request, work)
+
+
+@router.get("/api/scatter", response_model=schemas.Scatter)
+async def scatter(
+    request: Request,
+    x: Axis = 1,
+    y: Axis = 2,
+    box: Annotated[
+        list[Coordinate] | None,
+        Query(min_length=4, max_length=4, description="Left, bottom, right and top."),
+    ] = None,
+    columns: Cells = 16,
+    rows: Cells = 9,
+) -> Response:
+    """A sample of the images in `box`, placed by components `x` and `y`."""
+    bounds = (box[0], box[1], box[2], box[3]) if box else None
+    if bounds and not (bounds[0] < bounds[2] and bounds[1] < bounds[3]):
+        raise InputError("The box's left must be below its right, and its bottom below its top.")
+
+    def work(snapshot: Snapshot) -> Record:
+        found = scattering.sample(snapshot, (x - 1, y - 1), bounds)
+        placed = zip(ids.described(snapshot, found.positions), found.points.tolist(), strict=True)
+        points = [image | {"x": across, "y": up} for image, (across, up) in placed]
+        return {
+            "box": found.box,
+            "n_inside": found.n_inside,
+            "points": points,
+            "shown": found.spread(columns, rows),
+            "colors": scattering.label_colors(point["label"] for point in points),
+        }
+
+    return await _answer(request, work)
+
+
+async def _survey(service: Service, key: Hashable, work: Callable[[Snapshot], Record]) -> Response:
+    state = (await service.browsing.run(service.archive.snapshot)).commit.id
+    found = await service.surveys.poll(key, state, lambda: service.record(work))
+    return as_json(found) if found else problem(202, "Still working. Ask again.")
+
+
+@router.get("/api/outliers", response_model=schemas.Outliers, responses={202: _WAITING})
+async def outliers(
+    request: Request, n: Count = 20, by: Literal["residual", "distance"] = "residual"
+) -> Response:
+    """The `n` images that the model explains worst."""
+    service = service_of(request)
+
+    def work(snapshot: Snapshot) -> Record:
+        with service.turn() as compute:
+            found = find_outliers(snapshot, compute, n=n, by=by)
+        return {"outliers": ids.with_ids(snapshot, found)}
+
+    return await _survey(service, ("outliers", n, by), work)
+
+
+@router.get("/api/duplicates", response_model=schemas.Duplicates, responses={202: _WAITING})
+async def duplicates(
+    request: Request, n: Count = 20, threshold: Annotated[float | None, Query(ge=0, le=_FAR)] = None
+) -> Response:
+    """The `n` largest groups of nearly equal images, each with its first eight."""
+    service = service_of(request)
+
+    def work(snapshot: Snapshot) -> Record:
+        with service.turn() as compute:
+            found = find_duplicates(snapshot, compute, threshold=threshold)
+        groups = [
+            {
+                "n_images": len(group.positions),
+                "threshold": group.threshold,
+                "images": ids.described(snapshot, group.positions[:_N_MEMBERS]),
+            }
+            for group in found[:n]
+        ]
+        return {"n_groups": len(found), "groups": groups}
+
+    return await _survey(service, ("duplicates", n, threshold), work)

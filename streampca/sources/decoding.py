@@ -1,0 +1,122 @@
+"""What decoders are asked for, and what they give back."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from streampca.arrays import Array
+from streampca.errors import BudgetError, InputError, StreamPCAError
+from streampca.io.urls import is_transient
+from streampca.recipe import Recipe, Size
+from streampca.sources.files import reason
+from streampca.sources.units import StoredLevels
+
+MAX_PIXELS = 2**28  # in one picture
+MAX_FILE_BYTES = 2**31  # in one image file that has to be held whole
+
+
+class TooLargeError(InputError):
+    """A picture has more pixels than the limit."""
+
+
+class Checks(NamedTuple):
+    """What the caller has to say about each picture that is read."""
+
+    # Given the bytes that a picture's decoding will take, as its header tells. It may raise.
+    admit: Callable[[int], object] | None = None
+    levels: StoredLevels | None = None  # With these, a picture in other units is refused.
+
+
+NO_CHECKS = Checks()
+
+
+class Request(NamedTuple):
+    """What a decoder may know of the use of its pictures, so as to do less work."""
+
+    shrink_to: Recipe | None = None  # None asks for every pixel.
+    max_pixels: int = MAX_PIXELS
+    n_samples: int | None = None  # Only about so many pictures, spread over the file.
+    pick: str | None = None  # Only the member, page or frame that this name leads to.
+    admit: Callable[[int], object] | None = None  # See `Checks`.
+    kept_pixel_bytes: int = 0  # Of a pixel in the store's form, where the picture is not shrunk.
+    held_bytes: int = 0  # What is held meanwhile, such as the file's own bytes.
+
+    def check(self, width: int, height: int, n_channels: int = 1) -> None:
+        if width * height * max(1, n_channels // 4) > self.max_pixels:
+            raise TooLargeError(
+                f"{width}x{height} pixels is over the limit of {self.max_pixels:,} for one picture"
+            )
+
+    def expect(self, n_pixels: int, decoder_bytes: int, array_pixel_bytes: int = 0) -> None:
+        """Ask for the memory to decode a picture and to bring it to the store's form.
+
+        `decoder_bytes` is the decoder's own peak. A decoder that hands on an array of the full
+        size also gives the bytes in one of its pixels.
+        """
+        if self.admit is None:
+            return
+        # The change of colour, the change of depth, and the picture before, which is still held.
+        pixel_bytes = 3 * self.kept_pixel_bytes
+        if array_pixel_bytes:  # The array before, and two float32 planes for resampling.
+            pixel_bytes += array_pixel_bytes + (8 if self.shrink_to else 0)
+        self.admit(self.held_bytes + decoder_bytes + n_pixels * pixel_bytes)
+
+    def wants(self, step: str | int) -> bool:
+        return self.pick is None or f"{self.pick}#".startswith(f"{step}#")
+
+    def spread(self, n_items: int) -> range:
+        """The places of the items to decode."""
+        return range(0, n_items, max(1, -(-n_items // (self.n_samples or n_items or 1))))
+
+
+class Pictures(NamedTuple):
+    """Decoded, upright, opaque pictures in their own colours and units."""
+
+    pixels: Array  # (n, D), (n, H, W) or (n, H, W, C)
+    number: int = -1  # Of the first row, page or frame; -1 for a lone picture.
+    member: str | None = None
+    label: str | None = None  # None leaves it to the file's folder.
+    white: int | None = None  # Where that is not the type's maximum, as in 12-bit pictures.
+    native: Size | None = None  # The size in the file, where the decoder shrank the picture.
+    converted: bool = False  # Whether the decoder dropped colour to save work.
+
+
+class Fault(NamedTuple):
+    """A picture that could not be decoded, in a file whose others still may be."""
+
+    reason: str
+    number: int = -1
+    member: str | None = None
+    error: type[StreamPCAError] = InputError  # What to raise, for a caller that skips nothing.
+
+
+def fault(error: Exception, number: int = -1, member: str | None = None) -> Fault:
+    """The Fault for a decoder's error. An outage is raised instead: it is not the picture's."""
+    if is_transient(error):
+        raise error
+    return Fault(reason(error), number, member, error_kind(error))
+
+
+def error_kind(error: Exception) -> type[StreamPCAError]:
+    """The error to raise for a picture that failed so."""
+    return next((k for k in (TooLargeError, BudgetError) if isinstance(error, k)), InputError)
+
+
+def first_need(decode: Callable[[Request], Iterable[object]], request: Request) -> int:
+    """The bytes that `decode` asks for its first picture, which it is then kept from decoding.
+
+    That is 0 where the picture is too small to ask, or cannot be read.
+    """
+    needs = [0]
+
+    def stop(n_bytes: int) -> None:
+        needs.append(n_bytes)
+        raise MemoryError  # No reader takes this for a fault of one picture, and goes on.
+
+    with contextlib.suppress(Exception):
+        next(iter(decode(request._replace(admit=stop))))
+    return needs[-1]
+
+
+# An int counts members that are not images.
+Decoded = Pictures | Fault | int

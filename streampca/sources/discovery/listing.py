@@ -1,0 +1,237 @@
+"""Turns what a user gave as sources into parts."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from streampca.errors import InputError, checked_count
+from streampca.io import urls
+from streampca.io.urls import Options
+from streampca.recipe import Recipe
+from streampca.sources import files
+from streampca.sources.discovery import globs
+from streampca.sources.discovery.names import Finder
+from streampca.sources.discovery.walk import Walk
+from streampca.sources.formats import objects, stacks, zarrs
+from streampca.sources.formats.layouts import NotImagesError
+from streampca.sources.kinds import STACK_KINDS, kind_of_name
+from streampca.sources.parts import Part
+
+
+class _Piped(str):
+    """A path from standard input. It is never a pattern, and a missing one is only skipped."""
+
+
+def as_sources(sources: Any) -> list[Any]:
+    """Strings and objects, with `-` replaced by the paths on standard input."""
+    if isinstance(sources, _Piped):
+        return [sources]
+    if isinstance(sources, str | os.PathLike):
+        text = os.fsdecode(sources)
+        return list(_piped_paths(sys.stdin)) if sources == "-" else [text]
+    if objects.is_object(sources):
+        return [objects.path_on_disk(sources) or sources]
+    if hasattr(sources, "read"):  # Read now, as the sources may be listed more than once.
+        return [objects.contents(sources)]
+    if isinstance(sources, Number) or not isinstance(sources, Iterable):
+        raise InputError(
+            f"A source is a path, a URL, an array or an image, not {type(sources).__name__}."
+        )
+    items = list(sources)
+    first = items
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, Number):
+        return [np.asarray(items)]
+    return [source for item in items for source in as_sources(item)]
+
+
+@lru_cache(maxsize=1)  # A stream can be read only once, and a command may list twice.
+def _piped_paths(stream: Any) -> list[_Piped]:
+    data = stream.buffer.read().removeprefix(b"\xef\xbb\xbf")
+    lines = data.split(b"\0") if b"\0" in data else data.splitlines()
+    return [_Piped(_decoded(line)) for line in lines if line.strip()]
+
+
+def _decoded(line: bytes) -> str:
+    try:
+        return os.fsdecode(line)
+    except UnicodeDecodeError:  # Only on Windows, whose `dir /b` writes in the console's code page.
+        return line.decode("oem", errors="replace")
+
+
+class Listing:
+    """The parts of some sources: lazy, each root's in order of name, and none twice.
+
+    With the store's `recipe`, an array of one image's shape is one image. A file that turns out
+    to be unreadable is still listed, so that reading reports it. After a pass, `ignored` counts
+    the files that are not images.
+    """
+
+    def __init__(
+        self,
+        sources: Any,
+        *,
+        options: Options = None,
+        exclude: str | None = None,
+        every: int = 1,
+        recipe: Recipe | None = None,
+    ) -> None:
+        self.options: Options = options
+        self.exclude: str | None = exclude
+        self.every: int = checked_count("--every", every)
+        self.recipe: Recipe | None = recipe
+        self.ignored: int = 0
+        self.sources: list[Any] = as_sources(sources)
+        if not self.sources:
+            raise InputError("No source was given. Give image files, folders or arrays.")
+        self._objects: dict[tuple[int, Recipe | None], Part] = {}  # Hashing is done once.
+        self._passed_over: Part | None = None
+        finder = Finder(options)
+        for source in self.sources:  # A missing path is refused before any work.
+            if isinstance(source, str) and not isinstance(source, _Piped):
+                self._root(source, finder)
+
+    @property
+    def roots(self) -> list[str]:
+        """The canonical names of the folders, files and patterns' bases that were given."""
+        finder = Finder(self.options)
+        roots = (self._root(source, finder) for source in self.sources if isinstance(source, str))
+        names = (r.name if isinstance(r, Part) else urls.canonical(r.base) for r in roots)
+        return list(dict.fromkeys(names))
+
+    def _root(self, source: str, finder: Finder) -> Part | globs.Pattern:
+        try:
+            part = finder.find(source)
+        except Exception as error:
+            if isinstance(source, _Piped):
+                return _unreadable(source, error)
+            name = urls.canonical(source) if source else "The empty path"
+            if isinstance(error, ImportError | InputError):
+                raise
+            if not isinstance(error, FileNotFoundError):
+                raise InputError(f"Cannot read {name}: {files.reason(error, source)}.") from error
+            if pattern := globs.split(source):
+                return pattern
+            raise InputError(f"{name} does not exist. Check the path.") from None
+        is_store = part.kind == "zarr" and zarrs.is_store(part.location, self.options)
+        if is_store and len(self.sources) == 1:
+            raise InputError(
+                f"{part.name} is a streampca store, not a source. Use `streampca merge` to take "
+                "its images."
+            )
+        self._check_pick(part)
+        return part._replace(kind="other") if is_store else part
+
+    def _check_pick(self, part: Part) -> None:
+        if part.pick is not None:
+            raise InputError(
+                f"#{part.pick} picks one image of {part.name}, which only a query can do. "
+                "Give the whole file."
+            )
+
+    def __iter__(self) -> Iterator[Part]:
+        walk = Walk(self.options, self.exclude)
+        is_empty, broken = True, None
+        for found in self._parts(walk):
+            for part in found:
+                if part.kind != "image":
+                    if (completed := self._completed(part, walk)) is None:
+                        continue
+                    part = completed
+                if is_empty:
+                    is_empty, broken = part.problem is not None, broken or part
+                yield part
+        self.ignored = walk.ignored
+        if is_empty:
+            raise self._nothing(broken or self._passed_over)
+
+    def _nothing(self, example: Part | None) -> InputError:
+        if example is not None:
+            return InputError(f"Cannot read {example.name}: {str(example.problem).rstrip('.')}.")
+        given = [urls.canonical(s) if isinstance(s, str) else "the array" for s in self.sources[:3]]
+        others = f" ({self.ignored} other files were ignored)" if self.ignored else ""
+        return InputError(f"No images were found in {', '.join(given)}{others}. Check the path.")
+
+    def _parts(self, walk: Walk) -> Iterator[Iterable[Part]]:
+        given: set[str] = set()  # The files that were not found by walking.
+        finder = Finder(self.options)
+        for place, source in enumerate(self.sources):
+            for part in self._expanded(place, source, finder, walk):
+                if part.kind == "folder":
+                    found = walk.parts(part)
+                    yield (p for p in found if p.name not in given) if given else found
+                    continue
+                name = part.name if part.key is None else f"{part.name}#{part.key}"
+                was_walked = walk.covers(name) and (part.kind == "zarr" or kind_of_name(name))
+                if name not in given and not was_walked:
+                    # One pattern on an object store cannot repeat itself, and may match billions.
+                    if len(self.sources) > 1 or files.is_local(name):
+                        given.add(name)
+                    yield (part,)
+
+    def _expanded(self, place: int, source: Any, finder: Finder, walk: Walk) -> Iterator[Part]:
+        if not isinstance(source, str):
+            if (place, self.recipe) not in self._objects:
+                self._objects[place, self.recipe] = self._object_part(source)
+            yield self._objects[place, self.recipe]
+            return
+        root = self._root(source, finder)
+        if isinstance(root, Part) and len(self.sources) == 1:
+            yield root
+            return
+        # Patterns, a shell's included, bring notes and the store along with the images.
+        for part in (root,) if isinstance(root, Part) else self._matches(root, finder):
+            is_clutter = part.kind == "other" or re.search(r"/\._|/__MACOSX\b", part.name)
+            if is_clutter or walk.is_left_out(part.name):
+                walk.ignored += 1
+            elif part.kind == "zarr" and not isinstance(root, Part):
+                yield from walk.zarr(part.location)
+            else:
+                yield part
+
+    def _object_part(self, source: Any) -> Part:
+        return objects.to_part(source, self.recipe)
+
+    def _matches(self, pattern: globs.Pattern, finder: Finder) -> Iterator[Part]:
+        for match in globs.matches(pattern, self.options):
+            try:
+                part = finder.find(match) if isinstance(match, str) else match
+            except OSError as error:
+                part = _unreadable(str(match), error)
+            yield part._replace(key=pattern.key) if pattern.key else part
+
+    def _completed(self, part: Part, walk: Walk) -> Part | None:
+        """The part with what only its header tells, or None if it holds no images."""
+        if part.kind == "video":
+            return part._replace(every=self.every, stamp=part.stamp ^ (self.every - 1))
+        if part.kind == "other":
+            return part._replace(kind="image")
+        if part.n_rows == 0:
+            return None
+        if part.kind not in STACK_KINDS or part.problem:
+            return part
+        try:
+            part = stacks.describe(part, self.recipe, self.options)
+        except NotImagesError as error:
+            walk.ignored += 1
+            self._passed_over = part._replace(problem=str(error))
+            return None
+        except Exception as error:
+            return part._replace(problem=files.reason(error, part.location))
+        if part.key is not None or part.kind == "zarr":  # A file and a key may mean one array.
+            if part.name in walk.arrays:
+                return None
+            walk.arrays.add(part.name)
+        return part
+
+
+def _unreadable(text: str, error: Exception) -> Part:
+    kind = "image" if kind_of_name(text) or isinstance(error, FileNotFoundError) else "other"
+    return Part(urls.canonical(text), 0, kind, 0, problem=files.reason(error, text))

@@ -1,0 +1,1 @@
+"""From a decoded picture to the store's size, colour and depth."""

@@ -1,0 +1,91 @@
+"""The one way from decoded pictures to a store's rows, for ingest and queries alike."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+from streampca.recipe import Recipe
+from streampca.sources import units
+from streampca.sources.decoding import Fault, Pictures
+from streampca.sources.parts import BLOCK_BYTES, image_name
+from streampca.sources.preprocess import color, geometry
+
+
+def preprocess(
+    pictures: Pictures,
+    recipe: Recipe,
+    levels: units.StoredLevels | None = None,
+    *,
+    whole: bool = False,
+) -> Iterator[Pictures | Fault]:
+    """Runs of (n, *recipe.shape) rows, and a Fault for each picture that cannot be one.
+
+    With `whole`, pictures take the recipe's colour and units but keep their size. Raises
+    InputError where no picture of this shape and type could be used.
+    """
+    pixels = _unflattened(pictures.pixels, recipe, whole)
+    color.check_scale(pixels.dtype, recipe)
+    bad = color.faults(pixels, recipe)
+    if levels is not None:
+        bad = dict(
+            sorted((units.faults(pixels, pictures.white, recipe.dtype, levels) | bad).items())
+        )
+    step = 1 if whole or recipe.patches else max(1, BLOCK_BYTES // recipe.row_bytes)
+    start = 0
+    for stop in (*bad, len(pixels)):
+        for first in range(start, stop, step):
+            run = pixels[first : min(first + step, stop)]
+            rows, converted = _converted(run, recipe, pictures.white, whole)
+            done = pictures._replace(
+                pixels=rows,
+                number=pictures.number + first,
+                converted=converted or pictures.converted,
+            )
+            yield from _tiled(done, recipe) if recipe.patches and not whole else (done,)
+        if stop in bad:
+            yield Fault(bad[stop], pictures.number + stop, pictures.member)
+        start = stop + 1
+
+
+def _unflattened(pixels: Array, recipe: Recipe, whole: bool) -> Array:
+    """The pixels with the recipe's shape, where either side is flat."""
+    if pixels.ndim > 2 and recipe.size is not None:
+        return pixels
+    if whole and recipe.size is None:
+        raise InputError("the store holds flat rows, not pictures")
+    n_values = math.prod(pixels.shape[1:])
+    if n_values != recipe.n_values:
+        hint = "; give one picture as (1, H, W)" if recipe.size else ""
+        raise InputError(
+            f"it has {n_values} values a row, and the store's {recipe.describe()} images "
+            f"have {recipe.n_values}{hint}"
+        )
+    return pixels.reshape(len(pixels), *recipe.shape)
+
+
+def _converted(pixels: Array, recipe: Recipe, white: int | None, whole: bool) -> tuple[Array, bool]:
+    before = math.prod(pixels.shape[3:]), pixels.dtype.name
+    if recipe.size is not None:
+        if pixels.shape[3:] == (4,):  # Padding must not be taken for transparency.
+            pixels = color.in_color(pixels, recipe, white)
+        if not whole and not recipe.patches:
+            pixels = geometry.resized(pixels, recipe)
+        pixels = color.in_color(pixels, recipe, white)
+    rows = np.ascontiguousarray(color.in_depth(pixels, recipe, white))
+    return rows, before != (recipe.n_channels, recipe.dtype)
+
+
+def _tiled(picture: Pictures, recipe: Recipe) -> Iterator[Pictures | Fault]:
+    """Tiles are numbered from 0, and their picture's own number becomes part of the member."""
+    if picture.number >= 0 and picture.pixels.shape[1:] == recipe.shape:
+        yield picture  # A row that is one patch already keeps its name.
+        return
+    member = image_name("", picture.member, picture.number)[1:] or None
+    try:
+        for first, rows in geometry.tiles(picture.pixels[0], recipe):
+            yield picture._replace(pixels=rows, number=first, member=member)
+    except InputError as error:
+        yield Fault(str(error), picture.number, picture.member)

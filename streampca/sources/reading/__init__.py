@@ -1,0 +1,1 @@
+"""Reading parts, for an ingest, a query or an upload."""

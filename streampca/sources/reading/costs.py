@@ -1,0 +1,99 @@
+"""Cheap estimates of what reading a part takes and gives."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+from streampca.io.urls import Options
+from streampca.recipe import Recipe
+from streampca.sources import files
+from streampca.sources.decoding import MAX_PIXELS, first_need
+from streampca.sources.formats.images import TIFF_MAGIC
+from streampca.sources.parts import BLOCK_BYTES, Part
+from streampca.sources.reading.reader import AHEAD_BYTES, decoded, request_for
+
+# Below this size, a file's pages or frames are not worth counting.
+_SMALL_FILE_BYTES = 2**17
+
+
+class _Outline(NamedTuple):
+    width: int
+    height: int
+    n_pictures: int
+
+
+def _outline(part: Part) -> _Outline | None:
+    """What a local file's header says."""
+    if part.problem or not files.is_local(part.location):
+        return None
+    try:
+        with open(part.location, "rb") as file:
+            if part.kind == "video":
+                from streampca.sources.formats.video import open_video
+
+                with open_video(file) as container:
+                    stream = container.streams.video[0]
+                    n_frames = stream.frames or part.size_bytes // 10_000
+                    return _Outline(stream.width, stream.height, n_frames // part.every)
+            if file.read(4) in TIFF_MAGIC:
+                import tifffile
+
+                file.seek(0)
+                with tifffile.TiffFile(file, name="image.tif") as tif:
+                    page = tif.pages.first
+                    n_pages = part.size_bytes // max(1, sum(page.databytecounts))
+                    return _Outline(page.imagewidth, page.imagelength, n_pages)
+            from streampca.sources.formats import pillow
+
+            width, height = pillow.open_image(file).size
+            return _Outline(width, height, int(width * height <= MAX_PIXELS))
+    except Exception:  # Reading will report it.
+        return None
+
+
+def _n_tiles(width: int, height: int, recipe: Recipe) -> int:
+    if not (recipe.patches and recipe.steps):
+        return 1
+    spans = zip((width, height), recipe.patches, recipe.steps, strict=True)
+    return math.prod(max(0, (side - patch) // step + 1) for side, patch, step in spans)
+
+
+def decode_bytes(part: Part, recipe: Recipe, options: Options = None) -> int:
+    """The memory that decoding the part's first picture, or first run of rows, will ask for."""
+    return first_need(partial(decoded, part, recipe, options=options), request_for(recipe))
+
+
+def reader_bytes(part: Part, recipe: Recipe) -> int:
+    """What reading such parts holds besides: finished rows, and files that are fetched ahead."""
+    is_enlarged = 0 < part.row_bytes < recipe.row_bytes  # Such rows fill blocks of their own.
+    rows_bytes = max(recipe.row_bytes, BLOCK_BYTES if recipe.patches or is_enlarged else 0)
+    return 2 * rows_bytes + (min(AHEAD_BYTES, 32 * part.size_bytes) if "://" in part.name else 0)
+
+
+def estimated_rows(part: Part, recipe: Recipe) -> int:
+    """About how many images the part gives; at least 1."""
+    if part.n_rows is not None:
+        return max(1, part.stop - part.start)
+    if part.kind in ("image", "video"):
+        has_pages = part.kind == "video" or "tif" in part.name[-4:].lower()
+        may_be_many = recipe.patches or (has_pages and part.size_bytes >= _SMALL_FILE_BYTES)
+        if may_be_many and (outline := _outline(part)):
+            return max(1, outline.n_pictures * _n_tiles(outline.width, outline.height, recipe))
+        if not may_be_many:
+            return 1
+    if part.stop and not recipe.patches:
+        return part.stop - part.start
+    if part.kind in ("tar", "zip", "video"):
+        return max(1, part.size_bytes // max(2048, recipe.row_bytes // 2))
+    across, down = recipe.steps or (1, 1)
+    overlap = math.prod(recipe.patches or (1, 1)) / (across * down)
+    n_bytes = part.row_bytes * part.stop or part.size_bytes
+    return max(1, int(overlap * n_bytes / recipe.row_bytes))
+
+
+def certain_rows(part: Part, recipe: Recipe) -> int:
+    """How many images the part gives at least, if it can be read."""
+    if part.problem:
+        return 0
+    is_counted = part.n_rows is not None or (part.stop and not recipe.patches)
+    return part.stop - part.start if is_counted else 1

@@ -1,0 +1,201 @@
+"""Chooses a new store's recipe from a sample of its first sources."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+from streampca.io.urls import Options
+from streampca.ranges import thinned
+from streampca.recipe import MAX_VALUES, Recipe, RecipeOptions, format_size, stored_dtype
+from streampca.sources import files
+from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Pictures, Request, error_kind
+from streampca.sources.discovery.listing import Listing
+from streampca.sources.formats import layouts, stacks
+from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
+from streampca.sources.parts import Part
+from streampca.sources.reading.reader import decoded
+from streampca.sources.units import Levels
+
+N_SAMPLES = 64
+MOST_NATIVE_SIDE = 256
+DEFAULT_SIDE = 64
+_MOST_LISTED = 10**6  # The sample is spread over so many files at most.
+_PROBE = Recipe((DEFAULT_SIDE, DEFAULT_SIDE, 3), "uint8")
+
+
+class _Form(NamedTuple):
+    shape: tuple[int, ...]  # Of one image.
+    dtype: str
+    is_array: bool
+    values: Callable[[], Array]  # Some of them. An array's are read only if they are asked for.
+
+
+class Choice(NamedTuple):
+    recipe: Recipe
+    note: str  # Gives the choice, and the way to change it.
+    levels: Levels | None = None  # Where the sample mixes types: those of the type chosen.
+
+
+def _spread(parts: Iterable[Part]) -> list[Part]:
+    """Evenly spaced parts and the last one, from one pass in bounded memory."""
+    kept: list[Part] = []
+    step, last = 1, []
+    for number, part in enumerate(islice(parts, _MOST_LISTED)):
+        last = [part]
+        if number % step == 0:
+            kept.append(part)
+            last = []
+            if len(kept) > N_SAMPLES:
+                kept, step = kept[::2], 2 * step
+    return kept + last
+
+
+def _first_values(part: Part, request: Request, options: Options) -> Array:
+    return thinned(next(stacks.pictures(part, None, request, options)).pixels)
+
+
+def _forms(part: Part, request: Request, asked: RecipeOptions, options: Options) -> Iterator[_Form]:
+    if part.problem is None and part.kind in (*STACK_KINDS, *OBJECT_KINDS):
+        with stacks.open_stack(part, options) as stack:
+            is_one = not part.stop or (asked.patches and len(stack.shape) == 2)
+            row = stack.shape if is_one else stack.shape[1:]
+            shape = layouts.as_pictures(np.empty((0, *row), np.uint8), None).shape[1:]
+            values = partial(_first_values, part, request, options)
+            yield _Form(shape, stored_dtype(stack.dtype), True, values)
+        return
+    faults: list[Fault] = []
+    n_found = 0
+    for item in decoded(part, None, request, options):
+        if isinstance(item, Pictures):
+            sides = item.native[::-1] if item.native else item.pixels.shape[1:3]
+            yield _Form(
+                (*sides, *item.pixels.shape[3:]),
+                item.pixels.dtype.name,
+                False,
+                partial(np.asarray, thinned(item.pixels)),
+            )
+            if (n_found := n_found + 1) == request.n_samples:
+                return
+        elif isinstance(item, Fault) and not faults:
+            faults.append(item)
+    if not n_found:
+        raise faults[0].error(faults[0].reason) if faults else InputError("it holds no images")
+
+
+def _sample(listing: Listing, asked: RecipeOptions, checks: Checks) -> list[_Form]:
+    forms: list[_Form] = []
+    failure = None
+    spread = _spread(listing)
+    request = Request(_PROBE, n_samples=max(2, N_SAMPLES // len(spread)), admit=checks.admit)
+    for parts in (spread, listing):  # If the sample is all bad, the first good file decides.
+        for part in parts:
+            if _is_settled(forms) and part.name.lower().endswith((".jpg", ".jpeg")):
+                continue
+            try:
+                forms.extend(_forms(part, request, asked, listing.options))
+            except Exception as error:
+                cause = files.reason(error, part.location).rstrip(".")
+                failure = failure or error_kind(error)(f"Cannot read {part.name}: {cause}.")
+            if forms and parts is listing:
+                break
+        if forms:
+            return forms
+    assert failure is not None
+    raise type(failure)(f"{failure}{' No other source is readable.' if len(spread) > 1 else ''}")
+
+
+def _is_settled(forms: list[_Form]) -> bool:
+    """Whether no further JPEG could change the choice. Large ones are slow to look at."""
+    return all(form.dtype == "uint8" and not form.is_array for form in forms) and any(
+        form.shape[2:] == (3,) and max(form.shape) > MOST_NATIVE_SIDE for form in forms
+    )
+
+
+def _dtype(forms: list[_Form]) -> str:
+    """A type that holds the commoner family without loss. 8 and 16 bits scale to each other."""
+    scaled = [form.dtype for form in forms if form.dtype in ("uint8", "uint16")]
+    is_mostly_8_bits = 2 * scaled.count("uint8") > len(scaled)
+    if is_mostly_8_bits and (deep := _levels(forms, "uint16")) and deep.is_under_16_bits:
+        scaled = ["uint8"] * len(scaled)  # The two have no common scale, so the few are skipped.
+    others = [form.dtype for form in forms if form.dtype not in ("uint8", "uint16")]
+    return np.result_type(*set(scaled if len(scaled) > len(others) else others)).name
+
+
+def _channels(forms: list[_Form], asked: RecipeOptions) -> tuple[int, ...]:
+    if asked.color:
+        return (3,) if asked.color == "rgb" else ()
+    counts = Counter(form.shape[2:] for form in forms)
+    commonest = counts.most_common(1)[0][0]
+    return (3,) if (3,) in counts and commonest in ((), (1,)) else commonest
+
+
+def _sides(forms: list[_Form], asked: RecipeOptions) -> tuple[tuple[int, ...], str]:
+    """(H, W), and the reason."""
+    if size := asked.patches or asked.size:
+        return size[::-1], ""
+    sizes = {form.shape[:2] for form in forms}
+    if len(sizes) > 1:
+        return (DEFAULT_SIDE, DEFAULT_SIDE), ", as their sizes differ"
+    (sides,) = sizes
+    if max(sides) <= MOST_NATIVE_SIDE or all(form.is_array for form in forms):
+        return sides, ", their own size"
+    return (DEFAULT_SIDE, DEFAULT_SIDE), f", down from {format_size((sides[1], sides[0]))}"
+
+
+def _flat_recipe(form: _Form, dtype: str, asked: RecipeOptions) -> Recipe:
+    """Flat rows stay flat, unless --size says how to fold them."""
+    if asked.size is None and asked.color is None:
+        return Recipe(form.shape, dtype, asked.resize or "stretch")
+    for color, channels in (("gray", ()), ("rgb", (3,))):
+        shape = (*(asked.size or (0, 0))[::-1], *channels)
+        if math.prod(shape) == form.shape[0] and asked.color in (None, color):
+            return Recipe(shape, dtype, asked.resize or "stretch")
+    raise InputError(
+        f"The array's rows are flat, with {form.shape[0]} values, so they cannot be resized or "
+        "recoloured. Give the --size that they already have, or drop --size and --color."
+    )
+
+
+def _levels(forms: list[_Form], dtype: str) -> Levels | None:
+    """A first ingest has no stored images against which to judge those of another type."""
+    if all(form.dtype == dtype for form in forms):
+        return None
+    values = []
+    for form in (form for form in forms if form.dtype == dtype):
+        try:
+            values.append(form.values())
+        except Exception as error:  # The ingest will list the file. Only an outage is raised.
+            files.reason(error)
+    return Levels.of(values, dtype)
+
+
+def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHECKS) -> Choice:
+    if asked.stride and not asked.patches:
+        raise InputError("--stride is the step between patches. Give --patches too.")
+    forms = _sample(listing, asked, checks)
+    dtype = _dtype(forms)
+    shaped = [form for form in forms if len(form.shape) > 1]
+    if not shaped:
+        recipe = _flat_recipe(forms[0], dtype, asked)
+        hint = "" if recipe.size else " If they are pictures, --size WxH gives them their shape."
+        return Choice(recipe, f"Storing {recipe.describe()} rows.{hint}", _levels(forms, dtype))
+    sides, why = _sides(shaped, asked)
+    shape = (*sides, *_channels(shaped, asked))
+    recipe = Recipe(shape, dtype, asked.resize or "stretch", asked.patches, asked.stride)
+    if recipe.n_values > MAX_VALUES:
+        raise InputError(
+            f"{recipe.describe()} images are over the limit of {MAX_VALUES:,} values. "
+            "Give a smaller --size, or --patches."
+        )
+    free = [*(["--size"] if why else []), *([] if asked.color else ["--color"])]
+    hint = f" To change that, give {' or '.join(free)} for a new store." if free else ""
+    what = "patches" if asked.patches else "images"
+    note = f"Storing {what} as {recipe.describe()}{why}.{hint}"
+    return Choice(recipe, note, _levels(forms, dtype))

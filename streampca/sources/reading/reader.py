@@ -1,0 +1,170 @@
+"""Reads parts of every kind."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.io.urls import Options
+from streampca.recipe import Recipe
+from streampca.sources import files
+from streampca.sources.decoding import (
+    NO_CHECKS,
+    Checks,
+    Decoded,
+    Fault,
+    Pictures,
+    Request,
+    error_kind,
+)
+from streampca.sources.formats import images, stacks
+from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
+from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped, image_name
+from streampca.sources.preprocess.rows import preprocess
+
+_FILES_AHEAD = 32
+AHEAD_BYTES = 2 * BLOCK_BYTES
+
+Fetch = Callable[[], bytes]
+
+
+def request_for(recipe: Recipe, checks: Checks = NO_CHECKS, *, whole: bool = False) -> Request:
+    if recipe.size and not (recipe.patches or whole):
+        return Request(recipe, admit=checks.admit)
+    pixel_bytes = recipe.n_channels * np.dtype(recipe.dtype).itemsize
+    return Request(admit=checks.admit, kept_pixel_bytes=pixel_bytes)
+
+
+def read(
+    parts: Iterable[Part],
+    recipe: Recipe,
+    options: Options = None,
+    checks: Checks = NO_CHECKS,
+    *,
+    whole: bool = False,
+) -> Iterator[Rows | Skipped | Ignored]:
+    """The parts' images as the recipe's rows, in order. A bad file never stops the others.
+
+    With `whole`, each picture comes alone and at its own size.
+    """
+    request = request_for(recipe, checks, whole=whole)
+    # Rows of this shape and type need nothing more done to them.
+    is_final = not (whole or recipe.patches) and np.dtype(recipe.dtype).kind != "f"
+    shape, dtype = (1, *recipe.shape) if is_final else None, np.dtype(recipe.dtype)
+    for part, fetch in _fetched_ahead(parts, options):
+        label = _folder_name(part)
+        try:
+            for item in decoded(part, recipe, request, options, fetch):
+                if isinstance(item, int):
+                    yield Ignored(part, item)
+                    continue
+                done: Iterable[Pictures | Fault] = (item,)
+                if isinstance(item, Pictures) and (
+                    item[0].shape != shape or item[0].dtype != dtype
+                ):
+                    done = _preprocessed(item, part, recipe, checks, whole)
+                for rows in done:
+                    if isinstance(rows, Fault):
+                        name = image_name(part.name, rows.member, rows.number)
+                        yield Skipped(part, name, rows.reason, rows.error)
+                    else:
+                        pixels, number, member, own_label, _, _, converted = rows
+                        pixels = np.ascontiguousarray(pixels)
+                        n_converted = len(pixels) if converted else 0
+                        yield Rows(part, member, number, pixels, own_label or label, n_converted)
+        except Exception as error:
+            yield Skipped(part, part.name, files.reason(error, part.location), error_kind(error))
+
+
+def _preprocessed(
+    item: Pictures, part: Part, recipe: Recipe, checks: Checks, whole: bool
+) -> Iterator[Pictures | Fault]:
+    """What is wrong with one page or member may not be with the next. Rows are all alike."""
+    try:
+        yield from preprocess(item, recipe, checks.levels, whole=whole)
+    except InputError as error:
+        if part.kind not in ("image", "tar", "zip"):
+            raise
+        yield Fault(str(error), item.number, item.member)
+
+
+def _folder_name(part: Part) -> str | None:
+    if part.array is not None:
+        return None
+    path = part.name.removesuffix(f"#{part.key}") if part.key else part.name
+    steps = re.split("/+", files.path_of(path)) if "://" in path else path.rsplit("/", 2)
+    return (steps[-2] or None) if len(steps) > 1 else None
+
+
+def decoded(
+    part: Part,
+    recipe: Recipe | None,
+    request: Request,
+    options: Options,
+    fetch: Fetch | None = None,
+) -> Iterable[Decoded]:
+    """A part's pictures as they are. Raises whatever stops the whole file."""
+    if part.problem is not None:
+        raise InputError(part.problem)
+    if part.pick is not None:
+        request = request._replace(pick=part.pick)
+    if part.kind == "image" and part.size_bytes <= BLOCK_BYTES:
+        data = fetch() if fetch else files.read_all(part.url or part.name, options)
+        return images.decode_image(data, request)
+    if part.kind == "bytes":
+        return images.decode_image(part.array, request)
+    if part.kind == "picture":
+        return (Pictures(part.array[None]),)
+    if part.kind in STACK_KINDS or part.kind in OBJECT_KINDS:
+        return stacks.pictures(part, recipe, request, options)
+    return _streamed(part, request, options)
+
+
+def _streamed(part: Part, request: Request, options: Options) -> Iterator[Decoded]:
+    with files.open_file(part.location, options, part.size_bytes) as file:
+        if part.kind == "image":
+            yield from images.decode_file(file, part.size_bytes, request)
+        elif part.kind == "video":
+            from streampca.sources.formats import video
+
+            yield from video.frames(file, part.every, request)
+        else:
+            from streampca.sources.formats import containers
+
+            yield from containers.pictures(file, part, request)
+
+
+def _fetched_ahead(parts: Iterable[Part], options: Options) -> Iterator[tuple[Part, Fetch | None]]:
+    """Each part, and for a small remote image the download that was started for it."""
+    waiting: deque[tuple[Part, Fetch | None]] = deque()
+    pool, n_bytes = None, 0
+    try:
+        for part in parts:
+            is_remote = part.name[0] != "/" and "://" in part.name
+            fetch = None
+            if (
+                is_remote
+                and part.kind == "image"
+                and part.size_bytes <= BLOCK_BYTES
+                and not part.problem
+            ):
+                from concurrent.futures import ThreadPoolExecutor
+
+                pool = pool or ThreadPoolExecutor(_FILES_AHEAD)
+                fetch = pool.submit(partial(files.read_all, part.location, options)).result
+            elif not waiting:
+                yield part, None
+                continue
+            waiting.append((part, fetch))
+            n_bytes += part.size_bytes
+            while len(waiting) > _FILES_AHEAD or n_bytes > AHEAD_BYTES:
+                n_bytes -= waiting[0][0].size_bytes
+                yield waiting.popleft()
+        while waiting:
+            yield waiting.popleft()
+    finally:
+        if pool is not None:
+            pool.shutdown(wait=False, cancel_futures=True)

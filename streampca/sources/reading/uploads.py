@@ -1,0 +1,78 @@
+"""Image files that come over the network, decoded as ingest decodes. Nothing else is opened."""
+
+import io
+import math
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.recipe import Recipe
+from streampca.sources import files
+from streampca.sources.decoding import (
+    MAX_PIXELS,
+    NO_CHECKS,
+    Checks,
+    Fault,
+    TooLargeError,
+    error_kind,
+)
+from streampca.sources.formats import images
+from streampca.sources.preprocess.rows import preprocess
+from streampca.sources.reading.reader import request_for
+
+Upload = bytes | IO[bytes]
+
+
+def decode(
+    upload: Upload, recipe: Recipe, checks: Checks = NO_CHECKS, *, max_pixels: int = MAX_PIXELS
+) -> Array:
+    """(n, *recipe.shape). `max_pixels` bounds all of the file's pages or patches together."""
+    held: list[Array] = []
+    n_bytes = n_admitted = 0
+    for rows in _rows(upload, recipe, checks, max_pixels, whole=False):
+        held.append(rows)
+        n_bytes += 2 * rows.nbytes  # Joining them makes a copy.
+        if checks.admit and n_bytes > n_admitted:
+            checks.admit(n_admitted := n_bytes * 5 // 4)
+    return np.concatenate(held)
+
+
+def decode_scene(
+    upload: Upload, recipe: Recipe, checks: Checks = NO_CHECKS, *, max_pixels: int = MAX_PIXELS
+) -> Array:
+    """The file's first picture, as `Scenes` would give it."""
+    scene: Array = next(_rows(upload, recipe, checks, max_pixels, whole=True))[0]
+    return scene
+
+
+def _rows(
+    upload: Upload, recipe: Recipe, checks: Checks, max_pixels: int, *, whole: bool
+) -> Iterator[Array]:
+    request = request_for(recipe, checks, whole=whole)._replace(max_pixels=max_pixels)
+    file = io.BytesIO(upload) if isinstance(upload, bytes) else upload
+    size_bytes, n_decoded, n_given = file.seek(0, io.SEEK_END), 0, 0
+    file.seek(0)
+    try:
+        for page in images.decode_file(file, size_bytes, request):
+            if isinstance(page, Fault):
+                raise page.error(page.reason)
+            for rows in preprocess(page, recipe, checks.levels, whole=whole):
+                if isinstance(rows, Fault):
+                    raise rows.error(rows.reason)
+                n_given += rows.pixels.size // recipe.n_channels
+                _check_total(n_given - recipe.n_values // recipe.n_channels, max_pixels)
+                yield rows.pixels
+            n_decoded += math.prod(page.native or page.pixels.shape[1:3])
+            _check_total(n_decoded, max_pixels)
+    except Exception as error:
+        cause = files.reason(error).rstrip(".")
+        raise error_kind(error)(f"Cannot read the image: {cause}.") from error
+
+
+def _check_total(n_pixels: int, max_pixels: int) -> None:
+    if n_pixels > max_pixels:
+        raise TooLargeError(
+            f"its pages or patches are over the limit of {max_pixels:,} pixels in all"
+        )

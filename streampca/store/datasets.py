@@ -1,0 +1,96 @@
+"""A store's images as the solver's datasets."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.pca.linalg.blocks import Pieces
+from streampca.store import pixels
+from streampca.store.chunks import CHUNK_BYTES
+from streampca.store.log import Store
+from streampca.store.snapshot import Snapshot
+
+
+def weights_at(steps: Array | None, positions: Array) -> Array:
+    """Each position's weight, from rows of (first position, weight). None weighs all as 1."""
+    if steps is None:
+        return np.ones(len(positions))
+    weights: Array = steps[np.searchsorted(steps[:, 0], positions, side="right") - 1, 1]
+    return weights
+
+
+@dataclass(frozen=True)
+class _Stored:
+    snapshot: Snapshot
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.snapshot.recipe.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.snapshot.recipe.dtype
+
+    @property
+    def store(self) -> Store:
+        return self.snapshot.store
+
+
+@dataclass(frozen=True)
+class StoredRange(_Stored):
+    """The images from position `start` to `stop` that are not removed."""
+
+    start: int
+    stop: int
+    weights: Array | None = None
+
+    @property
+    def n_images(self) -> int:
+        return self.stop - self.start - len(self.snapshot.removed_in(self.start, self.stop))
+
+    def stream(self) -> Pieces:
+        for positions, rows in pixels.live_stream(self.snapshot, self.start, self.stop):
+            yield weights_at(self.weights, positions), rows
+
+    def _positions(self, ranks: Array) -> Array:
+        earlier = self.start - len(self.snapshot.removed_in(0, self.start))
+        return self.snapshot.live_positions(ranks + earlier)
+
+    def part(self, start: int, stop: int) -> "StoredRange":
+        first, last = self._positions(np.array([start, stop - 1])).tolist()
+        return StoredRange(self.snapshot.cut(first, last + 1), first, last + 1, self.weights)
+
+    def sample(self, ranks: Array) -> "StoredPositions":
+        return StoredPositions(self.snapshot, self._positions(ranks), self.weights, check=False)
+
+
+@dataclass(frozen=True)
+class StoredPositions(_Stored):
+    """The images at sorted positions, removed or not."""
+
+    positions: Array
+    weights: Array | None = None
+    check: bool = True
+
+    @property
+    def n_images(self) -> int:
+        return len(self.positions)
+
+    def stream(self) -> Pieces:
+        remote = self.store.storage.remote
+        step = (
+            pixels.REMOTE_BATCH_BYTES if remote else CHUNK_BYTES
+        ) // self.snapshot.recipe.row_bytes
+        for start in range(0, self.n_images, max(step, 1)):
+            positions = self.positions[start : start + max(step, 1)]
+            rows = pixels.take(self.snapshot, positions, check=self.check)
+            yield weights_at(self.weights, positions), rows
+
+    def part(self, start: int, stop: int) -> "StoredPositions":
+        positions = self.positions[start:stop]
+        snapshot = self.snapshot.cut(int(positions[0]), int(positions[-1]) + 1)
+        return replace(self, snapshot=snapshot, positions=positions)
+
+    def sample(self, ranks: Array) -> "StoredPositions":
+        return replace(self, positions=self.positions[ranks], check=False)

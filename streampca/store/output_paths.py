@@ -1,0 +1,173 @@
+"""Which paths a command may write to."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+from streampca.io import urls
+from streampca.io.outputs import PICTURE_MARK, PICTURE_SUFFIXES, explained, suffix_of, writing
+from streampca.io.tables import NPY_START
+from streampca.sources import Part, files
+from streampca.sources.kinds import file_on_disk, kind_of_name
+from streampca.store.edits import files_named
+from streampca.store.snapshot import Snapshot
+
+_MARKS = {
+    ".npy": rb"\A" + re.escape(NPY_START),
+    ".npz": rb"total_variance\.npy",
+    ".csv": rb"\A(query,residual|name,label),pc1\b",
+    **dict.fromkeys((".html", ".htm"), rb": streampca report</title>"),
+}
+_END_BYTES = 4096  # A mark lies this near the start of a file, or in zip and WebP its end.
+_STEM_BYTES = 150  # With a digest, a count and a suffix, still under file systems' 255.
+
+
+class _TakenError(InputError):
+    """An output's path is that of an input, or of another output."""
+
+
+class Outputs:
+    """Judges one command's output paths.
+
+    The store, its sources and the command's `queries` are never written over. Any other file
+    that streampca did not write is replaced only with `force`.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, queries: Callable[[], Iterable[Part]] = tuple, force: bool = False
+    ) -> None:
+        self.options, self.force = snapshot.store.options, force
+        self._snapshot, self._queries = snapshot, queries
+        self._asked: set[str] = set()
+        self._inputs: dict[tuple[str, str | None], Array] = {}
+
+    def check_file(
+        self, location: urls.Location, *suffixes: str, is_for_names: bool = False
+    ) -> None:
+        """Refuse a file that must not be written, or that ends in none of the `suffixes`."""
+        name, place = urls.canonical(location), files.locate(os.fspath(location))
+        suffix = suffix_of(location, *suffixes)
+        self._check_place(name)
+        if name in self._asked:
+            raise _TakenError(f"{name} is given for two outputs. Give each its own path.")
+        self._asked.add(name)
+        if files_named(self._snapshot, name):
+            raise _is_input(name, f"a source of {self._snapshot.store.name}")
+        if not (size_bytes := self.size_of(place)):
+            return
+        self._check_not_among(name, "a query", (part.name for part in self._queries()))
+        with explained(location, Exception), files.open_file(place, self.options) as file:
+            is_ours = _is_ours(file, size_bytes, suffix, is_for_names)
+        # A source may be this file under another name. Looking means a `stat` of each source of
+        # its kind, which a sheet that can be drawn again is not worth.
+        if not (is_ours and suffix in PICTURE_SUFFIXES):
+            self._check_not_among(name, f"a source of {self._snapshot.store.name}", self._sources())
+        if not (is_ours or self.force):
+            raise InputError(
+                f"{name} exists, and streampca did not write it. Choose another path, or pass "
+                "--force to replace it."
+            )
+
+    def folder(self, location: urls.Location) -> "Folder":
+        """A folder that may be written in. It need not exist."""
+        name = urls.canonical(location)
+        self._check_place(name)
+        if files.is_local(name) and os.path.lexists(name) and not os.path.isdir(name):
+            raise InputError(f"{name} is a file, so nothing can go in it. Name a folder.")
+        return Folder(self, files.locate(os.fspath(location)))
+
+    def size_of(self, location: str) -> int | None:
+        """The size of the file there, or None if there is none."""
+        absent = (FileNotFoundError, NotADirectoryError)
+        with explained(location, Exception), contextlib.suppress(*absent):
+            return files.info(location, self.options).size_bytes
+        return None
+
+    def _check_place(self, name: str) -> None:
+        """Refuse a path that lies in the store, or in a Zarr array that is one of its sources."""
+        store = self._snapshot.store.name
+        own = _identity(store)
+        for folder in (name[: slash.start()] for slash in re.finditer("(?<=[^/:])/", name + "/")):
+            if _identity(folder) == own:
+                raise InputError(f"{name} is inside the store {store}. Choose another path.")
+            if folder in files_named(self._snapshot, folder):
+                raise _is_input(name, f"{'' if folder == name else 'inside '}a source of {store}")
+
+    def _sources(self) -> Iterator[str]:
+        for segment in self._snapshot.segments:
+            yield from dict.fromkeys(self._snapshot.catalogue(segment).files)
+
+    def _check_not_among(self, name: str, role: str, inputs: Iterable[str]) -> None:
+        kind = kind_of_name(name)
+        if (role, kind) not in self._inputs:
+            alike = (f for f in map(file_on_disk, inputs) if kind_of_name(f) in (kind, None))
+            self._inputs[role, kind] = np.fromiter(map(_identity, alike), np.int64)
+        if _identity(name) in self._inputs[role, kind]:
+            raise _is_input(name, role)
+
+
+class Folder:
+    """A folder for files that are named after images."""
+
+    def __init__(self, outputs: Outputs, location: str) -> None:
+        self._outputs, self._location = outputs, location
+
+    def add(self, data: bytes, image_name: str, suffix: str) -> str:
+        """Write a file under the first name that is free, and return where.
+
+        With `force`, a file that may be replaced counts as free.
+        """
+        outputs, stems = self._outputs, _stems(image_name)
+        while True:
+            location = files.child(self._location, next(stems) + suffix)
+            with contextlib.suppress(FileExistsError, _TakenError):
+                if outputs.force:
+                    outputs.check_file(location, os.path.splitext(location)[1])
+                elif outputs.size_of(location) is not None:
+                    continue
+                with writing(location, outputs.options, replace=outputs.force) as file:
+                    file.write(data)
+                return urls.canonical(location)
+
+
+def _stems(image_name: str) -> Iterator[str]:
+    """File names for an image: "3" for "/faces/s7/3.pgm", and "stack-17" for "/x/stack.npy#17".
+
+    Then comes the same with a digest of the whole name, and then that with ever higher counts.
+    """
+    last = re.sub(r"\.\w{1,5}(?=#|$)", "", re.split(r"[/\\]", image_name)[-1])
+    stem = re.sub(r"[^\w.]+", "-", last).encode()[-_STEM_BYTES:].decode(errors="ignore")
+    stem = stem.strip(".-") or "image"
+    marked = f"{stem}-{hashlib.sha256(image_name.encode(errors='replace')).hexdigest()[:8]}"
+    return itertools.chain([stem, marked], (f"{marked}-{n}" for n in itertools.count(2)))
+
+
+def _is_input(name: str, role: str) -> _TakenError:
+    return _TakenError(f"{name} is {role}, so it is never written to. Choose another path.")
+
+
+def _identity(name: str) -> int:
+    """The same number for every name of one file: through links, or in another letter case."""
+    if files.is_local(name):
+        with contextlib.suppress(OSError):
+            status = os.stat(name)
+            return hash((status.st_dev, status.st_ino))
+    return hash(name)
+
+
+def _is_ours(file: IO[bytes], size_bytes: int, suffix: str, is_for_names: bool) -> bool:
+    """Whether a file has the mark of streampca's outputs with that suffix."""
+    head = file.read(_END_BYTES)
+    # A table of names looks just like a user's own labels, so only more names may replace it.
+    if is_for_names and head.startswith(b"name,label\r\n"):
+        return True
+    file.seek(max(size_bytes - _END_BYTES, 0))
+    return bool(re.search(_MARKS.get(suffix, PICTURE_MARK.encode()), head + file.read()))

@@ -1,0 +1,43 @@
+import json
+
+import numpy as np
+import pytest
+from tests.runtime.peaks import linux_only, run
+
+from tests.oracles import archive_of, crops
+
+pytestmark = linux_only
+
+
+def test_no_square_matrix_exists_for_large_images(tmp_path):
+    store = archive_of(tmp_path, crops(600, 256, 256)).store.name
+    done = run("fit", store, "--memory", "2GB")
+    assert json.loads(done.stdout)["n_components"] == 100
+    assert json.loads(done.stdout)["estimated_error"] <= 3e-4
+    assert done.peak_bytes < 2e9
+
+
+@pytest.mark.parametrize("solver", ["auto", "tsqr"])
+def test_the_amount_that_a_refusal_names_is_enough_and_is_kept_to(tmp_path, solver):
+    archive = archive_of(tmp_path, crops(9000, 64, 64) if solver == "auto" else crops(6000, 18, 18))
+    fit = ("fit", archive.store.name, "-k", 60, "--solver", solver)
+    refused = run(*fit, "--memory", "100MB")
+    assert refused.status == 1
+    assert archive.info().version == 2
+    for megabytes in (refused.asked_mb, refused.asked_mb + 150):
+        plan = json.loads(run(*fit, "--dry-run", "--memory", f"{megabytes}MB").stdout)
+        done = run(*fit, "--memory", f"{megabytes}MB")
+        assert done.status == 0, done.stderr
+        assert done.peak_bytes <= plan["peak_bytes"] <= megabytes * 1e6
+
+
+def test_an_array_larger_than_the_budget_is_indexed_and_updated(tmp_path):
+    rng, tile = np.random.default_rng(0), crops(3000, 48, 48)
+    for name in ("a", "b"):
+        np.save(tmp_path / name, tile[rng.integers(3000, size=50_000 if name == "a" else 20_000)])
+        done = run("index", tmp_path / "s", tmp_path / f"{name}.npy", "-k", 20, "--memory", "280MB")
+        assert done.status == 0, done.stderr
+        assert done.peak_bytes <= 280e6
+    done = run("export", tmp_path / "s", "--codes", tmp_path / "c.npy", "--memory", "280MB")
+    assert np.load(tmp_path / "c.npy").shape == (70_000, 20)
+    assert done.peak_bytes <= 280e6
