@@ -1,13 +1,12 @@
 """An archive's store, its resources, and the version that it reads."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from streampca.errors import ConflictError, DamagedError, InputError, StoreError, checked_count
+from streampca.archive.connection import Connection
+from streampca.errors import InputError, StoreError, checked_count
 from streampca.io import urls
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
@@ -15,6 +14,7 @@ from streampca.runtime.machine import n_cores
 from streampca.runtime.progress import Progress, bar, silent
 from streampca.store import links
 from streampca.store.log import Store
+from streampca.store.restarts import restarting
 from streampca.store.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -37,16 +37,13 @@ class Base:
             raise InputError("The store's path is empty. Give a path such as photos.zarr.")
         self.store = Store(location, storage_options)
         self._version = None if version is None else checked_count("The version", version, 0)
-        self._scheduler = scheduler
+        self._connection = Connection(scheduler)
         self._local = Compute(
             None if memory is None else budget.parse_bytes(memory),
             n_cores() if workers is None else checked_count("--workers", workers),
-            None,
             progress if callable(progress) else bar if progress else silent,
             self._make_way,
         )
-        self._own_client: Any = None
-        self._cluster: Compute | None = None
         self._snapshot: Snapshot | None = None
 
     def __repr__(self) -> str:
@@ -64,26 +61,12 @@ class Base:
     def close(self) -> None:
         """Drop cached data, and any connection that `scheduler` opened."""
         self.store.cache.clear()
-        if self._own_client is not None:
-            self._own_client.close()
-            self._own_client = None
+        self._connection.close()
 
     @property
     def compute(self) -> Compute:
         """The resources for heavy work. A cluster's workers are checked at its first use."""
-        if self._scheduler is None and "distributed" not in sys.modules:
-            return self._local
-        from streampca.runtime import cluster
-
-        client = self._scheduler or cluster.active_client()
-        if isinstance(client, str):
-            client = self._own_client = self._own_client or cluster.connect(client)
-        if client is None:
-            return self._local
-        if self._cluster is None or self._cluster.client is not client:
-            threads = cluster.check_workers(client, self.store)
-            self._cluster = replace(self._local, client=client, workers=threads)
-        return self._cluster
+        return self._connection.compute(self._local, self.store)
 
     def snapshot(self) -> Snapshot:
         """The commit that a query would use now."""
@@ -124,16 +107,13 @@ class Base:
         changed. Work that uses no codes may say so, and then goes on while such an array is away.
         """
         self._size_cache(budget.CACHE_SHARE)
-        n_given = 0
-        while True:
-            snapshot = self.snapshot()
-            try:
-                if uses_codes and any(segment.images is None for segment in snapshot.segments):
-                    self.compute.call(partial(links.check, snapshot))
-                for result in islice(work(snapshot), n_given, None):
-                    n_given += 1
-                    yield result
-                return
-            except (DamagedError, ConflictError):
-                if self.snapshot().commit.id == snapshot.commit.id:
-                    raise
+
+        def checked(snapshot: Snapshot, n_given: int) -> Iterable[T]:
+            if uses_codes and any(segment.images is None for segment in snapshot.segments):
+                self.compute.call(partial(links.check, snapshot))
+            return islice(work(snapshot), n_given, None)
+
+        def newer(failed: Snapshot) -> Snapshot | None:
+            return now if (now := self.snapshot()).commit.id != failed.commit.id else None
+
+        yield from restarting(checked, self.snapshot(), newer)

@@ -99,7 +99,7 @@ class Queries(Base):
 
         model, snapshot = self._projector(), self.snapshot()
         queries = self._queries(images, on_skip)(snapshot)
-        results = project(model, queries, whiten=whiten)
+        results = project(snapshot, model, queries, whiten=whiten)
         if output is None:
             return results
         from streampca.store.output_paths import Outputs
@@ -123,7 +123,7 @@ class Queries(Base):
         snapshot = self.snapshot()
         queries = self._queries(images, on_skip)(snapshot)
         folder = None if output is None else Outputs(snapshot, queries.parts, force).folder(output)
-        return list(reconstruct(self._projector(), queries, snapshot.recipe, k, folder))
+        return list(reconstruct(snapshot, self._projector(), queries, k, folder))
 
     def match(
         self,

@@ -214,4 +214,9 @@ class Writes(Base):
         stores = [
             o.store if isinstance(o, Base) else Store(o, store.options) for o in _each(others)
         ]
-        return merge(store, stores, UpdateOptions(refit=refit), lambda: self.compute)
+        return merge(
+            store,
+            stores,
+            UpdateOptions(refit=refit),
+            lambda: self._connection.compute(self._local, store, *stores),
+        )

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,9 @@ from streampca.recipe import Recipe
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
 from streampca.runtime.reduction import Job
+from streampca.store import vectors
 from streampca.store.chunks import ArrayRef, ArrayWriter, write_array
+from streampca.store.codes import encode_stored, load_encoder
 from streampca.store.commit import Segment, StoredIndex
 from streampca.store.datasets import weights_at
 from streampca.store.log import Store
@@ -39,7 +42,7 @@ class Encoded(NamedTuple):
 
 def write_index(snapshot: Snapshot, summary: PCAState) -> StoredIndex:
     """An index in the summary's components. Its version is still to be set."""
-    storage, dtype = snapshot.store.storage, snapshot.recipe.dtype
+    storage, dtype = snapshot.store.storage, vectors.form(snapshot).dtype
     spread = np.sqrt(summary.total / summary.weight / len(summary.mean))
     frame = make_centering(summary.mean, spread, dtype, "float32")
     mean = write_array(storage, "models", summary.mean.astype(frame.origin.dtype))
@@ -51,7 +54,7 @@ def for_encoding(store: Store, recipe: Recipe, k: int, compute: Compute) -> Comp
     """With as many tasks at once as fit the budget."""
     basis_bytes = 4 * k * recipe.n_values
     task_bytes = (
-        reading_bytes(store, recipe.row_bytes)
+        reading_bytes(store.storage.batch_bytes, recipe.row_bytes)
         + 2 * block_rows(recipe.n_values) * recipe.row_bytes
         + basis_bytes  # Its digits, and those packed.
         + 8 * budget.MB
@@ -71,14 +74,23 @@ def encode(
     groups: list[list[Segment]] = []
     for segment in segments:
         joins = groups and groups[-1][-1].stop == segment.start
-        if joins and (segment.stop - groups[-1][0].start) * snapshot.recipe.row_bytes < _TASK_BYTES:
+        if (
+            joins
+            and (segment.stop - groups[-1][0].start) * vectors.form(snapshot).row_bytes
+            < _TASK_BYTES
+        ):
             groups[-1].append(segment)
         else:
             groups.append([segment])
     jobs = [Job(snapshot.cut(g[0].start, g[-1].stop), g[-1].stop - g[0].start) for g in groups]
-    compute = for_encoding(snapshot.store, snapshot.recipe, index.basis.shape[0], compute)
-    shared = functools.partial(Encoder.load, snapshot.cut(0, 0), index)
+    compute = for_encoding(snapshot.store, vectors.form(snapshot), index.basis.shape[0], compute)
+    shared = functools.partial(_load_encoder, snapshot.cut(0, 0), index)
     return compute.reduce("Encoding", functools.partial(_encode, weights), jobs, _add, shared)
+
+
+def _load_encoder(snapshot: Snapshot, index: StoredIndex) -> Encoder:
+    is_8_bits = vectors.form(snapshot).dtype == "uint8"
+    return replace(load_encoder(snapshot, index), may_quantize=is_8_bits)
 
 
 def _encode(weights: Array | None, encoder: Encoder, snapshot: Snapshot) -> Encoded:
@@ -88,7 +100,7 @@ def _encode(weights: Array | None, encoder: Encoder, snapshot: Snapshot) -> Enco
         writer = ArrayWriter(
             snapshot.store.storage, "codes", [k + N_NORMS], "float32", expected_rows=segment.n_rows
         )
-        for codes in encoder.encode_stored(snapshot, segment.start, segment.stop, roomy=True):
+        for codes in encode_stored(snapshot, encoder, segment.start, segment.stop):
             start = segment.start + writer.n_rows
             writer.append(codes)
             live = np.flatnonzero(snapshot.live(start, start + len(codes)))

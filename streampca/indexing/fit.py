@@ -19,7 +19,7 @@ from streampca.pca.solver.plan import n_tasks
 from streampca.pca.state import PCAState, WarmStart
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
-from streampca.store import links
+from streampca.store import links, vectors
 from streampca.store.commit import Commit
 from streampca.store.datasets import StoredRange
 from streampca.store.log import Store, Transaction
@@ -54,7 +54,8 @@ def _all_images(snapshot: Snapshot, weights: Array | None) -> StoredRange:
 def blank_images(store: Store, recipe: Recipe, n_images: int) -> ArrayData:
     """Images to plan with. They take no memory."""
     return ArrayData(
-        np.broadcast_to(np.zeros((), recipe.dtype), (n_images, *recipe.shape)), store=store
+        np.broadcast_to(np.zeros((), recipe.dtype), (n_images, *recipe.shape)),
+        read_bytes=store.storage.batch_bytes,
     )
 
 
@@ -81,7 +82,9 @@ def plan_fit(
 def fit(store: Store, target: FitOptions, compute: Compute) -> Model:
     def work(commit: Commit) -> Model:
         snapshot = Snapshot(store, commit)
-        plan_fit(store, snapshot.recipe, _all_images(snapshot, None).n_images, target, compute)
+        plan_fit(
+            store, vectors.form(snapshot), _all_images(snapshot, None).n_images, target, compute
+        )
         outcome = _fitted(
             snapshot, target, pending.weights(snapshot), _warm(snapshot, target), compute
         )
@@ -93,7 +96,7 @@ def fit(store: Store, target: FitOptions, compute: Compute) -> Model:
             outcome.apply(transaction)
             transaction.pin = now is not None
 
-        return outcome.committed(store.commit("fit", change))
+        return outcome.committed(store.commit("fit", change).commit)
 
     return store.attempt(work)
 
@@ -144,7 +147,9 @@ def _fitted(
     images = [segment.images or segment.rows for segment in snapshot.segments]
     job = repr((images, snapshot.commit.removed, weights is None or weights.tolist()))
     checkpoints = Checkpoints(store, job)
-    summary = solver.fit(data, target, compute, warm=warm, measure=measure, checkpoints=checkpoints)
+    summary = solver.fit(
+        data, target, compute, warm=warm, measure=measure, checkpoint=checkpoints.recall
+    )
     checkpoints.clear()
     # Updates compare their drift with what a fit can reach on these images.
     metadata: dict[str, Any] = {"cold": warm is None, "reached": summary.meets(target)}

@@ -16,7 +16,6 @@ from streampca.indexing.outcome import Outcome
 from streampca.indexing.update import UpdateOptions, advance, update
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
-from streampca.runtime import cluster
 from streampca.runtime.compute import Compute
 from streampca.store import links, rewrite
 from streampca.store.commit import Commit, Segment
@@ -67,8 +66,6 @@ def merge(
     store.commit("create", functools.partial(_adopt, snapshots[0].commit))
     merged, compute = Merged(), resources()
     for other in others:
-        if compute.client is not None:
-            cluster.check_workers(compute.client, other)
         other.attempt(functools.partial(_merge, store, options, compute, merged, other))
     if store.head().model or any(snapshot.commit.model for snapshot in snapshots):
         with contextlib.suppress(NoVarianceError):
@@ -115,7 +112,7 @@ def _merge(
     # Where another writer gets in the way, the update at the end takes the images in.
     with contextlib.suppress(ConflictError, DamagedError, NoVarianceError):
         outcome = _combine(copied.after, [copied.before, other], options, compute)
-        merged.model = outcome.committed(store.commit("merge", change))
+        merged.model = outcome.committed(store.commit("merge", change).commit)
 
 
 def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
@@ -142,9 +139,8 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
         for copy in rewrite.for_copying(other, compute).map(operator.call, tasks):
             copies.append(copy)
             advanced(copy.n_rows)
-    tried: list[tuple[Commit, dict[str, int]]] = []
 
-    def change(transaction: Transaction) -> None:
+    def change(transaction: Transaction) -> dict[str, int]:
         editor = Editor(ours.store, transaction)
         counts = _append(editor, copies, other.removed if whole else other.removed[:0])
         counts["unchanged"] += n_held
@@ -152,10 +148,9 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
             transaction.set(target=other.commit.target)
         transaction.summary |= counts | {"from": other.store.name}
         transaction.pin = True
-        tried.append((transaction.base, counts))
+        return counts
 
-    commit = ours.store.commit("merge", change)
-    base, counts = tried[-1]
+    base, commit, counts = ours.store.commit("merge", change)
     return _Copied(Snapshot(ours.store, base), Snapshot(ours.store, commit), counts)
 
 

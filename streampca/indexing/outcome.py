@@ -7,6 +7,7 @@ from streampca.errors import ConflictError
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.pca.state import PCAState
+from streampca.store import vectors
 from streampca.store.chunks import ArrayRef, write_array
 from streampca.store.commit import Commit, StoredIndex, StoredModel
 from streampca.store.log import Transaction
@@ -73,5 +74,5 @@ class Outcome:
                 f"against {target.tol:.1e}, and the variance error {summary.variance_error:.2%} "
                 f"against {target.variance_tol:.2%}. Run `streampca fit` to go further."
             )
-        model = as_model(summary, self.snapshot.recipe.shape, commit.model)
+        model = as_model(summary, vectors.form(self.snapshot).shape, commit.model)
         return replace(model, notes=tuple(notes))

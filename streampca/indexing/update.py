@@ -69,7 +69,7 @@ def update(store: Store, options: UpdateOptions, compute: Compute) -> Model:
         except NoVarianceError:
             store.commit("update", change)  # A model of images that are gone must not stay.
             raise
-        return outcome.committed(store.commit("update", change))
+        return outcome.committed(store.commit("update", change).commit)
 
     return store.attempt(work)
 

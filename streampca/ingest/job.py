@@ -67,7 +67,7 @@ def ingest(survey: Survey, resources: Callable[[], Compute]) -> Ingested:
     if options.link:
         _check_linkable(listing, recipe)
     store.create()
-    commit = store.commit("create", lambda transaction: _adopt(store, transaction, recipe, options))
+    commit = store.commit("create", lambda t: _adopt(store, t, recipe, options)).commit
     if commit.recipe != recipe:  # Another writer chose first.
         return ingest(Survey(store, listing.sources, options, survey.local), resources)
     compute = resources()

@@ -69,7 +69,7 @@ class Planner:
 
     def usual(self) -> Plan:
         """For pictures like the first one in the largest file."""
-        if self._compute.client is not None:
+        if not self._compute.is_local:
             return Plan(self._compute)
         try:
             return self.for_pictures_of(decode_bytes(self._largest, self._recipe, self._options))

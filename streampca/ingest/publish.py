@@ -20,9 +20,8 @@ from streampca.store.snapshot import Snapshot
 def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last: bool) -> Ingested:
     """One commit of `batches`. The last of an ingest also joins the store's small segments."""
     new = [(c, _segment(store, c, images)) for batch in batches for c, images in batch.segments]
-    tallies: list[Ingested] = []
 
-    def change(transaction: Transaction) -> None:
+    def change(transaction: Transaction) -> Ingested:
         editor, tally = Editor(store, transaction), Ingested()
         for batch in batches:
             tally.add(batch.tally)
@@ -36,10 +35,11 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
         if last and (tally.added or tally.replaced):
             _join_tail(editor.snapshot, transaction, compute)
         transaction.summary |= tally.to_summary()
-        tallies.append(tally)
+        return tally
 
-    store.discard((ref for _, segment in new for ref in segment), store.commit("ingest", change))
-    return tallies[-1]
+    _, commit, tally = store.commit("ingest", change)
+    store.discard((ref for _, segment in new for ref in segment), commit)
+    return tally
 
 
 def _segment(store: Store, catalogue: Catalogue, images: ArrayRef | None) -> Segment:

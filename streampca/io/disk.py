@@ -12,6 +12,7 @@ from streampca.io.storage import TEMPORARY, Span, Storage, new_name
 
 class DiskStorage(Storage):
     remote = False
+    batch_bytes, gather_bytes, send_bytes, n_readers = 4 << 20, 12 * 10**6, 0, 2
 
     def __init__(self, root: str) -> None:
         self.url = root

@@ -18,6 +18,7 @@ _memory_lock = threading.Lock()
 
 class RemoteStorage(Storage):
     remote = True
+    batch_bytes, gather_bytes, send_bytes, n_readers = 16 << 20, 64 * 10**6, 6 << 20, 16
 
     def __init__(self, location: str, options: urls.Options) -> None:
         self.url = urls.canonical(location)

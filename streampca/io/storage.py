@@ -49,6 +49,12 @@ class Span(NamedTuple):
 class Storage(ABC):
     url: str  # Holds no secret, so it may be printed.
     remote: bool
+    # How much is worth moving at once: a round trip is dear, and a disk's reads should stay in the
+    # processor's cache.
+    batch_bytes: int  # Of whole chunks, when streaming.
+    gather_bytes: int  # Of scattered rows.
+    send_bytes: int  # Of chunks to write.
+    n_readers: int  # Threads that it pays to have waiting on small reads.
     earliest_ms = 0  # No name from `new_name` is older, whatever this machine's clock says.
     mark = ""  # Hex digits that end each such name, so that one job's work can be told apart.
 
@@ -89,6 +95,11 @@ class Storage(ABC):
 
     def new_name(self, tag: str | None = None) -> str:
         return new_name(tag or os.urandom(8).hex() + self.mark, self.earliest_ms)
+
+    def read_each(self, spans: Sequence[Span]) -> Iterator[bytes | None]:
+        """As `read_many`, but holding no more at once than a round trip makes worthwhile."""
+        batches = [spans] if self.remote else ([span] for span in spans)
+        return (data for batch in batches for data in self.read_many(batch))
 
     def read(self, key: str) -> bytes | None:
         return self.read_many([Span(key)])[0]

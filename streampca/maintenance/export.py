@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from streampca.pca.datasets import Dataset, split
 from streampca.pca.model import Model
 from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute
+from streampca.store import pixels, vectors
 from streampca.store.chunks import ArrayWriter
 from streampca.store.datasets import StoredRange
 from streampca.store.models import load_model
@@ -81,18 +82,17 @@ def _write_codes(snapshot: Snapshot, compute: Compute, location: urls.Location) 
 
 def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
     """Blocks of every image's code in the present model, computed as `project` computes it."""
-    model, recipe = load_model(snapshot), snapshot.recipe
+    model, recipe = load_model(snapshot), vectors.form(snapshot)
     data = StoredRange(snapshot, 0, snapshot.commit.n_rows)
-    task_bytes = reading_bytes(snapshot.store, recipe.row_bytes) + 3 * _TASK_BYTES
+    task_bytes = reading_bytes(data.read_bytes, recipe.row_bytes) + 3 * _TASK_BYTES
     held_bytes = 2 * model.components.nbytes
     compute, _ = compute.allow("Exporting the codes", lambda n: held_bytes + n * task_bytes)
     row_bytes = max(recipe.row_bytes, 32 * model.n_components)
     parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
-    # On a cluster each task loads the model from the store.
-    source = (
-        model
-        if compute.client is None
-        else Snapshot(snapshot.store, replace(snapshot.commit, segments=()))
+    source = compute.once(
+        functools.partial(
+            load_model, Snapshot(snapshot.store, replace(snapshot.commit, segments=()))
+        )
     )
     with compute.progress("Projecting", data.n_images) as advance:
         for codes in compute.map(functools.partial(_project, source), parts):
@@ -100,9 +100,8 @@ def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
             yield codes
 
 
-def _project(source: Model | Snapshot, data: Dataset) -> Array:
-    model = source if isinstance(source, Model) else load_model(source)
-    return model.analyse(np.concatenate([rows for _, rows in data.stream()]))[0]
+def _project(model: Callable[[], Model], data: Dataset) -> Array:
+    return model().analyse(np.concatenate([rows for _, rows in data.stream()]))[0]
 
 
 def _write_images(snapshot: Snapshot, storage: Storage, compute: Compute) -> None:
@@ -111,7 +110,7 @@ def _write_images(snapshot: Snapshot, storage: Storage, compute: Compute) -> Non
     writer = ArrayWriter(storage, None, recipe.shape, recipe.dtype, expected_rows=data.n_images)
     try:
         with compute.progress("Copying", data.n_images) as advance:
-            for _, rows in data.stream():
+            for _, rows in pixels.live_stream(snapshot, 0, snapshot.commit.n_rows):
                 writer.append(rows)
                 advance(len(rows))
         writer.close()
@@ -138,5 +137,6 @@ def lazy_images(snapshot: Snapshot) -> Any:
     return dask.array.Array(graph, name, chunks, dtype=recipe.dtype)
 
 
-def _images(data: Dataset) -> Array:
-    return np.concatenate([rows for _, rows in data.stream()]).reshape(-1, *data.shape)
+def _images(part: StoredRange) -> Array:
+    blocks = [rows for _, rows in pixels.live_stream(part.snapshot, part.start, part.stop)]
+    return np.concatenate(blocks).reshape(-1, *part.snapshot.recipe.shape)

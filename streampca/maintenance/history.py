@@ -55,4 +55,4 @@ def rollback(store: Store, version: int) -> Commit:
         transaction.summary["to"] = version
         transaction.pin = True
 
-    return store.commit("rollback", change)
+    return store.commit("rollback", change).commit

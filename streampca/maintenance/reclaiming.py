@@ -62,9 +62,8 @@ def run(start: Snapshot, planned: Sequence[Rewrite], grace_s: float, compute: Co
     """The copying comes first, so that the commit is quick and busy writers cannot starve it."""
     store, rewrites = start.store, _copied(start, planned, compute)
     horizon_ms = orphans.horizon_ms(store, grace_s)
-    tried: list[tuple[Commit, bool]] = []
 
-    def change(transaction: Transaction) -> None:
+    def change(transaction: Transaction) -> bool:
         snapshot = Snapshot(store, base := transaction.base)
         droppable = _droppable(snapshot)
         valid = [one for one in rewrites if _still_holds(one, snapshot, droppable)]
@@ -80,11 +79,11 @@ def run(start: Snapshot, planned: Sequence[Rewrite], grace_s: float, compute: Co
         if len(dropped):
             _drop(snapshot, dropped, transaction)
         transaction.summary["reclaimed_images"] = len(dropped)
-        tried.append((base, len(valid) == len(rewrites)))
+        return len(valid) == len(rewrites)
 
-    commit = store.commit("compact", change)
+    base, commit, is_complete = store.commit("compact", change)
     store.discard((value for one in rewrites for value in one.new or ()), commit)
-    return Round(tried[-1][0], commit, tried[-1][1])
+    return Round(base, commit, is_complete)
 
 
 def _droppable(snapshot: Snapshot) -> Array:

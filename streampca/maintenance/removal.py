@@ -24,32 +24,29 @@ _AFTER_ALL = "\U0010ffff"
 
 
 def _commit_removal(store: Store, command: str, find: Callable[[Snapshot], Array]) -> int:
-    counts = []
-
-    def change(transaction: Transaction) -> None:
+    def change(transaction: Transaction) -> int:
         editor = Editor(store, transaction)
         positions = find(editor.snapshot)
         editor.remove(positions)
         editor.finish()
         transaction.summary["removed"] = len(positions)
-        counts.append(len(positions))
+        return len(positions)
 
-    def commit() -> None:
-        store.attempt(lambda _: store.commit(command, change))
+    def commit() -> int:
+        return store.attempt(lambda _: store.commit(command, change)).result
 
     try:
-        commit()
+        return commit()
     except DiskFullError:
         try:
             with store.spending_reserve():
-                commit()
+                return commit()
         except DiskFullError as error:
             # Not done unasked: without the history, a mistaken removal could not be undone.
             raise DiskFullError(
                 f"The disk of {store.name} is full, so nothing was removed. Free a few MB there, "
                 "or run `streampca compact` first, which gives up earlier versions to make room."
             ) from error
-    return counts[-1]
 
 
 def remove(store: Store, names: Sequence[urls.Location]) -> int:

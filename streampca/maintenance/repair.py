@@ -45,9 +45,8 @@ def _repair(store: Store, problems: list[Problem], compute: Compute, commit: Com
     hurt = commit.arrays().keys() & {problem.array for problem in problems}
     if not hurt and not any(problem.remedy == HISTORY for problem in problems):
         return []
-    lost: list[str] = []
 
-    def change(transaction: Transaction) -> None:
+    def change(transaction: Transaction) -> list[str]:
         if transaction.base.id != commit.id:
             raise ConflictError(f"{store.name} changed while it was being repaired.")
         transaction.give_up_history()
@@ -56,13 +55,15 @@ def _repair(store: Store, problems: list[Problem], compute: Compute, commit: Com
         transaction.set(extras=whole)
         uncoded = tuple(segment._replace(codes=None) for segment in commit.segments)
         if hurt & replace(commit, segments=uncoded, extras={}).arrays().keys():
-            lost.extend(_rebuild(store, transaction, hurt, compute))
+            lost = _rebuild(store, transaction, hurt, compute)
         else:
+            lost = []
             _encode_again(store, transaction, hurt, compute)
         transaction.summary["lost"] = max(commit.n_images - transaction.state.n_images, 0)
 
-    store.commit("repair", change)
-    return lost
+        return lost
+
+    return store.commit("repair", change).result
 
 
 def _encode_again(store: Store, transaction: Transaction, hurt: set[str], compute: Compute) -> None:

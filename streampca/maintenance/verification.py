@@ -10,12 +10,13 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError
 from streampca.io.storage import Span
-from streampca.pca.encoding import RESIDUAL, Encoder
+from streampca.pca.encoding import RESIDUAL
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
-from streampca.store import layout, links, pixels
+from streampca.store import layout, links, pixels, vectors
 from streampca.store.catalogue import DIGEST, digests
 from streampca.store.chunks import ArrayRef, fault_of, metadata
+from streampca.store.codes import load_encoder
 from streampca.store.commit import Commit, Segment, arrays_among
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
@@ -138,12 +139,14 @@ def _check_pixels(snapshot: Snapshot, segment: Segment, with_codes: bool) -> Ite
     expected, index = snapshot.load(segment.rows)[0][:, DIGEST], snapshot.commit.index
     codes = segment.codes if with_codes else None
     if codes and index:
-        encoder, stored = Encoder.load(snapshot, index), snapshot.load(codes)[0]
+        encoder, stored = load_encoder(snapshot, index), snapshot.load(codes)[0]
     for positions, rows in pixels.live_stream(snapshot, segment.start, segment.stop):
         own = positions - segment.start
         if segment.images and (digests(rows) != expected[own]).any():
             yield Problem(segment.images.path, "holds the wrong pixels", _IMAGES)
-        elif codes and not _agree(encoder.encode([rows], len(rows)), stored[own]):
+        elif codes and not _agree(
+            encoder.encode([vectors.of_pixels(snapshot, rows)], len(rows)), stored[own]
+        ):
             yield Problem(codes.path, "does not fit the pixels", _DERIVED)
 
 

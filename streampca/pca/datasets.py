@@ -3,14 +3,12 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.linalg.blocks import Pieces
-from streampca.store.chunks import CHUNK_BYTES
-from streampca.store.log import Store
 
 
 class Dataset(Protocol):
@@ -25,20 +23,23 @@ class Dataset(Protocol):
     def dtype(self) -> str: ...
 
     @property
-    def store(self) -> Store | None:
-        """Where tasks on a cluster can find what they share."""
+    def read_bytes(self) -> int:
+        """About how much `stream` reads at a time."""
 
     def stream(self) -> Pieces:
         """Weights and rows."""
 
-    def part(self, start: int, stop: int) -> "Dataset":
+    def part(self, start: int, stop: int) -> Self:
         """The images of those ranks. It pickles small."""
 
     def sample(self, ranks: Array) -> "Dataset":
         """The images of those sorted ranks. They only guide the solver, so may go unchecked."""
 
 
-def split(data: Dataset, n_parts: int) -> list[Dataset]:
+D = TypeVar("D", bound=Dataset)
+
+
+def split(data: D, n_parts: int) -> list[D]:
     edges = [data.n_images * number // n_parts for number in range(n_parts + 1)]
     return [data.part(start, stop) for start, stop in pairwise(edges) if stop > start]
 
@@ -49,7 +50,7 @@ class ArrayData:
 
     array: Any
     rows: range | Array | None = None
-    store: Store | None = None
+    read_bytes: int = 4 << 20
 
     @property
     def _rows(self) -> range | Array:
@@ -74,7 +75,7 @@ class ArrayData:
             math.prod(self.shape) * np.dtype(self.dtype).itemsize,
         )
         step, chunks = (
-            max(1, CHUNK_BYTES // row_bytes),
+            max(1, self.read_bytes // row_bytes),
             (getattr(self.array, "chunks", None) or [1])[0],
         )
         if isinstance(chunks, int):

@@ -9,9 +9,6 @@ import numpy as np
 from streampca.arrays import Array, aligned
 from streampca.pca.linalg import integers, quantize
 from streampca.pca.linalg.blocks import Centering, block_rows_for, regrouped, row_squares
-from streampca.store import pixels
-from streampca.store.commit import StoredIndex
-from streampca.store.snapshot import Snapshot
 
 # The columns that follow an image's k coordinates, all in units of the index's scale.
 RESIDUAL = -3  # The norm of what the basis leaves of (image - mean).
@@ -41,30 +38,14 @@ class Encoder:
     basis: Array  # (k, D) float32
     scale: float
 
-    @classmethod
-    def load(cls, snapshot: Snapshot, index: StoredIndex) -> "Encoder":
-        mean, basis = snapshot.load(index.mean, index.basis)
-        return cls(mean, basis, index.scale)
+    may_quantize: bool = False  # For uint8 images, where there is memory for the basis's digits.
 
-    def encode(
-        self, pieces: Iterable[Array], n_rows: int, *, of_bytes: bool = False
-    ) -> Iterator[Array]:
-        """The codes of `n_rows` rows, in order, in blocks. Many rows `of_bytes` go faster."""
+    def encode(self, pieces: Iterable[Array], n_rows: int) -> Iterator[Array]:
+        """The codes of `n_rows` rows, in order, in blocks."""
         size = min(n_rows, block_rows(len(self.mean)))
-        if of_bytes and n_rows * len(self.mean) >= _MANY_VALUES and self._digits:
+        if self.may_quantize and n_rows * len(self.mean) >= _MANY_VALUES and self._digits:
             return self._by_digits(pieces, size, self._digits)
         return self._by_floats(pieces, size)
-
-    def encode_stored(
-        self, snapshot: Snapshot, start: int, stop: int, *, roomy: bool = False
-    ) -> Iterator[Array]:
-        """The codes of positions `start` to `stop`, removed images included.
-
-        A `roomy` caller has memory for the basis's digits, which can be faster.
-        """
-        pieces = (rows for _, rows in pixels.stream(snapshot, start, stop))
-        of_bytes = roomy and snapshot.recipe.dtype == "uint8"
-        return self.encode(pieces, stop - start, of_bytes=of_bytes)
 
     def _by_floats(self, pieces: Iterable[Array], size: int) -> Iterator[Array]:
         centering = Centering(self.mean, self.scale, "float32")

@@ -1,6 +1,5 @@
 """A fitted model as users hold it, and its form in a store."""
 
-import importlib
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError, checked_number
 from streampca.pca.linalg import slabs
+from streampca.recipe import Recipe
 
 _BLOCK_ROWS = 512
 
@@ -54,9 +54,23 @@ class Model:
             f"{self.explained_variance_ratio.sum():.1%} of the variance>"
         )
 
-    def _repr_html_(self) -> str:
-        # The report sits above the model, so it is found by name.
-        return str(importlib.import_module("streampca.report").model_html(self))
+    def figures(self) -> dict[str, str]:
+        """The model in a few words, for people."""
+        return {
+            "Components": f"{self.n_components:,}",
+            "Variance explained": f"{self.explained_variance_ratio.sum():.1%}",
+            "Estimated excess error": f"{self.estimated_error:.2g}",
+        }
+
+    def _repr_html_(self, dtype: str = "float64") -> str:
+        """The figures, the mean and the first components. `dtype` is that of the images."""
+        from streampca.pictures import displayable, notebook, signed
+
+        form, shares = Recipe(self.shape, dtype), self.explained_variance_ratio
+        titled = [(displayable(self.mean, form), "Mean")]
+        for i, component in enumerate(self.components[: notebook.N_PICTURES - 1]):
+            titled.append((signed(component, form), f"Component {i + 1}: {shares[i]:.1%}"))
+        return notebook.card(f"Model of {self.n_images:,} images", self.figures(), titled)
 
     def to_json(self) -> dict[str, Any]:
         return {

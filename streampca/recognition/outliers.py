@@ -12,7 +12,8 @@ from streampca.pca.encoding import RESIDUAL, Encoder
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.search import shards
-from streampca.store import pixels
+from streampca.store import vectors
+from streampca.store.codes import load_encoder
 from streampca.store.models import load_model
 from streampca.store.snapshot import Snapshot
 
@@ -48,7 +49,7 @@ def outliers(
     checked_count("-n", n)
     check_choice("--by", by, MEASURES)
     model, commit = load_model(snapshot), snapshot.commit
-    n = min(int(n), commit.n_images)
+    n = min(int(n), snapshot.n_images)
     held_bytes = 4 * model.components.nbytes + _RECORD_BYTES * n
     compute, _ = compute.allow("Finding outliers", lambda tasks: held_bytes + tasks * _TASK_BYTES)
     index = commit.index
@@ -56,7 +57,7 @@ def outliers(
     # After an update the codes are in an earlier basis, so the pixels have to be read.
     current = index.version == model.version
     if current:
-        encoder = Encoder.load(snapshot, index)
+        encoder = load_encoder(snapshot, index)
     else:
         mean = model.mean.astype(index.mean.dtype)
         encoder = Encoder(mean, model.components.astype(np.float32), index.scale)
@@ -94,7 +95,7 @@ def _score(
             first += len(codes)
     for row in np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist():
         # Too large for float32 codes.
-        centred = pixels.take(snapshot, [shard.start + row])[0] - encoder.mean.astype(np.float64)
+        centred = vectors.take(snapshot, [shard.start + row])[0] - encoder.mean.astype(np.float64)
         code = encoder.basis @ centred
         table[row, 1:] = (
             np.sum((centred - code @ encoder.basis) ** 2),

@@ -13,13 +13,13 @@ from streampca.pictures.markup import Markup, table, tag
 from streampca.pictures.thumbnails import short_name
 from streampca.ranges import robust_range
 from streampca.recipe import Recipe
-from streampca.report import figures
 from streampca.report.curve import variance_curve
 from streampca.report.plot import scatter_plot
+from streampca.report.summary import figures_of
 from streampca.report.tiles import gallery, stored_gallery, tile
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
-from streampca.store import pixels
+from streampca.store import pixels, vectors
 from streampca.store.models import load_model
 from streampca.store.snapshot import Snapshot
 
@@ -47,7 +47,7 @@ def render(snapshot: Snapshot, compute: Compute) -> str:
         tag("title", f"{title}: streampca report"),
         tag("style", Markup(style)),
     )
-    shown = figures.of_archive(snapshot) | (figures.of_model(model) if model else {})
+    shown = figures_of(snapshot) | (model.figures() if model else {})
     top = tag(
         "header",
         tag("h1", title),
@@ -115,7 +115,7 @@ def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
     lines = []
     for position, image in zip(positions.tolist(), snapshot.describe(positions), strict=True):
         rows = pixels.take(snapshot, [position])
-        (code,), (left,) = model.analyse(rows)
+        (code,), (left,) = model.analyse(vectors.of_pixels(snapshot, rows))
         span = None if recipe.dtype == "uint8" else robust_range(rows)
         tiles = []
         for k in ks:

@@ -10,6 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.pca.encoding import N_NORMS, Encoder
 from streampca.search import shards
+from streampca.store.codes import load_encoder
 from streampca.store.commit import Segment
 from streampca.store.models import load_model
 from streampca.store.snapshot import Snapshot
@@ -68,7 +69,7 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
     assert index is not None
     if max(axes) >= n_axes(snapshot):
         raise InputError(f"The scatter's axes are the first {n_axes(snapshot)} components.")
-    encoder = Encoder.load(snapshot, index)
+    encoder = load_encoder(snapshot, index)
     positions, points, n_inside = np.empty(0, np.int64), np.empty((0, 2)), 0
     for segment in snapshot.segments:
         leading = snapshot.store.cache.fetch(

@@ -1,17 +1,25 @@
 """Running on `dask.distributed`: connecting, checking the workers, and showing progress."""
 
 import functools
-import importlib.metadata
+import operator
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
 
-from streampca.errors import ClusterError, StreamPCAError, require
+from streampca.arrays import Array
+from streampca.errors import ClusterError, require
 from streampca.io import urls
+from streampca.runtime.compute import Compute, Shared
+from streampca.runtime.machine import n_cores
 from streampca.runtime.progress import Advance
-from streampca.store.log import Store
+from streampca.runtime.read_ahead import in_order
+from streampca.runtime.reduction import Graph
 
+T = TypeVar("T")
+
+_EMBEDDED_BYTES = 200_000  # Arrays of this size may travel in the graph itself.
 WAIT_S = 60  # For a first worker. A scheduler gets a sixth of it to answer.
 
 
@@ -35,34 +43,26 @@ def connect(address: str) -> Any:
         ) from error
 
 
-def check_workers(client: Any, store: Store) -> int:
-    """Refuse workers that run another version or cannot see the store. Returns their threads.
-
-    It also prepares them for the work.
-    """
+def prepare_workers(client: Any) -> int:
+    """Wait for workers, refuse those that run another version, and count their threads."""
     try:
         client.wait_for_workers(1, timeout=WAIT_S)
     except TimeoutError as error:
         raise ClusterError("The Dask cluster has no workers. Start some, and try again.") from error
     _check_versions(client)
     _reuse_freed_memory(client)
-    head = store.head()
-    # Not the `Store` itself: a worker that cannot open one must be able to say so.
-    look = functools.partial(_look, store.location, store.options, head.version, head.id)
-    for worker, fault in client.run(look, on_error="return").items():
-        if isinstance(fault, str):  # Anything else is a worker that has just left.
-            raise ClusterError(
-                f"The worker {worker} cannot see the store: {fault} "
-                "Use a shared file system or object storage that every worker can reach."
-            )
     return max(1, sum(client.nthreads().values()))
 
 
 def _check_versions(client: Any) -> None:
+    import importlib.metadata
+
     ours = importlib.metadata.version("streampca")
 
     # Nested, so it pickles whole: a machine without streampca must be able to run it.
     def version() -> str:
+        import importlib.metadata
+
         found = importlib.metadata.distributions(name="streampca")
         return next((one.version for one in found), "no version")
 
@@ -99,25 +99,8 @@ def _reuse_freed_memory(client: Any) -> None:
     client.register_plugin(Allocator(), name="streampca-allocator")
 
 
-async def _look(location: str, options: urls.Options, version: int, id: str) -> str | None:
-    import asyncio
-
-    def look() -> str | None:
-        try:
-            store = Store(location, options)
-            head = store.head()
-            seen = head if head.version == version else store.read_commits([version])[0]
-            if version and (seen is None or seen.id != id):
-                return f"It finds another store at {store.name}."
-        except StreamPCAError as error:
-            return str(error).partition(". ")[0].rstrip(".") + "."
-        return None
-
-    return await asyncio.to_thread(look)
-
-
 @contextmanager
-def failures() -> Iterator[None]:
+def _failures() -> Iterator[None]:
     """Say in a line what went wrong with the cluster itself."""
     from concurrent.futures import CancelledError
 
@@ -142,23 +125,61 @@ def _tick(_: Any) -> None:
     """Stands for a finished task, so that watching it does not keep its result in memory."""
 
 
-def run_graph(
-    client: Any, graph: dict[Any, Any], root: Any, counts: Mapping[Any, int], advance: Advance
-) -> Any:
-    import distributed
+@dataclass(frozen=True, kw_only=True)
+class ClusterCompute(Compute):
+    """Tasks run on a Dask cluster. The budget is the client's: the workers keep to their own."""
 
-    ticks = {(f"tick-{key[0]}", key[1]): key for key in counts}
-    graph = graph | {tick: (_tick, key) for tick, key in ticks.items()}
-    with failures():
-        result, *ticking = client.get(graph, [root, *ticks], sync=False)
-        try:
-            for future in distributed.as_completed(ticking, loop=client.loop):
-                if future.status in ("error", "cancelled"):
-                    future.result()
-                # A tick that is still held would have its task run again if its worker died.
-                future.release()
-                advance(counts[ticks[future.key]])
-            return result.result()
-        finally:
-            for future in (result, *ticking):
-                future.release()
+    client: Any
+    # Puts arrays where the workers can fetch them, which spares the scheduler from carrying them.
+    park: Callable[[Sequence[Array]], AbstractContextManager[Shared]]
+
+    is_local: ClassVar[bool] = False
+
+    @property
+    def local(self) -> Compute:
+        return Compute(self.memory_bytes, n_cores(), self.progress, self.reserve)
+
+    @property
+    def inside_task(self) -> Compute:
+        return Compute(self.memory_bytes, 1)
+
+    @property
+    def n_processes(self) -> int:
+        return self.workers
+
+    def broadcast(self, arrays: Sequence[Array]) -> AbstractContextManager[Shared]:
+        is_small = sum(array.nbytes for array in arrays) < _EMBEDDED_BYTES
+        return super().broadcast(arrays) if is_small else self.park(arrays)
+
+    def once(self, make: Callable[[], T]) -> Callable[[], T]:
+        return make
+
+    def call(self, function: Callable[[], T]) -> T:
+        results: list[T] = list(self.map(operator.call, [function]))
+        return results[0]
+
+    def map(
+        self, function: Callable[[Any], T], items: Iterable[Any], *, processes: bool = False
+    ) -> Iterator[T]:
+        submit = functools.partial(self.client.submit, pure=False)
+        with _failures():
+            yield from in_order(submit, function, items, 2 * self.workers)
+
+    def run_graph(self, graph: Graph, advance: Advance) -> Any:
+        import distributed
+
+        ticks = {(f"tick-{key[0]}", key[1]): key for key in graph.counts}
+        tasks = graph.tasks | {tick: (_tick, key) for tick, key in ticks.items()}
+        with _failures():
+            result, *ticking = self.client.get(tasks, [graph.root, *ticks], sync=False)
+            try:
+                for future in distributed.as_completed(ticking, loop=self.client.loop):
+                    if future.status in ("error", "cancelled"):
+                        future.result()
+                    # A tick that is still held would have its task run again if its worker died.
+                    future.release()
+                    advance(graph.counts[ticks[future.key]])
+                return result.result()
+            finally:
+                for future in (result, *ticking):
+                    future.release()

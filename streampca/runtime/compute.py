@@ -1,20 +1,22 @@
-"""Where work runs: threads, processes or a Dask cluster."""
+"""Where work runs on this machine, and in how much memory. `cluster` has the other case."""
 
 import bisect
 import functools
-import operator
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from streampca.runtime import budget, reduction
+from streampca.arrays import Array
+from streampca.runtime import budget
 from streampca.runtime.machine import n_cores
-from streampca.runtime.progress import Progress, silent
-from streampca.runtime.reduction import Job
+from streampca.runtime.progress import Advance, Progress, silent
+from streampca.runtime.read_ahead import in_order
+from streampca.runtime.reduction import Graph, Job, graph_of
 
 T = TypeVar("T")
+Shared = Callable[[], Sequence[Array]]
 
 
 class Allowance(NamedTuple):
@@ -28,24 +30,36 @@ def _ignore(n_bytes: int) -> None:
 
 @dataclass(frozen=True)
 class Compute:
-    """The resources of one command. On a cluster the budget is the client's."""
+    """The resources of one command: this machine's threads and processes."""
 
     memory_bytes: int | None = None  # None leaves it to `budget.default_bytes`.
     workers: int = field(default_factory=n_cores)
-    client: Any = None
     progress: Progress = silent
     # Told how many bytes a job is about to use, so that a cache can shrink or other jobs can wait.
     reserve: Callable[[int], None] = _ignore
 
-    @property
-    def local_threads(self) -> int:
-        """For work in this process that keeps each thread busy. More would only spin and wait."""
-        return min(self.workers, n_cores()) if self.client is None else n_cores()
+    # Whether tasks run in this process: they then share its memory and its budget, and run once.
+    is_local: ClassVar[bool] = True
 
     @property
     def local(self) -> "Compute":
         """For a job whose tasks run in this process even where there is a cluster."""
-        return self if self.client is None else replace(self, client=None, workers=n_cores())
+        return self
+
+    @property
+    def inside_task(self) -> "Compute":
+        """For the work that one task shares out among threads of its own."""
+        return self
+
+    @property
+    def n_processes(self) -> int:
+        """How many separate memories the tasks have. Each keeps its own cache."""
+        return 1
+
+    @property
+    def local_threads(self) -> int:
+        """For work in this process that keeps each thread busy. More would only spin and wait."""
+        return min(self.local.workers, n_cores())
 
     @property
     def room_bytes(self) -> int:
@@ -59,7 +73,7 @@ class Compute:
         on a cluster is none. Workers after the first have to fit in a `share` of the room.
         The bytes are then reserved, which in a service may mean waiting for them.
         """
-        is_local = self.client is None
+        is_local = self.is_local
         least_bytes = need(int(is_local)) + budget.BASE_BYTES
         cap_bytes = self.memory_bytes
         if cap_bytes is None:
@@ -77,12 +91,18 @@ class Compute:
         if n_bytes > budget.SMALL_PICTURE_BYTES:
             self.allow("Decoding it", lambda _: n_bytes + other_bytes)
 
+    def broadcast(self, arrays: Sequence[Array]) -> AbstractContextManager[Shared]:
+        """A function that gives tasks `arrays`, for as long as the block lasts."""
+        return nullcontext(functools.partial(list, arrays))
+
+    def once(self, make: Callable[[], T]) -> Callable[[], T]:
+        """What tasks call in place of `make`. Those in one process share its result."""
+        made = make()
+        return lambda: made
+
     def call(self, function: Callable[[], T]) -> T:
-        """Run one task that touches pixels: on the cluster if there is one."""
-        if self.client is None:
-            return function()
-        results: list[T] = list(self.map(operator.call, [function]))
-        return results[0]
+        """Run one task that touches pixels."""
+        return function()
 
     def map(
         self, function: Callable[[Any], T], items: Iterable[Any], *, processes: bool = False
@@ -92,26 +112,18 @@ class Compute:
         `processes` is for work that holds the GIL. loky starts them without re-running the
         caller's script.
         """
-        if self.workers == 1 and self.client is None:
+        if self.workers == 1 or (isinstance(items, Sized) and len(items) == 1):
             yield from map(function, items)
-            return
-        with ExitStack() as stack:
-            submit: Callable[..., Any]
-            if self.client is not None:
-                from streampca.runtime.cluster import failures
+        elif processes:
+            from streampca.runtime.processes import process_pool
 
-                stack.enter_context(failures())
-                submit = functools.partial(self.client.submit, pure=False)
-            elif processes:
-                from streampca.runtime.processes import process_pool
+            with process_pool(self.workers) as pool:
+                yield from in_order(pool.submit, function, items, 2 * self.workers)
+        else:
+            from concurrent.futures import ThreadPoolExecutor
 
-                submit = stack.enter_context(process_pool(self.workers)).submit
-            else:
-                from concurrent.futures import ThreadPoolExecutor
-
-                stack.enter_context(blas_threads(1))
-                submit = stack.enter_context(ThreadPoolExecutor(self.workers)).submit
-            yield from reduction.in_order(submit, function, items, 2 * self.workers)
+            with blas_threads(1), ThreadPoolExecutor(self.workers) as pool:
+                yield from in_order(pool.submit, function, items, 2 * self.workers)
 
     def reduce(
         self,
@@ -121,23 +133,34 @@ class Compute:
         combine: Callable[[T, T], T],
         shared: Callable[[], Any],
     ) -> T:
-        """Combine `chunk(shared(), job.argument)` over a fixed binary tree.
+        """Combine `chunk(shared(), job.argument)` over a fixed binary tree, by Dask.
 
         The result depends on neither timing nor the scheduler. `shared` is a task of its own, so
         a worker that dies takes nothing irreplaceable with it. A task may then run twice, so
-        on a cluster `combine` must not overwrite its arguments.
+        `combine` may overwrite its arguments only where the compute `is_local`.
         """
         with self.progress(title, sum(job.n_images for job in jobs)) as advance:
-            result: T
-            if self.client is not None:
-                from streampca.runtime.cluster import run_graph
+            if len(jobs) == 1 and self.is_local:  # It needs no scheduler, nor Dask's import.
+                with blas_threads(self.local_threads):
+                    return chunk(shared(), jobs[0].argument)
+            result: T = self.run_graph(graph_of(chunk, jobs, combine, shared), advance)
+            return result
 
-                graph = reduction.graph_of(chunk, jobs, combine, shared)
-                result = run_graph(self.client, graph.tasks, graph.root, graph.counts, advance)
-                return result
-            threads = min(self.workers, len(jobs))
-            with blas_threads(max(1, self.local_threads // threads)):
-                return reduction.on_threads(chunk, jobs, combine, shared, advance, threads)
+    def run_graph(self, graph: Graph, advance: Advance) -> Any:
+        from concurrent.futures import ThreadPoolExecutor
+
+        from dask.threaded import get
+
+        def finished(key: Any, *_: Any) -> None:
+            advance(graph.counts.get(key, 0))
+
+        n_threads = min(self.workers, len(graph.counts))
+        with (
+            blas_threads(max(1, self.local_threads // n_threads)),
+            ThreadPoolExecutor(n_threads) as pool,
+        ):
+            callbacks = [(None, None, None, finished, None)]  # The fourth is called after a task.
+            return get(graph.tasks, graph.root, pool=pool, callbacks=callbacks)
 
 
 _blas_lock = threading.Lock()

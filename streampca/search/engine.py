@@ -18,6 +18,7 @@ from streampca.search.points import Embedding, QueryPoints
 from streampca.search.reranking import Reranker
 from streampca.search.shards import Shard
 from streampca.search.top_k import Found, TopK
+from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
 # A tight first limit is worth more where every candidate costs a read.
@@ -45,13 +46,13 @@ class Searcher:
         k: int | None = None,
     ) -> None:
         check_search(n, metric, space)
-        if not snapshot.commit.n_images:
+        if not snapshot.n_images:
             raise snapshot.empty()
         if space == "subspace":
             _check_subspace(snapshot, k)
-        if snapshot.store.storage.remote and compute.client is None:
+        if compute.is_local:  # Otherwise it is the workers that read the codes.
             shards.prefetch(snapshot)
-        self.n = min(int(n), snapshot.commit.n_rows - len(snapshot.removed))
+        self.n = min(int(n), snapshot.n_images)
         self.plan = make_plan(snapshot, compute, self.n)
         self._snapshot, self._compute = snapshot, compute
         self._question = _Question(
@@ -59,14 +60,14 @@ class Searcher:
         )
 
     def search(self, rows: Array) -> tuple[Array, Array]:
-        """(positions, distances), each (len(rows), n)."""
+        """(positions, distances), each (len(rows), n), for rows of pixels."""
         snapshot, compute = self._snapshot, self._compute
         all_shards = shards.cut_for_reuse(snapshot, self.plan.shard_rows)
-        task = partial(_search, rows, self._question, self.plan)
-        if compute.client is None:
-            best = task((snapshot, all_shards))
+        task = partial(_search, vectors.of_pixels(snapshot, rows), self._question, self.plan)
+        if compute.n_processes == 1:
+            best = compute.call(partial(task, (snapshot, all_shards)))
             return best.positions, best.distances
-        size = -(-len(all_shards) // compute.workers)
+        size = -(-len(all_shards) // compute.n_processes)
         groups = (all_shards[i : i + size] for i in range(0, len(all_shards), size))
         parts = ((snapshot.cut(group[0].start, group[-1].stop), group) for group in groups)
         best = TopK(len(rows), self.n)
@@ -119,7 +120,7 @@ def _search(
 ) -> TopK:
     (n, metric, space, k), (snapshot, own_shards) = question, part
     best = TopK(len(rows), n)
-    ruler = make_metric(rows, snapshot.recipe.dtype, metric)
+    ruler = make_metric(rows, vectors.form(snapshot).dtype, metric)
     reranker = Reranker(snapshot, ruler, best, plan)
     bounded = [shard for shard in own_shards if shard.coded or space == "subspace"]
     if bounded and (embedding := shards.load_embedding(snapshot, metric, space, k)):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from streampca.runtime.budget import CACHE_SHARE, MB
 from streampca.runtime.compute import Compute
+from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
 _MAX_QUERIES = 1024
@@ -24,21 +25,19 @@ class Plan(NamedTuple):
 
 def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
     """Splits what the store's cache leaves of the budget."""
-    recipe, index = snapshot.recipe, snapshot.commit.index
+    recipe, index = vectors.form(snapshot), snapshot.commit.index
     float_row_bytes = 8 * recipe.n_values
     point_bytes = 4 * (index.basis.shape[0] if index else 0) + 80
     query_bytes = float_row_bytes + 3 * recipe.row_bytes + _RESULT_BYTES * n + 100_000
     basis_bytes = index.basis.n_bytes if index else 0
-    most_threads = min(compute.workers, _MAX_THREADS) if compute.client is None else 1
+    most_threads = min(compute.inside_task.workers, _MAX_THREADS)
     thread_bytes = 20 * MB + 16 * float_row_bytes
     held_bytes = 40 * MB + 8 * query_bytes + basis_bytes
     allowed, room_bytes = replace(compute.local, workers=most_threads).allow(
         "Matching", lambda threads: held_bytes + threads * thread_bytes, share=1 - CACHE_SHARE
     )
     n_threads, share = allowed.workers, int((room_bytes - basis_bytes) * (1 - CACHE_SHARE) / 5.2)
-    # A remote block is one round trip, so it is large. A local one stays in the processor's cache.
-    block_bytes = 64 * MB if snapshot.store.storage.remote else 12 * MB
-    block_bytes = min(block_bytes, share // (2 * n_threads))
+    block_bytes = min(snapshot.store.storage.gather_bytes, share // (2 * n_threads))
     return Plan(
         n_queries=max(1, min(_MAX_QUERIES, 3 * share // query_bytes)),
         shard_rows=max(256, min(_MAX_SHARD_ROWS, 3 * share // 2 // point_bytes)),

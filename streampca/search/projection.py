@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from streampca.arrays import Array
 from streampca.io import urls
 from streampca.pca.model import Model
-from streampca.recipe import Recipe
 from streampca.sources import Queries
+from streampca.store import vectors
+from streampca.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from streampca.store.output_paths import Folder
@@ -38,9 +39,11 @@ class Reconstruction:
         return {"query": self.query, "residual": self.residual, "path": self.path}
 
 
-def project(model: Model, queries: Queries, *, whiten: bool = False) -> Iterator[Projection]:
+def project(
+    snapshot: Snapshot, model: Model, queries: Queries, *, whiten: bool = False
+) -> Iterator[Projection]:
     for batch in queries.batches(max(1, min(4096, _BATCH_BYTES // len(model.mean)))):
-        codes, residuals = model.analyse(batch.pixels)
+        codes, residuals = model.analyse(vectors.of_pixels(snapshot, batch.pixels))
         codes = model.whitened(codes) if whiten else codes
         yield from map(Projection, batch.names, codes, residuals.tolist())
 
@@ -59,16 +62,16 @@ def saved(
 
 
 def reconstruct(
+    snapshot: Snapshot,
     model: Model,
     queries: Queries,
-    recipe: Recipe,
     k: int | None,
     folder: "Folder | None" = None,
 ) -> Iterator[Reconstruction]:
     """From the first `k` components. With a `folder`, each goes to a new file there."""
     k = model.checked_k(k)
     for batch in queries.batches(max(1, _BATCH_BYTES // (8 * len(model.mean)))):
-        codes, residuals = model.analyse(batch.pixels, k)
+        codes, residuals = model.analyse(vectors.of_pixels(snapshot, batch.pixels), k)
         images = model.synthesise(codes)
         for name, image, residual in zip(batch.names, images, residuals.tolist(), strict=True):
             if folder is None:
@@ -76,4 +79,6 @@ def reconstruct(
             else:
                 from streampca.search.image_files import write_image
 
-                yield Reconstruction(name, None, residual, write_image(image, recipe, folder, name))
+                yield Reconstruction(
+                    name, None, residual, write_image(image, vectors.form(snapshot), folder, name)
+                )

@@ -11,7 +11,7 @@ from streampca.runtime.compute import Compute
 from streampca.search.metrics import Metric
 from streampca.search.plan import Plan
 from streampca.search.top_k import Found, TopK, distinct, true_cells
-from streampca.store import pixels
+from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
 # Past this share of a block's rows, measuring a query against all of them is cheaper.
@@ -65,7 +65,7 @@ class Reranker:
             self.best.add(found)
 
     def _measure(self, block: _Block) -> Found:
-        rows = pixels.take(self.snapshot, block.positions)
+        rows = vectors.take(self.snapshot, block.positions)
         queries, places, limits = block.queries, block.places, self.best.limits
         dense = np.bincount(queries, minlength=len(limits)) > max(16, _DENSE_SHARE * len(rows))
         if dense.sum() < 4:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ from streampca.arrays import Array
 from streampca.pca.encoding import Encoder
 from streampca.search.kdtree import Leaves
 from streampca.search.points import Embedding
-from streampca.store import pixels
 from streampca.store.catalogue import N_COLUMNS
-from streampca.store.chunks import ArrayRef
+from streampca.store.codes import encode_stored, load_encoder
+from streampca.store.pieces import pieces_of, read_pieces
 from streampca.store.snapshot import Snapshot
 
 LEAF_ROWS = 512
@@ -70,7 +71,7 @@ def load_embedding(snapshot: Snapshot, metric: str, space: str, k: int | None) -
     k = min(k or index.basis.shape[0], index.basis.shape[0])
     return snapshot.store.cache.fetch(
         ("embedding", index.basis.path, metric, space, k),
-        lambda: Embedding(Encoder.load(snapshot, index), metric, space, k),
+        lambda: Embedding(load_encoder(snapshot, index), metric, space, k),
         index.basis.n_bytes,
     )
 
@@ -120,7 +121,7 @@ def read_leaf(snapshot: Snapshot, shard: Shard, embedding: Embedding) -> Leaves:
 def shard_codes(snapshot: Snapshot, shard: Shard, encoder: Encoder) -> Iterator[Array]:
     """The codes of all the shard's positions, removed images included, in blocks."""
     if not shard.coded:
-        return encoder.encode_stored(snapshot, shard.start, shard.stop)
+        return encode_stored(snapshot, encoder, shard.start, shard.stop)
     spans = [
         (s.codes, max(shard.start - s.start, 0), min(shard.stop, s.stop) - s.start)
         for s in snapshot.overlapping(shard.start, shard.stop)
@@ -128,14 +129,11 @@ def shard_codes(snapshot: Snapshot, shard: Shard, encoder: Encoder) -> Iterator[
     ]
     if all(snapshot.store.cache.get(ref.path) is not None for ref, _, _ in spans):
         return (snapshot.load(ref)[0][low:high] for ref, low, high in spans)
-    return pixels.fetch_ahead(snapshot, [p for span in spans for p in pixels.pieces_of(*span)])
+    return read_pieces(snapshot.store.storage, [p for span in spans for p in pieces_of(*span)])
 
 
 def prefetch(snapshot: Snapshot) -> None:
-    """Fetch all that a search needs besides pixels in one round trip, if the cache can hold it."""
-    commit, cache = snapshot.commit, snapshot.store.cache
-    refs = [commit.removed, *(commit.index or ())]
-    refs += [ref for s in commit.segments for ref in (s.codes, s.rows, s.strings)]
-    arrays = [ref for ref in refs if isinstance(ref, ArrayRef)]
-    if sum(ref.n_bytes for ref in arrays) <= cache.capacity_bytes // 2:
-        snapshot.load(*arrays)
+    """Fetch all that a search needs besides pixels in one round trip."""
+    commit = snapshot.commit
+    of_segments = (ref for s in commit.segments for ref in (s.codes, s.rows, s.strings))
+    snapshot.prefetch(chain([commit.removed], commit.index or (), of_segments))

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Record = dict[str, Any]
-_REMOTE_THREADS = 16
 _LEAST_CACHE_BYTES = 64 * budget.MB
 # What a thread that answers queries holds without asking: a small picture, and a search's blocks.
 _QUERY_THREAD_BYTES = 2 * budget.SMALL_PICTURE_BYTES
@@ -44,7 +43,7 @@ class Service:
         self._turns = Turns(spare_bytes, archive.store.cache.make_way)
         self.queries = Lane("queries", allowed.workers, limits.n_requests)
         # Browsing decodes nothing, and on an object store it mostly waits.
-        n_browsing = _REMOTE_THREADS if archive.store.storage.remote else 2
+        n_browsing = archive.store.storage.n_readers
         self.browsing = Lane("requests", n_browsing, limits.n_requests)
         self.slow = Lane("slow queries", 1, MAX_SLOW)
         self.posts = Lane("posts", 1, limits.n_requests)

@@ -55,7 +55,7 @@ class Writer:
         """The archive, with jobs that wait until the memory that they need is free."""
         with self._turns.turn() as reserve:
             archive = copy.copy(self._archive)
-            archive._local, archive._cluster = replace(archive._local, reserve=reserve), None
+            archive._local = replace(archive._local, reserve=reserve)
             yield archive
 
     def add(self, uploads: Sequence[tuple[str, IO[bytes]]], label: str | None) -> dict[str, Any]:

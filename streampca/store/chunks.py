@@ -14,12 +14,11 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import DamagedError, StoreError
-from streampca.io.storage import Span, Storage
+from streampca.io.storage import DiskFullError, Span, Storage
 
 CHUNK_BYTES = 4 << 20
 # Reading one image means decompressing its whole chunk, so these are small.
 COMPRESSED_CHUNK_BYTES = 256 << 10
-_REMOTE_WRITE_BYTES = 6 << 20  # Chunks are sent together until they make this much.
 _ZSTD_LEVEL = 3
 _CRC_RESIDUE = 0x48674BC7  # The CRC32C of any bytes followed by their own CRC32C.
 
@@ -92,18 +91,17 @@ class ArrayWriter:
         if ref.compressed:
             data = np.frombuffer(bytearray(_zstd().encode(data[:-4])) + bytes(4), np.uint8)
         data[-4:].view("<u4")[0] = google_crc32c.value(data[:-4])
-        remote = self._storage.remote
-        self._unsent[ref.key((self.n_rows - 1) // ref.chunk_rows)] = bytes(data) if remote else data
-        if not remote or sum(map(len, self._unsent.values())) >= _REMOTE_WRITE_BYTES:
+        key, send_bytes = ref.key((self.n_rows - 1) // ref.chunk_rows), self._storage.send_bytes
+        self._unsent[key] = bytes(data) if send_bytes else data  # A chunk that waits needs a copy.
+        if sum(map(len, self._unsent.values())) >= send_bytes:
             self._send()
 
     def _send(self) -> None:
         self._keys += self._unsent
         try:
             self._storage.write_many(self._unsent)
-        except StoreError:
-            if not self._storage.remote:  # Give a full disk its room back.
-                self.discard()
+        except DiskFullError:
+            self.discard()  # Give the disk its room back.
             raise
         self._unsent = {}
 
@@ -197,10 +195,8 @@ def read_chunks(storage: Storage, wanted: Sequence[tuple[ArrayRef, int]]) -> lis
 def read_arrays(storage: Storage, refs: Sequence[ArrayRef]) -> list[Array]:
     """Whole arrays, fetched together."""
     wanted = [(ref, chunk) for ref in refs for chunk in range(ref.n_chunks)]
-    if storage.remote:
-        pieces = iter(read_chunks(storage, wanted))
-    else:  # A disk gains nothing from batching, and this way only one chunk is held twice.
-        pieces = (read_chunks(storage, [one])[0] for one in wanted)
+    found = storage.read_each([Span(ref.key(chunk)) for ref, chunk in wanted])
+    pieces = (decode(storage, *one, data) for one, data in zip(wanted, found, strict=True))
     arrays = []
     for ref in refs:
         if ref.n_chunks == 1:

@@ -6,9 +6,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.linalg.blocks import Pieces
-from streampca.store import pixels
-from streampca.store.chunks import CHUNK_BYTES
-from streampca.store.log import Store
+from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
 
@@ -26,15 +24,15 @@ class _Stored:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.snapshot.recipe.shape
+        return vectors.form(self.snapshot).shape
 
     @property
     def dtype(self) -> str:
-        return self.snapshot.recipe.dtype
+        return vectors.form(self.snapshot).dtype
 
     @property
-    def store(self) -> Store:
-        return self.snapshot.store
+    def read_bytes(self) -> int:
+        return self.snapshot.store.storage.batch_bytes
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class StoredRange(_Stored):
         return self.stop - self.start - len(self.snapshot.removed_in(self.start, self.stop))
 
     def stream(self) -> Pieces:
-        for positions, rows in pixels.live_stream(self.snapshot, self.start, self.stop):
+        for positions, rows in vectors.live_stream(self.snapshot, self.start, self.stop):
             yield weights_at(self.weights, positions), rows
 
     def _positions(self, ranks: Array) -> Array:
@@ -78,13 +76,10 @@ class StoredPositions(_Stored):
         return len(self.positions)
 
     def stream(self) -> Pieces:
-        remote = self.store.storage.remote
-        step = (
-            pixels.REMOTE_BATCH_BYTES if remote else CHUNK_BYTES
-        ) // self.snapshot.recipe.row_bytes
+        step = self.read_bytes // self.snapshot.recipe.row_bytes
         for start in range(0, self.n_images, max(step, 1)):
             positions = self.positions[start : start + max(step, 1)]
-            rows = pixels.take(self.snapshot, positions, check=self.check)
+            rows = vectors.take(self.snapshot, positions, check=self.check)
             yield weights_at(self.weights, positions), rows
 
     def part(self, start: int, stop: int) -> "StoredPositions":

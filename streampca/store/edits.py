@@ -17,6 +17,12 @@ def segments_between(snapshot: Snapshot, first: Key, last: Key) -> Iterator[Segm
     return (s for s in snapshot.segments if s.first <= last and s.last >= first)
 
 
+def segments_under(snapshot: Snapshot, folder: str) -> Iterator[Segment]:
+    """The segments that may hold a file in that folder, or below it."""
+    folder = folder.rstrip("/")
+    return segments_between(snapshot, (folder + "/", -1), (folder + "0", -1))  # "0" follows "/".
+
+
 def files_named(snapshot: Snapshot, name: str) -> set[str]:
     """The catalogue's files that are called `name`, or that are arrays inside such a file."""
     # "$" follows "#", so this range holds every "name#key".

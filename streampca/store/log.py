@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from streampca.errors import ConflictError, DamagedError, StoreError
 from streampca.io import urls
@@ -17,10 +17,10 @@ from streampca.store import layout, reserve, retention
 from streampca.store.cache import Cache
 from streampca.store.commit import Commit, arrays_among, check_format
 from streampca.store.layout import LATEST, RESERVE, ROOT, slot
+from streampca.store.restarts import restarting
 
 T = TypeVar("T")
 _LOOK_AHEAD = 3
-_MAX_ATTEMPTS = 25
 _ID_WITHIN_BYTES = 128  # Of the start of a commit.
 
 
@@ -33,7 +33,7 @@ class Transaction:
         self.summary: dict[str, Any] = {}
         self.pin = False  # Keep `base` for a rollback beyond the recent versions.
         self.keeps_history = True
-        self.scratch: list[Any] = []  # Arrays written for this attempt alone.
+        self.owned: list[Any] = []  # Arrays written for this attempt alone.
         self.restored: set[str] = set()  # Paths that come from a kept version, not from new work.
 
     def set(self, **changes: Any) -> None:
@@ -41,11 +41,17 @@ class Transaction:
 
     def own(self, *values: Any) -> None:
         """Mark the arrays among `values` as written for this attempt alone."""
-        self.scratch += values
+        self.owned += values
 
     def give_up_history(self) -> None:
         self.keeps_history = False
         self.set(kept=(), pinned=())
+
+
+class Committed(NamedTuple, Generic[T]):
+    base: Commit
+    commit: Commit  # The same as `base` where nothing changed.
+    result: T  # What the change returned, in the attempt that stood.
 
 
 class Store:
@@ -203,21 +209,21 @@ class Store:
         cause = "is no longer kept" if 0 < version < head.version else "does not exist"
         raise StoreError(f"Version {version} of {self.name} {cause}. See `streampca history`.")
 
-    def commit(self, command: str, change: Callable[[Transaction], None]) -> Commit:
+    def commit(self, command: str, change: Callable[[Transaction], T]) -> Committed[T]:
         """Run `change` on the newest commit and publish the result, again after a lost race."""
         while True:
             transaction = Transaction(base := self.head())
             self.check_writable()
             try:
-                change(transaction)
+                result = change(transaction)
                 commit = base if transaction.state == base else self._next(transaction, command)
             except Exception:
-                self.discard(transaction.scratch, base)
+                self.discard(transaction.owned, base)
                 raise
             if commit is base or self._publish(base, commit):
-                self.discard(transaction.scratch, commit)
-                return commit
-            self.discard(transaction.scratch, base)
+                self.discard(transaction.owned, commit)
+                return Committed(base, commit, result)
+            self.discard(transaction.owned, base)
 
     def _next(self, transaction: Transaction, command: str) -> Commit:
         base, state = transaction.base, transaction.state
@@ -308,12 +314,8 @@ class Store:
 
     def attempt(self, work: Callable[[Commit], T]) -> T:
         """`work` of the newest commit, begun again where another writer undermined it."""
-        for _ in range(_MAX_ATTEMPTS):
-            commit = self.head()
-            try:
-                return work(commit)
-            except (ConflictError, DamagedError):
-                # Arrays that seem missing may only have been replaced and cleared away.
-                if self.head().version == commit.version:
-                    raise
-        return work(self.head())
+
+        def newer(failed: Commit) -> Commit | None:
+            return head if (head := self.head()).version != failed.version else None
+
+        return next(restarting(lambda commit, _: [work(commit)], self.head(), newer))

@@ -5,6 +5,7 @@ from typing import Any
 from streampca.errors import NoModelError
 from streampca.pca.model import Drift, Model
 from streampca.pca.state import PCAState
+from streampca.store import vectors
 from streampca.store.chunks import write_array
 from streampca.store.commit import StoredModel
 from streampca.store.log import Store
@@ -56,4 +57,4 @@ def as_model(pca: PCAState, shape: tuple[int, ...], stored: StoredModel | None =
 
 
 def load_model(snapshot: Snapshot) -> Model:
-    return as_model(load_pca(snapshot), snapshot.recipe.shape, _stored(snapshot))
+    return as_model(load_pca(snapshot), vectors.form(snapshot).shape, _stored(snapshot))

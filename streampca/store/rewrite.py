@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.pca.encoding import N_NORMS, Encoder
+from streampca.pca.encoding import N_NORMS
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.store import pixels
 from streampca.store.catalogue import Catalogue, concatenate
 from streampca.store.chunks import ArrayRef, ArrayWriter, read_chunks
+from streampca.store.codes import encode_stored, load_encoder
 from streampca.store.commit import Commit, Segment, StoredIndex
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
@@ -110,7 +111,7 @@ def _kept(
 
 def _codes(snapshot: Snapshot, index: StoredIndex, segment: Segment) -> Iterator[Array]:
     if (ref := segment.codes) is None:
-        return Encoder.load(snapshot, index).encode_stored(snapshot, segment.start, segment.stop)
+        return encode_stored(snapshot, load_encoder(snapshot, index), segment.start, segment.stop)
     return (read_chunks(snapshot.store.storage, [(ref, chunk)])[0] for chunk in range(ref.n_chunks))
 
 

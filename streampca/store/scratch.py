@@ -13,12 +13,10 @@ from xxhash import xxh3_128, xxh3_128_digest
 from streampca.arrays import Array
 from streampca.errors import ConflictError, StoreError
 from streampca.io.storage import DiskFullError
-from streampca.runtime.compute import Compute
 from streampca.store.layout import SCRATCH
 from streampca.store.log import Store
 
 CHECKPOINT_AFTER_S = 10.0
-_EMBEDDED_BYTES = 200_000
 _DIGEST_BYTES = 16
 
 
@@ -43,14 +41,8 @@ def _fetch(store: Store, key: str) -> list[Array]:
 
 
 @contextlib.contextmanager
-def shared(
-    arrays: Sequence[Array], store: Store | None, compute: Compute
-) -> Iterator[Callable[[], Sequence[Array]]]:
-    """A function that gives tasks `arrays`. On a cluster they travel through the store."""
-    small = sum(array.nbytes for array in arrays) < _EMBEDDED_BYTES
-    if compute.client is None or store is None or small:
-        yield functools.partial(list, arrays)
-        return
+def parked(store: Store, arrays: Sequence[Array]) -> Iterator[Callable[[], Sequence[Array]]]:
+    """A function that fetches `arrays` from the store, for a cluster's tasks to call."""
     key = f"{SCRATCH}/{store.storage.new_name()}"
     store.storage.write(key, _pack(arrays))
     try:

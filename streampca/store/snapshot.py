@@ -1,7 +1,7 @@
 """One commit, open for reading: its catalogue, its removed images and its small arrays."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
@@ -14,7 +14,7 @@ from streampca.errors import StoreError
 from streampca.recipe import Recipe
 from streampca.store.catalogue import Catalogue
 from streampca.store.chunks import ArrayRef, read_arrays
-from streampca.store.commit import Commit, Segment
+from streampca.store.commit import Commit, Segment, arrays_among
 from streampca.store.log import Store
 
 _START = attrgetter("start")
@@ -28,11 +28,23 @@ class Image(NamedTuple):
 class Snapshot:
     """Thread-safe, and unaffected by later commits. It pickles, for use in tasks."""
 
-    def __init__(self, store: Store, commit: Commit, removed: Array | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        commit: Commit,
+        removed: Array | None = None,
+        filters: tuple[Hashable, ...] = (),
+    ) -> None:
+        """`removed` stands in for the commit's own list. `filters` are those of a view."""
         self.store = store
         self.commit = commit
         self.segments = commit.segments
-        self._removed = removed
+        self._removed, self.filters = removed, filters
+
+    @property
+    def n_images(self) -> int:
+        """Those that are neither removed nor hidden by a filter."""
+        return self.commit.n_rows - len(self.removed) if self.filters else self.commit.n_images
 
     @cached_property
     def _starts(self) -> Array:
@@ -55,6 +67,13 @@ class Snapshot:
             found[ref.path] = array
             self.store.cache.put(ref.path, array, ref.n_bytes)
         return [found[ref.path] for ref in refs]
+
+    def prefetch(self, values: Iterable[object]) -> None:
+        """Cache the arrays among `values` in one round trip, if trips are dear and they fit."""
+        if self.store.storage.remote:
+            refs = arrays_among(values).values()
+            if sum(ref.n_bytes for ref in refs) <= self.store.cache.capacity_bytes // 2:
+                self.load(*refs)
 
     def positions(self, ref: ArrayRef | None) -> Array:
         return np.empty(0, np.int64) if ref is None else self.load(ref)[0]
@@ -119,8 +138,7 @@ class Snapshot:
         """The name and label of the image at each position."""
         positions = np.asarray(positions, np.int64)
         groups = list(self.by_segment(positions))
-        if self.store.storage.remote:
-            self.load(*(ref for s, _ in groups[:64] for ref in (s.rows, s.strings)))
+        self.prefetch(ref for s, _ in groups[:64] for ref in (s.rows, s.strings))
         found = {}
         for segment, places in groups:
             catalogue = self.catalogue(segment)

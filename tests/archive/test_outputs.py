@@ -176,7 +176,7 @@ def test_a_refused_upload_is_one_line_and_leaves_no_parts(s3):
 def test_a_failed_export_of_images_deletes_only_its_own_chunks(request, monkeypatch, bucket):
     bucket = request.getfixturevalue(bucket)
     monkeypatch.setattr("streampca.store.chunks.CHUNK_BYTES", 5000)
-    monkeypatch.setattr("streampca.store.chunks._REMOTE_WRITE_BYTES", 1)
+    monkeypatch.setattr("streampca.io.remote.RemoteStorage.send_bytes", 1)
     archive = streampca.Archive(f"{bucket.url}/lower.zarr", storage_options=bucket.options)
     for half in (IMAGES[:30], IMAGES[30:]):
         archive.ingest(half)

@@ -151,8 +151,8 @@ def test_codes_in_digits_are_as_right_as_promised(kind):
         images[:, :3] += rng.integers(0, 2, (3000, 3), np.uint8)
     else:
         basis = np.eye(12, 3072)
-    encoder = Encoder(images.mean(axis=0).astype(np.float32), basis.astype(np.float32), 1.0)
-    codes = np.concatenate(list(encoder.encode([images], 3000, of_bytes=True)), dtype=np.float64)
+    encoder = Encoder(images.mean(axis=0).astype(np.float32), basis.astype(np.float32), 1.0, True)
+    codes = np.concatenate(list(encoder.encode([images], 3000)), dtype=np.float64)
     assert (encoder._digits is None) == (kind == "one pixel")
 
     centred = rows_of(images) - encoder.mean

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from streampca.errors import InputError, NoVarianceError
 from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
+from streampca.pca.options import FitOptions
 from streampca.runtime.compute import Compute
 from streampca.store.models import as_model
 from tests.oracles import (
@@ -177,7 +178,7 @@ def test_lapack_failures_are_retried(tmp_path, monkeypatch, name):
 def test_the_estimate_is_never_far_too_hopeful(n_images, n_values, k, decay, tol, seed):
     deviations = np.arange(1, min(n_images - 1, n_values) + 1) ** -decay
     images = planted(n_images, n_values, deviations, seed)[0]
-    summary = solver.fit(ArrayData(images), solver.FitOptions(k, tol, "krylov", seed), Compute())
+    summary = solver.fit(ArrayData(images), FitOptions(k, tol, "krylov", seed), Compute())
     assert summary.k == min(k, len(deviations))
     if summary.k < len(deviations):
         excess, _ = errors(as_model(summary, (n_values,)), spectrum(images))

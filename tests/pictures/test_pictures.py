@@ -9,7 +9,9 @@ from PIL import Image
 from streampca import pictures
 from streampca.errors import InputError
 from streampca.pictures import Tile
+from streampca.pictures.contact_sheets import printable
 from streampca.recipe import Recipe
+from streampca.search.image_files import write_image
 from streampca.store.commit import Commit
 from streampca.store.log import Store
 from streampca.store.output_paths import Outputs
@@ -59,7 +61,7 @@ def test_sheet_enlarges_wraps_and_takes_any_caption():
     page = pictures.sheet([[Tile(red, caption) for caption in captions] * 5], recipe)
     assert (np.asarray(page) == (255, 0, 0)).all(axis=2).sum() == 20 * 128 * 128
     assert page.width < 13 * 136
-    assert pictures.printable("caf\u00e9 \u732b\t") == r"cafe \u732b\t"
+    assert printable("caf\u00e9 \u732b\t") == r"cafe \u732b\t"
     assert np.asarray(pictures.sheet([], recipe)).min() < 128
     with pytest.raises(InputError, match="at most 2,000"):
         pictures.sheet([[Tile(red)] * 2001], recipe)
@@ -99,7 +101,7 @@ def test_save(tmp_path):
 def test_write_image_keeps_the_depth(tmp_path, shape, dtype, suffix):
     recipe = Recipe(shape, dtype)
     row = np.random.default_rng(0).normal(0, 200 if dtype == "uint8" else 50000, recipe.n_values)
-    path = pictures.write_image(row, recipe, folder(tmp_path), "/x/stack.npy#17")
+    path = write_image(row, recipe, folder(tmp_path), "/x/stack.npy#17")
     assert path == f"{tmp_path}/stack-17{suffix}"
     read = np.asarray({".png": Image.open, ".tif": tifffile.imread, ".npy": np.load}[suffix](path))
     if "int" in dtype:
@@ -111,8 +113,7 @@ def test_write_image_keeps_the_depth(tmp_path, shape, dtype, suffix):
 def test_file_names_are_safe_and_never_collide(tmp_path):
     names = ["/a/3.pgm", "/b/3.pgm", "/b/3.pgm", "x.tar#../..", "..\\-rf", "\udcff", "\u732b" * 999]
     paths = [
-        pictures.write_image(np.full(6, i), GREY, folder(tmp_path), name)
-        for i, name in enumerate(names)
+        write_image(np.full(6, i), GREY, folder(tmp_path), name) for i, name in enumerate(names)
     ]
     assert sorted(paths) == sorted(map(str, tmp_path.iterdir()))
     assert [Image.open(path).getpixel((0, 0)) for path in paths] == list(range(len(names)))

@@ -57,8 +57,8 @@ def test_equals_brute_force(tmp_path, mixed, threshold, k):
 @pytest.fixture
 def small(monkeypatch):
     """Sizes at which a few thousand images fill many slabs, leaves, crowds and batches."""
-    run = slabs.Sweep.run
-    monkeypatch.setattr(slabs.Sweep, "run", lambda self, _: run(self, 600))
+    run = slabs.SlabJoin.run
+    monkeypatch.setattr(slabs.SlabJoin, "run", lambda self, _: run(self, 600))
     monkeypatch.setattr(slabs, "_READ_ROWS", 500)
     monkeypatch.setattr(tree, "LEAF_ROWS", 16)
     monkeypatch.setattr(tree, "_CROWD_ROWS", 5)

@@ -11,11 +11,11 @@ import sys
 import distributed
 import numpy as np
 import pytest
-from tests.io.s3 import SECRET
 
 import streampca
 from streampca.errors import ClusterError, DamagedError
 from streampca.runtime import cluster as clusters
+from tests.io.s3 import SECRET
 from tests.store import crashing, kit
 
 SHAPE = (64, 64)

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from tests.runtime.peaks import high_water_bytes, linux_only, run, start
 
 import streampca
 from streampca_cli.main import cli
 from tests.oracles import crops
+from tests.runtime.peaks import high_water_bytes, linux_only, run, start
 
 pytestmark = linux_only
 CAP, CAP_BYTES = ("--memory", "300MB"), 300e6

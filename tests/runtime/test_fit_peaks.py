@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from tests.runtime.peaks import linux_only, run
 
 from tests.oracles import archive_of, crops
+from tests.runtime.peaks import linux_only, run
 
 pytestmark = linux_only
 

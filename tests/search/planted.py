@@ -51,7 +51,7 @@ def plant(path, rows, *, k=8, cuts=(), n_coded=None, removed=(), fitted=None, co
         segments.append(catalogue.write(storage, writer.close(), start=start, codes=codes))
     gone = write_array(storage, "catalogue", np.sort(removed)) if len(removed) else None
     state = {"segments": tuple(segments), "index": index, "removed": gone}
-    return Snapshot(store, store.commit("plant", lambda change: change.set(**state)))
+    return Snapshot(store, store.commit("plant", lambda change: change.set(**state)).commit)
 
 
 def all_distances(queries, rows, metric):

@@ -8,6 +8,7 @@ from streampca.search import METRICS, engine, nearest, shards
 from streampca.search.plan import Plan
 from streampca.search.points import SLACK
 from streampca.store import pixels
+from streampca.store.codes import load_encoder
 from tests.search.planted import all_distances, assert_nearest, plant, smooth
 
 COMPUTE = Compute(workers=2)
@@ -23,7 +24,7 @@ def rng():
 @pytest.fixture
 def rows_read(monkeypatch):
     counts, take = [], pixels.take
-    monkeypatch.setattr(pixels, "take", lambda s, p: counts.append(len(p)) or take(s, p))
+    monkeypatch.setattr(pixels, "take", lambda s, p, **o: counts.append(len(p)) or take(s, p, **o))
     return counts
 
 
@@ -164,7 +165,7 @@ def test_the_bound_spares_most_reads(tmp_path, rng, metric, rows_read):
 def test_subspace_distances_are_those_of_reconstructions(tmp_path, rng, metric, k):
     both = smooth(rng, 3040).astype(np.uint8)
     snapshot = plant(tmp_path, both[40:], cuts=[2500], n_coded=1, removed=[0, 2700])
-    encoder = Encoder.load(snapshot, snapshot.commit.index)
+    encoder = load_encoder(snapshot, snapshot.commit.index)
     basis = encoder.basis[:k].astype(np.float64)
     rebuilt = encoder.mean + (both - encoder.mean) @ basis.T @ basis
     table = all_distances(rebuilt[:60], rebuilt[40:], metric)

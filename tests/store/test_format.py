@@ -15,7 +15,7 @@ import zarr
 import streampca
 from streampca.errors import StoreError
 from streampca.store import chunks
-from streampca.store.commit import Commit, Extra, Segment, StoredIndex, StoredModel
+from streampca.store.commit import Commit, Extra
 from tests.store import kit
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -91,7 +91,8 @@ def test_every_field_is_documented(tmp_path):
     archive.index(kit.images(5, 1))
     commit: Commit = archive.snapshot().commit
     names = [*vars(commit), *commit.model.metadata, *commit.target, *commit.recipe.to_json()]
-    names += [name for kind in (Segment, StoredModel, StoredIndex, Extra) for name in kind._fields]
+    stored = json.loads(commit.to_bytes())["commit"]
+    names += [*stored["segments"][0], *stored["model"], *stored["index"], "arrays"]
     assert [name for name in names if f"`{name}`" not in FORMAT_PAGE.read_text()] == []
 
 

@@ -17,7 +17,6 @@ from streampca.pca.solver.plan import N_WORST_ROWS, Plan, can_round, n_tasks
 from streampca.pca.solver.reader import Reader
 from streampca.runtime.compute import Compute
 from streampca.runtime.reduction import Job
-from streampca.store import scratch
 
 T = TypeVar("T")
 Task = Callable[[Reader, Sequence[Array]], T]
@@ -53,7 +52,7 @@ class Passes(NamedTuple):
         task = functools.partial(_multiply, probe=probe, rounded=rounded)
         arrays = Quantized.of(rows) if rounded else [rows, *(dct or ())]
         add: Callable[[Moments, Moments], Moments] = functools.partial(
-            _add, overwrite=self.compute.client is None
+            _add, overwrite=self.compute.is_local
         )
         # In the coarse space a task's result is small, so fewer images repay it.
         n_parts = n_tasks(data, 128) if dct and not probe else None
@@ -85,7 +84,7 @@ class Passes(NamedTuple):
             compute = replace(compute, workers=min(self.plan.workers, len(parts)))
         elif len(parts) > 1:
             compute = replace(compute, workers=self.plan.workers)
-        with scratch.shared([centering.origin, *arrays], data.store, compute) as shared:
+        with compute.broadcast([centering.origin, *arrays]) as shared:
             jobs = [Job(part, part.n_images) for part in parts]
             return compute.reduce(title, leaf, jobs, combine, shared)
 

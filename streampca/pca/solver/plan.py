@@ -12,14 +12,10 @@ from streampca.pca.linalg.blocks import block_rows_for, is_converted_whole
 from streampca.pca.linalg.estimate import N_PROBES
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
-from streampca.runtime.reduction import FEW_JOBS
-from streampca.store.chunks import CHUNK_BYTES
-from streampca.store.log import Store
-from streampca.store.pixels import REMOTE_BATCH_BYTES
 
 N_WORST_ROWS = 24  # The worst-explained images that a pass brings back.
 _CHEAP_WORK = 6e9  # Multiplications: a few hundredths of a second.
-_MAX_TASKS = 4096
+_MANY_TASKS, _MAX_TASKS = 16, 4096
 _TASK_BYTES = 64 << 20
 _ROUNDED_IMAGES = 4096  # Over so many, the rounding of their codes averages out.
 _ROUNDED_ROWS, _ROUNDED_BYTES = 2048, 30 << 20  # A block's 8-bit products need long sums.
@@ -55,15 +51,14 @@ def n_tasks(data: Dataset, least_images: int = 500) -> int:
     """A power of two that depends on the data alone, so every scheduler sums in one order."""
     n_bytes = data.n_images * math.prod(data.shape)
     # Each task returns a product as large as the basis, which few images do not repay.
-    repaid = max(4, min(data.n_images // 4096, FEW_JOBS), n_bytes // _TASK_BYTES)
+    repaid = max(4, min(data.n_images // 4096, _MANY_TASKS), n_bytes // _TASK_BYTES)
     wanted = min(data.n_images // least_images, n_bytes >> 21, repaid, _MAX_TASKS)
     return 1 << max(wanted, 1).bit_length() - 1
 
 
-def reading_bytes(store: Store | None, row_bytes: int) -> int:
-    """What one task's chunks take, with those that it fetches ahead."""
-    remote = store is not None and store.storage.remote
-    return 4 * max(row_bytes, REMOTE_BATCH_BYTES if remote else CHUNK_BYTES)
+def reading_bytes(read_bytes: int, row_bytes: int) -> int:
+    """What one task's reads take, with those that it fetches ahead."""
+    return 4 * max(row_bytes, read_bytes)
 
 
 def _planned(
@@ -81,7 +76,7 @@ def _planned(
     row_bytes = n_values * np.dtype(dtype).itemsize
     workers, block_rows = min(workers, tasks), min(block_rows, max(data.n_images, 1))
     stored_bytes = n_values * np.dtype(data.dtype).itemsize
-    task_bytes = reading_bytes(data.store, stored_bytes) + 2 * N_WORST_ROWS * row_bytes
+    task_bytes = reading_bytes(data.read_bytes, stored_bytes) + 2 * N_WORST_ROWS * row_bytes
     # A block, its coarse form twice, and its codes.
     image_bytes = (
         row_bytes if is_converted_whole(block_rows, n_values, data.dtype) else stored_bytes
@@ -127,10 +122,10 @@ def make_plan(
         f"Keeping {width} directions of {math.prod(data.shape):,} values",
         lambda workers: min(plan.peak_bytes for plan in plans(max(workers, 1))),
     )
-    local_workers = allowed.workers if compute.client is None else 1
+    local_workers = allowed.workers if compute.is_local else 1
     plan = next(plan for plan in plans(local_workers) if plan.peak_bytes <= room_bytes)
     compute.reserve(plan.peak_bytes)
-    if compute.client is not None:  # The tasks' memory is the workers' own.
+    if not compute.is_local:  # The tasks' memory is the workers' own.
         plan = plan._replace(max_tasks=most_tasks, workers=compute.workers)
     return plan._replace(peak_bytes=plan.peak_bytes + budget.BASE_BYTES)
 

@@ -5,9 +5,9 @@ add, and images to take out.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from streampca.pca.linalg.dct import DCT
 from streampca.pca.linalg.estimate import N_PROBES, probes
 from streampca.pca.solver.passes import Moments, Passes
 from streampca.pca.state import PCAState
-from streampca.store.scratch import Checkpoints
+
+# Gives the result of a pass with these inputs: a saved one, or else that of the function.
+Checkpoint = Callable[[Sequence[Array], Callable[[], Sequence[Any]]], Sequence[Any]]
 
 
 class Product(NamedTuple):
@@ -37,7 +39,7 @@ class ScatterOperator:
     priors: Sequence[PCAState] = ()
     added: Dataset | None = None
     removed: Dataset | None = None
-    checkpoints: Checkpoints | None = None
+    checkpoint: Checkpoint | None = None
 
     @property
     def n_added(self) -> int:
@@ -104,14 +106,14 @@ class ScatterOperator:
         def run() -> Moments:
             return passes.multiply(title, data, rows, dct, probe=True)
 
-        if self.checkpoints is None:
+        if self.checkpoint is None:
             return run()
         inputs = [
             rows,
             passes.centering.origin,
             np.array([passes.centering.scale, data is self.added]),
         ]
-        return Moments(*self.checkpoints.recall(inputs, run))
+        return Moments(*self.checkpoint(inputs, run))
 
 
 def _explained(moments: Moments, rows: Array, centre: Array) -> float | None:

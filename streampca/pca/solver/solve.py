@@ -19,12 +19,11 @@ from streampca.pca.solver import tsqr
 from streampca.pca.solver.iterate import N_AUGMENTATION, Iterate, needs_float64
 from streampca.pca.solver.passes import Passes
 from streampca.pca.solver.plan import Plan, least_plan, make_plan, width_for
-from streampca.pca.solver.scatter import Product, ScatterOperator
+from streampca.pca.solver.scatter import Checkpoint, Product, ScatterOperator
 from streampca.pca.solver.start import Start, is_exact, padded, start
 from streampca.pca.solver.state import PrecisionError, SolverState, first_k, no_variance
 from streampca.pca.state import PCAState, WarmStart
 from streampca.runtime.compute import Compute, blas_threads
-from streampca.store.scratch import Checkpoints
 
 MAX_PASSES = 30
 MAX_UPDATE_PASSES = 4
@@ -53,7 +52,7 @@ def fit(
     *,
     warm: WarmStart | None = None,
     measure: Measure | None = None,
-    checkpoints: Checkpoints | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> PCAState:
     """The principal components of `data`.
 
@@ -61,7 +60,7 @@ def fit(
     `measure`, which is then called exactly once.
     """
     pca, passes, _ = _solve(
-        ScatterOperator(added=data, checkpoints=checkpoints), target, compute, warm
+        ScatterOperator(added=data, checkpoint=checkpoint), target, compute, warm
     )
     if measure is not None:
         return pca.measured(measure(pca))

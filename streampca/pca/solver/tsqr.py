@@ -17,7 +17,6 @@ from streampca.pca.solver.reader import Reader
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
 from streampca.runtime.reduction import Job
-from streampca.store import scratch
 
 _BLOCK_BYTES = 18 << 20
 
@@ -37,7 +36,7 @@ def peak_bytes(data: Dataset, workers: int) -> int:
 
 def make_plan(data: Dataset, compute: Compute) -> Plan:
     short, length, tasks = _cut(data)
-    most = replace(compute, client=None, workers=min(compute.workers, tasks))
+    most = replace(compute.local, workers=min(compute.workers, tasks))
     workers = most.allow("The tsqr solver", functools.partial(peak_bytes, data)).compute.workers
     return Plan(short, 1, tasks, length, workers, peak_bytes(data, workers) + budget.BASE_BYTES)
 
@@ -54,7 +53,7 @@ def factorise(data: Dataset, centering: Centering, compute: Compute) -> tuple[Ar
     starts = range(0, n_values, plan.block_rows)
     jobs = [Job(slice(at, at + plan.block_rows), data.n_images // len(starts)) for at in starts]
     leaf = functools.partial(_wide, data, centering.scale)
-    with scratch.shared([centering.origin], data.store, compute) as shared:
+    with compute.broadcast([centering.origin]) as shared:
         compute = replace(compute, workers=plan.workers)
         return tall.right_singular(compute.reduce("Factorising", leaf, jobs, _stack, shared))
 

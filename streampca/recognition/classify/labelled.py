@@ -5,34 +5,21 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.store.catalogue import LABEL
+from streampca.store.filters import Filter, filtered
 from streampca.store.snapshot import Snapshot
 
 
 def labelled_only(snapshot: Snapshot) -> Snapshot:
     """The snapshot with its unlabelled images hidden, as if they were removed."""
-    if not snapshot.commit.n_images:
+    if not snapshot.n_images:
         raise snapshot.empty()
-    cache, key = snapshot.store.cache, ("unlabelled", snapshot.commit.id)
-    if (hidden := cache.get(key)) is None:
-        hidden = _hidden(snapshot)
-        cache.put(key, hidden, hidden.nbytes)
-    return Snapshot(snapshot.store, snapshot.commit, hidden)
-
-
-def _hidden(snapshot: Snapshot) -> Array:
-    hidden = [snapshot.removed]
-    for segment in snapshot.segments:
-        bare = snapshot.load(segment.rows)[0][:, LABEL] < 0
-        hidden.append(
-            segment.start + np.flatnonzero(bare & snapshot.live(segment.start, segment.stop))
-        )
-    removed = np.sort(np.concatenate(hidden))
-    if len(removed) == snapshot.commit.n_rows:
+    labelled = filtered(snapshot, Filter(has_label=True))
+    if not labelled.n_images:
         raise InputError(
             f"No image in {snapshot.store.name} has a label. Index them from one folder for each "
             "label, or with --labels."
         )
-    return removed
+    return labelled
 
 
 def by_label(snapshot: Snapshot) -> dict[str, Array]:

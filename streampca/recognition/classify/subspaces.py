@@ -1,6 +1,5 @@
 """One affine subspace for each label: fitted on first use, and kept in the store."""
 
-import contextlib
 import shutil
 import tempfile
 import weakref
@@ -11,17 +10,15 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from streampca.arrays import Array
-from streampca.errors import NoVarianceError, StoreError
+from streampca.errors import NoVarianceError
 from streampca.io.disk import DiskStorage
 from streampca.io.storage import Storage
 from streampca.recognition.classify.labelled import by_label
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.runtime.progress import silent
-from streampca.store import pixels
+from streampca.store import extras, vectors
 from streampca.store.chunks import ArrayRef, ArrayWriter, read_chunks
-from streampca.store.commit import Extra
-from streampca.store.log import Transaction
 from streampca.store.snapshot import Snapshot
 
 _EXTRA = "classify"
@@ -68,7 +65,9 @@ class Subspaces:
 def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspaces:
     """The subspaces of exactly the snapshot's images. With `keep`, new ones are stored."""
     commit, store = snapshot.commit, snapshot.store
-    state = repr((k, [segment.rows.path for segment in commit.segments], commit.removed))
+    state = repr(
+        (k, [segment.rows.path for segment in commit.segments], commit.removed, *snapshot.filters)
+    )
     metadata = {"k": k, "images": xxh3_128_hexdigest(state.encode())}
 
     # Only the labels are cached of stored subspaces: a later commit may clear their array away.
@@ -85,8 +84,7 @@ def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspac
         weakref.finalize(scratch, shutil.rmtree, scratch.url, ignore_errors=True)
         made = Subspaces(list(groups), scratch, _fit(snapshot, groups, k, compute, scratch))
         if keep:
-            with contextlib.suppress(StoreError):  # A store that cannot be written still answers.
-                _keep(snapshot, made, metadata)
+            extras.keep(snapshot, _EXTRA, metadata, lambda: _copied(made, store.storage))
         return made
 
     return store.cache.fetch((_EXTRA, metadata["images"]), make, MB)
@@ -99,7 +97,7 @@ def _fit(
     from streampca.pca.options import FitOptions
     from streampca.store.datasets import StoredPositions
 
-    recipe, quiet = snapshot.recipe, replace(compute, progress=silent)
+    recipe, quiet = vectors.form(snapshot), replace(compute, progress=silent)
     k = min(k, recipe.n_values, max(map(len, groups.values())))
     subspace = np.empty((1 + k, recipe.n_values), np.promote_types(recipe.dtype, np.float32))
     writer = ArrayWriter(
@@ -112,27 +110,15 @@ def _fit(
                 summary = solver.fit(StoredPositions(snapshot, positions), FitOptions(k), quiet)
                 subspace[0], subspace[1 : 1 + summary.k] = summary.mean, summary.components
             except NoVarianceError:
-                subspace[0] = pixels.take(snapshot, positions[:1])[0]
+                subspace[0] = vectors.take(snapshot, positions[:1])[0]
             writer.append(subspace[None])
             advance(len(positions))
     return writer.close()
 
 
-def _keep(snapshot: Snapshot, made: Subspaces, metadata: dict[str, object]) -> None:
-    store, ref = snapshot.store, made.ref
-    store.check_writable()
-
-    def change(transaction: Transaction) -> None:
-        head = transaction.base
-        if head.id != snapshot.commit.id:
-            return
-        writer = ArrayWriter(
-            store.storage, "models", ref.shape[1:], ref.dtype, expected_rows=ref.shape[0]
-        )
-        for chunk in range(ref.n_chunks):
-            writer.append(read_chunks(made.storage, [(ref, chunk)])[0])
-        kept = writer.close()
-        transaction.own(kept)
-        transaction.set(extras={**head.extras, _EXTRA: Extra({"subspaces": kept}, metadata)})
-
-    store.commit("classify", change)
+def _copied(made: Subspaces, storage: Storage) -> dict[str, ArrayRef]:
+    ref = made.ref
+    writer = ArrayWriter(storage, "models", ref.shape[1:], ref.dtype, expected_rows=ref.shape[0])
+    for chunk in range(ref.n_chunks):
+        writer.append(read_chunks(made.storage, [(ref, chunk)])[0])
+    return {"subspaces": writer.close()}

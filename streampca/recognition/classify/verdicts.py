@@ -14,6 +14,7 @@ from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
 from streampca.search.options import check_search
 from streampca.search.plan import make_plan
+from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def classify(
         fitted = subspaces.load(snapshot, int(k or DEFAULT_K), compute, keep=keep)
 
         def guess(rows: Array) -> Guesses:
-            numbers, distances = fitted.nearest(rows)
+            numbers, distances = fitted.nearest(vectors.of_pixels(snapshot, rows))
             return list(zip([fitted.labels[i] for i in numbers], distances.tolist(), strict=True))
 
     return (

@@ -21,7 +21,7 @@ from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, blas_threads
 from streampca.search import shards
 from streampca.search.points import Embedding
-from streampca.store import pixels
+from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
 DEFAULT_SHARE = 0.04  # Of the range of the pixels' values, hot pixels aside.
@@ -55,7 +55,7 @@ def duplicates(
     `threshold` is a root-mean-square difference in the pixels' own units. The default suits
     re-saved and resized copies; 0 finds identical images.
     """
-    threshold, found = find_groups(snapshot, compute, snapshot.commit.n_images, threshold)
+    threshold, found = find_groups(snapshot, compute, snapshot.n_images, threshold)
     names = _names(snapshot, np.concatenate(found)) if found else iter(())
     return [Group(list(islice(names, len(group))), group.tolist(), threshold) for group in found]
 
@@ -66,13 +66,13 @@ def find_groups(
     """The threshold used, and each group's positions, among the `n_images` added last."""
     if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold < math.inf):
         raise InputError(f"--threshold must be an RMS difference of 0 or more, not {threshold!r}.")
-    if not snapshot.commit.n_images:
+    if not snapshot.n_images:
         raise snapshot.empty()
-    fixed_bytes = _PAIRS_BYTES + 64 * snapshot.recipe.n_values
+    fixed_bytes = _PAIRS_BYTES + 64 * vectors.form(snapshot).n_values
     fixed_bytes += _IMAGE_BYTES * snapshot.commit.n_rows
     # On a cluster the job is one task, which is held to the same budget.
-    n_threads = min(compute.local_threads, _MOST_THREADS) if compute.client is None else 1
-    local, room_bytes = replace(compute.local, workers=n_threads).allow(
+    n_threads = min(compute.inside_task.local_threads, _MOST_THREADS)
+    local, room_bytes = replace(compute.inside_task, workers=n_threads).allow(
         "Finding duplicates",
         # A further thread is worth its memory only if three times as much is left for points.
         lambda threads: fixed_bytes + _LEAST_POINTS_BYTES + (threads - 1) * 4 * _THREAD_BYTES,
@@ -81,8 +81,6 @@ def find_groups(
     all_points_bytes = n_images * (4 * (_COMPONENTS + 2) + _TREE_BYTES)
     spare_bytes = min(room_bytes - fixed_bytes, max(all_points_bytes, _LEAST_POINTS_BYTES))
     compute.reserve(fixed_bytes + spare_bytes)
-    if compute.client is not None:
-        local = Compute(workers=1)
     return compute.call(partial(_find, snapshot, n_images, threshold, spare_bytes, local))
 
 
@@ -95,9 +93,9 @@ def _find(
         threshold = DEFAULT_SHARE * (high - low)
     embedding = shards.load_embedding(snapshot, "ssd", "pixels", _COMPONENTS) or _rough(sample)
     n_held = spare_bytes // (4 * embedding.n_columns + _TREE_BYTES)
-    limit = float(threshold) * float(threshold) * snapshot.recipe.n_values
+    limit = float(threshold) * float(threshold) * vectors.form(snapshot).n_values
     threads = Threads(snapshot, limit, embedding.unit, compute.workers)
-    start = int(snapshot.live_positions(np.array(snapshot.commit.n_images - n_images)))
+    start = int(snapshot.live_positions(np.array(snapshot.n_images - n_images)))
     with compute.progress("Comparing", n_images) as advance, blas_threads(1):
         for n_done in SlabJoin(snapshot, start, embedding, threads).run(n_held):
             advance(n_done)
@@ -114,9 +112,9 @@ def _names(snapshot: Snapshot, positions: Array) -> Iterator[str]:
 
 
 def _sample(snapshot: Snapshot) -> Array:
-    n_images = snapshot.commit.n_images
-    count = min(n_images, 256, max(2, _SAMPLE_BYTES // (8 * snapshot.recipe.n_values)))
-    return pixels.take(snapshot, snapshot.live_positions(np.arange(count) * n_images // count))
+    n_images = snapshot.n_images
+    count = min(n_images, 256, max(2, _SAMPLE_BYTES // (8 * vectors.form(snapshot).n_values)))
+    return vectors.take(snapshot, snapshot.live_positions(np.arange(count) * n_images // count))
 
 
 def _rough(sample: Array) -> Embedding:

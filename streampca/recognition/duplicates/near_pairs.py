@@ -1,7 +1,5 @@
 """Measuring pairs of stored images, and joining those that are near."""
 
-import threading
-
 import numpy as np
 
 from streampca.arrays import Array
@@ -9,16 +7,12 @@ from streampca.recognition.duplicates.union_find import UnionFind
 from streampca.runtime.budget import MB
 from streampca.search.metrics import paired, squared_differences
 from streampca.search.top_k import distinct
-from streampca.store import pixels
+from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
 # These are divided among the threads.
 _HELD_PAIRS = 1 << 19
 _BLOCK_BYTES = 64 * MB
-
-_FIRST_STEP = 17
-# Scattered reads are short calls, and two threads that make them fight over the GIL.
-_reading = threading.Lock()
 
 
 class NearPairs:
@@ -33,7 +27,7 @@ class NearPairs:
         self.groups = groups
         self.reach = np.float32(min(limit / unit * (1 + 1e-6), 1e36))
         self._snapshot, self._limit = snapshot, limit
-        self._block_rows = max(2, _BLOCK_BYTES // n_threads // snapshot.recipe.row_bytes)
+        self._block_rows = max(2, _BLOCK_BYTES // n_threads // vectors.form(snapshot).row_bytes)
         self._most_held = _HELD_PAIRS // n_threads
         self._places = np.empty(snapshot.commit.n_rows, np.int32)  # Among the rows being held.
         self._held: list[Array] = []
@@ -62,15 +56,7 @@ class NearPairs:
             half = len(left) // 2
             return self.measure(left[:half], right[:half]) + self.measure(left[half:], right[half:])
         self._places[wanted] = np.arange(len(wanted))
-        with _reading:
-            rows = pixels.take(self._snapshot, wanted)
-        # In a crowd, a few of the pairs join nearly all of the images.
-        n_near = self._join(rows, left[::_FIRST_STEP], right[::_FIRST_STEP])
-        rest = self.groups.apart(left, right)
-        rest[::_FIRST_STEP] = False
-        return n_near + self._join(rows, left[rest], right[rest])
-
-    def _join(self, rows: Array, left: Array, right: Array) -> int:
+        rows = vectors.take(self._snapshot, wanted)
         distances = paired(squared_differences, rows, self._places[left], rows, self._places[right])
         near = distances <= self._limit
         self.groups.join(left[near], right[near])

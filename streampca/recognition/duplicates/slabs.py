@@ -19,7 +19,7 @@ from streampca.runtime.budget import MB
 from streampca.search import shards
 from streampca.search.kdtree import Boxes
 from streampca.search.points import Embedding
-from streampca.store import pixels
+from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
 _READ_ROWS = 1 << 15
@@ -101,8 +101,8 @@ class SlabJoin:
     def _codes(self, shard: shards.Shard, wanted: Array) -> Iterator[Array]:
         encoder, start = self.embedding.encoder, shard.start
         if not shard.coded:
-            parts = _parts(wanted, max(1, _PIXEL_BYTES // self.snapshot.recipe.row_bytes))
-            yield from encoder.encode(map(partial(pixels.take, self.snapshot), parts), len(wanted))
+            parts = _parts(wanted, max(1, _PIXEL_BYTES // vectors.form(self.snapshot).row_bytes))
+            yield from encoder.encode(map(partial(vectors.take, self.snapshot), parts), len(wanted))
             return
         for codes in shards.shard_codes(self.snapshot, shard, encoder):
             first, last = wanted.searchsorted([start, start + len(codes)])

@@ -51,7 +51,7 @@ class Choice(NamedTuple):
 
 def choose(snapshot: Snapshot, compute: Compute, earlier: Choice | None) -> tuple[Choice, Array]:
     """Exemplars and their features. Given an `earlier` choice, only new images are read."""
-    n_images, n_rows = snapshot.commit.n_images, snapshot.commit.n_rows
+    n_images, n_rows = snapshot.n_images, snapshot.commit.n_rows
     # A sample is drawn again when the archive has doubled, as it may no longer be typical.
     if not (earlier and MAX_EXEMPLARS < earlier.n_sampled > n_images / 2):
         count = n_images if n_images <= MAX_EXEMPLARS else MAX_EXEMPLARS - _N_UNUSUAL

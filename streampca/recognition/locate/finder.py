@@ -71,7 +71,7 @@ class Finder:
     def _name(self, scene: Array, box: Box, row: Array) -> Detection:
         """Of the exemplars and the box's nearest stored images, the one most like it."""
         snapshot, positions, scores = self._snapshot, self._positions, self._features @ row
-        if len(positions) < snapshot.commit.n_images:
+        if len(positions) < snapshot.n_images:
             query = self._as_stored(scene, box)
             near = nearest(snapshot, query, self._compute, n=_SHORTLIST, metric="correlation")[0][0]
             positions = np.concatenate([positions, near])

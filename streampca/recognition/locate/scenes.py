@@ -38,7 +38,7 @@ def locate(
     """
     n = options.checked_detections(n)
     bounds = options.parse_scales(scales)
-    if not snapshot.commit.n_images:
+    if not snapshot.n_images:
         raise snapshot.empty()
     recipe = snapshot.recipe
     if recipe.size is None:

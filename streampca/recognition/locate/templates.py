@@ -1,19 +1,19 @@
 """The exemplars with their basis: fitted on first use, and kept in the store."""
 
 import contextlib
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.errors import NoVarianceError, StoreError
+from streampca.errors import NoVarianceError
 from streampca.recognition.locate import exemplars
 from streampca.recognition.locate.exemplars import Choice
 from streampca.recognition.locate.features import Look, n_features
 from streampca.runtime.compute import Compute, blas_threads
+from streampca.store import extras
 from streampca.store.chunks import write_array
-from streampca.store.commit import Extra
-from streampca.store.log import Transaction
 from streampca.store.snapshot import Snapshot
 
 _EXTRA = "locate"
@@ -53,8 +53,7 @@ def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
     images = (commit.segments[-1].rows.path, commit.lineage, commit.removed)
     templates = cache.fetch((_EXTRA, *images), make, size_bytes)
     if keep:
-        with contextlib.suppress(StoreError):  # A store that cannot be written still answers.
-            _keep(snapshot, templates)
+        _keep(snapshot, templates)
     return templates
 
 
@@ -99,15 +98,6 @@ def _keep(snapshot: Snapshot, templates: Templates) -> None:
     metadata.update(origin=choice.look.origin, contrast=choice.look.contrast)
     metadata.update(lineage=snapshot.commit.lineage)
 
-    def change(transaction: Transaction) -> None:
-        head = transaction.base
-        # Leave a store alone that has been renumbered, or been given templates meanwhile.
-        same = head.extras.get(_EXTRA) == snapshot.commit.extras.get(_EXTRA)
-        if same and head.lineage == snapshot.commit.lineage:
-            store.storage.check_writable()
-            arrays = zip(_ARRAYS, (choice.positions, *templates[1:]), strict=True)
-            refs = {name: write_array(store.storage, "models", array) for name, array in arrays}
-            transaction.own(*refs.values())
-            transaction.set(extras={**head.extras, _EXTRA: Extra(refs, metadata)})
-
-    store.commit("locate", change)
+    arrays = dict(zip(_ARRAYS, (choice.positions, *templates[1:]), strict=True))
+    write = functools.partial(write_array, store.storage, "models")
+    extras.keep(snapshot, _EXTRA, metadata, lambda: {n: write(a) for n, a in arrays.items()})

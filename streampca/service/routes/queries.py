@@ -110,7 +110,7 @@ async def project(subject: Subject, whiten: bool = False) -> Response:
     def work(snapshot: Snapshot) -> Record:
         model = load_model(snapshot)
         queries = subject.queries(snapshot, 1 + model.n_components // 8)
-        found = projection.project(model, queries, whiten=whiten)
+        found = projection.project(snapshot, model, queries, whiten=whiten)
         return subject.reply(snapshot, (one.to_json() for one in found))
 
     return await subject.service.answer(subject.service.queries, work, uses_codes=False)
@@ -130,7 +130,7 @@ async def reconstruct(
     def rebuild(snapshot: Snapshot) -> Iterable[tuple[float, bytes]]:
         model, recipe = load_model(snapshot), snapshot.recipe
         queries = subject.queries(snapshot, 1 + recipe.n_values // 200)
-        for one in projection.reconstruct(model, queries, recipe, k):
+        for one in projection.reconstruct(snapshot, model, queries, k):
             assert one.pixels is not None
             yield one.residual, pictures.encode(pictures.displayable(one.pixels, recipe))
 

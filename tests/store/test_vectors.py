@@ -1,0 +1,74 @@
+"""The two seams of the store: the door for vectors, and filtered views."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import streampca
+from streampca.recipe import Recipe
+from streampca.runtime.compute import Compute
+from streampca.search import nearest
+from streampca.store import vectors
+from streampca.store.filters import Filter, filtered
+from tests.oracles import crops
+
+pytestmark = pytest.mark.usefixtures("no_fsync")
+
+
+class RootOfRed:
+    """It changes the values, their type and their number."""
+
+    def form(self, recipe):
+        return Recipe(recipe.shape[:2], "float32")
+
+    def __call__(self, pixels):
+        return np.sqrt(pixels[:, ::3], dtype=np.float32)
+
+
+def answers(path, images):
+    archive, labels = streampca.Archive(path), list("abc") * 220
+    archive.index(images[:600], 8, labels=labels[:600])
+    archive.index(images[600:660], labels=labels[600:])
+    archive.export(codes=f"{path}.npy")
+    queries = images[660:]
+    found = [archive.model.explained_variance, np.load(f"{path}.npy").ravel(), archive.verify().ok]
+    found += [one.code for one in archive.project(queries)]
+    for space in ("pixels", "subspace"):
+        found += [
+            (m.position, m.distance) for r in archive.match(queries, space=space) for m in r.matches
+        ]
+    found += [one.distance for one in archive.classify(queries, method="subspace", k=2)]
+    found += [(one.position, one.score) for one in archive.outliers(5)]
+    found += [group.positions for group in archive.duplicates(0.5)]
+    return np.hstack(found)
+
+
+def test_a_transform_at_the_door_is_as_good_as_storing_its_vectors(tmp_path, monkeypatch):
+    images = crops(670, 12, 12)
+    expected = answers(tmp_path / "stored", np.sqrt(images[..., 0], dtype=np.float32))
+    monkeypatch.setattr(vectors, "transform_of", lambda _: RootOfRed())
+    np.testing.assert_allclose(answers(tmp_path / "door", images), expected, rtol=1e-6, atol=1e-6)
+    np.testing.assert_array_equal(streampca.open(tmp_path / "door").images, images[:660])
+
+
+def test_a_view_shows_the_images_that_pass_all_its_filters(tmp_path):
+    images, folders = crops(12, 8, 8), ("a/cat", "a/dog", "ab/cat")
+    for number, image in enumerate(images):
+        (folder := tmp_path / folders[number // 4]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number:02}.png")
+    archive = streampca.Archive(tmp_path / "s")
+    archive.ingest([tmp_path / "a", tmp_path / "ab"])
+    archive.ingest(images)  # These have no label.
+    archive.remove(tmp_path / "a/cat/01.png")
+    cats, in_a = Filter(label="cat"), Filter(under=str(tmp_path / "a"))
+    for filters, expected in (
+        ([Filter(has_label=True)], [0, *range(2, 12)]),
+        ([cats], [0, 2, 3, 8, 9, 10, 11]),
+        ([in_a], [0, *range(2, 8)]),
+        ([cats, in_a], [0, 2, 3]),
+    ):
+        view = archive.snapshot()
+        for one in filters:
+            view = filtered(view, one)
+        positions, _ = nearest(view, images[1].reshape(1, -1), Compute(), n=99)
+        assert (view.n_images, sorted(positions[0])) == (len(expected), expected)
