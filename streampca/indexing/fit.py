@@ -82,9 +82,8 @@ def plan_fit(
 def fit(store: Store, target: FitOptions, compute: Compute) -> Model:
     def work(commit: Commit) -> Model:
         snapshot = Snapshot(store, commit)
-        plan_fit(
-            store, vectors.form(snapshot), _all_images(snapshot, None).n_images, target, compute
-        )
+        n_images = _all_images(snapshot, None).n_images
+        plan_fit(store, vectors.form(snapshot), n_images, target, compute)  # It may refuse.
         outcome = _fitted(
             snapshot, target, pending.weights(snapshot), _warm(snapshot, target), compute
         )
@@ -138,8 +137,8 @@ def _fitted(
     store, data, written = snapshot.store, _all_images(snapshot, weights), []
     links.check(snapshot)
 
-    def measure(summary: PCAState) -> Array:
-        index = write_index(snapshot, summary)
+    def measure(pca: PCAState) -> Array:
+        index = write_index(snapshot, pca)
         encoded = encode(snapshot, snapshot.segments, index, weights, compute)
         written.append((index, encoded.codes))
         return encoded.scatter
@@ -147,14 +146,14 @@ def _fitted(
     images = [segment.images or segment.rows for segment in snapshot.segments]
     job = repr((images, snapshot.commit.removed, weights is None or weights.tolist()))
     checkpoints = Checkpoints(store, job)
-    summary = solver.fit(
+    pca = solver.fit(
         data, target, compute, warm=warm, measure=measure, checkpoint=checkpoints.recall
     )
     checkpoints.clear()
     # Updates compare their drift with what a fit can reach on these images.
-    metadata: dict[str, Any] = {"cold": warm is None, "reached": summary.meets(target)}
-    metadata["floor"] = [summary.error, summary.variance_error]
-    stored = write_pca(store, summary, snapshot.commit.n_rows, **metadata)
+    metadata: dict[str, Any] = {"cold": warm is None, "reached": pca.meets(target)}
+    metadata["floor"] = [pca.error, pca.variance_error]
+    stored = write_pca(store, pca, snapshot.commit.n_rows, **metadata)
     resumed = f"Resumed an interrupted fit: {checkpoints.n_resumed} of its passes were done."
     notes = (resumed,) if checkpoints.n_resumed else ()
-    return Outcome(snapshot, target, summary, stored, weights, *written[0], notes)
+    return Outcome(snapshot, target, pca, stored, weights, *written[0], notes)

@@ -164,7 +164,7 @@ def _twins(ours: Snapshot, other: Snapshot, segment: Segment) -> tuple[Array, Ar
 
 
 def _append(editor: Editor, copies: Sequence[Segment], removed: Array) -> dict[str, int]:
-    """Add the copies, with `removed` counted from their first row, in place of their namesakes."""
+    """Add the copies, with `removed` counted from their first row, over images of their names."""
     base = editor.snapshot
     copies = [editor.append(copy) for copy in copies]
     editor.remove(removed + base.commit.n_rows)
@@ -196,8 +196,6 @@ def _combine(
     forgot = any(pending.weights(side) is not None for side in sides)
     weights = np.concatenate(steps) if forgot else None
     added = StoredPositions(snapshot, np.concatenate(new), weights)
-    summaries = [load_pca(side) for side in sides if side.commit.model]
+    priors = [load_pca(side) for side in sides if side.commit.model]
     target = FitOptions(**snapshot.commit.target)
-    return advance(
-        snapshot, target, summaries, added, np.concatenate(owed), weights, options, compute
-    )
+    return advance(snapshot, target, priors, added, np.concatenate(owed), weights, options, compute)

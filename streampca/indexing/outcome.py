@@ -19,7 +19,7 @@ from streampca.store.snapshot import Snapshot
 class Outcome:
     snapshot: Snapshot  # The images that it describes.
     target: FitOptions
-    summary: PCAState
+    pca: PCAState
     stored: StoredModel
     weights: Array | None
     index: StoredIndex | None  # None keeps the one in use.
@@ -49,8 +49,8 @@ class Outcome:
             ),
         )
         transaction.summary |= {
-            "n_components": self.summary.k,
-            "estimated_error": self.summary.error,
+            "n_components": self.pca.k,
+            "estimated_error": self.pca.error,
         }
 
     def discard(self, commit: Commit) -> None:
@@ -62,17 +62,17 @@ class Outcome:
     def committed(self, commit: Commit) -> Model:
         """Finish after `commit`: its model, with what the user should know."""
         self.discard(commit)
-        summary, target, notes = self.summary, self.target, list(self.notes)
-        if summary.k < target.k:
+        pca, target, notes = self.pca, self.target, list(self.notes)
+        if pca.k < target.k:
             notes.append(
-                f"These {summary.n_images:,} images have only {summary.k} components, not "
+                f"These {pca.n_images:,} images have only {pca.k} components, not "
                 f"{target.k}. More will appear as other images arrive."
             )
-        if not summary.meets(target):
+        if not pca.meets(target):
             notes.append(
-                f"The tolerance was not reached: the estimated excess error is {summary.error:.1e} "
-                f"against {target.tol:.1e}, and the variance error {summary.variance_error:.2%} "
+                f"The tolerance was not reached: the estimated excess error is {pca.error:.1e} "
+                f"against {target.tol:.1e}, and the variance error {pca.variance_error:.2%} "
                 f"against {target.variance_tol:.2%}. Run `streampca fit` to go further."
             )
-        model = as_model(summary, vectors.form(self.snapshot).shape, commit.model)
+        model = as_model(pca, vectors.form(self.snapshot).shape, commit.model)
         return replace(model, notes=tuple(notes))

@@ -96,71 +96,83 @@ def _update(
 def advance(
     snapshot: Snapshot,
     target: FitOptions,
-    summaries: Sequence[PCAState],
+    priors: Sequence[PCAState],
     added: Dataset,
     owed: Array,
     weights: Array | None,
     options: UpdateOptions,
     compute: Compute,
 ) -> Outcome:
-    """The model of the snapshot's images, which are `summaries` with `added`, less `owed`."""
-    commit, first = snapshot.commit, summaries[0]
+    """The model of the snapshot's images, which are those of `priors` with `added`, less `owed`."""
+    commit, first = snapshot.commit, priors[0]
     if not commit.n_images:
         raise NoVarianceError(f"{snapshot.store.name} holds no images now, so it has no model.")
     metadata = dict(commit.model.metadata) if commit.model else {"floor": [0, 0], "reached": True}
     # Seen from here the images owed are still there, so a linked array's are read and checked.
     before = Snapshot(snapshot.store, commit, np.setdiff1d(snapshot.removed, owed))
     removed = StoredPositions(before, owed, weights) if len(owed) else None
-    scatter = ScatterOperator(summaries, added if added.n_images else None, removed)
-    summary, new_explained, cause = replace(first, passes=0.0), None, ""
-    changed = bool(scatter.added or removed or len(summaries) > 1)
-    if len(owed) >= commit.n_images:
-        cause = "most of its images were removed"
-    elif changed:
-        try:
-            summary, new_explained = solver.update(scatter, target, compute)
-        except LinkChangedError:
-            cause = "a linked array has changed"
-        except NoVarianceError:
-            cause = "little variance was left"
+    scatter = ScatterOperator(priors, added if added.n_images else None, removed)
+    pca, new_explained, failure = _updated(scatter, target, compute)
     renew = options.reindex or not commit.index or commit.n_images >= 2 * commit.index.n_images
-    # A new index measures the variances, so their doubt is then no reason to refit.
-    eigenvalue_bias = (
-        summary.eigenvalue_bias / weakest(summary.eigenvalues[: summary.k]) if renew else 0
-    )
-    foreseen = replace(summary, variance_error=summary.variance_error - eigenvalue_bias)
-    if not cause and (
-        summary.error >= 1 or (options.refit and _drifted(foreseen, target, metadata))
-    ):
-        cause = f"its estimated error had reached {summary.error:.1e}"
-        cause += f" ({summary.variance_error:.1%} in the variances)"
-    if cause:
-        warm = WarmStart(
-            summary.basis, settled=summary.n_images == commit.n_images, signs=first.basis
-        )
+    if cause := failure or _inaccuracy(pca, target, metadata, options, renew):
+        warm = WarmStart(pca.basis, settled=pca.n_images == commit.n_images, signs=first.basis)
         outcome = refit(snapshot, target, weights, warm, compute)
         note = f"Refitted the model on all the images, because {cause}."
         outcome = replace(outcome, notes=(*outcome.notes, note))
     else:
-        outcome = _indexed(snapshot, target, summary, metadata, weights, renew, compute)
-    if changed:
-        outcome.stored.metadata["drift"] = vars(_drift(first, outcome.summary, new_explained))
+        outcome = _indexed(snapshot, target, pca, metadata, weights, renew, compute)
+    if _has_changes(scatter):
+        outcome.stored.metadata["drift"] = vars(_drift(first, outcome.pca, new_explained))
     return outcome
 
 
-def _drifted(summary: PCAState, target: FitOptions, metadata: dict[str, Any]) -> bool:
+def _has_changes(scatter: ScatterOperator) -> bool:
+    return bool(scatter.added or scatter.removed or len(scatter.priors) > 1)
+
+
+def _updated(
+    scatter: ScatterOperator, target: FitOptions, compute: Compute
+) -> tuple[PCAState, float | None, str]:
+    """What `solver.update` gives and "". Where that cannot work: the first prior, and the cause."""
+    unchanged = replace(scatter.priors[0], passes=0.0)
+    if scatter.n_removed >= scatter.n_images:
+        return unchanged, None, "most of its images were removed"
+    if not _has_changes(scatter):
+        return unchanged, None, ""
+    try:
+        return *solver.update(scatter, target, compute), ""
+    except LinkChangedError:
+        return unchanged, None, "a linked array has changed"
+    except NoVarianceError:
+        return unchanged, None, "little variance was left"
+
+
+def _inaccuracy(
+    pca: PCAState, target: FitOptions, metadata: dict[str, Any], options: UpdateOptions, renew: bool
+) -> str:
+    """Why an updated model is too inaccurate to keep, or "" if it will do."""
+    # Writing a new index measures the variances, so their bias is then no reason to refit.
+    bias = pca.eigenvalue_bias / weakest(pca.eigenvalues[: pca.k]) if renew else 0
+    foreseen = replace(pca, variance_error=pca.variance_error - bias)
+    if pca.error < 1 and not (options.refit and _drifted(foreseen, target, metadata)):
+        return ""
+    variances = f"{pca.variance_error:.1%} in the variances"
+    return f"its estimated error had reached {pca.error:.1e} ({variances})"
+
+
+def _drifted(pca: PCAState, target: FitOptions, metadata: dict[str, Any]) -> bool:
     """Whether a refit is due. Where a fit fell short, errors must first double from there."""
     error, variance_error = (0, 0) if metadata["reached"] else metadata["floor"]
     return bool(
-        summary.error > max(target.tol, 2 * error)
-        or summary.variance_error > max(target.variance_tol, 2 * variance_error)
+        pca.error > max(target.tol, 2 * error)
+        or pca.variance_error > max(target.variance_tol, 2 * variance_error)
     )
 
 
 def _indexed(
     snapshot: Snapshot,
     target: FitOptions,
-    summary: PCAState,
+    pca: PCAState,
     metadata: dict[str, Any],
     weights: Array | None,
     renew: bool,
@@ -169,15 +181,13 @@ def _indexed(
     """Encode the images that have no code or, to `renew` the index, all of them."""
     index, fresh, codes = snapshot.commit.index, None, {}
     if renew or index is None:
-        fresh = write_index(snapshot, summary)
+        fresh = write_index(snapshot, pca)
         encoded = encode(snapshot, snapshot.segments, fresh, weights, compute)
-        summary, codes = summary.measured(encoded.scatter), encoded.codes
+        pca, codes = pca.measured(encoded.scatter), encoded.codes
     elif uncoded := [segment for segment in snapshot.segments if segment.codes is None]:
         codes = encode(snapshot, uncoded, index, weights, compute).codes
-    stored = write_pca(
-        snapshot.store, summary, snapshot.commit.n_rows, **metadata | {"cold": False}
-    )
-    return Outcome(snapshot, target, summary, stored, weights, fresh, codes)
+    stored = write_pca(snapshot.store, pca, snapshot.commit.n_rows, **metadata | {"cold": False})
+    return Outcome(snapshot, target, pca, stored, weights, fresh, codes)
 
 
 def _drift(old: PCAState, new: PCAState, new_explained: float | None) -> Drift:

@@ -31,7 +31,7 @@ def load_pca(snapshot: Snapshot) -> PCAState:
 
 
 def write_pca(store: Store, pca: PCAState, stop: int, **metadata: Any) -> StoredModel:
-    """Store a summary's arrays. Its version, removed images and weights are still to be set."""
+    """Store a PCA's arrays. Its version, removed images and weights are still to be set."""
     arrays = (pca.mean, pca.basis, pca.eigenvalues, pca.sketch)
     mean, basis, eigenvalues, sketch = (write_array(store.storage, "models", a) for a in arrays)
     metadata |= {key: getattr(pca, name) for name, key in _KEYS.items()}

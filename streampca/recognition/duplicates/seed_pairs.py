@@ -23,7 +23,7 @@ def seed_pairs(source: Points, runs: list[Array], pairs: NearPairs, numbers: ran
             *(np.concatenate([a[:n_before], b]) for a, b in zip(before, own, strict=True))
         )
         guessing = weights(own.points)
-        guessing[:, REST] = 0
+        guessing[:, REST] = 0  # Two images' residuals are usually near right angles, not parallel.
         guesses = guessing @ both.points.T
         guesses += _BARRED[: len(guesses), RUN_ROWS - n_before : RUN_ROWS + len(guesses)]
         _offer(pairs, own, both.pick(guesses.argmin(axis=1)))
@@ -35,6 +35,7 @@ def _offer(pairs: NearPairs, left: Points, right: Points) -> None:
     ours, theirs = left.points, right.points
     lower: Array = np.vecdot(weights(ours), theirs) + ours[:, BASE]
     lengths = ours[:, BASE] + theirs[:, BASE]
+    # For residuals of lengths r and s, the lower bound has (r - s)^2 and the upper (r + s)^2.
     upper = lower + 4 * ours[:, REST] * theirs[:, REST] + 4 * SLACK * lengths
     sure = (upper < pairs.reach * 0.999) & (ours[:, BASE] > 0) & (theirs[:, BASE] > 0)
     doubtful = (lower <= pairs.reach) & ~sure

@@ -9,7 +9,7 @@ from streampca.recognition.duplicates.union_find import UnionFind
 from streampca.runtime.compute import Compute
 from streampca.store.snapshot import Snapshot
 
-_SHARE = 8
+_SHARE = 8  # Steps that a thread takes at a time.
 
 
 class Threads:

@@ -12,7 +12,8 @@ from streampca.search.points import BASE, REST
 
 LEAF_ROWS = 256
 LOOSE = -1
-# With more, a leaf is wide on every axis, and the length of the others says less.
+# The tree splits on so many components, and on the length of all the others. With more, each axis
+# would be split too few times to rule anything out.
 _N_LEADING = 3
 _N_OUTLINE = 21  # Components that rule out four in five of the points that a box lets by.
 _CROWD_ROWS = 4 * LEAF_ROWS
