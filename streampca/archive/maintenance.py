@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from streampca.archive.base import Base
@@ -92,7 +93,7 @@ class Maintenance(Base):
         if found.ok or not repair:
             return found
         lost = repairing.repair(self._for_writing(), found.problems, self.compute)
-        return verify(self.store, self.compute)._replace(lost=lost)
+        return replace(verify(self.store, self.compute), lost=lost)
 
     def compact(self, *, grace_s: float = 3600.0) -> Compacted:
         """Join small segments, and reclaim removed images, old versions and orphans.

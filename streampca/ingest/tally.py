@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from streampca.io.records import Record
+
 MAX_RECORDED = 100  # Skipped images that one commit's summary lists.
 
 
@@ -12,7 +14,7 @@ class Unreadable(NamedTuple):
 
 
 @dataclass
-class Ingested:
+class Ingested(Record):
     added: int = 0
     unchanged: int = 0
     replaced: int = 0
@@ -25,9 +27,6 @@ class Ingested:
     def add(self, other: "Ingested") -> None:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"skipped": [one._asdict() for one in self.skipped]}
 
     def to_summary(self) -> dict[str, Any]:
         """For the log."""

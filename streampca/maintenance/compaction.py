@@ -6,12 +6,13 @@ On a full disk it goes in small steps, each of which makes the room for the next
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
 
 from streampca.errors import NoVarianceError, checked_number
 from streampca.indexing import pending
 from streampca.indexing.update import UpdateOptions, update
+from streampca.io.records import Record
 from streampca.io.storage import DiskFullError, created_ms
 from streampca.maintenance import orphans, reclaiming
 from streampca.maintenance.reclaiming import Rewrite, Round
@@ -27,16 +28,14 @@ _ROUNDS = 3  # Segments that other writers keep changing are left for another da
 _MAX_STEPS = 8  # On a full disk. Alone it takes at most five, but others may go on writing.
 
 
-class Compacted(NamedTuple):
+@dataclass(frozen=True)
+class Compacted(Record):
     segments_before: int
     segments_after: int
     reclaimed_images: int
     orphans_deleted: int
     orphans_spared: int  # Too recent: a running command may still commit them.
     versions_given_up: list[int]
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
 
 
 def compact(store: Store, grace_s: float, compute: Compute) -> Compacted:
@@ -85,7 +84,7 @@ class _Compaction:
         for _ in range(_ROUNDS):
             if self._round(reclaiming.joined).is_complete:
                 break
-        self._sweep()
+        self._clear_orphans()
 
     def _is_model_due(self, commit: Commit) -> bool:
         """It must read removed images once more to forget them, or it was given up for room."""
@@ -101,13 +100,13 @@ class _Compaction:
         self._rounds.append(self.store.attempt(work))
         return self._rounds[-1]
 
-    def _sweep(self) -> None:
-        n_deleted, self._n_spared = orphans.sweep(self.store, self._grace_s)
+    def _clear_orphans(self) -> None:
+        n_deleted, self._n_spared = orphans.clear(self.store, self._grace_s)
         self._n_deleted += n_deleted
 
     def do_on_a_full_disk(self) -> None:
         """Raises unless something was freed and no removed image is left. Joining can wait."""
-        self._sweep()  # What an earlier horizon covers takes no commit.
+        self._clear_orphans()  # What an earlier horizon covers takes no commit.
         self._clear_the_past()
         for _ in range(_MAX_STEPS):
             if not (self._rounds or self._n_deleted or self._is_work_left()):
@@ -134,7 +133,7 @@ class _Compaction:
         store.storage.delete(layout.LATEST)
         if not self.fits(lambda: self._round(lambda _: ())):
             return False
-        self._sweep()
+        self._clear_orphans()
         return True
 
     def _drop_removed(self) -> bool:

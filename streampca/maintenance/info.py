@@ -1,16 +1,16 @@
 """What a store holds, from its newest commit alone."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from streampca.indexing import pending
+from streampca.io.records import Record
 from streampca.pca.model import Drift
 from streampca.store.commit import FORMAT_VERSION
 from streampca.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Info:
+class Info(Record):
     store: str
     version: int
     format_version: int
@@ -30,9 +30,6 @@ class Info:
     model_version: int | None = None
     index_version: int | None = None  # The model in which `--space subspace` answers.
     drift: Drift | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def describe(snapshot: Snapshot) -> Info:

@@ -26,7 +26,7 @@ def find(store: Store) -> set[str]:
     return paths - store.attempt(store.arrays_in_use)
 
 
-def sweep(store: Store, grace_s: float) -> tuple[int, int]:
+def clear(store: Store, grace_s: float) -> tuple[int, int]:
     """Delete what no commit uses and none can come to use. Returns (deleted, spared)."""
     committed_ms = store.head().horizon_ms  # Read first, so every later commit respects it.
     unused = find(store)

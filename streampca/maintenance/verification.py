@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError
+from streampca.io.records import Record
 from streampca.io.storage import Span
 from streampca.pca.encoding import RESIDUAL
 from streampca.runtime.budget import MB
@@ -41,7 +43,8 @@ class Problem(NamedTuple):
         return None if self.path.endswith("zarr.json") else "/".join(self.path.split("/")[:2])
 
 
-class Verified(NamedTuple):
+@dataclass(frozen=True)
+class Verified(Record):
     version: int
     n_images: int
     n_bytes: int
@@ -53,8 +56,7 @@ class Verified(NamedTuple):
         return not self.problems
 
     def to_json(self) -> dict[str, Any]:
-        problems = [problem._asdict() for problem in self.problems]
-        return {"ok": self.ok, **self._asdict(), "problems": problems}
+        return {"ok": self.ok} | super().to_json()
 
 
 def verify(store: Store, compute: Compute) -> Verified:

@@ -1,13 +1,13 @@
 """`outliers`: the stored images that the model explains worst."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import check_choice, checked_count
+from streampca.io.records import Record
 from streampca.pca.encoding import RESIDUAL, Encoder
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
@@ -24,7 +24,7 @@ _RECORD_BYTES = 600
 
 
 @dataclass(frozen=True)
-class Outlier:
+class Outlier(Record):
     """`score` is one of the two measures.
 
     `residual` is the sum of squared differences between the image and its reconstruction.
@@ -38,8 +38,7 @@ class Outlier:
     distance: float
     position: int
 
-    def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "position"}
+    python_only = ("position",)
 
 
 def outliers(

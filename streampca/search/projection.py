@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from streampca.arrays import Array
 from streampca.io import urls
+from streampca.io.records import Record
 from streampca.pca.model import Model
 from streampca.sources import Queries
 from streampca.store import vectors
@@ -19,24 +20,20 @@ _BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Projection:
+class Projection(Record):
     query: str
     code: Array  # (k,)
     residual: float  # The sum of squared differences between the image and its reconstruction.
 
-    def to_json(self) -> dict[str, Any]:
-        return {"query": self.query, "code": self.code.tolist(), "residual": self.residual}
-
 
 @dataclass(frozen=True, eq=False)
-class Reconstruction:
+class Reconstruction(Record):
     query: str
     pixels: Array | None  # In the images' shape, float64 and not clipped. None once in a file.
     residual: float
     path: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        return {"query": self.query, "residual": self.residual, "path": self.path}
+    python_only = ("pixels",)
 
 
 def project(

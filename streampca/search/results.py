@@ -2,45 +2,38 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
+from streampca.io.records import Record
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
+from streampca.sources import Batch, Queries
 from streampca.store.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from streampca.sources import Batch, Queries
 
 
 @dataclass(frozen=True)
-class Match:
+class Match(Record):
     name: str
     label: str | None
     distance: float
     position: int
 
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "label": self.label, "distance": self.distance}
+    python_only = ("position",)
 
 
 @dataclass(frozen=True)
-class Matches:
+class Matches(Record):
     """One query's matches, nearest first. In the subspace, the model version that answered."""
 
     query: str
     matches: list[Match]
     model_version: int | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        record = {"query": self.query, "matches": [match.to_json() for match in self.matches]}
-        if self.model_version is None:
-            return record
-        return {**record, "model_version": self.model_version}
+    optional = ("model_version",)
 
 
 def match(
     snapshot: Snapshot,
-    queries: "Queries",
+    queries: Queries,
     compute: Compute,
     *,
     n: int = 5,
@@ -56,14 +49,14 @@ def match(
 
 
 def match_batches(
-    snapshot: Snapshot, queries: "Queries", compute: Compute, *, n: int, metric: str, space: str
-) -> Iterator[tuple["Batch", list[Matches]]]:
+    snapshot: Snapshot, queries: Queries, compute: Compute, *, n: int, metric: str, space: str
+) -> Iterator[tuple[Batch, list[Matches]]]:
     """As `match`, with each batch of queries beside its results. Bad options raise at once."""
     searcher = Searcher(snapshot, compute, n, metric, space)
     index = snapshot.commit.index
     version = index.version if index and space == "subspace" else None
 
-    def answer(batch: "Batch") -> list[Matches]:
+    def answer(batch: Batch) -> list[Matches]:
         positions, distances = searcher.search(batch.pixels)
         images = snapshot.describe(positions.ravel())
         flat = zip(images, distances.ravel().tolist(), positions.ravel().tolist(), strict=True)

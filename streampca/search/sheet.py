@@ -1,7 +1,6 @@
 """Contact sheets of stored images, such as that of queries beside their matches."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from PIL import Image
 
@@ -12,13 +11,10 @@ from streampca.pictures import Tile
 from streampca.pictures.contact_sheets import sheet_bytes, thumbnail
 from streampca.runtime.compute import Compute
 from streampca.search.results import Matches, match_batches
+from streampca.sources import Queries
 from streampca.store import pixels
 from streampca.store.output_paths import Outputs
 from streampca.store.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from streampca.sources import Queries
-
 
 _BATCH_BYTES = 16 << 20
 # Pillow holds four bytes for each pixel. Only WebP's encoder makes a whole copy or two of them.
@@ -45,7 +41,7 @@ class Sheet:
 
 def match_sheet(
     snapshot: Snapshot,
-    queries: "Queries",
+    queries: Queries,
     compute: Compute,
     sheet: Sheet,
     *,

@@ -1,10 +1,18 @@
-"""The replies' forms, for the OpenAPI schema. Replies may hold further `--json` keys."""
+"""The replies' forms, for the OpenAPI schema. A result's is derived from its record."""
 
-from typing import Annotated, Any
+from types import GenericAlias, UnionType
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from fastapi import Query, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
+from streampca import ingest, search
+from streampca.arrays import Array
+from streampca.io.records import json_keys
+from streampca.maintenance import info
+from streampca.recognition import locate, outliers
+from streampca.recognition.classify import verdicts
+from streampca.search import projection
 from streampca.service.limits import MAX_N
 
 Count = Annotated[int, Query(ge=1, le=MAX_N)]
@@ -23,18 +31,6 @@ class Versioned(BaseModel):
     version: int = Field(description="The commit that the whole reply came from.")
 
 
-class Info(Versioned):
-    store: str
-    n_images: int
-    shape: list[int] | None
-    dtype: str | None
-    n_components: int | None
-    n_pending: int
-    model_version: int | None
-    writable: bool
-    limits: dict[str, int]
-
-
 class Stored(BaseModel):
     id: str = Field(description="For /api/images/{id}/thumbnail, and for the `stored` parameter.")
     name: str
@@ -48,49 +44,40 @@ class Answer(Versioned):
     )
 
 
-class Match(Stored):
-    distance: Number
+def _derived(record: Any, base: type[BaseModel] = BaseModel, **further: Any) -> type[BaseModel]:
+    """The record's JSON form, with the keys of `base` and the `further` ones that a reply adds."""
+    hints, optional = get_type_hints(record), getattr(record, "optional", ())
+    fields: dict[str, Any] = {
+        key: (_json_type(hints[key]), None if key in optional else ...)
+        for key in json_keys(record)
+        if key not in base.model_fields
+    }
+    return create_model(record.__name__, __base__=base, **fields, **further)
 
 
-class Matches(Answer):
-    matches: list[Match]
+def _json_type(hint: Any) -> Any:
+    if hint in (float, Array):
+        return Number if hint is float else list[Number]
+    if get_origin(hint) in (list, tuple, UnionType):  # A union is of one type and None.
+        inner = _json_type(get_args(hint)[0])
+        return inner | None if get_origin(hint) is UnionType else GenericAlias(list, inner)
+    if json_keys(hint):  # A record with a position is about a stored image, and gains its id.
+        return _derived(hint, Stored if "position" in get_type_hints(hint) else BaseModel)
+    return hint
 
 
-class Projection(Answer):
-    code: list[Number]
-    residual: Number
+Info = _derived(info.Info, Versioned, writable=bool, limits=dict[str, int])
+Matches = _derived(search.Matches, Answer)
+Projection = _derived(projection.Projection, Answer)
+Verdict = _derived(verdicts.Verdict, Answer)
+Located = _derived(locate.Located, Versioned)
+Ingested = _derived(ingest.Ingested, Versioned, names=list[str])
+Outliers = create_model("Outliers", __base__=Versioned, outliers=_json_type(list[outliers.Outlier]))
 
 
 class Reconstruction(Answer):
     residual: Number
     image: str = Field(description="An 8-bit PNG, as a data URL.")
-
-
-class Verdict(Answer):
-    label: str | None
-    distance: Number
-
-
-class Detection(Stored):
-    x: int
-    y: int
-    width: int
-    height: int
-    score: float
-
-
-class Located(Versioned):
-    scene: str
-    detections: list[Detection]
-
-
-class Ingested(Versioned):
-    added: int
-    unchanged: int
-    replaced: int
-    ignored: int
-    skipped: list[dict[str, str]]
-    names: list[str]
 
 
 class Images(Versioned):
@@ -118,16 +105,9 @@ class Scatter(Versioned):
     colors: dict[str, str]
 
 
-class Outlier(Stored):
-    score: Number
-
-
-class Outliers(Versioned):
-    outliers: list[Outlier]
-
-
 class Group(BaseModel):
     n_images: int
+    threshold: float
     images: list[Stored]
 
 

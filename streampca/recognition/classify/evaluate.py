@@ -2,19 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from streampca.arrays import Array
 from streampca.errors import InputError, checked_count
+from streampca.io.records import Record
 from streampca.recognition.classify.labelled import labelled_only
 from streampca.recognition.classify.verdicts import vote
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
+from streampca.sources import Labels, Queries
 from streampca.store.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from streampca.sources import Labels, Queries
 
 DEFAULT_KS = (10, 20, 40)
 N_CONFUSIONS = 5
@@ -27,7 +26,7 @@ class Confusion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Score:
+class Score(Record):
     """One setting's result. `k` is None in pixel space.
 
     `n_in_archive` counts the test images at distance 0 from a stored one, which flatter the score.
@@ -41,16 +40,13 @@ class Score:
     n_unlabelled: int  # Test images that were left out.
     confusions: list[Confusion]  # The commonest first.
 
-    def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "confusions": [one._asdict() for one in self.confusions]}
-
 
 def evaluate(
     snapshot: Snapshot,
-    queries: "Queries",
+    queries: Queries,
     compute: Compute,
     *,
-    labels: "Labels | None" = None,
+    labels: Labels | None = None,
     ks: Sequence[int] | int | None = None,
     n: int = 1,
     metric: str = "ssd",
@@ -101,7 +97,7 @@ def _component_counts(snapshot: Snapshot, ks: Sequence[int] | int | None) -> lis
 
 
 def _tests(
-    queries: "Queries", labels: "Labels | None", max_rows: int
+    queries: Queries, labels: Labels | None, max_rows: int
 ) -> Iterator[tuple[list[str], Array, int]]:
     """Batches of true labels and their rows, with the number of unlabelled images left out."""
     n_seen, named = 0, []

@@ -5,20 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
 
 from streampca.arrays import Array
 from streampca.errors import InputError, check_choice, checked_count
+from streampca.io.records import Record
 from streampca.recognition.classify.labelled import labelled_only
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
 from streampca.search.options import check_search
 from streampca.search.plan import make_plan
+from streampca.sources import Queries
 from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from streampca.sources import Queries
 
 METHODS = ("neighbors", "subspace")
 DEFAULT_K = 10  # Components for each label.
@@ -27,20 +25,17 @@ Guesses = list[tuple[str, float]]  # A label and its distance, for each row.
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verdict(Record):
     """`label` is None where `distance`, which is that of the best label, was too great."""
 
     query: str
     label: str | None
     distance: float
 
-    def to_json(self) -> dict[str, Any]:
-        return {"query": self.query, "label": self.label, "distance": self.distance}
-
 
 def classify(
     snapshot: Snapshot,
-    queries: "Queries",
+    queries: Queries,
     compute: Compute,
     *,
     method: str = "neighbors",

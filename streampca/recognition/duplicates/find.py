@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io.records import Record
 from streampca.pca.encoding import Encoder
 from streampca.pca.linalg.blocks import make_centering
 from streampca.ranges import common_range, robust_range
@@ -36,15 +36,14 @@ _MOST_THREADS = 4  # Much of the work holds the GIL.
 
 
 @dataclass(frozen=True)
-class Group:
+class Group(Record):
     """Images that a chain of differences of at most `threshold` joins, in the store's order."""
 
     names: list[str]
     positions: list[int]
     threshold: float
 
-    def to_json(self) -> dict[str, Any]:
-        return {"names": self.names, "threshold": self.threshold}
+    python_only = ("positions",)
 
 
 def duplicates(

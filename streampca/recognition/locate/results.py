@@ -1,11 +1,12 @@
 """What `locate` returns."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+
+from streampca.io.records import Record
 
 
 @dataclass(frozen=True)
-class Detection:
+class Detection(Record):
     """A box in the scene's pixels, with (x, y) its top left, and the stored image most like it.
 
     `score` is the correlation of their fine detail and edges: 1 for the same picture.
@@ -20,18 +21,15 @@ class Detection:
     label: str | None
     position: int
 
-    def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "position"}
+    python_only = ("position",)
 
 
 @dataclass(frozen=True)
-class Located:
+class Located(Record):
     """One scene's detections, best first, and the pictures that were drawn of it."""
 
     scene: str
     detections: list[Detection]
     drawn: tuple[str, ...] = ()
 
-    def to_json(self) -> dict[str, Any]:
-        record = {"scene": self.scene, "detections": [one.to_json() for one in self.detections]}
-        return {**record, "drawn": list(self.drawn)} if self.drawn else record
+    optional = ("drawn",)
