@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from typing import IO
 
 from streampca.errors import InputError, StreamPCAError
-from streampca.io import system, urls
+from streampca.io import failures, filesystems, system, urls
 from streampca.io.storage import TEMPORARY, new_name
 
 # s3fs holds ten parts of an upload in memory, and its own size for each is 50 MB.
 _PART_BYTES = 5 << 20
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
+PICTURE_MARK = "streampca contact sheet"  # The EXIF Software tag by which we know our own.
 
 
 def suffix_of(location: urls.Location, *allowed: str) -> str:
@@ -28,8 +31,7 @@ def explained(location: urls.Location, *kinds: type[Exception]) -> Iterator[None
     except (StreamPCAError, FileExistsError):
         raise
     except kinds as error:
-        cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or repr(error)
-        cause = urls.redact(cause, os.fspath(location)).rstrip(".")
+        cause = failures.describe(error, os.fspath(location))
         raise InputError(f"Cannot write {urls.canonical(location)}: {cause}.") from error
 
 
@@ -77,11 +79,7 @@ def _staging_path(path: str | None) -> Iterator[str]:
 
 def _upload(staged: str, url: urls.Location, options: urls.Options, replace: bool) -> None:
     """s3fs and gcsfs show an object only once it is whole, and cancel an upload that fails."""
-    fs, path = urls.filesystem(url, options)
+    fs, path = filesystems.filesystem(url, options)
     mode = "overwrite" if replace else "create"
     with explained(url, Exception):  # Each fsspec back end has its own exception classes.
-        urls.retrying(lambda: fs.put_file(staged, path, mode=mode, chunksize=_PART_BYTES))
-
-
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
-PICTURE_MARK = "streampca contact sheet"  # The EXIF Software tag by which we know our own.
+        failures.retrying(lambda: fs.put_file(staged, path, mode=mode, chunksize=_PART_BYTES))

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any
 
 from streampca.errors import StoreError
-from streampca.io import urls
+from streampca.io import failures, filesystems, urls
 from streampca.io.storage import TEMPORARY, Span, Storage, new_name
 
 _CONNECTIONS = 512
@@ -25,12 +25,12 @@ class RemoteStorage(Storage):
         if self.url.startswith("s3://"):
             from fsspec.config import conf
 
-            own = urls.options_for(location, options)
+            own = filesystems.options_for(location, options)
             # botocore's pool of 10 connections would turn one batch of reads into many.
             given = own.get("config_kwargs") or conf.get("s3", {}).get("config_kwargs", {})
             own["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
             options = {"s3": own}
-        self._fs, self._root = urls.filesystem(location, options)
+        self._fs, self._root = filesystems.filesystem(location, options)
 
     def _path(self, key: str) -> str:
         return f"{self._root.rstrip('/')}/{key.lstrip('/')}".rstrip("/")
@@ -49,7 +49,7 @@ class RemoteStorage(Storage):
         for span, reply in zip(spans, replies, strict=True):
             if not isinstance(reply, BaseException):
                 found.append(reply)
-            elif urls.is_transient(reply):
+            elif failures.is_transient(reply):
                 found.append(self._read_one(span))
             else:
                 with self._doing("read", span.key):
@@ -61,14 +61,14 @@ class RemoteStorage(Storage):
         path = self._path(span.key)
         with self._doing("read", span.key):
             try:
-                return bytes(urls.retrying(lambda: self._fs.cat_file(path, **limits)))
+                return bytes(failures.retrying(lambda: self._fs.cat_file(path, **limits)))
             except Exception as error:
                 return _nothing_read(error)
 
     def write_many(self, objects: Mapping[str, Any]) -> None:
         def write(key: str) -> None:
             with self._doing("write", key):
-                urls.retrying(lambda: self._fs.pipe_file(self._path(key), bytes(objects[key])))
+                failures.retrying(lambda: self._fs.pipe_file(self._path(key), bytes(objects[key])))
 
         _together(write, list(objects))
 
@@ -81,16 +81,16 @@ class RemoteStorage(Storage):
                 self._fs.pipe_file(self._path(key), data, mode="create")
             except OSError as error:
                 # s3fs knows only Amazon's own wording of the refusal.
-                if urls.s3_code(error) == "PreconditionFailed":
+                if failures.s3_code(error) == "PreconditionFailed":
                     raise FileExistsError(key) from None
-                if urls.s3_code(error) != "ConditionalRequestConflict":
+                if failures.s3_code(error) != "ConditionalRequestConflict":
                     raise
                 raise OSError(errno.EBUSY, "another write of it is under way") from None
 
         # fsspec's memory file system tests and then writes.
         in_memory = self.url.startswith("memory:")
         with self._doing("write", key), _memory_lock if in_memory else contextlib.nullcontext():
-            urls.retrying(put)
+            failures.retrying(put)
 
     def replace(self, key: str, data: bytes) -> None:
         self.write(key, data)
@@ -115,7 +115,7 @@ class RemoteStorage(Storage):
     def names(self, folder: str) -> list[str]:
         path = self._path(folder)
         with self._doing("list", folder), contextlib.suppress(FileNotFoundError):
-            entries = urls.retrying(lambda: self._fs.ls(path, detail=False))
+            entries = failures.retrying(lambda: self._fs.ls(path, detail=False))
             return sorted({_below(path, entry).partition("/")[0] for entry in entries} - {""})
         return []
 
@@ -124,13 +124,13 @@ class RemoteStorage(Storage):
         def find(key: str) -> list[str]:
             path = self._path(key)
             with self._doing("delete", key):
-                found = urls.retrying(lambda: self._fs.find(path))
+                found = failures.retrying(lambda: self._fs.find(path))
             return [entry for entry in found if entry in (path, path + "/") or _below(path, entry)]
 
         def delete(path: str) -> None:
             key = path.removeprefix(self._path("") + "/")
             with self._doing("delete", key), contextlib.suppress(FileNotFoundError):
-                urls.retrying(lambda: self._fs.rm_file(path))
+                failures.retrying(lambda: self._fs.rm_file(path))
 
         _together(delete, [path for paths in _together(find, keys) for path in paths])
 
@@ -149,7 +149,7 @@ def _nothing_read(error: BaseException) -> bytes | None:
     """None for a missing object, and no bytes for a range past its end. The rest is raised."""
     if isinstance(error, FileNotFoundError):
         return None
-    if urls.http_status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+    if failures.http_status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         return b""
     raise error
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streampca.errors import ConflictError, StoreError
-from streampca.io import urls
+from streampca.io import failures
 
 TEMPORARY = ".tmp-"
 _NAME = re.compile(rf"(?:{re.escape(TEMPORARY)})?([0-9a-f]{{11}})-[0-9a-f]+")
@@ -114,9 +114,8 @@ class Storage(ABC):
         except FileExistsError:
             raise
         except Exception as error:  # Each fsspec back end has its own exception classes.
-            cause = urls.redact(getattr(error, "strerror", None) or str(error) or repr(error))
             place = f"{self.url}/{key}".rstrip("/")
-            message = f"Cannot {action} {place}: {cause.rstrip('.')}."
+            message = f"Cannot {action} {place}: {failures.describe(error)}."
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise DiskFullError(f"{message} Make room there, and try again.") from error
             # A folder that vanishes under a writer was cleared by `compact`, so the work is redone.

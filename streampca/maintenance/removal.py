@@ -12,7 +12,7 @@ from streampca.errors import InputError
 from streampca.io import system, urls
 from streampca.io.storage import DiskFullError
 from streampca.sources import Listing
-from streampca.sources.files import details, is_local
+from streampca.sources.files import details
 from streampca.sources.kinds import file_on_disk
 from streampca.store.catalogue import ENTRY, INDEX, Entry
 from streampca.store.commit import Segment
@@ -145,7 +145,7 @@ def _matching(snapshot: Snapshot, pattern: str) -> list[Array]:
 
     def covers(entry: Entry) -> bool:
         names = _names_of(entry)
-        if system.IGNORES_CASE and is_local(names[0]) and matches_any_case(names[0]):
+        if system.IGNORES_CASE and urls.is_local(names[0]) and matches_any_case(names[0]):
             return True
         return any(map(matches, set(names)))
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from streampca.arrays import Array
 from streampca.errors import BudgetError, InputError, StreamPCAError
-from streampca.io.urls import is_transient
+from streampca.io.failures import is_transient, reason
 from streampca.recipe import Recipe, Size
-from streampca.sources.files import reason
 from streampca.sources.units import StoredLevels
 
 MAX_PIXELS = 2**28  # in one picture

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from streampca.errors import InputError, StreamPCAError
-from streampca.io import urls
+from streampca.io import failures, filesystems, urls
 from streampca.io.urls import Options
-from streampca.sources import files
+from streampca.sources import buckets, files, stamps
 
 PAGE_SIZE = 1000
 
@@ -16,7 +16,7 @@ class Entry(NamedTuple):
     # A folder's ends in "/", which sorts it where its files' names sort. In a bucket it may be
     # just "/": that folder holds the keys with "//".
     name: str
-    info: files.Info | None  # None for a folder.
+    info: stamps.Info | None  # None for a folder.
 
 
 def local_names(folder: str) -> list[str]:
@@ -25,7 +25,7 @@ def local_names(folder: str) -> list[str]:
 
 
 def entries(folder: str, options: Options) -> Iterator[Entry]:
-    if files.is_local(folder):
+    if urls.is_local(folder):
         for name in local_names(folder):
             path = os.path.join(folder, name)
             yield Entry(name, None if os.path.isdir(path) else files.info(path, None))
@@ -35,25 +35,25 @@ def entries(folder: str, options: Options) -> Iterator[Entry]:
     except (FileNotFoundError, StreamPCAError):
         raise
     except Exception as error:
-        cause = files.reason(error, folder)
+        cause = failures.reason(error, folder)
         raise InputError(f"Cannot list {urls.canonical(folder)}: {cause}.") from error
 
 
 def _remote_entries(folder: str, options: Options) -> Iterator[Entry]:
-    if files.is_in_bucket(folder):
-        yield from map(Entry._make, files.bucket_entries(folder, options, PAGE_SIZE))
+    if urls.is_in_bucket(folder):
+        yield from map(Entry._make, buckets.entries(folder, options, PAGE_SIZE))
         return
-    fs, path = urls.filesystem(folder, options)
-    found: dict[str, files.Info | None] = {}
-    for details in urls.retrying(lambda: fs.ls(path, detail=True)):
+    fs, path = filesystems.filesystem(folder, options)
+    found: dict[str, stamps.Info | None] = {}
+    for details in failures.retrying(lambda: fs.ls(path, detail=True)):
         full = details["name"].rstrip("/")
         name = full.rpartition("/")[2]
-        if full == path.rstrip("/") or (files.is_web(folder) and "?" in name):
+        if full == path.rstrip("/") or (urls.is_web(folder) and "?" in name):
             continue
         if details["type"] == "directory":
             found[name + "/"] = None
-        elif files.is_web(folder):  # An index page gives neither sizes nor versions.
-            found[name] = files.info(files.child(folder, name), options)
+        elif urls.is_web(folder):  # An index page gives neither sizes nor versions.
+            found[name] = files.info(urls.child(folder, name), options)
         else:
-            found[name] = files.remote_info(details)
+            found[name] = stamps.remote_info(details)
     yield from (Entry(name, found[name]) for name in sorted(found))

@@ -6,7 +6,6 @@ from streampca.arrays import Array
 from streampca.errors import InputError, StreamPCAError
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
-STAMP_MASK = 2**63 - 1
 
 
 class Part(NamedTuple):

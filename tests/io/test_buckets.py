@@ -11,7 +11,7 @@ import zarr
 
 import streampca
 from streampca.errors import StreamPCAError
-from streampca.io import urls
+from streampca.io import filesystems
 from streampca.io.backends import open_storage
 from streampca.sources import Listing, folders, read
 from streampca.sources.formats import zarrs
@@ -20,7 +20,7 @@ from tests.sources.test_arrays import RECIPE, STACK, save
 
 
 def upload(bucket, objects):
-    fs, root = urls.filesystem(bucket.url, bucket.options)
+    fs, root = filesystems.filesystem(bucket.url, bucket.options)
     for key, data in objects.items():
         fs.pipe_file(f"{root}/{key}", data if isinstance(data, bytes) else encoded(data))
 
@@ -34,7 +34,10 @@ def upload_folder(bucket, folder):
 def test_deleting_and_listing_never_touch_a_sibling(bucket, monkeypatch, is_loose):
     keys = ["low.zarr/a", "low/a", "low/b/c", "lower", "one", "one.png"]
     upload(bucket, dict.fromkeys(keys, b"x"))
-    storage, (fs, root) = open_storage(bucket.url, bucket.options), urls.filesystem(*bucket[:2])
+    storage, (fs, root) = (
+        open_storage(bucket.url, bucket.options),
+        filesystems.filesystem(*bucket[:2]),
+    )
 
     def starting_with(path, **_):
         return [f"{root}/{key}" for key in keys if f"{root}/{key}".startswith(path)]

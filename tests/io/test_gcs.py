@@ -11,7 +11,7 @@ import zarr
 
 import streampca
 from streampca.errors import DamagedError, StoreError
-from streampca.io import urls
+from streampca.io import filesystems
 from streampca.io.backends import open_storage
 from streampca.io.storage import Span
 from tests.store import kit
@@ -92,7 +92,7 @@ def on_the_terminal(gcs, *words):
 
 def test_a_zarr_source_is_read_without_a_traceback(gcs, tmp_path):
     zarr.create_array(tmp_path / "a.zarr", data=kit.images(5, 0))
-    fs, bucket = urls.filesystem(gcs.url, gcs.options)
+    fs, bucket = filesystems.filesystem(gcs.url, gcs.options)
     fs.put(str(tmp_path / "a.zarr"), f"{bucket}/a.zarr", recursive=True)
     done = on_the_terminal(gcs, "ingest", tmp_path / "store", f"{gcs.url}/a.zarr")
     assert (done.returncode, done.stderr.splitlines()[1:]) == (0, [])  # The first gives the size.
@@ -114,4 +114,4 @@ def test_telemetry_is_turned_off(gcs, monkeypatch):
 
     monkeypatch.delenv("GCSFS_NO_TELEMETRY")
     monkeypatch.setattr("fsspec.core.url_to_fs", lambda url, **_: (dict(os.environ), url))
-    assert urls.filesystem(gcs.url, gcs.options)[0].get("GCSFS_NO_TELEMETRY") == "1"
+    assert filesystems.filesystem(gcs.url, gcs.options)[0].get("GCSFS_NO_TELEMETRY") == "1"

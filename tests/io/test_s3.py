@@ -11,7 +11,7 @@ import pytest
 
 import streampca
 from streampca.errors import DamagedError, StoreError
-from streampca.io import urls
+from streampca.io import failures
 from tests.io.s3 import SECRET, round_trips
 from tests.store import kit
 
@@ -19,7 +19,7 @@ from tests.store import kit
 @pytest.fixture
 def open_store(s3, monkeypatch):
     """botocore's own retries are off, so that ours are what is tested, and ours do not wait."""
-    monkeypatch.setattr(urls, "_DELAYS_S", (0.0,) * len(urls._DELAYS_S))
+    monkeypatch.setattr(failures, "_DELAYS_S", (0.0,) * len(failures._DELAYS_S))
     config = {"retries": {"total_max_attempts": 1}, "read_timeout": 2}
     options = s3.options | {"config_kwargs": config}
     return lambda: streampca.Archive(f"{s3.url}/store", storage_options=options, workers=1)

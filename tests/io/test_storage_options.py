@@ -3,7 +3,7 @@
 import pytest
 
 from streampca.errors import StreamPCAError
-from streampca.io import urls
+from streampca.io.filesystems import fsspec_options, options_for
 
 S3, GS, WEB = "s3://b/x", "gs://b/x", "https://a.test/x"
 KEYS = {"key": "k", "secret": "s"}
@@ -27,7 +27,11 @@ HEADERS = {"headers": {"Authorization": "Bearer t"}}
 )
 def test_plain_options_reach_only_the_protocol_that_they_are_for(for_s3, for_gs, for_web):
     options = for_s3 | for_gs | for_web
-    assert [urls.options_for(url, options) for url in (S3, GS, WEB)] == [for_s3, for_gs, for_web]
+    assert [options_for(url, options) for url in (S3, GS, WEB)] == [
+        for_s3,
+        for_gs,
+        for_web,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -39,11 +43,11 @@ def test_plain_options_reach_only_the_protocol_that_they_are_for(for_s3, for_gs,
     ],
 )
 def test_an_endpoint_that_could_be_either_back_ends_is_refused(options, served, refused):
-    assert urls.options_for(served, options)["endpoint_url"] == "https://e.test"
-    assert urls.options_for(WEB, options) == {}
+    assert options_for(served, options)["endpoint_url"] == "https://e.test"
+    assert options_for(WEB, options) == {}
     with pytest.raises(StreamPCAError, match="for S3 or for GCS"):
-        urls.options_for(refused, options)
-    assert "endpoint_url" not in urls.options_for(refused, options | {refused[:2]: {}})
+        options_for(refused, options)
+    assert "endpoint_url" not in options_for(refused, options | {refused[:2]: {}})
 
 
 def test_sections_name_a_protocol_a_bucket_or_a_host():
@@ -60,12 +64,12 @@ def test_sections_name_a_protocol_a_bucket_or_a_host():
         "https://a.test@b.test/x": {},
         "abfs://c/x": {"anon": True},
     }
-    assert {url: urls.options_for(url, options) for url in expected} == expected
+    assert {url: options_for(url, options) for url in expected} == expected
     with pytest.raises(StreamPCAError, match=r"Give them for s3://own\.$"):
-        urls.options_for(S3, {"s3://own/folder": KEYS})
+        options_for(S3, {"s3://own/folder": KEYS})
 
 
 def test_each_link_of_a_chain_gets_its_own_section():
     options = {"cache_storage": "/c", "s3": KEYS, "gs": {"token": "t"}}
-    settings = urls.fsspec_options(f"simplecache::{S3}", options)
+    settings = fsspec_options(f"simplecache::{S3}", options)
     assert settings == {"cache_storage": "/c", "s3": KEYS, "use_listings_cache": False}

@@ -9,7 +9,7 @@ from moto.server import ThreadedMotoServer
 
 import streampca
 from streampca.errors import InputError, StreamPCAError
-from streampca.io import urls
+from streampca.io import failures
 from streampca.sources import Labels, Listing, folders, read, read_rows
 from tests.sources.helpers import encoded, noise, put, take
 from tests.sources.test_arrays import RECIPE, STACK, save
@@ -112,18 +112,18 @@ def test_small_files_are_fetched_together(web):
 
 
 def test_a_hiccup_is_retried_and_an_outage_stops_the_job(web, monkeypatch):
-    monkeypatch.setattr(urls, "_DELAYS_S", (0, 0))
+    monkeypatch.setattr(failures, "_DELAYS_S", (0, 0))
     parts = list(Listing(f"{web.url}/b.png"))
-    failures = [503, 500]
-    web.hook = lambda handler: failures and not handler.send_error(failures.pop())
+    statuses = [503, 500]
+    web.hook = lambda handler: statuses and not handler.send_error(statuses.pop())
     assert np.array_equal(next(read(parts, RECIPE)).pixels[0], STACK[3])
-    failures += [503] * 3
+    statuses += [503] * 3
     with pytest.raises(InputError, match="Cannot reach"):
         list(read(parts, RECIPE))
 
 
 def test_a_web_server_that_fails_is_not_taken_for_a_missing_file(web, monkeypatch):
-    monkeypatch.setattr(urls, "_DELAYS_S", (0, 0))
+    monkeypatch.setattr(failures, "_DELAYS_S", (0, 0))
     for status, cause in {
         404: "does not exist",
         403: "403",

@@ -7,9 +7,9 @@ from fnmatch import fnmatch, fnmatchcase
 from typing import NamedTuple
 
 from streampca.errors import InputError
-from streampca.io import urls
+from streampca.io import failures, urls
 from streampca.io.urls import Options
-from streampca.sources import files, folders
+from streampca.sources import folders
 from streampca.sources.kinds import is_hidden, kind_of_name
 from streampca.sources.parts import Part
 
@@ -25,17 +25,17 @@ def split(text: str) -> Pattern | None:
     text = text if "://" in text else urls.with_slashes(text)
     start, _, key = text.rpartition("#")
     text, key = (start, key.strip("/")) if kind_of_name(start) in ("hdf5", "npz") else (text, "")
-    magic = re.search(r"\*" if files.is_web(text) else r"[*?[]", text)
+    magic = re.search(r"\*" if urls.is_web(text) else r"[*?[]", text)
     if magic is None:
         return None
     cut = text.rfind("/", 0, magic.start()) + 1
     rest, mark, chain = text[cut:].partition("::") if "://" in text else (text[cut:], "", "")
-    base, steps = files.locate(text[:cut] + mark + chain), rest.rstrip("/").split("/")
-    if not files.is_in_bucket(base):  # Only in a key does "//" differ from "/".
+    base, steps = urls.locate(text[:cut] + mark + chain), rest.rstrip("/").split("/")
+    if not urls.is_in_bucket(base):  # Only in a key does "//" differ from "/".
         steps = list(filter(None, steps))
     # A folder may really be called "scans [1]".
-    while len(steps) > 1 and files.is_local(base) and os.path.isdir(os.path.join(base, steps[0])):
-        base = files.locate(os.path.join(base, steps.pop(0)))
+    while len(steps) > 1 and urls.is_local(base) and os.path.isdir(os.path.join(base, steps[0])):
+        base = urls.locate(os.path.join(base, steps.pop(0)))
     return Pattern(base, steps, key or None)
 
 
@@ -54,24 +54,24 @@ def _reachable(places: set[int], steps: list[str]) -> set[int]:
 
 def _entries(folder: str, options: Options) -> Iterator[folders.Entry]:
     try:
-        if files.is_local(folder):
+        if urls.is_local(folder):
             yield from (folders.Entry(name, None) for name in folders.local_names(folder))
         else:
             yield from folders.entries(folder, options)
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
-        raise InputError(f"Cannot list {folder}: {files.reason(error)}.") from error
+        raise InputError(f"Cannot list {folder}: {failures.reason(error)}.") from error
 
 
 def _below(
     folder: str, steps: list[str], places: set[int], options: Options
 ) -> Iterator[Part | str]:
     """`places` are the steps of the pattern that the folder's entries may match."""
-    fits = fnmatch if files.is_local(folder) else fnmatchcase  # On Windows, in any letter case.
+    fits = fnmatch if urls.is_local(folder) else fnmatchcase  # On Windows, in any letter case.
     for entry, info in _entries(folder, options):
         name = entry.rstrip("/")
-        location = files.child(folder, name or entry)
+        location = urls.child(folder, name or entry)
         after = set()
         for place in places - {len(steps)}:
             step = steps[place]
@@ -92,5 +92,5 @@ def _below(
                 yield location
             else:  # Looked up, a folder with an empty name would be taken for its parent.
                 yield from _below(location, ["*"], {0}, options)
-        elif after and (entry != name or (files.is_local(location) and os.path.isdir(location))):
+        elif after and (entry != name or (urls.is_local(location) and os.path.isdir(location))):
             yield from _below(location, steps, after, options)

@@ -12,9 +12,9 @@ import numpy as np
 
 from streampca.errors import InputError, checked_count
 from streampca.io import urls
+from streampca.io.failures import reason
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
-from streampca.sources import files
 from streampca.sources.discovery import globs
 from streampca.sources.discovery.names import Finder
 from streampca.sources.discovery.walk import Walk
@@ -116,7 +116,7 @@ class Listing:
             if isinstance(error, ImportError | InputError):
                 raise
             if not isinstance(error, FileNotFoundError):
-                raise InputError(f"Cannot read {name}: {files.reason(error, source)}.") from error
+                raise InputError(f"Cannot read {name}: {reason(error, source)}.") from error
             if pattern := globs.split(source):
                 return pattern
             raise InputError(f"{name} does not exist. Check the path.") from None
@@ -172,7 +172,7 @@ class Listing:
                 was_walked = walk.covers(name) and (part.kind == "zarr" or kind_of_name(name))
                 if name not in given and not was_walked:
                     # One pattern on an object store cannot repeat itself, and may match billions.
-                    if len(self.sources) > 1 or files.is_local(name):
+                    if len(self.sources) > 1 or urls.is_local(name):
                         given.add(name)
                     yield (part,)
 
@@ -224,7 +224,7 @@ class Listing:
             self._passed_over = part._replace(problem=str(error))
             return None
         except Exception as error:
-            return part._replace(problem=files.reason(error, part.location))
+            return part._replace(problem=reason(error, part.location))
         if part.key is not None or part.kind == "zarr":  # A file and a key may mean one array.
             if part.name in walk.arrays:
                 return None
@@ -234,4 +234,4 @@ class Listing:
 
 def _unreadable(text: str, error: Exception) -> Part:
     kind = "image" if kind_of_name(text) or isinstance(error, FileNotFoundError) else "other"
-    return Part(urls.canonical(text), 0, kind, 0, problem=files.reason(error, text))
+    return Part(urls.canonical(text), 0, kind, 0, problem=reason(error, text))

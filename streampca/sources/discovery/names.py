@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from streampca.io import system, urls
 from streampca.io.urls import Options
-from streampca.sources import files
+from streampca.sources import files, stamps
 from streampca.sources.formats import zarrs
 from streampca.sources.kinds import ZARR_MARKERS, kind_of_content, kind_of_name
 from streampca.sources.parts import Part
@@ -21,8 +21,8 @@ def find(text: str, options: Options) -> Part:
     """
     cuts = [place for place, letter in enumerate(text) if letter == "#"]
     # In a web address, "#" is never part of the path.
-    for cut in (cuts[:1] or [len(text)]) if files.is_web(text) else [len(text), *cuts[::-1]]:
-        part = _look_up(files.locate(text[:cut]), options) if cut else None
+    for cut in (cuts[:1] or [len(text)]) if urls.is_web(text) else [len(text), *cuts[::-1]]:
+        part = _look_up(urls.locate(text[:cut]), options) if cut else None
         if part is None or (part.kind == "folder" and cut < len(text)):
             continue
         return _selected(part, text[cut + 1 :]) if text[cut + 1 :] else part
@@ -45,7 +45,7 @@ class Finder:
                 path = posixpath.join(self._real(folder), base)
             with suppress(OSError):
                 if stat.S_ISREG((status := os.stat(path)).st_mode):
-                    size_bytes, stamp = files.local_info(status)
+                    size_bytes, stamp = stamps.local_info(status)
                     return Part(path, stamp, kind, size_bytes)
         return find(text, self._options)
 
@@ -59,25 +59,25 @@ def _selected(part: Part, rest: str) -> Part:
 
 def _look_up(location: str, options: Options) -> Part | None:
     try:
-        info = _local(location) if files.is_local(location) else _remote(location, options)
+        info = _local(location) if urls.is_local(location) else _remote(location, options)
     except OSError as error:
         if system.is_absent(error):
             return None
         raise
-    name = location if files.is_local(location) else urls.canonical(location)
+    name = location if urls.is_local(location) else urls.canonical(location)
     url = None if name == location else location
     if isinstance(info, str):
-        if url and files.is_in_bucket(url):  # As on a disk, "photos//" means all of "photos".
+        if url and urls.is_in_bucket(url):  # As on a disk, "photos//" means all of "photos".
             url = url.rstrip("/")
         return Part(name, 0, info, 0, url=url)
-    kind = kind_of_name(files.path_of(location))
+    kind = kind_of_name(urls.path_of(location))
     if kind is None:
         with files.open_file(location, options, info.size_bytes, 512) as file:
             kind = kind_of_content(file.read(512))
     return Part(name, info.stamp, kind, info.size_bytes, url=url)
 
 
-def _local(path: str) -> files.Info | str:
+def _local(path: str) -> stamps.Info | str:
     """A file's facts, or the kind of a folder."""
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
@@ -85,14 +85,14 @@ def _local(path: str) -> files.Info | str:
         return "zarr" if is_zarr else "folder"
     if not stat.S_ISREG(status.st_mode):
         raise OSError("it is not a regular file")
-    return files.local_info(status)
+    return stamps.local_info(status)
 
 
-def _remote(url: str, options: Options) -> files.Info | str:
-    is_page = files.is_web(url) and kind_of_name(files.path_of(url)) is None
-    if is_page and files.path_of(url).rstrip("/").endswith(".zarr"):
+def _remote(url: str, options: Options) -> stamps.Info | str:
+    is_page = urls.is_web(url) and kind_of_name(urls.path_of(url)) is None
+    if is_page and urls.path_of(url).rstrip("/").endswith(".zarr"):
         return "zarr"
     details = files.details(url, options, was_found=False)
     if details["type"] == "directory" or (is_page and details.get("mimetype") == "text/html"):
         return "zarr" if zarrs.metadata(url, options) else "folder"
-    return files.remote_info(details)
+    return stamps.remote_info(details)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from stat import S_ISREG
 
-from streampca.io import urls
+from streampca.io import failures, urls
 from streampca.io.urls import Options
-from streampca.sources import files, folders
-from streampca.sources.files import local_stamp
+from streampca.sources import folders
 from streampca.sources.formats import zarrs
 from streampca.sources.kinds import KIND_OF_SUFFIX, ZARR_MARKERS, is_hidden, kind_of_name
 from streampca.sources.parts import Part
+from streampca.sources.stamps import local_stamp
 
 _DEFAULTS = tuple(Part._field_defaults.values())
 
@@ -43,7 +43,7 @@ class Walk:
         if self.covers(root.name):
             return iter(())
         self.roots[root.name] = None
-        if not files.is_local(root.location):
+        if not urls.is_local(root.location):
             return self._remote(root.location)
         return chain(self._local(root.name), self._linked(root.name))
 
@@ -75,13 +75,13 @@ class Walk:
         try:
             names = folders.local_names(folder)
         except OSError as error:
-            yield Part(folder, 0, "image", 0, problem=files.reason(error))
+            yield Part(folder, 0, "image", 0, problem=failures.reason(error))
             return
         if any(marker in names for marker in ZARR_MARKERS):
             yield from self.zarr(folder)
             return
         # This loop is the whole cost of finding that nothing has changed, so it is written flat.
-        prefix, kinds, new, stat = files.child(folder, ""), KIND_OF_SUFFIX, tuple.__new__, os.stat
+        prefix, kinds, new, stat = urls.child(folder, ""), KIND_OF_SUFFIX, tuple.__new__, os.stat
         for name in names:
             path = prefix + name
             kind = kinds.get(name[name.rfind(".") + 1 or len(name) :])
@@ -96,7 +96,7 @@ class Walk:
             try:
                 status = stat(path)
             except OSError as error:
-                yield Part(path, 0, kind, 0, problem=files.reason(error))
+                yield Part(path, 0, kind, 0, problem=failures.reason(error))
                 continue
             if S_ISREG(status.st_mode):
                 size, stamp = status.st_size, local_stamp(status)
@@ -120,7 +120,7 @@ class Walk:
             yield from self.zarr(folder)
             return
         for step, info in chain(page, entries):
-            url = files.child(folder, step)
+            url = urls.child(folder, step)
             name = urls.canonical(url)
             if info is None:
                 # A folder with an empty name has its parent's canonical name, but is another.

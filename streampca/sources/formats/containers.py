@@ -8,7 +8,7 @@ from functools import partial
 from typing import IO, Any, NamedTuple, Self
 
 from streampca.errors import InputError
-from streampca.sources import files
+from streampca.io import urls
 from streampca.sources.decoding import Decoded, Fault, Pictures, Request, fault
 from streampca.sources.formats import images
 from streampca.sources.kinds import is_hidden, kind_of_name
@@ -131,7 +131,7 @@ def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Decoded]
     """Each image member's pictures, then the count of the members that are not images."""
     members = (_tar_members if part.kind == "tar" else _zip_members)(file, part.size_bytes)
     # Seeking through a compressed or remote file would cost as much as reading all of it.
-    can_spread = files.is_local(part.location) and part.name.lower().endswith((".tar", ".zip"))
+    can_spread = urls.is_local(part.location) and part.name.lower().endswith((".tar", ".zip"))
     gap = 1 / request.n_samples if request.n_samples and can_spread else 0.0
     labeller, n_ignored, next_place = _Labeller(), 0, 0.0
     try:

@@ -16,7 +16,8 @@ from streampca.errors import InputError
 from streampca.recipe import Recipe
 from streampca.sources.decoding import Request
 from streampca.sources.formats import layouts
-from streampca.sources.parts import BLOCK_BYTES, STAMP_MASK, Part
+from streampca.sources.parts import BLOCK_BYTES, Part
+from streampca.sources.stamps import STAMP_MASK
 
 _MOST_RUN_BYTES = 8 * BLOCK_BYTES
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import IO, Any
 
 from streampca.errors import InputError, require
-from streampca.io import urls
+from streampca.io import failures, urls
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.sources import files
@@ -108,7 +108,7 @@ def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
             key = _choose(stack, part)
             stack = stack[key]
             if part.kind == "zarr":
-                url = files.child(part.location, key)
+                url = urls.child(part.location, key)
                 part = part._replace(name=urls.canonical(url), url=url, key=None)
             else:
                 part = part._replace(name=f"{part.name}#{key}", url=part.location, key=key)
@@ -151,7 +151,7 @@ def pictures(
         runs = objects.runs(stack, start, stop)
         _expect(stack, max(last - first for first, last in runs), stack.shape[1:], request)
         for first, last in runs:
-            block = urls.retrying(partial(objects.take, stack, first, last))
+            block = failures.retrying(partial(objects.take, stack, first, last))
             yield Pictures(layouts.as_pictures(block, recipe), first + part.array_start)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.io import system, urls
+from streampca.io import failures, system, urls
 from streampca.io.urls import Options
 from streampca.sources import files
 from streampca.sources.discovery.names import find
@@ -42,7 +42,7 @@ class Labels:
                 return cls(origin, None, _table(content, os.path.dirname(origin)))
             return cls(origin, _column(content), {})
         except Exception as error:
-            cause = files.reason(error, os.fspath(source) if is_file else "").rstrip(".")
+            cause = failures.reason(error, os.fspath(source) if is_file else "").rstrip(".")
             raise InputError(f"Cannot use {origin}: {cause}.") from error
 
     @property
@@ -67,7 +67,7 @@ class Labels:
             paths = _endings(subject)
             suffix = os.path.splitext(paths[-1])[1] if "#" not in paths[-1] else ""
             # Members of archives and remote files differ by letter case even on Windows.
-            is_file = self._folded and files.is_local(subject) and "#" not in subject
+            is_file = self._folded and urls.is_local(subject) and "#" not in subject
             for ending in ("", suffix) if suffix else ("",):
                 for path in paths:
                     if (key := path.removesuffix(ending)) in table:

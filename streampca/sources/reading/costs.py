@@ -4,9 +4,9 @@ import math
 from functools import partial
 from typing import NamedTuple
 
+from streampca.io import urls
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
-from streampca.sources import files
 from streampca.sources.decoding import MAX_PIXELS, first_need
 from streampca.sources.formats.images import TIFF_MAGIC
 from streampca.sources.parts import BLOCK_BYTES, Part
@@ -24,7 +24,7 @@ class _Outline(NamedTuple):
 
 def _outline(part: Part) -> _Outline | None:
     """What a local file's header says."""
-    if part.problem or not files.is_local(part.location):
+    if part.problem or not urls.is_local(part.location):
         return None
     try:
         with open(part.location, "rb") as file:

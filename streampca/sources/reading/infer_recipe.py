@@ -11,10 +11,10 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io import failures
 from streampca.io.urls import Options
 from streampca.ranges import thinned
 from streampca.recipe import MAX_VALUES, Recipe, RecipeOptions, format_size, stored_dtype
-from streampca.sources import files
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Pictures, Request, error_kind
 from streampca.sources.discovery.listing import Listing
 from streampca.sources.formats import layouts, stacks
@@ -101,7 +101,7 @@ def _sample(listing: Listing, asked: RecipeOptions, checks: Checks) -> list[_For
             try:
                 forms.extend(_forms(part, request, asked, listing.options))
             except Exception as error:
-                cause = files.reason(error, part.location).rstrip(".")
+                cause = failures.reason(error, part.location).rstrip(".")
                 failure = failure or error_kind(error)(f"Cannot read {part.name}: {cause}.")
             if forms and parts is listing:
                 break
@@ -172,7 +172,7 @@ def _levels(forms: list[_Form], dtype: str) -> Levels | None:
         try:
             values.append(form.values())
         except Exception as error:  # The ingest will list the file. Only an outage is raised.
-            files.reason(error)
+            failures.reason(error)
     return Levels.of(values, dtype)
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.io import urls
+from streampca.io import failures, urls
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
-from streampca.sources import files
 from streampca.sources.decoding import Fault, Request
 from streampca.sources.discovery.names import find
 from streampca.sources.formats.stacks import _STREAMED, describe, pictures
@@ -32,7 +31,7 @@ def _explained(name: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise InputError(
-            f"Cannot read {urls.canonical(name)}: {files.reason(error, name)}."
+            f"Cannot read {urls.canonical(name)}: {failures.reason(error, name)}."
         ) from error
 
 

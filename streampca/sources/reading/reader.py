@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.io import failures, urls
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.sources import files
@@ -76,7 +77,7 @@ def read(
                         n_converted = len(pixels) if converted else 0
                         yield Rows(part, member, number, pixels, own_label or label, n_converted)
         except Exception as error:
-            yield Skipped(part, part.name, files.reason(error, part.location), error_kind(error))
+            yield Skipped(part, part.name, failures.reason(error, part.location), error_kind(error))
 
 
 def _preprocessed(
@@ -95,7 +96,7 @@ def _folder_name(part: Part) -> str | None:
     if part.array is not None:
         return None
     path = part.name.removesuffix(f"#{part.key}") if part.key else part.name
-    steps = re.split("/+", files.path_of(path)) if "://" in path else path.rsplit("/", 2)
+    steps = re.split("/+", urls.path_of(path)) if "://" in path else path.rsplit("/", 2)
     return (steps[-2] or None) if len(steps) > 1 else None
 
 

@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.io import failures
 from streampca.recipe import Recipe
-from streampca.sources import files
 from streampca.sources.decoding import (
     MAX_PIXELS,
     NO_CHECKS,
@@ -67,7 +67,7 @@ def _rows(
             n_decoded += math.prod(page.native or page.pixels.shape[1:3])
             _check_total(n_decoded, max_pixels)
     except Exception as error:
-        cause = files.reason(error).rstrip(".")
+        cause = failures.reason(error).rstrip(".")
         raise error_kind(error)(f"Cannot read the image: {cause}.") from error
 
 
