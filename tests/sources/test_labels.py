@@ -24,6 +24,10 @@ NAMES = ["/data/s1/a.png", "/data/s2/b c.png"]
         "file,name\na.png,Zoë\nb c.png,007\n",
         "a.png,Zoe\u0308\xa0\nb c.png,007\n",
         "s1/a.png Zoë\ns2/b c.png 007\n",
+        "a|Zoë\nb c|007\n",
+        "id,photo,class\n1,a.png,Zoë\nid,photo,class\n2,b c.png,007\n",
+        "Faces, by size\na.png;Zoë\nb c.png;007\n",
+        "name,label,tags\na.png,Zoë,x;y\nb c.png,007,x;z\n",
     ],
 )
 def test_tables_as_people_write_them(tmp_path, text):
@@ -43,6 +47,7 @@ def test_tables_as_people_write_them(tmp_path, text):
         (b"a.png,1\na.png,2\n", "both '1' and '2'"),
         (b"a.png,1,2\nb.png,3,4\n", "which column"),
         (b"name,label\na.png,Smith, J\n", "line 2"),
+        (b"a.png,\nb.png,\n", "names but no labels"),
         (b'name,label\na.png,"x\nb.png,y\n', "quote"),
         ("a.png,Zoë".encode("cp1252"), "UTF-8"),
         ("a.png,x".encode("utf-16"), "UTF-8"),

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -111,11 +112,7 @@ def _endings(name: str) -> list[str]:
 
 
 def _normal(name: str) -> str:
-    if not name.isascii():
-        from unicodedata import normalize
-
-        name = normalize("NFC", name)
-    return name.replace("\\", "/")
+    return normalize("NFC", name).replace("\\", "/")
 
 
 def _text(value: Any) -> str:
