@@ -1,20 +1,41 @@
 """`streampca.Archive` and `streampca.open`: an archive, joined to the service that uses it."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from streampca import archive
+from streampca.errors import require
 from streampca.io import urls
 from streampca.runtime.progress import Progress
+
+if TYPE_CHECKING:
+    from streampca.service import Limits
 
 
 class Archive(archive.Archive):
     """A store of images with its model. Every call sees the newest commit, and is thread-safe."""
 
-    def serve(self, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
-        """Answer over HTTP until interrupted. The options are `service.serve`'s."""
-        from streampca.service import serve
+    def serve(
+        self,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        *,
+        writable: bool = False,
+        token: str | None = None,
+        allow_hosts: Sequence[str] = (),
+        limits: "Limits | None" = None,
+        on_ready: Callable[[str], object] | None = None,
+    ) -> None:
+        """Answer over HTTP until interrupted. Port 0 takes a free one; `on_ready` gets the URL."""
+        require("uvicorn", "serve", "Serving")
+        from streampca.service import create_app, listening
+        from streampca.service.access import Access
 
-        serve(self, host, port, **options)
+        has_token = Access.of(token, allow_hosts).token is not None
+        with listening.bound(host, port, loopback_only=not has_token) as listener:
+            names = [*allow_hosts, host] if has_token else []
+            app = create_app(self, writable=writable, token=token, allow_hosts=names, limits=limits)
+            listening.run(app, listener, on_ready)
 
 
 def open(

@@ -4,10 +4,10 @@ Methods import what they need when they are called, so that a query loads no mor
 """
 
 from streampca.archive.maintenance import Maintenance
-from streampca.archive.queries import Queries
+from streampca.archive.queries import Decoded, Queries
 from streampca.archive.writes import Indexed, Writes
 
-__all__ = ["Archive", "Indexed"]
+__all__ = ["Archive", "Decoded", "Indexed"]
 
 
 class Archive(Writes, Queries, Maintenance):

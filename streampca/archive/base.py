@@ -1,6 +1,8 @@
 """An archive's store, its resources, and the version that it reads."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
@@ -45,6 +47,7 @@ class Base:
             self._make_way,
         )
         self._snapshot: Snapshot | None = None
+        self._is_pinned = False  # To `_snapshot`, inside `read`.
 
     def __repr__(self) -> str:
         return f"<Archive {self.store.name}>"
@@ -70,12 +73,46 @@ class Base:
 
     def snapshot(self) -> Snapshot:
         """The commit that a query would use now."""
-        store = self.store
+        store, snapshot = self.store, self._snapshot
+        if snapshot and self._is_pinned:
+            return snapshot
         commit = store.head() if self._version is None else store.at(self._version)
-        snapshot = self._snapshot
         if snapshot is None or snapshot.commit.id != commit.id:
             snapshot = self._snapshot = Snapshot(store, commit)
         return snapshot
+
+    def read(self, work: Callable[[Self], T]) -> T:
+        """Call `work` with a read-only handle whose answers all come from the present commit.
+
+        If that commit is cleared away meanwhile, `work` starts again on a newer one.
+        """
+
+        def pinned(snapshot: Snapshot) -> T:
+            return work(self._handle(_snapshot=snapshot, _is_pinned=True))
+
+        return self._read(pinned, uses_codes=False)
+
+    def reserving(self, reserve: Callable[[int], None]) -> Self:
+        """A handle whose jobs first call `reserve` with the bytes that they need. It may wait.
+
+        The cache then no longer makes way for them by itself: that is left to `reserve`.
+        """
+        return self._handle(_local=replace(self._local, reserve=reserve))
+
+    def writer(self) -> Self:
+        """A handle with its own cache, so that its writes leave this one's queries warm.
+
+        A store that cannot be written is refused now.
+        """
+        own = self._handle(store=Store(self.store.location, self.store.options), _snapshot=None)
+        own._for_writing()
+        return own.reserving(own._make_way)
+
+    def _handle(self, **changes: Any) -> Self:
+        """A copy that shares all the rest, such as the cache and the connection."""
+        handle = copy.copy(self)
+        vars(handle).update(changes)
+        return handle
 
     def _size_cache(self, share: float) -> None:
         self.store.cache.resize(int(self._local.room_bytes * share))
@@ -84,6 +121,8 @@ class Base:
         self.store.cache.make_way(self._local.room_bytes - job_bytes)
 
     def _for_writing(self) -> Store:
+        if self._is_pinned:
+            raise StoreError("The handle that `read` gives is read-only. Write to the archive.")
         if self._version is not None:
             raise StoreError(
                 f"Version {self._version} of {self.store.name} is read-only. Open the store "

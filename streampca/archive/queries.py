@@ -6,10 +6,12 @@ An unreadable query raises, unless `on_skip` is given to hear of it. The `iter_`
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streampca import sources
 from streampca.archive.base import Base
+from streampca.arrays import Array
 from streampca.io import urls
 from streampca.runtime import budget
 from streampca.search.checks import ignores_gain, query_checks
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from streampca.recognition.duplicates.find import Group
     from streampca.recognition.locate import Located, Scales
     from streampca.recognition.outliers import Outlier
+    from streampca.report.scatter import Box, ScatterPlot
     from streampca.search import Matches
     from streampca.search.projection import Projection, Reconstruction
     from streampca.search.sheet import Sheet
@@ -30,10 +33,19 @@ if TYPE_CHECKING:
 OnSkip = Callable[[sources.Skipped], object] | None
 
 
+class Decoded(NamedTuple):
+    """Queries, or one scene, already in the store's form. They are not converted or checked."""
+
+    name: str
+    pixels: Array
+
+
 class Queries(Base):
     def _queries(
         self, images: Any, on_skip: OnSkip, *, any_units: bool = False
     ) -> Callable[[Snapshot], sources.Queries]:
+        if isinstance(images, Decoded):
+            return lambda snapshot: sources.Queries(images.pixels, snapshot.recipe)
         # Standard input and generators can be read only once, but the work may start again.
         given = images if hasattr(images, "shape") else as_sources(images)
 
@@ -43,9 +55,9 @@ class Queries(Base):
 
         return queries
 
-    def _keeping(self, options: dict[str, Any]) -> dict[str, Any]:
-        """What a query fits is kept in the store, unless an earlier version was opened."""
-        return options | {"keep": self._version is None and options.get("keep", True)}
+    def _may_keep(self, keep: bool) -> bool:
+        """What a query fits is kept in the store, unless this handle is read-only."""
+        return keep and self._version is None and not self._is_pinned
 
     def _sheet(
         self,
@@ -117,13 +129,24 @@ class Queries(Base):
         on_skip: OnSkip = None,
     ) -> list[Reconstruction]:
         """Each image from its first `k` components: as pixels, or in the folder `output`."""
+        return list(self.iter_reconstruct(images, output, k=k, force=force, on_skip=on_skip))
+
+    def iter_reconstruct(
+        self,
+        images: Any,
+        output: urls.Location | None = None,
+        *,
+        k: int | None = None,
+        force: bool = False,
+        on_skip: OnSkip = None,
+    ) -> Iterator[Reconstruction]:
         from streampca.search.projection import reconstruct
         from streampca.store.output_paths import Outputs
 
         snapshot = self.snapshot()
         queries = self._queries(images, on_skip)(snapshot)
         folder = None if output is None else Outputs(snapshot, queries.parts, force).folder(output)
-        return list(reconstruct(snapshot, self._projector(), queries, k, folder))
+        return reconstruct(snapshot, self._projector(), queries, k, folder)
 
     def match(
         self,
@@ -144,9 +167,7 @@ class Queries(Base):
         queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
         page = self._sheet(sheet, force, lambda: queries(self.snapshot()).parts())
         return self._read(
-            lambda s: match_sheet(
-                s, queries(s), self.compute, page, n=n, metric=metric, space=space
-            )
+            lambda s: match_sheet(s, queries(s), self.compute, page, n, metric, space)
         )
 
     def iter_match(
@@ -161,26 +182,44 @@ class Queries(Base):
         from streampca.search import match
 
         queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
-        return self._stream(
-            lambda s: match(s, queries(s), self.compute, n=n, metric=metric, space=space)
-        )
+        return self._stream(lambda s: match(s, queries(s), self.compute, n, metric, space))
 
-    def classify(self, images: Any, **options: Any) -> list[Verdict]:
-        """Each image's label. The options are those of `iter_classify`."""
+    def classify(
+        self,
+        images: Any,
+        *,
+        method: str = "neighbors",
+        n: int = 1,
+        metric: str = "ssd",
+        space: str = "pixels",
+        reject: float | None = None,
+        k: int | None = None,
+        keep: bool = True,
+        on_skip: OnSkip = None,
+    ) -> list[Verdict]:
+        """Each image's label. Without `keep`, class subspaces are not saved in the store."""
+        options: dict[str, Any] = {"method": method, "n": n, "metric": metric, "space": space}
+        options |= {"reject": reject, "k": k, "keep": keep, "on_skip": on_skip}
         return list(self.iter_classify(images, **options))
 
     def iter_classify(
-        self, images: Any, *, on_skip: OnSkip = None, **options: Any
+        self,
+        images: Any,
+        *,
+        method: str = "neighbors",
+        n: int = 1,
+        metric: str = "ssd",
+        space: str = "pixels",
+        reject: float | None = None,
+        k: int | None = None,
+        keep: bool = True,
+        on_skip: OnSkip = None,
     ) -> Iterator[Verdict]:
-        """Options: `method`, `n`, `metric`, `space`, `reject` and `k`, as on the command line."""
-        from streampca.recognition.classify.verdicts import classify
+        from streampca.recognition.classify.verdicts import ClassifyOptions, classify
 
-        any_units = ignores_gain(options.get("metric", "ssd"), options.get("space", "pixels"))
-        queries, options = (
-            self._queries(images, on_skip, any_units=any_units),
-            self._keeping(options),
-        )
-        return self._stream(lambda s: classify(s, queries(s), self.compute, **options))
+        options = ClassifyOptions(method, n, metric, space, reject, k, self._may_keep(keep))
+        queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
+        return self._stream(lambda s: classify(s, queries(s), self.compute, options))
 
     def evaluate(
         self,
@@ -209,22 +248,33 @@ class Queries(Base):
         scales: Scales = (1, 1),
         draw: urls.Location | None = None,
         force: bool = False,
+        keep: bool = True,
+        max_windows: int | None = None,
         on_skip: OnSkip = None,
-        **options: Any,
     ) -> list[Located]:
-        """The `n` places in each scene that look most like the stored images."""
+        """The `n` places in each scene that look most like the stored images.
+
+        Without `keep`, templates are not saved in the store. A scene with more than `max_windows`
+        windows is refused.
+        """
         from streampca.recognition.locate import locate
         from streampca.store.output_paths import Outputs
 
-        given, options = as_sources(scenes), self._keeping(options)
+        given = scenes if isinstance(scenes, Decoded) else as_sources(scenes)
+        search = partial(
+            locate, n=n, scales=scales, keep=self._may_keep(keep), max_windows=max_windows
+        )
 
         def work(snapshot: Snapshot) -> Iterator[Located]:
-            checks = query_checks(snapshot, self.compute)
-            pictures = sources.Scenes(given, snapshot.recipe, self.store.options, on_skip, checks)
-            folder = None if draw is None else Outputs(snapshot, pictures.parts, force).folder(draw)
-            return locate(
-                snapshot, pictures, self.compute, n=n, scales=scales, draw=folder, **options
-            )
+            pictures: Iterable[tuple[str, Array]]
+            if isinstance(given, Decoded):
+                pictures, allowed = [given], Outputs(snapshot, force=force)
+            else:
+                checks, options = query_checks(snapshot, self.compute), self.store.options
+                pictures = sources.Scenes(given, snapshot.recipe, options, on_skip, checks)
+                allowed = Outputs(snapshot, pictures.parts, force)
+            folder = None if draw is None else allowed.folder(draw)
+            return search(snapshot, pictures, self.compute, draw=folder)
 
         return list(self._stream(work))
 
@@ -272,3 +322,9 @@ class Queries(Base):
             return found
 
         return self._read(work)
+
+    def scatter(self, axes: tuple[int, int] = (0, 1), box: Box | None = None) -> ScatterPlot:
+        """A sample of the images in `box`, placed by two components, which count from 0."""
+        from streampca.report.scatter import sample
+
+        return self._read(lambda snapshot: sample(snapshot, axes, box))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any
 
 from streampca.archive.base import Base
 from streampca.errors import NoVarianceError
@@ -16,7 +16,7 @@ from streampca.store.log import Store
 if TYPE_CHECKING:
     from streampca.indexing.fit import FitPlan
     from streampca.indexing.merge import Merged
-    from streampca.ingest import Ingested, IngestOptions, Survey
+    from streampca.ingest import Ingested, Survey
     from streampca.pca.model import Model
     from streampca.pca.options import FitOptions
     from streampca.sources import Part
@@ -32,48 +32,47 @@ class Indexed:
         return self.ingested.to_json() | model | {"notes": self.ingested.notes + model["notes"]}
 
 
-class Ingesting(TypedDict, total=False):
-    """The options of an ingest, as on the command line. Sizes are (width, height)."""
-
-    size: Any
-    color: str | None
-    resize: str | None
-    patches: Any
-    stride: int | None
-    labels: Any
-    link: bool
-    compress: bool
-    every: int
-    accept: Callable[[Part], bool] | None  # May hold back a file that would otherwise be read.
-
-
-def _ingest_options(options: Ingesting) -> IngestOptions:
-    from streampca.ingest import IngestOptions
-    from streampca.recipe import RecipeOptions
-
-    given: dict[str, Any] = dict(options)
-    asked = {f.name: given.pop(f.name) for f in fields(RecipeOptions) if f.name in given}
-    return IngestOptions(RecipeOptions(**asked), **given)
-
-
 def _each(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | os.PathLike | Base) else list(given)
 
 
 class Writes(Base):
-    def ingest(self, sources: Any, **options: Unpack[Ingesting]) -> Ingested:
-        """Add files, folders, globs, URLs or arrays. What is there already is not added again."""
+    def ingest(
+        self,
+        sources: Any,
+        *,
+        size: Any = None,
+        color: str | None = None,
+        resize: str | None = None,
+        patches: Any = None,
+        stride: int | None = None,
+        labels: Any = None,
+        link: bool = False,
+        compress: bool = False,
+        every: int = 1,
+        accept: Callable[[Part], bool] | None = None,
+    ) -> Ingested:
+        """Add files, folders, globs, URLs or arrays. What is there already is not added again.
+
+        Sizes are (width, height). `accept` may hold back a file that would otherwise be read.
+        """
         from streampca.ingest import ingest
 
         self._for_writing()
-        return ingest(self._survey(sources, options), lambda: self.compute)
+        return ingest(self._survey(sources, locals()), lambda: self.compute)
 
-    def _survey(self, sources: Any, options: Ingesting) -> Survey:
-        from streampca.ingest import Survey
+    def _survey(self, sources: Any, arguments: Mapping[str, Any]) -> Survey:
+        """`arguments` are a method's `locals()`. Those named as an ingest's options are taken."""
+        from streampca.ingest import IngestOptions, Survey
+        from streampca.recipe import RecipeOptions
 
-        return Survey(self.store, sources, _ingest_options(options), self._local)
+        def share(kind: Any) -> dict[str, Any]:
+            return {f.name: arguments[f.name] for f in fields(kind) if f.name in arguments}
 
-    def _target(self, **given: Any) -> FitOptions:
+        options = IngestOptions(RecipeOptions(**share(RecipeOptions)), **share(IngestOptions))
+        return Survey(self.store, sources, options, self._local)
+
+    def _fit_options(self, **given: Any) -> FitOptions:
         """What is not given stays as the last fit had it. The solver is chosen anew each time."""
         from streampca.pca.options import FitOptions
 
@@ -97,7 +96,7 @@ class Writes(Base):
 
         store = self._for_writing()
         store.head()
-        return fit(store, self._target(k=k, tol=tol, solver=solver, seed=seed), self.compute)
+        return fit(store, self._fit_options(k=k, tol=tol, solver=solver, seed=seed), self.compute)
 
     def plan(
         self,
@@ -107,24 +106,28 @@ class Writes(Base):
         solver: str | None = None,
         seed: int | None = None,
         sources: Any = None,
-        **options: Unpack[Ingesting],
+        size: Any = None,
+        color: str | None = None,
+        resize: str | None = None,
+        patches: Any = None,
+        stride: int | None = None,
+        labels: Any = None,
+        link: bool = False,
+        compress: bool = False,
+        every: int = 1,
+        accept: Callable[[Part], bool] | None = None,
     ) -> FitPlan:
         """What `fit` would do with these arguments, once any `sources` were ingested."""
         from streampca.indexing.fit import plan_fit
 
         if sources is not None:
-            survey = self._survey(sources, options)
+            survey = self._survey(sources, locals())
             recipe, n_images = survey.recipe, survey.n_stored + survey.n_new()
         else:
             recipe, n_images = self.snapshot().recipe, len(self)
-        target = self._target(k=k, tol=tol, solver=solver, seed=seed)
-        return plan_fit(
-            self.store,
-            recipe,
-            n_images,
-            target,
-            self.compute if self.store.exists() else self._local,
-        )
+        fit_options = self._fit_options(k=k, tol=tol, solver=solver, seed=seed)
+        compute = self.compute if self.store.exists() else self._local
+        return plan_fit(self.store, recipe, n_images, fit_options, compute)
 
     def update(self, *, forget: float = 1.0, reindex: bool = False, refit: bool = True) -> Model:
         """Fold in what was added or removed since the model, reading only those images."""
@@ -146,9 +149,18 @@ class Writes(Base):
         reindex: bool = False,
         refit: bool = True,
         prune: bool = False,
-        **options: Unpack[Ingesting],
+        size: Any = None,
+        color: str | None = None,
+        resize: str | None = None,
+        patches: Any = None,
+        stride: int | None = None,
+        labels: Any = None,
+        link: bool = False,
+        compress: bool = False,
+        every: int = 1,
+        accept: Callable[[Part], bool] | None = None,
     ) -> Indexed:
-        """`ingest` with `options`, then `fit` or `update` as needed.
+        """`ingest`, then `fit` or `update` as needed.
 
         `prune` removes the images under the sources whose files are gone.
         """
@@ -157,17 +169,19 @@ class Writes(Base):
         from streampca.ingest import ingest
         from streampca.sources import certain_rows
 
-        target = self._target(k=k, tol=tol, solver=solver, seed=seed)
+        fit_options = self._fit_options(k=k, tol=tol, solver=solver, seed=seed)
         update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
-        survey = self._survey(sources, options)
-        check_budget(store, survey.recipe, lambda: survey.n_new(certain_rows), target, self._local)
+        survey = self._survey(sources, locals())
+        check_budget(
+            store, survey.recipe, lambda: survey.n_new(certain_rows), fit_options, self._local
+        )
         ingested = ingest(survey, lambda: self.compute)
         if prune:
             from streampca.maintenance import removal
 
             ingested.removed += removal.prune(store, survey.listing)
         try:
-            return Indexed(ingested, refresh(store, target, update_options, self.compute))
+            return Indexed(ingested, refresh(store, fit_options, update_options, self.compute))
         except NoVarianceError as error:
             return Indexed(replace(ingested, notes=[*ingested.notes, str(error)]), None)
 
@@ -177,12 +191,31 @@ class Writes(Base):
         *,
         settle_s: float = 2.0,
         stop: threading.Event | None = None,
-        **options: Any,
+        k: float | None = None,
+        tol: float | None = None,
+        solver: str | None = None,
+        seed: int | None = None,
+        forget: float = 1.0,
+        reindex: bool = False,
+        refit: bool = True,
+        prune: bool = False,
+        size: Any = None,
+        color: str | None = None,
+        resize: str | None = None,
+        patches: Any = None,
+        stride: int | None = None,
+        labels: Any = None,
+        link: bool = False,
+        compress: bool = False,
+        every: int = 1,
     ) -> Iterator[Indexed]:
         """`index` the folders now and as files arrive, giving each batch's result, until `stop`.
 
         A file is read once it has been left alone for `settle_s`.
         """
+        options = dict(locals())
+        for name in ("self", "folders", "settle_s", "stop"):  # The rest are those of `index`.
+            del options[name]
         from streampca.ingest.plan import sampling_checks
         from streampca.ingest.watch import watch
 

@@ -32,24 +32,18 @@ class Matches(Record):
 
 
 def match(
-    snapshot: Snapshot,
-    queries: Queries,
-    compute: Compute,
-    *,
-    n: int = 5,
-    metric: str = "ssd",
-    space: str = "pixels",
+    snapshot: Snapshot, queries: Queries, compute: Compute, n: int, metric: str, space: str
 ) -> Iterator[Matches]:
     """The `n` nearest stored images to each query, in input order. Ties go to the earlier image.
 
     In pixel space, the result is that of comparing every stored image in float64.
     """
-    batches = match_batches(snapshot, queries, compute, n=n, metric=metric, space=space)
+    batches = match_batches(snapshot, queries, compute, n, metric, space)
     return (matches for _, results in batches for matches in results)
 
 
 def match_batches(
-    snapshot: Snapshot, queries: Queries, compute: Compute, *, n: int, metric: str, space: str
+    snapshot: Snapshot, queries: Queries, compute: Compute, n: int, metric: str, space: str
 ) -> Iterator[tuple[Batch, list[Matches]]]:
     """As `match`, with each batch of queries beside its results. Bad options raise at once."""
     searcher = Searcher(snapshot, compute, n, metric, space)

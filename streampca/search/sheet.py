@@ -44,7 +44,6 @@ def match_sheet(
     queries: Queries,
     compute: Compute,
     sheet: Sheet,
-    *,
     n: int,
     metric: str,
     space: str,
@@ -52,7 +51,7 @@ def match_sheet(
     """What `match` gives. The sheet gets a row for each query: itself, then its matches."""
     results: list[Matches] = []
     own_tiles = []
-    batches = match_batches(snapshot, queries, compute, n=n, metric=metric, space=space)
+    batches = match_batches(snapshot, queries, compute, n, metric, space)
     for batch, answers in batches:
         results += answers
         sheet.allow(snapshot, [1 + len(result.matches) for result in results])

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from streampca.archive import Archive
 from streampca.errors import require
 from streampca.service.limits import Limits
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from streampca.archive import Archive
-
-__all__ = ["Limits", "create_app", "serve"]
+__all__ = ["Limits", "create_app"]
 
 
 def create_app(
@@ -34,26 +33,3 @@ def create_app(
     from streampca.service.app import build
 
     return build(archive, Access.of(token, allow_hosts), limits or Limits(), writable=writable)
-
-
-def serve(
-    archive: Archive,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    *,
-    writable: bool = False,
-    token: str | None = None,
-    allow_hosts: Sequence[str] = (),
-    limits: Limits | None = None,
-    on_ready: Callable[[str], object] | None = None,
-) -> None:
-    """Answer until interrupted. Port 0 takes a free one, and `on_ready` is given the address."""
-    require("uvicorn", "serve", "Serving")
-    from streampca.service import listening
-    from streampca.service.access import Access
-
-    has_token = Access.of(token, allow_hosts).token is not None
-    with listening.bound(host, port, loopback_only=not has_token) as listener:
-        names = [*allow_hosts, host] if has_token else []
-        app = create_app(archive, writable=writable, token=token, allow_hosts=names, limits=limits)
-        listening.run(app, listener, on_ready)

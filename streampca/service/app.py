@@ -1,15 +1,13 @@
 """Putting the application together."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import metadata, resources
-from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 
+from streampca.archive import Archive
 from streampca.errors import StreamPCAError
 from streampca.service import schemas
 from streampca.service.access import Access
@@ -18,9 +16,6 @@ from streampca.service.guard import Guard
 from streampca.service.limits import Limits
 from streampca.service.replies import explain, problem
 from streampca.service.routes import browsing, queries
-
-if TYPE_CHECKING:
-    from streampca.archive import Archive
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 

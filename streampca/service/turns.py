@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from streampca.archive import Archive
 from streampca.runtime import machine
 
 
@@ -40,6 +41,12 @@ class Turns:
             if held_bytes:
                 machine.release_freed_memory()
             self._add(held_bytes)
+
+    @contextmanager
+    def waiting(self, archive: Archive) -> Iterator[Archive]:
+        """The archive, with jobs that wait until the memory that they need is free."""
+        with self.turn() as reserve:
+            yield archive.reserving(reserve)
 
     def _add(self, n_bytes: int) -> None:
         if n_bytes:

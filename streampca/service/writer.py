@@ -1,20 +1,16 @@
 """Adding posted images, and folding them into the model in batches."""
 
-from __future__ import annotations
-
-import copy
 import hashlib
 import io
 import logging
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import IO, TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import IO, Any
 
 from streampca import sources
+from streampca.archive import Archive
 from streampca.errors import BudgetError, InputError, NoVarianceError, StreamPCAError
 from streampca.ingest.plan import sampling_checks
 from streampca.recipe import Recipe
@@ -22,9 +18,6 @@ from streampca.search.checks import query_checks
 from streampca.service.turns import Turns
 from streampca.sources import Named
 from streampca.sources.formats.objects import contents
-
-if TYPE_CHECKING:
-    from streampca.archive import Archive
 
 BATCH_S = 5.0  # How long a posted image waits for others to share its update.
 _ANY_PICTURE = Recipe((8, 8), "float64")
@@ -39,29 +32,17 @@ def _named(file_name: str, data: bytes) -> Named:
 
 class Writer:
     def __init__(self, archive: Archive, max_pixels: int, turns: Turns) -> None:
-        # Writing shrinks a store's cache, so it gets its own, and the queries' stays warm.
-        self._archive = copy.copy(archive)
-        self._archive.store = copy.copy(archive.store)
-        self._archive._for_writing()  # A store that cannot be written is refused now.
-        self._max_pixels, self._turns = max_pixels, turns
+        self._archive, self._max_pixels, self._turns = archive.writer(), max_pixels, turns
         self._due, self._closed = threading.Event(), threading.Event()
         if archive.info().n_pending:  # An earlier run may have stopped before its update.
             self._due.set()
         # An update that is cut off harms nothing, so the process need not wait for it.
         threading.Thread(target=self._fold, name="updates", daemon=True).start()
 
-    @contextmanager
-    def _turn(self) -> Iterator[Archive]:
-        """The archive, with jobs that wait until the memory that they need is free."""
-        with self._turns.turn() as reserve:
-            archive = copy.copy(self._archive)
-            archive._local = replace(archive._local, reserve=reserve)
-            yield archive
-
     def add(self, uploads: Sequence[tuple[str, IO[bytes]]], label: str | None) -> dict[str, Any]:
         """Durable on return. One unreadable file refuses them all."""
-        with self._turn() as archive:
-            snapshot, local = archive.snapshot(), archive._local
+        with self._turns.waiting(self._archive) as archive:
+            snapshot, local = archive.snapshot(), archive.compute.local
             recipe = snapshot.commit.recipe or _ANY_PICTURE
             # An ingest holds all the files in memory.
             n_bytes = sum(file.seek(0, io.SEEK_END) for _, file in uploads)
@@ -88,7 +69,7 @@ class Writer:
             self._due.clear()
             began_s = time.monotonic()
             try:
-                with self._turn() as archive:
+                with self._turns.waiting(self._archive) as archive:
                     archive.update()
             except NoVarianceError:
                 pass  # There is nothing to model until a different image comes.

@@ -8,7 +8,6 @@ import numpy as np
 
 import streampca
 from streampca.service import context, lanes, writer
-from streampca.service.routes import browsing
 from tests.service.support import MARKUP, blobs, decoded, png, serving, upload, wait_until
 
 NEW = blobs(24, 5)
@@ -144,13 +143,13 @@ def test_earlier_commits_leave_the_cache(own_archive, monkeypatch):
 
 
 def test_a_long_survey_answers_202_and_then_follows_the_store(own_archive, images, monkeypatch):
-    released, find = threading.Event(), browsing.find_duplicates
+    released, find = threading.Event(), streampca.Archive.duplicates
 
     def held(*arguments, **options):
         released.wait(30)
         return find(*arguments, **options)
 
-    monkeypatch.setattr(browsing, "find_duplicates", held)
+    monkeypatch.setattr(streampca.Archive, "duplicates", held)
     monkeypatch.setattr(lanes, "PATIENCE_S", 0)
     with serving(own_archive) as client:
 

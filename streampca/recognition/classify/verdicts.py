@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Real
+from typing import NamedTuple
 
 from streampca.arrays import Array
 from streampca.errors import InputError, check_choice, checked_count
@@ -33,18 +34,18 @@ class Verdict(Record):
     distance: float
 
 
+class ClassifyOptions(NamedTuple):
+    method: str
+    n: int
+    metric: str
+    space: str
+    reject: float | None
+    k: int | None
+    keep: bool
+
+
 def classify(
-    snapshot: Snapshot,
-    queries: Queries,
-    compute: Compute,
-    *,
-    method: str = "neighbors",
-    n: int = 1,
-    metric: str = "ssd",
-    space: str = "pixels",
-    reject: float | None = None,
-    k: int | None = None,
-    keep: bool = True,
+    snapshot: Snapshot, queries: Queries, compute: Compute, options: ClassifyOptions
 ) -> Iterator[Verdict]:
     """A verdict for each query, in input order. Stored images without a label play no part.
 
@@ -52,6 +53,7 @@ def classify(
     asked. "subspace" takes the label whose own `k` components leave the smallest SSD; with `keep`
     those are stored for the next call.
     """
+    method, n, metric, space, reject, k, keep = options
     _check(method, n, metric, space, reject, k)
     labelled = labelled_only(snapshot)
     guess: Callable[[Array], Guesses]

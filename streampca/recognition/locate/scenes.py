@@ -27,7 +27,7 @@ def locate(
     scales: options.Scales = (1, 1),
     draw: Folder | None = None,
     keep: bool = True,
-    max_windows: int = options.MAX_WINDOWS,
+    max_windows: int | None = None,
 ) -> Iterator[Located]:
     """The `n` places in each scene that look most like the stored images, in input order.
 
@@ -38,6 +38,7 @@ def locate(
     """
     n = options.checked_detections(n)
     bounds = options.parse_scales(scales)
+    most_windows = options.MAX_WINDOWS if max_windows is None else max_windows
     if not snapshot.n_images:
         raise snapshot.empty()
     recipe = snapshot.recipe
@@ -53,7 +54,7 @@ def locate(
         scene = _checked(name, pixels, recipe)
         size = (scene.shape[1], scene.shape[0])
         windows = options.window_sizes(recipe, bounds, size)
-        _check_work(name, size, windows, Look.of(recipe), max_windows)
+        _check_work(name, size, windows, Look.of(recipe), most_windows)
         other_bytes = 0 if draw is None else drawing.working_bytes(scene)
         workers = plan.sweeping_threads(compute, recipe, name, scene, other_bytes)
         if draw is None:

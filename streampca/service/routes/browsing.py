@@ -1,6 +1,6 @@
 """The routes that describe the archive and its model, which the page is built on."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Annotated, Literal
 
 import numpy as np
@@ -8,18 +8,15 @@ from fastapi import APIRouter, Body, Path, Query, Request, Response
 from pydantic import Field
 
 from streampca import pictures
+from streampca.archive import Archive
 from streampca.errors import InputError, StoreError
-from streampca.recognition.duplicates.find import duplicates as find_duplicates
-from streampca.recognition.outliers import outliers as find_outliers
 from streampca.report import scatter as scattering
 from streampca.report.curve import variance_curve
 from streampca.service import ids, schemas
-from streampca.service.context import Record, Service, service_of
+from streampca.service.context import Reply, Work, service_of
 from streampca.service.limits import MAX_N, RefusedError
 from streampca.service.replies import PICTURE_PX, as_json, as_png, problem
 from streampca.service.schemas import Count
-from streampca.store.models import load_model
-from streampca.store.snapshot import Snapshot
 
 router = APIRouter()
 
@@ -32,16 +29,9 @@ Cells = Annotated[int, Query(ge=1, le=32)]
 Coordinate = Annotated[float, Field(ge=-_FAR, le=_FAR)]
 
 
-async def _answer(
-    request: Request, work: Callable[[Snapshot], Record], *, uses_codes: bool = True
-) -> Response:
+async def _answer(request: Request, work: Work) -> Response:
     service = service_of(request)
-    return await service.answer(service.browsing, work, uses_codes=uses_codes)
-
-
-async def _show(request: Request, work: Callable[[Snapshot], Response]) -> Response:
-    service = service_of(request)
-    return await service.show(service.browsing, work)
+    return await service.answer(service.browsing, work)
 
 
 @router.get("/health", response_model=schemas.Health, openapi_extra={"security": []})
@@ -69,13 +59,13 @@ async def images(
 ) -> Response:
     """`n` images from the `start`-th on, in the order in which they were added."""
 
-    def work(snapshot: Snapshot) -> Record:
-        n_images = snapshot.commit.n_images
+    def work(archive: Archive) -> Reply:
+        snapshot, n_images = archive.snapshot(), len(archive)
         ranks = np.arange(min(start, n_images), min(start + n, n_images))
         listed = ids.described(snapshot, snapshot.live_positions(ranks))
         return {"n_images": n_images, "images": listed}
 
-    return await _answer(request, work, uses_codes=False)
+    return await _answer(request, work)
 
 
 @router.get("/api/images/{id}/thumbnail", **schemas.picture())
@@ -86,34 +76,35 @@ async def thumbnail(
 ) -> Response:
     """A stored image in 8 bits, made smaller if it is over `size`."""
 
-    def work(snapshot: Snapshot) -> Response:
+    def work(archive: Archive) -> Response:
+        snapshot = archive.snapshot()
         picture = pictures.displayable(ids.row_of(snapshot, image_id), snapshot.recipe)
         return as_png(picture, size, "private, max-age=3600, immutable")
 
-    return await _show(request, work)
+    return await _answer(request, work)
 
 
 @router.get("/api/model", response_model=schemas.Model)
 async def model(request: Request) -> Response:
     """What `streampca fit` gives, with each component's variance."""
 
-    def work(snapshot: Snapshot) -> Record:
-        fitted = load_model(snapshot)
+    def work(archive: Archive) -> Reply:
+        fitted = archive.model
         return fitted.to_json() | {
             "model_version": fitted.version,
             "explained_variance": fitted.explained_variance.tolist(),
             "total_variance": fitted.total_variance,
-            "n_axes": scattering.n_axes(snapshot),
+            "n_axes": scattering.n_axes(archive.snapshot()),
         }
 
-    return await _answer(request, work, uses_codes=False)
+    return await _answer(request, work)
 
 
 @router.get("/api/model/mean", **schemas.picture())
 async def mean(request: Request) -> Response:
     """The mean image."""
-    return await _show(
-        request, lambda s: as_png(pictures.displayable(load_model(s).mean, s.recipe))
+    return await _answer(
+        request, lambda one: as_png(pictures.displayable(one.model.mean, one.snapshot().recipe))
     )
 
 
@@ -121,20 +112,20 @@ async def mean(request: Request) -> Response:
 async def component(request: Request, number: Annotated[int, Path(ge=1)]) -> Response:
     """A basis image, counted from 1. Mid-grey is zero."""
 
-    def work(snapshot: Snapshot) -> Response:
-        components = load_model(snapshot).components
+    def work(archive: Archive) -> Response:
+        components = archive.model.components
         if number > len(components):
             raise RefusedError(404, f"The model has only {len(components)} components.")
-        return as_png(pictures.signed(components[number - 1], snapshot.recipe))
+        return as_png(pictures.signed(components[number - 1], archive.snapshot().recipe))
 
-    return await _show(request, work)
+    return await _answer(request, work)
 
 
 @router.get("/api/model/curve", **schemas.picture("image/svg+xml"))
 async def curve(request: Request) -> Response:
     """The share of the variance against the number of components."""
-    return await _show(
-        request, lambda s: Response(variance_curve(load_model(s)), media_type="image/svg+xml")
+    return await _answer(
+        request, lambda one: Response(variance_curve(one.model), media_type="image/svg+xml")
     )
 
 
@@ -144,12 +135,12 @@ async def synthesize(
 ) -> Response:
     """The image of a code, which may stop short of the last component."""
 
-    def work(snapshot: Snapshot) -> Response:
-        fitted = load_model(snapshot)
+    def work(archive: Archive) -> Response:
+        fitted, recipe = archive.model, archive.snapshot().recipe
         fitted.checked_k(len(code))
-        return as_png(pictures.displayable(fitted.synthesise(np.array(code)), snapshot.recipe))
+        return as_png(pictures.displayable(fitted.synthesise(np.array(code)), recipe))
 
-    return await _show(request, work)
+    return await _answer(request, work)
 
 
 @router.get("/api/scatter", response_model=schemas.Scatter)
@@ -169,8 +160,8 @@ async def scatter(
     if bounds and not (bounds[0] < bounds[2] and bounds[1] < bounds[3]):
         raise InputError("The box's left must be below its right, and its bottom below its top.")
 
-    def work(snapshot: Snapshot) -> Record:
-        found = scattering.sample(snapshot, (x - 1, y - 1), bounds)
+    def work(archive: Archive) -> Reply:
+        snapshot, found = archive.snapshot(), archive.scatter((x - 1, y - 1), bounds)
         placed = zip(ids.described(snapshot, found.positions), found.points.tolist(), strict=True)
         points = [image | {"x": across, "y": up} for image, (across, up) in placed]
         return {
@@ -184,10 +175,17 @@ async def scatter(
     return await _answer(request, work)
 
 
-async def _survey(service: Service, key: Hashable, work: Callable[[Snapshot], Record]) -> Response:
+async def _survey(request: Request, key: Hashable, work: Work) -> Response:
+    """For work over the whole archive, which takes a turn at the memory and may answer 202."""
+    service = service_of(request)
+
+    def in_turn(pinned: Archive) -> Reply | Response:
+        with service.turns.waiting(pinned) as archive:
+            return work(archive)
+
     state = (await service.browsing.run(service.archive.snapshot)).commit.id
-    found = await service.surveys.poll(key, state, lambda: service.record(work))
-    return as_json(found) if found else problem(202, "Still working. Ask again.")
+    found = await service.surveys.poll(key, state, lambda: service.reply(in_turn))
+    return found or problem(202, "Still working. Ask again.")
 
 
 @router.get("/api/outliers", response_model=schemas.Outliers, responses={202: _WAITING})
@@ -195,14 +193,11 @@ async def outliers(
     request: Request, n: Count = 20, by: Literal["residual", "distance"] = "residual"
 ) -> Response:
     """The `n` images that the model explains worst."""
-    service = service_of(request)
 
-    def work(snapshot: Snapshot) -> Record:
-        with service.turn() as compute:
-            found = find_outliers(snapshot, compute, n=n, by=by)
-        return {"outliers": ids.with_ids(snapshot, found)}
+    def work(archive: Archive) -> Reply:
+        return {"outliers": ids.with_ids(archive.snapshot(), archive.outliers(n, by=by))}
 
-    return await _survey(service, ("outliers", n, by), work)
+    return await _survey(request, ("outliers", n, by), work)
 
 
 @router.get("/api/duplicates", response_model=schemas.Duplicates, responses={202: _WAITING})
@@ -210,11 +205,9 @@ async def duplicates(
     request: Request, n: Count = 20, threshold: Annotated[float | None, Query(ge=0, le=_FAR)] = None
 ) -> Response:
     """The `n` largest groups of nearly equal images, each with its first eight."""
-    service = service_of(request)
 
-    def work(snapshot: Snapshot) -> Record:
-        with service.turn() as compute:
-            found = find_duplicates(snapshot, compute, threshold=threshold)
+    def work(archive: Archive) -> Reply:
+        snapshot, found = archive.snapshot(), archive.duplicates(threshold)
         groups = [
             {
                 "n_images": len(group.positions),
@@ -225,4 +218,4 @@ async def duplicates(
         ]
         return {"n_groups": len(found), "groups": groups}
 
-    return await _survey(service, ("duplicates", n, threshold), work)
+    return await _survey(request, ("duplicates", n, threshold), work)

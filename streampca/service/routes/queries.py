@@ -7,21 +7,16 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, File, Query, Request, Response, UploadFile
 
-from streampca import pictures, search, sources
-from streampca.arrays import Array
+from streampca import pictures, sources
+from streampca.archive import Archive, Decoded
 from streampca.errors import InputError
 from streampca.pictures.thumbnails import data_url
-from streampca.recognition import locate as locating
-from streampca.recognition.classify import verdicts as classifying
-from streampca.search import projection
 from streampca.search.checks import ignores_gain, query_checks
 from streampca.service import ids, schemas
-from streampca.service.context import Record, Service, service_of
+from streampca.service.context import Reply, Service, service_of
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
 from streampca.service.replies import as_json, as_png
 from streampca.service.schemas import Count
-from streampca.store.models import load_model
-from streampca.store.snapshot import Snapshot
 
 router = APIRouter()
 
@@ -36,37 +31,31 @@ class _Subject:
     service: Service
     source: UploadFile | str
 
-    def rows(self, snapshot: Snapshot, n_each: int = 1, *, any_units: bool = False) -> Array:
-        """(n, *shape): one row, or one for each page or patch, which gets `n_each` results."""
+    def decoded(self, pinned: Archive, n_each: int = 1, *, any_units: bool = False) -> Decoded:
+        """One row of pixels, or one for each page or patch, which gets `n_each` results."""
+        snapshot, n_pixels = pinned.snapshot(), self.service.limits.n_pixels
         if isinstance(self.source, str):
-            return ids.row_of(snapshot, self.source).reshape(1, *snapshot.recipe.shape)
-        n_pixels = self.service.limits.n_pixels
-        with self.service.turn() as compute:
-            checks = query_checks(snapshot, compute, any_units=any_units)
+            (image,) = snapshot.describe([ids.position_of(snapshot, self.source)])
+            row = ids.row_of(snapshot, self.source)
+            return Decoded(image.name, row.reshape(1, *snapshot.recipe.shape))
+        with self.service.turns.waiting(pinned) as archive:
+            checks = query_checks(snapshot, archive.compute, any_units=any_units)
             rows = sources.decode(self.source.file, snapshot.recipe, checks, max_pixels=n_pixels)
         if len(rows) > 1 and len(rows) * n_each > MAX_RESULTS:
             raise sources.TooLargeError(
                 f"The file's {len(rows):,} pages or patches are too many for one reply. Send at "
                 f"most {max(1, MAX_RESULTS // n_each):,}."
             )
-        return rows
+        return Decoded(self.source.filename or "image", rows)
 
-    def queries(
-        self, snapshot: Snapshot, n_each: int, *, any_units: bool = False
-    ) -> sources.Queries:
-        return sources.Queries(self.rows(snapshot, n_each, any_units=any_units), snapshot.recipe)
 
-    def reply(self, snapshot: Snapshot, records: Iterable[Record]) -> Record:
-        """The first row's record, with any further ones inside it."""
-        if isinstance(self.source, str):
-            name = snapshot.describe([ids.position_of(snapshot, self.source)])[0].name
-        else:
-            name = self.source.filename or "image"
-        first, *others = records
-        if not others:
-            return first | {"query": name}
-        named = [record | {"query": f"{name}#{i}"} for i, record in enumerate(others, 1)]
-        return first | {"query": f"{name}#0", "others": named}
+def _nested(name: str, replies: Iterable[Reply]) -> Reply:
+    """The first row's reply, with those of any further rows inside it."""
+    first, *others = replies
+    if not others:
+        return first | {"query": name}
+    named = [reply | {"query": f"{name}#{i}"} for i, reply in enumerate(others, 1)]
+    return first | {"query": f"{name}#0", "others": named}
 
 
 async def _subject(
@@ -90,30 +79,27 @@ async def match(
     subject: Subject, n: Count = 5, metric: Metric = "ssd", space: Space = "pixels"
 ) -> Response:
     """The `n` nearest stored images. In pixel space the answer is exact."""
-    service = subject.service
 
-    def work(snapshot: Snapshot) -> Record:
-        queries = subject.queries(snapshot, n, any_units=ignores_gain(metric, space))
-        found = search.match(snapshot, queries, service.compute, n=n, metric=metric, space=space)
-        records = (
-            one.to_json() | {"matches": ids.with_ids(snapshot, one.matches)} for one in found
+    def work(archive: Archive) -> Reply:
+        query = subject.decoded(archive, n, any_units=ignores_gain(metric, space))
+        replies = (
+            one.to_json() | {"matches": ids.with_ids(archive.snapshot(), one.matches)}
+            for one in archive.iter_match(query, n, metric=metric, space=space)
         )
-        return subject.reply(snapshot, records)
+        return _nested(query.name, replies)
 
-    return await service.answer(service.queries, work)
+    return await subject.service.answer(subject.service.queries, work)
 
 
 @router.post("/api/project", response_model=schemas.Projection)
 async def project(subject: Subject, whiten: bool = False) -> Response:
     """The image's code in the model, and the sum of squares that it leaves."""
 
-    def work(snapshot: Snapshot) -> Record:
-        model = load_model(snapshot)
-        queries = subject.queries(snapshot, 1 + model.n_components // 8)
-        found = projection.project(snapshot, model, queries, whiten=whiten)
-        return subject.reply(snapshot, (one.to_json() for one in found))
+    def work(archive: Archive) -> Reply:
+        query = subject.decoded(archive, 1 + archive.model.n_components // 8)
+        return _nested(query.name, (one.to_json() for one in archive.project(query, whiten=whiten)))
 
-    return await subject.service.answer(subject.service.queries, work, uses_codes=False)
+    return await subject.service.answer(subject.service.queries, work)
 
 
 @router.post(
@@ -125,34 +111,31 @@ async def reconstruct(
     request: Request, subject: Subject, k: Annotated[int | None, Query(ge=0)] = None
 ) -> Response:
     """The image from its first `k` components. With `Accept: image/png`, the picture alone."""
-    service = subject.service
 
-    def rebuild(snapshot: Snapshot) -> Iterable[tuple[float, bytes]]:
-        model, recipe = load_model(snapshot), snapshot.recipe
-        queries = subject.queries(snapshot, 1 + recipe.n_values // 200)
-        for one in projection.reconstruct(snapshot, model, queries, k):
+    def work(archive: Archive) -> Reply | Response:
+        recipe = archive.snapshot().recipe
+        query = subject.decoded(archive, 1 + recipe.n_values // 200)
+        replies = []
+        for one in archive.iter_reconstruct(query, k=k):
             assert one.pixels is not None
-            yield one.residual, pictures.encode(pictures.displayable(one.pixels, recipe))
+            data = pictures.encode(pictures.displayable(one.pixels, recipe))
+            if request.headers.get("accept", "").startswith("image/png"):
+                return Response(data, media_type="image/png")
+            replies.append({"residual": one.residual, "image": data_url(data)})
+        return _nested(query.name, replies)
 
-    def picture(snapshot: Snapshot) -> Response:
-        return Response(next(iter(rebuild(snapshot)))[1], media_type="image/png")
-
-    def record(snapshot: Snapshot) -> Record:
-        records = ({"residual": left, "image": data_url(data)} for left, data in rebuild(snapshot))
-        return subject.reply(snapshot, records)
-
-    if request.headers.get("accept", "").startswith("image/png"):
-        return await service.show(service.queries, picture)
-    return await service.answer(service.queries, record, uses_codes=False)
+    return await subject.service.answer(subject.service.queries, work)
 
 
 @router.post("/api/preview", **schemas.picture())
 async def preview(subject: Subject) -> Response:
     """The image as the store would hold it: resized, and in the store's colour."""
-    return await subject.service.show(
-        subject.service.queries,
-        lambda s: as_png(pictures.displayable(subject.rows(s)[0], s.recipe)),
-    )
+
+    def work(archive: Archive) -> Response:
+        pixels = subject.decoded(archive).pixels[0]
+        return as_png(pictures.displayable(pixels, archive.snapshot().recipe))
+
+    return await subject.service.answer(subject.service.queries, work)
 
 
 @router.post("/api/classify", response_model=schemas.Verdict)
@@ -167,26 +150,17 @@ async def classify(
 ) -> Response:
     """The image's label, which is null where the distance is above `reject`."""
     service = subject.service
+    is_slow = method == "subspace"  # A subspace for each label may first have to be fitted.
 
-    def work(snapshot: Snapshot) -> Record:
-        queries = subject.queries(snapshot, n, any_units=ignores_gain(metric, space))
-        with service.turn() if method == "subspace" else nullcontext(service.compute) as compute:
-            found = classifying.classify(
-                snapshot,
-                queries,
-                compute,
-                method=method,
-                n=n,
-                metric=metric,
-                space=space,
-                reject=reject,
-                k=k,
-                keep=False,
+    def work(pinned: Archive) -> Reply:
+        query = subject.decoded(pinned, n, any_units=ignores_gain(metric, space))
+        with service.turns.waiting(pinned) if is_slow else nullcontext(pinned) as archive:
+            found = archive.classify(
+                query, method=method, n=n, metric=metric, space=space, reject=reject, k=k
             )
-            return subject.reply(snapshot, (one.to_json() for one in found))
+        return _nested(query.name, (one.to_json() for one in found))
 
-    # A subspace for each label may first have to be fitted.
-    return await service.answer(service.slow if method == "subspace" else service.queries, work)
+    return await service.answer(service.slow if is_slow else service.queries, work)
 
 
 @router.post("/api/locate", response_model=schemas.Located)
@@ -199,20 +173,13 @@ async def locate(
     """The `n` places in a scene that look most like the stored images."""
     service = service_of(request)
 
-    def work(snapshot: Snapshot) -> Record:
-        n_pixels = service.limits.n_pixels
-        with service.turn() as compute:
-            checks = query_checks(snapshot, compute)
-            scene = sources.decode_scene(image.file, snapshot.recipe, checks, max_pixels=n_pixels)
-            (found,) = locating.locate(
-                snapshot,
-                [(image.filename or "image", scene)],
-                compute,
-                n=n,
-                scales=scales,
-                keep=False,
-                max_windows=MAX_WINDOWS,
-            )
+    def work(pinned: Archive) -> Reply:
+        snapshot, n_pixels = pinned.snapshot(), service.limits.n_pixels
+        with service.turns.waiting(pinned) as archive:
+            checks = query_checks(snapshot, archive.compute)
+            pixels = sources.decode_scene(image.file, snapshot.recipe, checks, max_pixels=n_pixels)
+            scene = Decoded(image.filename or "image", pixels)
+            (found,) = archive.locate(scene, n, scales=scales, max_windows=MAX_WINDOWS)
         return found.to_json() | {"detections": ids.with_ids(snapshot, found.detections)}
 
     return await service.answer(service.slow, work)
