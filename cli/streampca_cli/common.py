@@ -14,13 +14,17 @@ from streampca.runtime import budget
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
+COUNT, PATH = click.IntRange(1), click.Path()
+
 
 def stacked(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda f, d: d(f), reversed(decorators), command)
 
 
-def parsed(parse: Callable[[str], Any]) -> Callable[[Any, Any, Any], Any]:
-    """An option's callback, under which a value that `parse` refuses is wrong usage."""
+def parsed_option(
+    names: str, metavar: str, parse: Callable[[str], Any], meaning: str, **more: Any
+) -> Decorator:
+    """A value that `parse` refuses is wrong usage. Here and below, spaces separate the `names`."""
 
     def callback(_context: Any, _parameter: Any, text: str | None) -> Any:
         try:
@@ -28,7 +32,28 @@ def parsed(parse: Callable[[str], Any]) -> Callable[[Any, Any, Any], Any]:
         except (InputError, ValueError) as error:
             raise click.BadParameter(str(error)) from None
 
-    return callback
+    return click.option(*names.split(), metavar=metavar, callback=callback, help=meaning, **more)
+
+
+def typed_option(names: str, metavar: str, kind: Any, meaning: str, **more: Any) -> Decorator:
+    return click.option(*names.split(), metavar=metavar, type=kind, help=meaning, **more)
+
+
+def count_option(default: int, meaning: str) -> Decorator:
+    return typed_option("-n", "N", COUNT, f"{meaning}  [default: {default}]", default=default)
+
+
+def choice_option(name: str, choices: str, meaning: str) -> Decorator:
+    """The first of the space-separated `choices` is the default."""
+    words = choices.split()
+    return click.option(
+        name, type=click.Choice(words), default=words[0], show_default=True, help=meaning
+    )
+
+
+def sheet_option(subject: str) -> Decorator:
+    sheet = typed_option("--sheet", "FILE", PATH, f"Draw {subject} in this picture.")
+    return stacked(sheet, force_option)
 
 
 def _storage_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -49,9 +74,15 @@ def _storage_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> 
     return options
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 force_option = click.option(
     "--force", is_flag=True, help="Replace a file that streampca did not write."
+)
+metric_option = choice_option(
+    "--metric", "ssd cosine correlation", "Cosine ignores gain; correlation ignores offset too."
+)
+space_option = choice_option(
+    "--space", "pixels subspace", "Compare the images themselves, or their reconstructions."
 )
 _STORAGE = click.option(
     "--storage-option",
@@ -62,23 +93,16 @@ _STORAGE = click.option(
     help="An fsspec option for remote stores and sources. May be repeated.",
 )
 _RESOURCES = stacked(
-    click.option(
+    parsed_option(
         "--memory",
-        metavar="SIZE",
-        callback=parsed(budget.parse_bytes),
-        help="The cap on peak memory, such as 512MB.  [default: 1GB, or what the job needs]",
+        "SIZE",
+        budget.parse_bytes,
+        "The cap on peak memory, such as 512MB.  [default: 1GB, or what the job needs]",
     ),
-    click.option(
-        "--workers",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Tasks at once.  [default: one for each core]",
-    ),
+    typed_option("--workers", "N", COUNT, "Tasks at once.  [default: one for each core]"),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
 )
-_AT = click.option(
-    "--at", "version", type=int, metavar="VERSION", help="Answer from an earlier version."
-)
+_AT = typed_option("--at version", "VERSION", int, "Answer from an earlier version.")
 _OPENING = ("version", "memory", "workers", "scheduler", "storage_options")
 
 
@@ -107,7 +131,7 @@ def store_command(
             with Archive(store, progress=sys.stderr.isatty(), **opening) as archive:
                 function(archive, **options)
 
-        shared = [json_option, *[_AT] * reads, *[_RESOURCES] * heavy, _STORAGE]
+        shared = [_JSON, *[_AT] * reads, *[_RESOURCES] * heavy, _STORAGE]
         store = click.argument("store", type=click.Path(readable=False))
         return click.command()(stacked(store, *own, *shared)(run))
 

@@ -13,16 +13,15 @@ import click
 from streampca.errors import StreamPCAError
 from streampca.runtime import machine
 
+# Each section of `--help` lists modules and their commands. A module loads when one is used.
 _SECTIONS = {
-    "Build": {"building": "index ingest fit update remove merge watch"},
+    "Build": {"index": "index ingest fit update remove merge watch"},
     "Ask": {
-        "search": "match",
-        "projecting": "project reconstruct",
-        "recognition": "classify evaluate duplicates outliers",
-        "locate": "locate",
+        "search": "match project reconstruct",
+        "recognition": "classify evaluate duplicates outliers locate",
     },
-    "Look": {"keeping": "info export", "serving": "report serve"},
-    "Maintain": {"keeping": "history rollback verify compact", "main": "completion"},
+    "Look": {"maintenance": "info export", "serve": "report serve"},
+    "Maintain": {"maintenance": "history rollback verify compact", "main": "completion"},
 }
 _MODULES = {
     name: module

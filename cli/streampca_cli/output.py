@@ -6,17 +6,20 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
 from streampca.io import urls
 
+if TYPE_CHECKING:
+    from streampca.pca.model import Drift
+
 _MAX_SKIPS_SHOWN = 50
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Record(Protocol):
+class HasJson(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
 
@@ -33,12 +36,11 @@ def show(line: str = "") -> None:
     click.echo(printable(line))
 
 
-def show_json(records: Iterable[Record | dict[str, Any]]) -> None:
+def show_json(records: Iterable[HasJson | dict[str, Any]]) -> None:
     """One object a line."""
     for record in records:
-        sys.stdout.write(
-            json.dumps(record if isinstance(record, dict) else record.to_json()) + "\n"
-        )
+        form = record if isinstance(record, dict) else record.to_json()
+        sys.stdout.write(json.dumps(form) + "\n")
     sys.stdout.flush()
 
 
@@ -77,6 +79,16 @@ def show_table(rows: Iterable[Sequence[Any]], titles: Sequence[str] = (), indent
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_drift(drift: "Drift") -> str:
+    text = f"the last update turned the subspace by {drift.turn_degrees:.2g} degrees"
+    if drift.new_explained is None:
+        return text
+    return (
+        f"{text}; the old basis explained {drift.new_explained:.1%} of the new images, and "
+        f"{drift.old_explained:.1%} of its own"
+    )
 
 
 class Skips:

@@ -1,4 +1,4 @@
-"""Commands that recognise images, and that help to clean an archive."""
+"""Commands that recognise images and objects, and that help to clean an archive."""
 
 from __future__ import annotations
 
@@ -6,15 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streampca_cli.common import parsed, paths, store_command
-from streampca_cli.output import Skips, counted, say, short, show, show_json, show_table
-from streampca_cli.search import (
+from streampca_cli.common import (
+    COUNT,
+    PATH,
     choice_option,
     count_option,
+    force_option,
     metric_option,
+    parsed_option,
+    paths,
     sheet_option,
     space_option,
+    store_command,
+    typed_option,
 )
+from streampca_cli.output import Skips, counted, say, short, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive
@@ -31,17 +37,14 @@ _voters_option = count_option(1, "Neighbours that vote.")
     _voters_option,
     metric_option,
     space_option,
-    click.option(
+    typed_option(
         "-k",
-        type=click.IntRange(1),
-        metavar="K",
-        help="Components of each label's subspace [default: 10], or for --space subspace.",
+        "K",
+        COUNT,
+        "Components of each label's subspace [default: 10], or for --space subspace.",
     ),
-    click.option(
-        "--reject",
-        type=click.FloatRange(0),
-        metavar="DISTANCE",
-        help="Answer 'unknown' beyond this distance.",
+    typed_option(
+        "--reject", "DISTANCE", click.FloatRange(0), "Answer 'unknown' beyond this distance."
     ),
     reads=True,
 )
@@ -73,17 +76,17 @@ def _counts(text: str) -> list[int]:
 
 @store_command(
     paths("sources", "SOURCE"),
-    click.option(
+    typed_option(
         "--labels",
-        type=click.Path(readable=False),
-        metavar="FILE",
-        help="The true labels.  [default: each image's folder]",
+        "FILE",
+        click.Path(readable=False),
+        "The true labels.  [default: each image's folder]",
     ),
-    click.option(
+    parsed_option(
         "-k",
-        metavar="K,K...",
-        callback=parsed(_counts),
-        help="Counts of components to try.  [default: 10, 20, 40 and the model's]",
+        "K,K...",
+        _counts,
+        "Counts of components to try.  [default: 10, 20, 40 and the model's]",
     ),
     _voters_option,
     metric_option,
@@ -120,26 +123,24 @@ def evaluate(archive: Archive, sources: tuple[str, ...], as_json: bool, **option
 
 
 @store_command(
-    click.option(
+    typed_option(
         "--threshold",
-        type=click.FloatRange(0),
-        metavar="RMS",
-        help="The greatest root-mean-square pixel difference; 0 for identical images.  "
+        "RMS",
+        click.FloatRange(0),
+        "The greatest root-mean-square pixel difference; 0 for identical images.  "
         "[default: 4% of the pixels' range]",
     ),
     sheet_option("the largest groups"),
     reads=True,
 )
-def duplicates(
-    archive: Archive, threshold: float | None, sheet: str | None, force: bool, as_json: bool
-) -> None:
+def duplicates(archive: Archive, sheet: str | None, as_json: bool, **options: Any) -> None:
     """List groups of near-identical images. Nothing is deleted.
 
     \b
     Example:
       streampca duplicates photos.zarr --sheet copies.png
     """
-    groups = archive.duplicates(threshold, sheet=sheet, force=force)
+    groups = archive.duplicates(sheet=sheet, **options)
     if as_json:
         show_json(groups)
     else:
@@ -167,16 +168,14 @@ def duplicates(
     sheet_option("the outliers"),
     reads=True,
 )
-def outliers(
-    archive: Archive, n: int, by: str, sheet: str | None, force: bool, as_json: bool
-) -> None:
+def outliers(archive: Archive, sheet: str | None, as_json: bool, **options: Any) -> None:
     """List the images that the model explains worst.
 
     \b
     Example:
       streampca outliers faces.zarr -n 12 --sheet odd.png
     """
-    found = archive.outliers(n, by=by, sheet=sheet, force=force)
+    found = archive.outliers(sheet=sheet, **options)
     if as_json:
         show_json(found)
     else:
@@ -184,3 +183,51 @@ def outliers(
         show_table(rows, ("residual", "distance", "label", "name"))
     if sheet:
         say(f"Wrote {sheet}.")
+
+
+def _scales(text: str) -> tuple[float, float]:
+    from streampca.recognition.locate.options import parse_scales
+
+    return parse_scales(text)
+
+
+@store_command(
+    paths("scenes", "SCENE"),
+    count_option(1, "Detections in each scene."),
+    parsed_option(
+        "--scales",
+        "LOW:HIGH",
+        _scales,
+        "The objects' size against the stored size, such as 0.5:2.  [default: 1]",
+        default="1",
+    ),
+    typed_option(
+        "--draw", "DIR", PATH, "Write each scene with its boxes, and a heat map, in this folder."
+    ),
+    force_option,
+    reads=True,
+)
+def locate(archive: Archive, draw: str | None, as_json: bool, **options: Any) -> None:
+    """Find objects like the stored images in larger pictures.
+
+    \b
+    Example:
+      streampca locate faces.zarr party.jpg -n 5 --scales 0.5:2 --draw found/
+    """
+    skips = Skips()
+    results = archive.locate(draw=draw, on_skip=skips, **options)
+    rows = [
+        (short(one.scene), d.x, d.y, d.width, d.height, d.score, d.label, short(d.name))
+        for one in results
+        for d in one.detections
+    ]
+    if as_json:
+        show_json(results)
+    elif rows:
+        show_table(rows, ("scene", "x", "y", "width", "height", "score", "label", "most like"))
+    for one in results:
+        if not one.detections:
+            say(f"Nothing found in {short(one.scene)}: it is flat, or too small for --scales.")
+    if draw and results:
+        say(f"Drew the boxes and heat maps in {draw}.")
+    skips.finish(len(results))

@@ -1,49 +1,31 @@
-"""The command that finds the stored images nearest to a query."""
+"""Commands that look images up, or put them through the model."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import collections
+import itertools
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from streampca_cli.common import Decorator, force_option, paths, stacked, store_command
-from streampca_cli.output import Skips, say, short, show, show_json, show_table
+from streampca_cli.common import (
+    PATH,
+    count_option,
+    force_option,
+    metric_option,
+    paths,
+    sheet_option,
+    space_option,
+    store_command,
+    typed_option,
+)
+from streampca_cli.output import Skips, cell, say, short, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive
 
-
-def count_option(default: int, meaning: str) -> Decorator:
-    return click.option(
-        "-n",
-        type=click.IntRange(1),
-        default=default,
-        metavar="N",
-        help=f"{meaning}  [default: {default}]",
-    )
-
-
-def choice_option(name: str, choices: str, meaning: str) -> Decorator:
-    """The first of the space-separated `choices` is the default."""
-    words = choices.split()
-    return click.option(
-        name, type=click.Choice(words), default=words[0], show_default=True, help=meaning
-    )
-
-
-def sheet_option(subject: str) -> Decorator:
-    sheet = click.option(
-        "--sheet", type=click.Path(), metavar="FILE", help=f"Draw {subject} in this picture."
-    )
-    return stacked(sheet, force_option)
-
-
-metric_option = choice_option(
-    "--metric", "ssd cosine correlation", "Cosine ignores gain; correlation ignores offset too."
-)
-space_option = choice_option(
-    "--space", "pixels subspace", "Compare the images themselves, or their reconstructions."
-)
+_N_SHOWN = 5  # Of a code's values, in a table.
 
 
 @store_command(
@@ -54,16 +36,7 @@ space_option = choice_option(
     sheet_option("the queries beside their matches"),
     reads=True,
 )
-def match(
-    archive: Archive,
-    images: tuple[str, ...],
-    n: int,
-    metric: str,
-    space: str,
-    sheet: str | None,
-    force: bool,
-    as_json: bool,
-) -> None:
+def match(archive: Archive, sheet: str | None, force: bool, as_json: bool, **options: Any) -> None:
     """Find the stored images nearest to each image, exactly.
 
     \b
@@ -71,15 +44,8 @@ def match(
       streampca match faces.zarr who.jpg -n 10 --sheet hits.png
     """
     skips, n_answered = Skips(), 0
-    if sheet:
-        results = iter(
-            archive.match(
-                images, n, metric=metric, space=space, sheet=sheet, force=force, on_skip=skips
-            )
-        )
-    else:
-        results = archive.iter_match(images, n, metric=metric, space=space, on_skip=skips)
-    for n_answered, result in enumerate(results, 1):
+    ask = partial(archive.match, sheet=sheet, force=force) if sheet else archive.iter_match
+    for n_answered, result in enumerate(ask(on_skip=skips, **options), 1):
         if as_json:
             show_json([result])
             continue
@@ -89,7 +55,73 @@ def match(
             say(f"In the subspace of model version {result.model_version}.")
         show(short(result.query))
         rows = ((m.distance, m.label, short(m.name)) for m in result.matches)
-        show_table(rows, (metric, "label", "name"), "  ")
+        show_table(rows, (options["metric"], "label", "name"), "  ")
     if sheet:
         say(f"Wrote {sheet}.")
     skips.finish(n_answered)
+
+
+@store_command(
+    paths("images", "IMAGE"),
+    typed_option("-o --output", "FILE", PATH, "Write the codes to a .npy or .csv file."),
+    click.option("--whiten", is_flag=True, help="Scale each component to unit variance."),
+    force_option,
+    reads=True,
+)
+def project(archive: Archive, output: str | None, as_json: bool, **options: Any) -> None:
+    """Give images' codes in the model.
+
+    \b
+    Example:
+      streampca project faces.zarr new/ -o codes.csv
+    """
+    skips = Skips()
+    results = archive.iter_project(output=output, on_skip=skips, **options)
+    first = list(itertools.islice(results, 1))
+    if not first:
+        skips.finish(0)
+    results = itertools.chain(first, results)
+    if as_json:
+        show_json(results)
+    elif output:
+        collections.deque(results, maxlen=0)  # Taking the results writes them.
+    else:
+        more = " ..." if len(first[0].code) > _N_SHOWN else ""
+        lines = (
+            (short(r.query), r.residual, "  ".join(map(cell, r.code[:_N_SHOWN].tolist())) + more)
+            for r in results
+        )
+        show_table(lines, ("query", "residual", "code"))
+    if output:
+        say(f"Wrote {output}.")
+    skips.finish()
+
+
+@store_command(
+    paths("images", "IMAGE"),
+    typed_option(
+        "-o --output",
+        "DIR",
+        PATH,
+        "The folder for the pictures. Without --force, nothing in it is overwritten.",
+        required=True,
+    ),
+    typed_option("-k", "K", click.IntRange(0), "Use only the first K components."),
+    force_option,
+    reads=True,
+)
+def reconstruct(archive: Archive, as_json: bool, **options: Any) -> None:
+    """Rebuild images from their codes.
+
+    \b
+    Example:
+      streampca reconstruct faces.zarr who.jpg -o rebuilt/ -k 20
+    """
+    skips = Skips()
+    results = archive.reconstruct(on_skip=skips, **options)
+    if as_json:
+        show_json(results)
+    elif results:
+        rows = ((short(r.query), r.residual, short(r.path or "")) for r in results)
+        show_table(rows, ("query", "residual", "written to"))
+    skips.finish(len(results))

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from streampca.runtime import budget
-from streampca_cli.common import force_option, parsed, store_command
+from streampca_cli.common import (
+    COUNT,
+    PATH,
+    force_option,
+    parsed_option,
+    store_command,
+    typed_option,
+)
 from streampca_cli.output import say, show_json
 
 if TYPE_CHECKING:
@@ -15,14 +23,13 @@ if TYPE_CHECKING:
 
 
 @store_command(
-    click.option(
-        "-o",
-        "--output",
-        type=click.Path(),
+    typed_option(
+        "-o --output",
+        "FILE",
+        PATH,
+        "The HTML file to write.",
         default="report.html",
         show_default=True,
-        metavar="FILE",
-        help="The HTML file to write.",
     ),
     force_option,
     reads=True,
@@ -48,13 +55,13 @@ def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
         metavar="ADDRESS",
         help="Where to listen. Anything but loopback needs a token.",
     ),
-    click.option(
+    typed_option(
         "--port",
-        type=click.IntRange(0, 65535),
+        "PORT",
+        click.IntRange(0, 65535),
+        "0 takes a free one.",
         default=8000,
         show_default=True,
-        metavar="PORT",
-        help="0 takes a free one.",
     ),
     click.option("--writable", is_flag=True, help="Accept new images at POST /api/images."),
     click.option(
@@ -70,39 +77,21 @@ def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
         metavar="NAME",
         help="Also answer to this host name. May be repeated.",
     ),
-    click.option(
-        "--max-upload",
-        "upload_bytes",
-        metavar="SIZE",
-        callback=parsed(budget.parse_bytes),
-        help="The largest request.  [default: 100MB]",
+    parsed_option(
+        "--max-upload upload_bytes",
+        "SIZE",
+        budget.parse_bytes,
+        "The largest request.  [default: 100MB]",
     ),
-    click.option(
-        "--max-pixels",
-        "n_pixels",
-        type=click.IntRange(1),
-        metavar="N",
-        help="The most pixels in one file.  [default: 134217728]",
+    typed_option(
+        "--max-pixels n_pixels", "N", COUNT, "The most pixels in one file.  [default: 134217728]"
     ),
-    click.option(
-        "--max-requests",
-        "n_requests",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Requests in hand at once.  [default: 128]",
+    typed_option(
+        "--max-requests n_requests", "N", COUNT, "Requests in hand at once.  [default: 128]"
     ),
     reads=True,
 )
-def serve(
-    archive: Archive,
-    host: str,
-    port: int,
-    writable: bool,
-    token: str | None,
-    allow_hosts: tuple[str, ...],
-    as_json: bool,
-    **limits: int | None,
-) -> None:
+def serve(archive: Archive, writable: bool, as_json: bool, **options: Any) -> None:
     """Serve an HTTP API, and a page to explore a store.
 
     \b
@@ -118,12 +107,6 @@ def serve(
         if as_json:
             show_json([{"url": url, "writable": writable}])
 
-    archive.serve(
-        host,
-        port,
-        writable=writable,
-        token=token,
-        allow_hosts=allow_hosts,
-        limits=Limits(**{name: value for name, value in limits.items() if value is not None}),
-        on_ready=announce,
-    )
+    given = {field.name: options.pop(field.name) for field in fields(Limits)}
+    limits = Limits(**{name: value for name, value in given.items() if value is not None})
+    archive.serve(writable=writable, limits=limits, on_ready=announce, **options)

@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca.runtime import budget
-from streampca_cli.building import describe_drift
-from streampca_cli.common import force_option, store_command
-from streampca_cli.output import cell, counted, say, show, show_json, show_table
+from streampca_cli.common import (
+    COUNT,
+    PATH,
+    force_option,
+    store_command,
+    typed_option,
+)
+from streampca_cli.output import cell, counted, describe_drift, say, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive
@@ -26,35 +31,23 @@ def info(archive: Archive, as_json: bool) -> None:
     found, recipe = archive.info(), archive.snapshot().commit.recipe
     if as_json:
         return show_json([found])
+    size = budget.format_bytes(found.size_bytes) + " before compression" * found.compressed
     rows = [
         ("store", f"{found.store}, version {found.version}"),
         ("images", f"{found.n_images:,}" + (f", {recipe.describe()}" if recipe else "")),
-        (
-            "size",
-            f"{budget.format_bytes(found.size_bytes)}{' before compression' * found.compressed} "
-            f"in {counted(found.n_segments, 'segment')}",
-        ),
+        ("size", f"{size} in {counted(found.n_segments, 'segment')}"),
     ]
     if found.n_linked:
         rows.append(("linked", counted(found.n_linked, "image")))
     if found.n_components:
+        components = counted(found.n_components, "component")
+        share = f"{found.explained_variance_ratio:.1%} of the variance"
+        excess = f"excess {found.estimated_error:.1e} (tolerance {found.tol:.1e})"
+        advice = " (run `streampca update`)" if found.n_pending else ""
         rows += [
-            (
-                "model",
-                f"{counted(found.n_components, 'component')}, "
-                f"{found.explained_variance_ratio:.1%} of the variance (version "
-                f"{found.model_version})",
-            ),
-            (
-                "estimated error",
-                f"excess {found.estimated_error:.1e} (tolerance {found.tol:.1e}), "
-                f"variances {found.estimated_variance_error:.2%}",
-            ),
-            (
-                "pending",
-                counted(found.n_pending, "image")
-                + " (run `streampca update`)" * bool(found.n_pending),
-            ),
+            ("model", f"{components}, {share} (version {found.model_version})"),
+            ("estimated error", f"{excess}, variances {found.estimated_variance_error:.2%}"),
+            ("pending", counted(found.n_pending, "image") + advice),
         ]
     else:
         rows.append(("model", "none (run `streampca fit`)"))
@@ -64,28 +57,15 @@ def info(archive: Archive, as_json: bool) -> None:
 
 
 @store_command(
-    click.option(
-        "-o",
-        "--output",
-        type=click.Path(),
-        metavar="FILE",
-        help="The model, as .npz.  [default: model.npz, if nothing else is asked for]",
+    typed_option(
+        "-o --output",
+        "FILE",
+        PATH,
+        "The model, as .npz.  [default: model.npz, if nothing else is asked for]",
     ),
-    click.option(
-        "--codes",
-        type=click.Path(),
-        metavar="FILE",
-        help="Every image's code, as .npy, or as .csv with names.",
-    ),
-    click.option(
-        "--images", type=click.Path(), metavar="ZARR", help="Every image, as one Zarr array."
-    ),
-    click.option(
-        "--names",
-        type=click.Path(),
-        metavar="FILE",
-        help="Their names and labels, in the same order, as .csv.",
-    ),
+    typed_option("--codes", "FILE", PATH, "Every image's code, as .npy, or as .csv with names."),
+    typed_option("--images", "ZARR", PATH, "Every image, as one Zarr array."),
+    typed_option("--names", "FILE", PATH, "Their names and labels, in the same order, as .csv."),
     force_option,
     reads=True,
 )
@@ -105,7 +85,7 @@ def export(archive: Archive, force: bool, as_json: bool, **wanted: Any) -> None:
 
 
 @store_command(
-    click.option("-n", type=click.IntRange(1), metavar="N", help="Only the last N versions."),
+    typed_option("-n", "N", COUNT, "Only the last N versions."),
     heavy=False,
 )
 def history(archive: Archive, n: int | None, as_json: bool) -> None:
@@ -126,16 +106,8 @@ def history(archive: Archive, n: int | None, as_json: bool) -> None:
         text = ", ".join(
             f"{k.removeprefix('n_').replace('_', ' ')} {cell(x)}" for k, x in details.items()
         )
-        rows.append(
-            (
-                v.version,
-                v.time,
-                v.command,
-                v.summary.get("n_images"),
-                "yes" if v.kept else "no",
-                text,
-            )
-        )
+        kept = "yes" if v.kept else "no"
+        rows.append((v.version, v.time, v.command, v.summary.get("n_images"), kept, text))
     return show_table(rows, ("version", "time", "command", "images", "kept", "details"))
 
 
@@ -190,14 +162,13 @@ def verify(archive: Archive, repair: bool, as_json: bool) -> None:
 
 
 @store_command(
-    click.option(
-        "--grace",
-        "grace_s",
-        type=click.FloatRange(0),
+    typed_option(
+        "--grace grace_s",
+        "SECONDS",
+        click.FloatRange(0),
+        "Leave unused files younger than this: a running command may need them.",
         default=3600.0,
         show_default=True,
-        metavar="SECONDS",
-        help="Leave unused files younger than this: a running command may need them.",
     )
 )
 def compact(archive: Archive, grace_s: float, as_json: bool) -> None:

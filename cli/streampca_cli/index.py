@@ -1,4 +1,4 @@
-"""Commands that add or remove images, and fit or update the model."""
+"""`index`, and the other commands that change the images or the model."""
 
 from __future__ import annotations
 
@@ -8,15 +8,22 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca.runtime import budget
-from streampca_cli.common import parsed, paths, stacked, store_command
-from streampca_cli.output import Skips, counted, say, show, show_json, show_table
+from streampca_cli.common import (
+    COUNT,
+    PATH,
+    parsed_option,
+    paths,
+    stacked,
+    store_command,
+    typed_option,
+)
+from streampca_cli.output import Skips, counted, describe_drift, say, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive, Model
     from streampca.archive import Indexed
     from streampca.indexing.fit import FitPlan
     from streampca.ingest import Ingested
-    from streampca.pca.model import Drift
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -36,11 +43,11 @@ def _k(text: str) -> float:
 
 
 _INGEST = stacked(
-    click.option(
+    parsed_option(
         "--size",
-        metavar="WxH",
-        callback=parsed(_size),
-        help="The size of a new store's images.  [default: their own if shared and at most "
+        "WxH",
+        _size,
+        "The size of a new store's images.  [default: their own if shared and at most "
         "256x256, else 64x64]",
     ),
     click.option(
@@ -53,31 +60,15 @@ _INGEST = stacked(
         type=click.Choice(["stretch", "crop", "pad"]),
         help="How other shapes are fitted.  [default: stretch]",
     ),
-    click.option(
-        "--patches",
-        metavar="WxH",
-        callback=parsed(_size),
-        help="Store tiles of this size instead of whole pictures.",
-    ),
-    click.option(
-        "--stride",
-        type=click.IntRange(1),
-        metavar="S",
-        help="Pixels between tiles.  [default: their size]",
-    ),
-    click.option(
+    parsed_option("--patches", "WxH", _size, "Store tiles of this size instead of whole pictures."),
+    typed_option("--stride", "S", COUNT, "Pixels between tiles.  [default: their size]"),
+    typed_option(
         "--labels",
-        type=click.Path(),
-        metavar="FILE",
-        help="A table of name and label, or one label a row.  [default: each image's folder]",
+        "FILE",
+        PATH,
+        "A table of name and label, or one label a row.  [default: each image's folder]",
     ),
-    click.option(
-        "--every",
-        type=click.IntRange(1),
-        default=1,
-        metavar="N",
-        help="Take every Nth frame of a video.",
-    ),
+    typed_option("--every", "N", COUNT, "Take every Nth frame of a video.", default=1),
     click.option(
         "--link",
         is_flag=True,
@@ -88,30 +79,24 @@ _INGEST = stacked(
     ),
 )
 _FIT = stacked(
-    click.option(
+    parsed_option(
         "-k",
-        metavar="K",
-        callback=parsed(_k),
-        help="Components, or a share of the variance such as 0.9 or 1.0.  "
-        "[default: as before, or 100]",
+        "K",
+        _k,
+        "Components, or a share of the variance such as 0.9 or 1.0.  [default: as before, or 100]",
     ),
-    click.option(
+    typed_option(
         "--tol",
-        type=click.FloatRange(0, min_open=True),
-        metavar="T",
-        help="The excess error wanted.  [default: as before, or 3e-4]",
+        "T",
+        click.FloatRange(0, min_open=True),
+        "The excess error wanted.  [default: as before, or 3e-4]",
     ),
     click.option(
         "--solver",
         type=click.Choice(["auto", "krylov", "tsqr"]),
         help="For this fit only. tsqr is exact, and slow on large stores.  [default: auto]",
     ),
-    click.option(
-        "--seed",
-        type=click.IntRange(0),
-        metavar="S",
-        help="For the solver's samples.  [default: 0]",
-    ),
+    typed_option("--seed", "S", click.IntRange(0), "For the solver's samples.  [default: 0]"),
 )
 _DRY_RUN = click.option("--dry-run", is_flag=True, help="Show the fit's plan, and do nothing.")
 _NO_REFIT = click.option(
@@ -123,12 +108,12 @@ _NO_REFIT = click.option(
     help="Put off the refit that a drifted model needs.",
 )
 _UPDATE = stacked(
-    click.option(
+    typed_option(
         "--forget",
-        type=click.FloatRange(0, 1, min_open=True),
+        "F",
+        click.FloatRange(0, 1, min_open=True),
+        "Multiply the weight of all earlier images by F.",
         default=1.0,
-        metavar="F",
-        help="Multiply the weight of all earlier images by F.",
     ),
     click.option("--reindex", is_flag=True, help="Encode every image in the new basis."),
     _NO_REFIT,
@@ -146,16 +131,6 @@ def _show_ingested(done: Ingested) -> None:
     }
     details = "".join(f", {count:,} {what}" for what, count in others.items() if count)
     show(f"Added {counted(done.added, 'image')}{details}.")
-
-
-def describe_drift(drift: Drift) -> str:
-    text = f"the last update turned the subspace by {drift.turn_degrees:.2g} degrees"
-    if drift.new_explained is None:
-        return text
-    return (
-        f"{text}; the old basis explained {drift.new_explained:.1%} of the new images, and "
-        f"{drift.old_explained:.1%} of its own"
-    )
 
 
 def _show_model(model: Model, as_json: bool) -> None:
@@ -203,9 +178,7 @@ def _report_indexed(indexed: Indexed, as_json: bool) -> Skips:
     _DRY_RUN,
     click.option("--prune", is_flag=True, help="Remove images whose files are gone."),
 )
-def index(
-    archive: Archive, sources: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any
-) -> None:
+def index(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Add images, then fit or update the model.
 
     A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input. Run it again
@@ -218,9 +191,9 @@ def index(
     if dry_run:
         for name in ("forget", "reindex", "refit", "prune"):
             del options[name]
-        _show_plan(archive.plan(sources=sources, **options), as_json)
+        _show_plan(archive.plan(**options), as_json)
     else:
-        _report_indexed(archive.index(sources, **options), as_json).finish()
+        _report_indexed(archive.index(**options), as_json).finish()
 
 
 @store_command(paths("sources", "SOURCE"), _INGEST)
@@ -253,20 +226,15 @@ def fit(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
 
 def _show_plan(plan: FitPlan, as_json: bool) -> None:
     if as_json:
-        show_json([plan])
-    else:
-        show_table(
-            [
-                ("images", f"{plan.n_images:,} of {plan.n_values:,} values"),
-                ("solver", f"{plan.solver}, keeping {plan.n_directions:,} directions"),
-                (
-                    "each pass",
-                    f"{budget.format_bytes(plan.pass_bytes)} in "
-                    f"{counted(plan.n_tasks, 'task')}, {plan.workers} at once",
-                ),
-                ("peak memory", f"at most {budget.format_bytes(plan.peak_bytes)}"),
-            ]
-        )
+        return show_json([plan])
+    tasks = f"{counted(plan.n_tasks, 'task')}, {plan.workers} at once"
+    rows = [
+        ("images", f"{plan.n_images:,} of {plan.n_values:,} values"),
+        ("solver", f"{plan.solver}, keeping {plan.n_directions:,} directions"),
+        ("each pass", f"{budget.format_bytes(plan.pass_bytes)} in {tasks}"),
+        ("peak memory", f"at most {budget.format_bytes(plan.peak_bytes)}"),
+    ]
+    return show_table(rows)
 
 
 def _finish_model(model: Model, as_json: bool) -> None:
@@ -330,14 +298,13 @@ def merge(archive: Archive, others: tuple[str, ...], refit: bool, as_json: bool)
     _INGEST,
     _FIT,
     _UPDATE,
-    click.option(
-        "--settle",
-        "settle_s",
-        type=click.FloatRange(0),
+    typed_option(
+        "--settle settle_s",
+        "SECONDS",
+        click.FloatRange(0),
+        "How long a file must be left alone before it is read.",
         default=2.0,
         show_default=True,
-        metavar="SECONDS",
-        help="How long a file must be left alone before it is read.",
     ),
 )
 def watch(archive: Archive, folders: tuple[str, ...], as_json: bool, **options: Any) -> None:
