@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatch, fnmatchcase
 
 import numpy as np
 
@@ -12,15 +13,17 @@ from streampca.errors import InputError
 from streampca.io import system, urls
 from streampca.io.storage import DiskFullError
 from streampca.sources import Listing
+from streampca.sources.discovery import globs
 from streampca.sources.files import details
 from streampca.sources.kinds import file_on_disk
 from streampca.store.catalogue import ENTRY, INDEX, Entry
 from streampca.store.commit import Segment
-from streampca.store.edits import Editor, segments_between
+from streampca.store.edits import Editor, segments_between, segments_under
+from streampca.store.filters import Filter, filtered
 from streampca.store.log import Store, Transaction
 from streampca.store.snapshot import Snapshot
 
-_AFTER_ALL = "\U0010ffff"
+_AFTER_ALL = "\U0010ffff"  # It sorts after every other character.
 
 
 def _commit_removal(store: Store, command: str, find: Callable[[Snapshot], Array]) -> int:
@@ -127,21 +130,7 @@ def _named(snapshot: Snapshot, spellings: dict[str, set[str]]) -> tuple[list[Arr
 
 
 def _matching(snapshot: Snapshot, pattern: str) -> list[Array]:
-    from fsspec.utils import glob_translate
-
-    # As in a shell, "*" stops at a "/" and "**" does not. One that leads may cover any folders.
-    try:
-        if pattern.startswith("*"):
-            regex = "(?:.*/)?" + glob_translate(pattern.removeprefix("**/"))
-        else:
-            magic = re.search(r"[*?[]", pattern)
-            base, slash, _ = pattern[: magic.start() if magic else 0].rpartition("/")
-            folder = urls.canonical(base + slash or ".").rstrip("/")
-            regex = re.escape(folder + "/") + glob_translate(pattern[len(base + slash) :])
-        matches = re.compile(regex, re.DOTALL).match
-        matches_any_case = re.compile(regex, re.DOTALL | re.IGNORECASE).match
-    except (ValueError, re.error) as error:
-        raise InputError(f"{urls.redact(pattern)} is not a valid pattern: {error}.") from error
+    matches, matches_any_case = (globs.matcher(pattern, fits) for fits in (fnmatchcase, fnmatch))
 
     def covers(entry: Entry) -> bool:
         names = _names_of(entry)
@@ -155,7 +144,7 @@ def _matching(snapshot: Snapshot, pattern: str) -> list[Array]:
         whole = np.array([covers(entry) for entry in catalogue.entries])
         hits = whole[catalogue.rows[:, ENTRY]]
         if "#" in pattern:
-            hits |= np.array([bool(matches(name)) for name in catalogue.names()])
+            hits |= np.array([matches(name) for name in catalogue.names()])
         live = snapshot.live(segment.start, segment.stop)
         found.append(segment.start + np.flatnonzero(hits & live))
     return found
@@ -163,29 +152,30 @@ def _matching(snapshot: Snapshot, pattern: str) -> list[Array]:
 
 def prune(store: Store, listing: Listing) -> int:
     """Remove the images under the listing's roots whose files no longer exist, and count them."""
-    roots = [root.rstrip("/") for root in listing.roots]
+    folders = [root for root in listing.roots if not os.path.isfile(root)]
     listed = np.sort(np.fromiter((hash(part.name) for part in listing), np.int64))
 
     def find_gone(snapshot: Snapshot) -> Array:
         gone = [np.empty(0, np.int64)]
-        for root in roots:
-            segments = segments_between(snapshot, (f"{root}/", -1), (f"{root}/{_AFTER_ALL}", 0))
-            under = [_gone_under(snapshot, segment, root, listed) for segment in segments]
+        for folder in folders:
+            view = filtered(snapshot, Filter(under=folder))
+            under = [_gone_from(view, segment, listed) for segment in segments_under(view, folder)]
             if any(map(len, under)):
-                _refuse_if_empty(root, listing)
+                _refuse_if_empty(folder, listing)
             gone += under
         return np.unique(np.concatenate(gone))
 
     return _commit_removal(store, "prune", find_gone)
 
 
-def _gone_under(snapshot: Snapshot, segment: Segment, root: str, listed: Array) -> Array:
+def _gone_from(snapshot: Snapshot, segment: Segment, listed: Array) -> Array:
+    """The positions whose files are gone. `listed` holds sorted hashes of names that are not."""
     catalogue = snapshot.catalogue(segment)
     hashes = np.fromiter(map(hash, catalogue.files), np.int64)
     unlisted = listed[np.searchsorted(listed, hashes) % len(listed)] != hashes
     live = snapshot.live(segment.start, segment.stop)
     entries = np.intersect1d(np.flatnonzero(unlisted), catalogue.rows[live, ENTRY])
-    files = {catalogue.files[e] for e in entries if catalogue.files[e].startswith(root + "/")}
+    files = {catalogue.files[entry] for entry in entries}
     files = {file for file in files if _is_gone(file, snapshot.store.options)}
     gone = np.array([file in files for file in catalogue.files])
     return segment.start + np.flatnonzero(live & gone[catalogue.rows[:, ENTRY]])

@@ -58,6 +58,9 @@ def missing(archive, folder):
         (["*/b/*"], FILES[5:]),
         (["*.npy", "*.h5"], ROWS + OTHERS[:2]),
         (["s.npy#1?"], ROWS[10:]),
+        (["a/**/*.png"], FILES[:3]),
+        (["**/deep/*"], FILES[2:3]),
+        (["h.h5#?#0"], OTHERS[:1]),
     ],
 )
 def test_remove_takes_exactly_what_is_named(archive, folder, names, gone):
@@ -71,6 +74,12 @@ def test_a_name_that_matches_nothing_removes_nothing(archive, folder, name):
     with pytest.raises(InputError, match="othing was removed"):
         archive.remove(["a/1.png", name])
     assert missing(archive, folder) == ["a/2.png"]
+
+
+@pytest.mark.parametrize(("pattern", "cause"), [("a/*/", "whole name"), ("a/**.png", "whole step")])
+def test_a_pattern_that_may_mean_something_else_is_refused(archive, pattern, cause):
+    with pytest.raises(InputError, match=cause):
+        archive.remove(pattern)
 
 
 def test_a_pattern_that_stops_at_a_folder_is_told_how_to_go_on(archive):
