@@ -21,20 +21,6 @@ _LIBRARY_BYTES = {"WEBP": 14, "AVIF": 18, "HEIF": 14, "JPEG2000": 22, "QOI": 10,
 _MODE_BYTES = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2}  # Pillow gives other modes four.
 _EXIF_KEYS = {"exif", "xmp", "Raw profile type exif"}
 _ORIENTATION_TAG = 0x0112
-_TURNS = dict(
-    enumerate(
-        (
-            Image.Transpose.FLIP_LEFT_RIGHT,
-            Image.Transpose.ROTATE_180,
-            Image.Transpose.FLIP_TOP_BOTTOM,
-            Image.Transpose.TRANSPOSE,
-            Image.Transpose.ROTATE_270,
-            Image.Transpose.TRANSVERSE,
-            Image.Transpose.ROTATE_90,
-        ),
-        start=2,
-    )
-)
 
 
 @lru_cache(maxsize=64)
@@ -66,7 +52,7 @@ def decode(data: bytes, request: Request) -> Pictures:
     if image.format != "JPEG" or recipe is None:
         return from_image(image, request)
     turn = orientation(image)
-    native = image.size[::-1] if turn > 4 else image.size
+    native = image.size[::-1] if turn > 1 and geometry.TURNS[turn].swaps_sides else image.size
     scale = geometry.draft_scale(native, recipe)
     was_color = image.mode == "RGB"
     if scale > 1:
@@ -85,7 +71,7 @@ def orientation(image: Image.Image) -> int:
         turn = image.getexif().get(_ORIENTATION_TAG)
     except Exception:  # Damaged EXIF does not spoil the pixels.
         return 1
-    return turn if isinstance(turn, int) and turn in _TURNS else 1
+    return turn if isinstance(turn, int) and turn in geometry.TURNS else 1
 
 
 def from_image(image: Image.Image, request: Request, turn: int | None = None) -> Pictures:
@@ -101,7 +87,7 @@ def from_image(image: Image.Image, request: Request, turn: int | None = None) ->
     to_srgb = _to_srgb(image)
     image = _plain(image)
     if turn > 1:
-        image = image.transpose(_TURNS[turn])
+        image = image.transpose(Image.Transpose[geometry.TURNS[turn].pillow_name])
     native = image.size
     if request.shrink_to and native != request.shrink_to.size:
         image = geometry.resample(image, request.shrink_to)

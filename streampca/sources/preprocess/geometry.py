@@ -1,7 +1,7 @@
-"""Resizing and tiling."""
+"""Turning, resizing and tiling."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,6 +13,26 @@ from streampca.sources.parts import BLOCK_BYTES
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+
+class Turn(NamedTuple):
+    """What sets a picture upright: first the swap of its sides, then the flips."""
+
+    pillow_name: str  # Of the transposition that does it all in one copy.
+    swaps_sides: bool
+    row_step: int  # -1 flips top and bottom.
+    column_step: int
+
+
+TURNS = {  # By EXIF or TIFF orientation. 1 is upright already.
+    2: Turn("FLIP_LEFT_RIGHT", False, 1, -1),
+    3: Turn("ROTATE_180", False, -1, -1),
+    4: Turn("FLIP_TOP_BOTTOM", False, -1, 1),
+    5: Turn("TRANSPOSE", True, 1, 1),
+    6: Turn("ROTATE_270", True, 1, -1),
+    7: Turn("TRANSVERSE", True, -1, -1),
+    8: Turn("ROTATE_90", True, -1, 1),
+}
 
 
 def _plan(size: Size, recipe: Recipe) -> tuple[Size, tuple[float, float, float, float]]:
@@ -94,8 +114,7 @@ def tiles(picture: Array, recipe: Recipe) -> Iterator[tuple[int, Array]]:
 
 def upright(picture: Array, orientation: int) -> Array:
     """Apply an EXIF or TIFF orientation, 1 to 8, to an (H, W[, C]) picture."""
-    if orientation in (5, 6, 7, 8):
-        picture = picture.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        picture = picture[:, ::-1]
-    return picture[::-1] if orientation in (3, 4, 7, 8) else picture
+    if (turn := TURNS.get(orientation)) is None:
+        return picture
+    picture = picture.swapaxes(0, 1) if turn.swaps_sides else picture
+    return picture[:: turn.row_step, :: turn.column_step]
