@@ -10,7 +10,7 @@ from streampca.recipe import Recipe
 from streampca.sources.decoding import MAX_PIXELS, first_need
 from streampca.sources.formats.images import TIFF_MAGIC
 from streampca.sources.parts import BLOCK_BYTES, Part
-from streampca.sources.reading.reader import AHEAD_BYTES, decoded, request_for
+from streampca.sources.reading.reader import AHEAD_BYTES, FILES_AHEAD, decoded, request_for
 
 # Below this size, a file's pages or frames are not worth counting.
 _SMALL_FILE_BYTES = 2**17
@@ -67,7 +67,8 @@ def reader_bytes(part: Part, recipe: Recipe) -> int:
     """What reading such parts holds besides: finished rows, and files that are fetched ahead."""
     is_enlarged = 0 < part.row_bytes < recipe.row_bytes  # Such rows fill blocks of their own.
     rows_bytes = max(recipe.row_bytes, BLOCK_BYTES if recipe.patches or is_enlarged else 0)
-    return 2 * rows_bytes + (min(AHEAD_BYTES, 32 * part.size_bytes) if "://" in part.name else 0)
+    ahead_bytes = min(AHEAD_BYTES, FILES_AHEAD * part.size_bytes) if "://" in part.name else 0
+    return 2 * rows_bytes + ahead_bytes
 
 
 def estimated_rows(part: Part, recipe: Recipe) -> int:

@@ -1,9 +1,9 @@
 """Reads parts of every kind."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import groupby, repeat
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from streampca.errors import InputError
 from streampca.io import failures, urls
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
+from streampca.runtime.read_ahead import in_order
 from streampca.sources import files
 from streampca.sources.decoding import (
     NO_CHECKS,
@@ -26,10 +27,8 @@ from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped, image_name
 from streampca.sources.preprocess.rows import preprocess
 
-_FILES_AHEAD = 32
+FILES_AHEAD = 32
 AHEAD_BYTES = 2 * BLOCK_BYTES
-
-Fetch = Callable[[], bytes]
 
 
 def request_for(recipe: Recipe, checks: Checks = NO_CHECKS, *, whole: bool = False) -> Request:
@@ -55,10 +54,10 @@ def read(
     # Rows of this shape and type need nothing more done to them.
     is_final = not (whole or recipe.patches) and np.dtype(recipe.dtype).kind != "f"
     shape, dtype = (1, *recipe.shape) if is_final else None, np.dtype(recipe.dtype)
-    for part, fetch in _fetched_ahead(parts, options):
+    for part, data in _fetched_ahead(parts, options):
         label = _folder_name(part)
         try:
-            for item in decoded(part, recipe, request, options, fetch):
+            for item in decoded(part, recipe, request, options, data):
                 if isinstance(item, int):
                     yield Ignored(part, item)
                     continue
@@ -105,15 +104,15 @@ def decoded(
     recipe: Recipe | None,
     request: Request,
     options: Options,
-    fetch: Fetch | None = None,
+    data: bytes | None = None,
 ) -> Iterable[Decoded]:
-    """A part's pictures as they are. Raises whatever stops the whole file."""
+    """A part's pictures as they are, from `data` if it was fetched. Raises whatever stops the whole file."""
     if part.problem is not None:
         raise InputError(part.problem)
     if part.pick is not None:
         request = request._replace(pick=part.pick)
     if part.kind == "image" and part.size_bytes <= BLOCK_BYTES:
-        data = fetch() if fetch else files.read_all(part.url or part.name, options)
+        data = files.read_all(part.location, options) if data is None else data
         return images.decode_image(data, request)
     if part.kind == "bytes":
         return images.decode_image(part.array, request)
@@ -138,34 +137,30 @@ def _streamed(part: Part, request: Request, options: Options) -> Iterator[Decode
             yield from containers.pictures(file, part, request)
 
 
-def _fetched_ahead(parts: Iterable[Part], options: Options) -> Iterator[tuple[Part, Fetch | None]]:
-    """Each part, and for a small remote image the download that was started for it."""
-    waiting: deque[tuple[Part, Fetch | None]] = deque()
-    pool, n_bytes = None, 0
-    try:
-        for part in parts:
-            is_remote = part.name[0] != "/" and "://" in part.name
-            fetch = None
-            if (
-                is_remote
-                and part.kind == "image"
-                and part.size_bytes <= BLOCK_BYTES
-                and not part.problem
-            ):
-                from concurrent.futures import ThreadPoolExecutor
+def _fetched_ahead(parts: Iterable[Part], options: Options) -> Iterator[tuple[Part, bytes | None]]:
+    """Each part, with its bytes if it is a small remote image. Those are fetched side by side."""
+    for is_remote, run in groupby(parts, lambda part: "://" in part.name):
+        if not is_remote:
+            yield from zip(run, repeat(None))
+            continue
+        from concurrent.futures import ThreadPoolExecutor
 
-                pool = pool or ThreadPoolExecutor(_FILES_AHEAD)
-                fetch = pool.submit(partial(files.read_all, part.location, options)).result
-            elif not waiting:
-                yield part, None
-                continue
-            waiting.append((part, fetch))
-            n_bytes += part.size_bytes
-            while len(waiting) > _FILES_AHEAD or n_bytes > AHEAD_BYTES:
-                n_bytes -= waiting[0][0].size_bytes
-                yield waiting.popleft()
-        while waiting:
-            yield waiting.popleft()
-    finally:
-        if pool is not None:
-            pool.shutdown(wait=False, cancel_futures=True)
+        pool = ThreadPoolExecutor(FILES_AHEAD)
+        try:
+            yield from in_order(pool.submit, partial(_fetch, options), run, AHEAD_BYTES, _weight)
+        finally:
+            pool.shutdown(wait=False)
+
+
+def _weight(part: Part) -> int:
+    """A file's share of AHEAD_BYTES. No more than FILES_AHEAD fit, however small they are."""
+    return max(part.size_bytes, AHEAD_BYTES // FILES_AHEAD)
+
+
+def _fetch(options: Options, part: Part) -> tuple[Part, bytes | None]:
+    if part.kind != "image" or part.size_bytes > BLOCK_BYTES or part.problem:
+        return part, None
+    try:
+        return part, files.read_all(part.location, options)
+    except Exception as error:
+        return part._replace(problem=failures.reason(error, part.location)), None
