@@ -1,6 +1,7 @@
 """Images as the solver sees them: weighted rows that can be streamed, split and sampled."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Protocol, Self, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.io.runs import chunk_rows, row_bytes, runs
 from streampca.pca.linalg.blocks import Pieces
 
 
@@ -68,27 +70,14 @@ class ArrayData:
     def dtype(self) -> str:
         return str(np.dtype(self.array.dtype).name)
 
-    def _edges(self) -> Array:
-        """Where reads begin: a few megabytes apart, and only where the array's own chunks do."""
-        n_rows, row_bytes = (
-            self.array.shape[0],
-            math.prod(self.shape) * np.dtype(self.dtype).itemsize,
-        )
-        step, chunks = (
-            max(1, self.read_bytes // row_bytes),
-            (getattr(self.array, "chunks", None) or [1])[0],
-        )
-        if isinstance(chunks, int):
-            return np.arange(0, n_rows, -(-step // chunks) * chunks)
-        edges = np.cumsum([0, *chunks[:-1]])
-        starts: Array = edges[np.unique(edges // step, return_index=True)[1]]
-        return starts
-
     def stream(self) -> Pieces:
-        rows, edges = self._rows, self._edges()
-        cuts = edges - rows.start if isinstance(rows, range) else np.searchsorted(rows, edges)
-        for start, stop in pairwise(np.unique([*np.clip(cuts, 0, len(rows)), len(rows)])):
-            run = rows[start:stop]
+        rows, chunk = self._rows, chunk_rows(self.array)
+        if not len(rows):
+            return
+        n_chunks = math.ceil(max(1, self.read_bytes // row_bytes(self.array)) / chunk)
+        for start, stop in runs(self.array, int(rows[0]), int(rows[-1]) + 1, n_chunks * chunk):
+            if not len(run := rows[bisect_left(rows, start) : bisect_left(rows, stop)]):
+                continue
             block = np.asarray(self.array[int(run[0]) : int(run[-1]) + 1])
             block = block if isinstance(run, range) else block[run - run[0]]
             yield np.ones(len(run)), block.reshape(len(run), -1)

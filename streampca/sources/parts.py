@@ -31,7 +31,6 @@ class Part(NamedTuple):
     problem: str | None = None  # Why the part cannot be read, if listing found that out.
     array_start: int = 0  # The row at which `array` begins.
     row_bytes: int = 0  # Of one row as the array holds it.
-    run_rows: int = 1  # How many rows one read holds.
 
     def __repr__(self) -> str:
         rows = "" if self.n_rows is None else f", rows {self.start}:{self.stop}"

@@ -4,15 +4,14 @@ import math
 import mmap
 import os
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io.runs import chunk_rows, row_bytes, runs
 from streampca.recipe import Recipe
 from streampca.sources.decoding import Request
 from streampca.sources.formats import layouts
@@ -57,18 +56,7 @@ def path_on_disk(source: Any) -> str | None:
     return None
 
 
-def chunk_rows(array: Any) -> int:
-    chunks = getattr(array, "chunks", None)
-    if not isinstance(chunks, tuple) or not chunks:
-        return 1
-    return max(1, int(max(chunks[0]) if isinstance(chunks[0], tuple) else chunks[0]))
-
-
-def row_bytes(array: Any) -> int:
-    return max(1, math.prod(array.shape[1:]) * int(array.dtype.itemsize))
-
-
-def _run_rows(array: Any) -> int:
+def run_rows(array: Any) -> int:
     """How many rows to read at a time: whole chunks, unless those rows span very many of them."""
     chunk, most = chunk_rows(array), max(1, BLOCK_BYTES // row_bytes(array))
     if chunk <= most:
@@ -78,15 +66,6 @@ def _run_rows(array: Any) -> int:
     # One chunk is decoded whole in any case.
     most_bytes = max(_MOST_RUN_BYTES, math.prod(array.chunks) * int(array.dtype.itemsize))
     return min(chunk, max(1, most_bytes // row_bytes(array)))
-
-
-def runs(array: Any, start: int, stop: int) -> list[tuple[int, int]]:
-    """The (start, stop) of each read, in step with the array's chunks."""
-    step = _run_rows(array)
-    edges: Iterable[int] = range(start // step * step + step, stop, step)
-    if _is_a(array, "dask.array", "Array") and step == chunk_rows(array):  # They may be uneven.
-        edges = (edge for edge in accumulate(array.chunks[0]) if start < edge < stop)
-    return [(a, b) for a, b in pairwise([start, *edges, stop]) if a < b]
 
 
 def take(array: Any, start: int, stop: int) -> Array:
@@ -131,7 +110,7 @@ def _digest(source: Any) -> str:
     if _is_a(source, "dask.array", "Array"):
         return xxh3_128(source.name.encode()).hexdigest()
     digest = xxh3_128(f"{tuple(source.shape)}{source.dtype.str}".encode())
-    for start, stop in runs(source, 0, source.shape[0]):
+    for start, stop in runs(source, 0, source.shape[0], run_rows(source)):
         digest.update(np.ascontiguousarray(take(source, start, stop)).view(np.uint8).data)
     return digest.hexdigest()
 
@@ -193,5 +172,4 @@ def with_rows(part: Part, array: Any, recipe: Recipe | None) -> Part:
         stop=n_rows,
         chunk_rows=chunk_rows(array),
         row_bytes=row_bytes(array),
-        run_rows=min(n_rows, _run_rows(array)),
     )

@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from streampca.errors import InputError, require
 from streampca.io import failures, urls
+from streampca.io.runs import row_bytes, runs
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.sources import files
@@ -148,9 +149,9 @@ def pictures(
             raise InputError(f"it has only {stack.shape[0]} rows")
         if len(stack.shape) > 2:
             request.check(stack.shape[2], stack.shape[1], math.prod(stack.shape[3:]))
-        runs = objects.runs(stack, start, stop)
-        _expect(stack, max(last - first for first, last in runs), stack.shape[1:], request)
-        for first, last in runs:
+        reads = runs(stack, start, stop, objects.run_rows(stack))
+        _expect(stack, max(last - first for first, last in reads), stack.shape[1:], request)
+        for first, last in reads:
             block = failures.retrying(partial(objects.take, stack, first, last))
             yield Pictures(layouts.as_pictures(block, recipe), first + part.array_start)
 
@@ -160,5 +161,5 @@ def _expect(stack: Any, n_rows: int, picture: tuple[int, ...], request: Request)
     n_pixels = math.prod(picture[:2])
     pixel_bytes = math.prod(picture[2:]) * stack.dtype.itemsize
     is_final = request.shrink_to is not None and picture[:2] == request.shrink_to.shape[:2]
-    n_bytes = 4 * n_rows * objects.row_bytes(stack)
+    n_bytes = 4 * n_rows * row_bytes(stack)
     request.expect(n_pixels, n_bytes, 0 if is_final or len(picture) < 2 else pixel_bytes)
