@@ -74,6 +74,9 @@ class Listing:
     the files that are not images.
     """
 
+    _takes_picks = False  # Whether a name may go on to one image of a file.
+    _object_name: str | None = None  # None names an object by its content.
+
     def __init__(
         self,
         sources: Any,
@@ -126,38 +129,34 @@ class Listing:
                 f"{part.name} is a streampca store, not a source. Use `streampca merge` to take "
                 "its images."
             )
-        self._check_pick(part)
-        return part._replace(kind="other") if is_store else part
-
-    def _check_pick(self, part: Part) -> None:
-        if part.pick is not None:
+        if part.pick is not None and not self._takes_picks:
             raise InputError(
                 f"#{part.pick} picks one image of {part.name}, which only a query can do. "
                 "Give the whole file."
             )
+        return part._replace(kind="other") if is_store else part
 
     def __iter__(self) -> Iterator[Part]:
         walk = Walk(self.options, self.exclude)
         is_empty, broken = True, None
         for found in self._parts(walk):
             for part in found:
-                if part.kind != "image":
-                    if (completed := self._completed(part, walk)) is None:
-                        continue
-                    part = completed
+                whole = part if part.kind == "image" else self._completed(part, walk)
+                if whole is None:
+                    continue
                 if is_empty:
-                    is_empty, broken = part.problem is not None, broken or part
-                yield part
+                    is_empty, broken = whole.problem is not None, broken or whole
+                yield whole
         self.ignored = walk.ignored
         if is_empty:
-            raise self._nothing(broken or self._passed_over)
+            self._refuse_empty(broken)
 
-    def _nothing(self, example: Part | None) -> InputError:
-        if example is not None:
-            return InputError(f"Cannot read {example.name}: {str(example.problem).rstrip('.')}.")
+    def _refuse_empty(self, unreadable: Part | None) -> None:
+        if (example := unreadable or self._passed_over) is not None:
+            raise InputError(f"Cannot read {example.name}: {str(example.problem).rstrip('.')}.")
         given = [urls.canonical(s) if isinstance(s, str) else "the array" for s in self.sources[:3]]
         others = f" ({self.ignored} other files were ignored)" if self.ignored else ""
-        return InputError(f"No images were found in {', '.join(given)}{others}. Check the path.")
+        raise InputError(f"No images were found in {', '.join(given)}{others}. Check the path.")
 
     def _parts(self, walk: Walk) -> Iterator[Iterable[Part]]:
         given: set[str] = set()  # The files that were not found by walking.
@@ -179,7 +178,8 @@ class Listing:
     def _expanded(self, place: int, source: Any, finder: Finder, walk: Walk) -> Iterator[Part]:
         if not isinstance(source, str):
             if (place, self.recipe) not in self._objects:
-                self._objects[place, self.recipe] = self._object_part(source)
+                part = objects.to_part(source, self.recipe, self._object_name)
+                self._objects[place, self.recipe] = part
             yield self._objects[place, self.recipe]
             return
         root = self._root(source, finder)
@@ -195,9 +195,6 @@ class Listing:
                 yield from walk.zarr(part.location)
             else:
                 yield part
-
-    def _object_part(self, source: Any) -> Part:
-        return objects.to_part(source, self.recipe)
 
     def _matches(self, pattern: globs.Pattern, finder: Finder) -> Iterator[Part]:
         for match in globs.matches(pattern, self.options):

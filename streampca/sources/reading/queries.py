@@ -1,9 +1,9 @@
-"""Queries, scenes and uploads, decoded exactly as ingest decodes."""
+"""Queries and scenes, decoded exactly as ingest decodes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, count, groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +16,11 @@ from streampca.sources import units
 from streampca.sources.decoding import NO_CHECKS, Checks
 from streampca.sources.discovery.listing import Listing, as_sources
 from streampca.sources.discovery.walk import Walk
-from streampca.sources.formats import objects
+from streampca.sources.kinds import OBJECT_KINDS
 from streampca.sources.parts import Ignored, Part, Rows, Skipped
 from streampca.sources.reading.reader import read
 
 OnSkip = Callable[[Skipped], object] | None
-_Read = Callable[[Iterable[Part]], Iterator[Rows | Skipped | Ignored]]
 
 
 class Batch(NamedTuple):
@@ -33,11 +32,7 @@ class Batch(NamedTuple):
 class _QueryListing(Listing):
     """One query's parts. A name may pick one image, and an object is not hashed."""
 
-    def _check_pick(self, part: Part) -> None:
-        pass
-
-    def _object_part(self, source: Any) -> Part:
-        return objects.to_part(source, self.recipe, "array")
+    _takes_picks, _object_name = True, "array"
 
     def _completed(self, part: Part, walk: Walk) -> Part | None:
         whole = super()._completed(part, walk)
@@ -48,27 +43,15 @@ class _QueryListing(Listing):
             return whole._replace(problem=f"it has no row {row}, only 0 to {whole.stop - 1}")
         return whole.slice(int(row), int(row) + 1)
 
-    def _nothing(self, example: Part | None) -> InputError:
-        was_listed = example is not None and example is not self._passed_over
-        return _ReportedError() if was_listed else super()._nothing(example)
+    def _refuse_empty(self, unreadable: Part | None) -> None:
+        if unreadable is None:  # Otherwise reading it reports the cause.
+            super()._refuse_empty(None)
 
 
-class _ReportedError(InputError):
-    """The listing's only parts were unreadable, which reading them reports."""
-
-
-def _parts(listings: list[_QueryListing]) -> Iterator[Part]:
-    for listing in listings:
-        try:
-            yield from listing
-        except _ReportedError:
-            continue
-
-
-def _picked(part: Part, read_parts: _Read) -> Iterator[Rows | Skipped]:
+def _picked(part: Part, items: Iterable[Rows | Skipped | Ignored]) -> Iterator[Rows | Skipped]:
     """The image, or the patches of the picture, that a name picks."""
     wanted, is_found = f"{part.name}#{part.pick}#", False
-    for item in read_parts([part]):
+    for item in items:
         if isinstance(item, Skipped):
             is_found = True
             yield item
@@ -82,55 +65,8 @@ def _picked(part: Part, read_parts: _Read) -> Iterator[Rows | Skipped]:
         yield Skipped(part, wanted[:-1], "the file holds no such image")
 
 
-def _rows(
-    listings: list[_QueryListing],
-    recipe: Recipe,
-    options: Options,
-    on_skip: OnSkip,
-    checks: Checks,
-    whole: bool,
-) -> Iterator[tuple[list[str], Rows]]:
-    """Every readable query with its names. Objects are numbered through all the sources."""
-    floats = replace(recipe, dtype="float64")
-    is_integer = np.dtype(recipe.dtype).kind != "f"
-
-    def way(part: Part) -> tuple[bool, bool]:
-        is_float = is_integer and hasattr(part.array, "dtype") and part.array.dtype.kind == "f"
-        return part.pick is not None, is_float and part.kind != "picture"
-
-    n_objects = 0
-    for (is_pick, is_float), parts in groupby(_parts(listings), way):
-        form = floats if is_float and not is_pick else recipe
-        read_parts = partial(read, recipe=form, options=options, checks=checks, whole=whole)
-        items: Any = read_parts(parts)
-        if is_pick:
-            items = (item for part in parts for item in _picked(part, read_parts))
-        for item in items:
-            if isinstance(item, Rows | Skipped) and item.part.name == "array":
-                first = n_objects
-                n_objects += len(item.pixels) if isinstance(item, Rows) else 1
-                names = [f"array#{number}" for number in range(first, n_objects)]
-                item = item._replace(name=names[0]) if isinstance(item, Skipped) else item
-            elif isinstance(item, Rows):
-                names = item.names()
-            if isinstance(item, Rows):
-                yield names, item
-            elif isinstance(item, Skipped):
-                if on_skip is None:
-                    raise item.error(f"Cannot read {item.name}: {item.reason.rstrip('.')}.")
-                on_skip(item)
-
-
-def _listings(sources: Any, recipe: Recipe, options: Options) -> list[_QueryListing]:
-    """One for each source, so that a query given twice is answered twice."""
-    given = as_sources(sources)
-    if not given:
-        raise InputError("No image was given. Give image files, folders or arrays.")
-    return [_QueryListing(one, options=options, recipe=recipe) for one in given]
-
-
-class Queries:
-    """Images to look up, in the order given.
+class _Given:
+    """The images that a user asks about, in the order given.
 
     `on_skip` is called for each unreadable one; without it, the first raises InputError.
     Float arrays in memory are taken to be in an integer store's units, and come as float64.
@@ -144,13 +80,56 @@ class Queries:
         on_skip: OnSkip = None,
         checks: Checks = NO_CHECKS,
     ) -> None:
-        self._recipe, self._options, self._on_skip = recipe, options, on_skip
-        self._checks, self._ready = checks, _ready_rows(sources, recipe, checks)
-        self._listings = _listings(sources, recipe, options) if self._ready is None else []
+        self._recipe, self._options, self._on_skip, self._checks = recipe, options, on_skip, checks
+        self._listings = self._list(sources, recipe)
+
+    def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
+        """One listing for each source, so that a query given twice is answered twice."""
+        if not (given := as_sources(sources)):
+            raise InputError("No image was given. Give image files, folders or arrays.")
+        return [_QueryListing(one, options=self._options, recipe=recipe) for one in given]
 
     def parts(self) -> Iterator[Part]:
-        """The files and arrays that the queries come from, unread."""
-        return _parts(self._listings)
+        """The files and arrays that the images come from, unread."""
+        return chain.from_iterable(self._listings)
+
+    def _items(self, whole: bool) -> Iterator[Rows | Skipped | Ignored]:
+        reader = partial(read, options=self._options, checks=self._checks, whole=whole)
+        for recipe, parts in groupby(self.parts(), self._recipe_for):
+            for is_pick, run in groupby(parts, lambda part: part.pick is not None):
+                if is_pick:
+                    for part in run:
+                        yield from _picked(part, reader([part], recipe))
+                else:
+                    yield from reader(run, recipe)
+
+    def _recipe_for(self, part: Part) -> Recipe:
+        is_float = part.kind in OBJECT_KINDS and part.array.dtype.kind == "f"
+        if is_float and np.dtype(self._recipe.dtype).kind != "f":
+            return replace(self._recipe, dtype="float64")
+        return self._recipe
+
+    def _rows(self, *, whole: bool) -> Iterator[tuple[list[str], Rows]]:
+        """Every readable image with its names. Objects are numbered through all the sources."""
+        object_names = (f"array#{number}" for number in count())
+        for item in self._items(whole):
+            is_object = item.part.name == "array"
+            if isinstance(item, Rows):
+                names = islice(object_names, len(item.pixels)) if is_object else item.names()
+                yield list(names), item
+            elif isinstance(item, Skipped):
+                item = item._replace(name=next(object_names)) if is_object else item
+                if self._on_skip is None:
+                    raise item.error(f"Cannot read {item.name}: {item.reason.rstrip('.')}.")
+                self._on_skip(item)
+
+
+class Queries(_Given):
+    """Images to look up, as the store's rows."""
+
+    def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
+        self._ready = _ready_rows(sources, recipe, self._checks)
+        return super()._list(sources, recipe) if self._ready is None else []
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         if self._ready is not None:
@@ -161,8 +140,7 @@ class Queries:
             return
         held: list[Batch] = []
         room = max_rows
-        reading = (self._recipe, self._options, self._on_skip, self._checks)
-        for names, rows in _rows(self._listings, *reading, False):
+        for names, rows in self._rows(whole=False):
             pixels = rows.pixels.reshape(len(names), -1)
             while names:
                 taken = names[:room]
@@ -198,26 +176,12 @@ def _ready_rows(source: Any, recipe: Recipe, checks: Checks) -> Array | None:
     return None if checks.levels and units.faults(rows, None, recipe.dtype, checks.levels) else rows
 
 
-class Scenes:
+class Scenes(_Given):
     """Named whole pictures, (H, W[, C]): upright, in the recipe's colour and units."""
 
-    def __init__(
-        self,
-        sources: Any,
-        recipe: Recipe,
-        options: Options = None,
-        on_skip: OnSkip = None,
-        checks: Checks = NO_CHECKS,
-    ) -> None:
+    def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
         # As under patches, an array of two axes is a picture.
-        self._listings = _listings(sources, replace(recipe, patches=recipe.size), options)
-        self._reading = (recipe, options, on_skip, checks)
-
-    def parts(self) -> Iterator[Part]:
-        return _parts(self._listings)
+        return super()._list(sources, replace(recipe, patches=recipe.size))
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
-        return (
-            (names[0], rows.pixels[0])
-            for names, rows in _rows(self._listings, *self._reading, True)
-        )
+        return ((names[0], rows.pixels[0]) for names, rows in self._rows(whole=True))
