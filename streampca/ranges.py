@@ -35,11 +35,9 @@ def robust_range(values: Array, tail: float = _WILD_PIXELS) -> Range:
 def common_range(ranges: Iterable[Range]) -> Range:
     """The range of some images from their own, leaving out an image that is wholly an outlier."""
     ends = np.array(list(ranges))
-    return (
-        robust_range(ends, _WILD_IMAGES)
-        if len(ends) > 2
-        else (float(ends.min()), float(ends.max()))
-    )
+    if len(ends) > 2:
+        return robust_range(ends, _WILD_IMAGES)
+    return float(ends.min()), float(ends.max())
 
 
 def thinned(values: Array) -> Array:

@@ -15,6 +15,8 @@ _SUFFIXES = {
 }
 KIND_OF_SUFFIX = {suffix: kind for kind, text in _SUFFIXES.items() for suffix in text.split()}
 STACK_KINDS = ("npy", "idx", "idx.gz", "npz", "hdf5", "zarr")
+STREAMED_KINDS = ("idx.gz", "npz")  # Stacks whose rows can only be read in order.
+KEYED_KINDS = ("hdf5", "npz")  # Files whose arrays have names, as in `data.h5#x`.
 OBJECT_KINDS = ("numpy", "dask", "sliceable")
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -76,4 +78,4 @@ def is_hidden(path: str) -> bool:
 def file_on_disk(name: str) -> str:
     """The file itself, where a name goes on to an array inside it. Any other "#" is a letter."""
     cuts = (name[: mark.start()] for mark in re.finditer("#", name))
-    return next((cut for cut in cuts if kind_of_name(cut) in ("hdf5", "npz")), name)
+    return next((cut for cut in cuts if kind_of_name(cut) in KEYED_KINDS), name)

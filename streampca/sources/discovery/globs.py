@@ -16,7 +16,7 @@ from streampca.errors import InputError
 from streampca.io import failures, urls
 from streampca.io.urls import Options
 from streampca.sources import folders
-from streampca.sources.kinds import is_hidden, kind_of_name
+from streampca.sources.kinds import KEYED_KINDS, is_hidden, kind_of_name
 from streampca.sources.parts import Part
 
 Fits = Callable[[str, str], bool]  # `fnmatchcase`, or `fnmatch`, which on Windows ignores case.
@@ -31,7 +31,7 @@ class Pattern(NamedTuple):
 def split(text: str) -> Pattern | None:
     """The pattern in a source's name, if it has a wildcard."""
     start, _, key = text.rpartition("#")
-    if kind_of_name(start) in ("hdf5", "npz"):
+    if kind_of_name(start) in KEYED_KINDS:
         return _split(start, urls.with_slashes(key).strip("/") or None)
     return _split(text)
 

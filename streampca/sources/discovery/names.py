@@ -10,7 +10,7 @@ from streampca.io import system, urls
 from streampca.io.urls import Options
 from streampca.sources import files, stamps
 from streampca.sources.formats import zarrs
-from streampca.sources.kinds import ZARR_MARKERS, kind_of_content, kind_of_name
+from streampca.sources.kinds import KEYED_KINDS, ZARR_MARKERS, kind_of_content, kind_of_name
 from streampca.sources.parts import Part
 
 
@@ -52,7 +52,7 @@ class Finder:
 
 def _selected(part: Part, rest: str) -> Part:
     key, _, pick = rest.partition("#")
-    if part.kind in ("hdf5", "npz") or (part.kind == "zarr" and not key.isdecimal()):
+    if part.kind in KEYED_KINDS or (part.kind == "zarr" and not key.isdecimal()):
         return part._replace(key=key.strip("/"), pick=pick or None)
     return part._replace(pick=rest)
 

@@ -15,11 +15,10 @@ from streampca.sources import files
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.formats import layouts, objects, zarrs
 from streampca.sources.formats.raw import PickledError, RawStack
-from streampca.sources.kinds import OBJECT_KINDS
+from streampca.sources.kinds import OBJECT_KINDS, STREAMED_KINDS
 from streampca.sources.parts import Part
 
 _AHEAD_BYTES = {"hdf5": 2**18, "npy": 2**12, "idx": 2**12}
-_STREAMED = ("idx.gz", "npz")
 
 
 @contextmanager
@@ -128,7 +127,7 @@ def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
         if not shape[0]:
             raise layouts.NotImagesError("it holds no images")
         part = objects.with_rows(part, stack, recipe)
-        return part._replace(n_rows=None) if part.kind in _STREAMED else part
+        return part._replace(n_rows=None) if part.kind in STREAMED_KINDS else part
 
 
 def pictures(
@@ -137,8 +136,6 @@ def pictures(
     """The part's rows, a block at a time. A part with no rows is one picture."""
     with open_stack(part, options) as stack:
         if part.n_rows is None and not part.stop:
-            if len(stack.shape) > 1:
-                request.check(stack.shape[1], stack.shape[0], math.prod(stack.shape[2:]))
             _expect(stack, stack.shape[0], stack.shape, request)
             yield Pictures(
                 layouts.as_pictures(objects.take(stack, 0, stack.shape[0])[None], recipe)
@@ -147,8 +144,6 @@ def pictures(
         start, stop = part.start - part.array_start, part.stop - part.array_start
         if stop > stack.shape[0]:
             raise InputError(f"it has only {stack.shape[0]} rows")
-        if len(stack.shape) > 2:
-            request.check(stack.shape[2], stack.shape[1], math.prod(stack.shape[3:]))
         reads = runs(stack, start, stop, objects.run_rows(stack))
         _expect(stack, max(last - first for first, last in reads), stack.shape[1:], request)
         for first, last in reads:
@@ -157,7 +152,12 @@ def pictures(
 
 
 def _expect(stack: Any, n_rows: int, picture: tuple[int, ...], request: Request) -> None:
-    """Ask for the memory of `n_rows`: as stored, as decoded, as handed on, and those before."""
+    """Check one picture's size, and ask for the memory to read `n_rows`.
+
+    That is four copies: the rows as stored, as decoded and as handed on, and the previous read.
+    """
+    if len(picture) > 1:
+        request.check(picture[1], picture[0], math.prod(picture[2:]))
     n_pixels = math.prod(picture[:2])
     pixel_bytes = math.prod(picture[2:]) * stack.dtype.itemsize
     is_final = request.shrink_to is not None and picture[:2] == request.shrink_to.shape[:2]

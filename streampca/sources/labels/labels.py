@@ -16,9 +16,9 @@ from streampca.io.urls import Options
 from streampca.sources import files
 from streampca.sources.discovery.names import find
 from streampca.sources.formats import objects, stacks
-from streampca.sources.kinds import STACK_KINDS
+from streampca.sources.kinds import KEYED_KINDS, STACK_KINDS
 
-_STEP = re.compile(r"/|#(?!\d+(#|$))")
+_STEP = re.compile(r"/|#(?!\d+(#|$))")  # A "/", or a "#" that is not before a row's number.
 
 
 class Labels:
@@ -36,12 +36,15 @@ class Labels:
         is_file = isinstance(source, str | os.PathLike)
         origin = urls.canonical(source) if is_file else "the labels"
         try:
-            content = _read(os.fspath(source), options) if is_file else source
-            if isinstance(content, Mapping):
-                content = _Pairs(content.items())
-            if isinstance(content, _Pairs):
-                return cls(origin, None, _table(content, os.path.dirname(origin)))
-            return cls(origin, _column(content), {})
+            if is_file:
+                names, values = _read(os.fspath(source), options)
+            elif isinstance(source, Mapping):
+                names, values = list(source), source.values()
+            else:
+                names, values = None, source
+            if names is None:
+                return cls(origin, _column(values), {})
+            return cls(origin, None, _table(names, values, os.path.dirname(origin)))
         except Exception as error:
             cause = failures.reason(error, os.fspath(source) if is_file else "").rstrip(".")
             raise InputError(f"Cannot use {origin}: {cause}.") from error
@@ -102,10 +105,6 @@ class Labels:
             )
 
 
-class _Pairs(list[tuple[Any, Any]]):
-    """Names with their labels."""
-
-
 def _endings(name: str) -> list[str]:
     """The name and ever shorter paths to it. A member's path is one; a row's number is not."""
     return [name, *(name[step.end() :] for step in _STEP.finditer(name))]
@@ -123,10 +122,10 @@ def _text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _table(pairs: _Pairs, folder: str) -> dict[str, str]:
+def _table(names: list[Any], values: Iterable[Any], folder: str) -> dict[str, str]:
     table: dict[str, str] = {}
     real: dict[str, str] = {}  # Resolving each folder once keeps long tables quick.
-    for given, value in pairs:
+    for given, value in zip(names, values, strict=True):
         name, label = _normal(str(given)), _text(value)
         if "://" in name:
             name = urls.canonical(name)
@@ -146,25 +145,27 @@ def _table(pairs: _Pairs, folder: str) -> dict[str, str]:
 
 def _column(values: Any) -> Array:
     column = np.asarray(values if hasattr(values, "shape") else list(values))
-    if column.ndim == 2 and column.shape[1] == 1:
-        column = column[:, 0]
-    if column.ndim != 1 or not len(column):
-        raise InputError(f"its shape is {column.shape}, and there must be one label a row")
-    return column
+    _check_column(column.shape)
+    return column.reshape(-1)
 
 
-def _read(text: str, options: Options) -> Any:
+def _check_column(shape: tuple[int, ...]) -> None:
+    if not shape or not shape[0] or shape[1:] not in ((), (1,)):
+        raise InputError(f"its shape is {shape}, and there must be one label a row")
+
+
+def _read(text: str, options: Options) -> tuple[list[str] | None, Array]:
+    """A file's names, if it has any, and its labels."""
     part = find(text, options)
     if part.kind in STACK_KINDS:
-        if part.kind in ("npz", "hdf5") and part.key is None:
+        if part.kind in KEYED_KINDS and part.key is None:
             raise InputError(f"name the array of labels, as in {part.name}#labels")
         with stacks.open_stack(part, options) as stack:
-            if stack.shape[1:] not in ((), (1,)):
-                raise InputError(f"its shape is {stack.shape}, and there must be one label a row")
-            return objects.take(stack, 0, stack.shape[0])
+            _check_column(stack.shape)  # Before a stack of images is loaded.
+            return None, objects.take(stack, 0, stack.shape[0])
     from streampca.sources.labels import tables
 
     if part.kind != "other":
         raise InputError("it is not a table or an array; save a spreadsheet as CSV")
     names, labels = tables.parse(files.read_all(part.location, options))
-    return np.array(labels, object) if names is None else _Pairs(zip(names, labels, strict=True))
+    return names, np.array(labels, object)

@@ -30,12 +30,10 @@ def preprocess(
     color.check_scale(pixels.dtype, recipe)
     bad = color.faults(pixels, recipe)
     if levels is not None:
-        bad = dict(
-            sorted((units.faults(pixels, pictures.white, recipe.dtype, levels) | bad).items())
-        )
+        bad = units.faults(pixels, pictures.white, recipe.dtype, levels) | bad
     step = 1 if whole or recipe.patches else max(1, BLOCK_BYTES // recipe.row_bytes)
     start = 0
-    for stop in (*bad, len(pixels)):
+    for stop in (*sorted(bad), len(pixels)):
         for first in range(start, stop, step):
             run = pixels[first : min(first + step, stop)]
             rows, converted = _converted(run, recipe, pictures.white, whole)

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 from streampca.io import urls
 from streampca.io.urls import Options
@@ -16,14 +15,8 @@ from streampca.sources.reading.reader import AHEAD_BYTES, FILES_AHEAD, decoded, 
 _SMALL_FILE_BYTES = 2**17
 
 
-class _Outline(NamedTuple):
-    width: int
-    height: int
-    n_pictures: int
-
-
-def _outline(part: Part) -> _Outline | None:
-    """What a local file's header says."""
+def _outline(part: Part) -> tuple[int, int, int] | None:
+    """The width, height and number of pictures, as a local file's header gives them."""
     if part.problem or not urls.is_local(part.location):
         return None
     try:
@@ -34,7 +27,7 @@ def _outline(part: Part) -> _Outline | None:
                 with open_video(file) as container:
                     stream = container.streams.video[0]
                     n_frames = stream.frames or part.size_bytes // 10_000
-                    return _Outline(stream.width, stream.height, n_frames // part.every)
+                    return stream.width, stream.height, n_frames // part.every
             if file.read(4) in TIFF_MAGIC:
                 import tifffile
 
@@ -42,11 +35,11 @@ def _outline(part: Part) -> _Outline | None:
                 with tifffile.TiffFile(file, name="image.tif") as tif:
                     page = tif.pages.first
                     n_pages = part.size_bytes // max(1, sum(page.databytecounts))
-                    return _Outline(page.imagewidth, page.imagelength, n_pages)
+                    return page.imagewidth, page.imagelength, n_pages
             from streampca.sources.formats import pillow
 
             width, height = pillow.open_image(file).size
-            return _Outline(width, height, int(width * height <= MAX_PIXELS))
+            return width, height, int(width * height <= MAX_PIXELS)
     except Exception:  # Reading will report it.
         return None
 
@@ -78,10 +71,11 @@ def estimated_rows(part: Part, recipe: Recipe) -> int:
     if part.kind in ("image", "video"):
         has_pages = part.kind == "video" or "tif" in part.name[-4:].lower()
         may_be_many = recipe.patches or (has_pages and part.size_bytes >= _SMALL_FILE_BYTES)
-        if may_be_many and (outline := _outline(part)):
-            return max(1, outline.n_pictures * _n_tiles(outline.width, outline.height, recipe))
         if not may_be_many:
             return 1
+        if outline := _outline(part):
+            width, height, n_pictures = outline
+            return max(1, n_pictures * _n_tiles(width, height, recipe))
     if part.stop and not recipe.patches:
         return part.stop - part.start
     if part.kind in ("tar", "zip", "video"):

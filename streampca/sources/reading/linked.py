@@ -12,15 +12,15 @@ from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.sources.decoding import Fault, Request
 from streampca.sources.discovery.names import find
-from streampca.sources.formats.stacks import _STREAMED, describe, pictures
-from streampca.sources.kinds import STACK_KINDS
+from streampca.sources.formats.stacks import describe, pictures
+from streampca.sources.kinds import STACK_KINDS, STREAMED_KINDS
 from streampca.sources.parts import Part
 from streampca.sources.preprocess.rows import preprocess
 
 
 def _found_array(name: str, options: Options) -> Part:
     found = find(name, options)
-    if found.kind not in STACK_KINDS or found.kind in _STREAMED:
+    if found.kind not in STACK_KINDS or found.kind in STREAMED_KINDS:
         raise InputError("only .npy, IDX, HDF5 and Zarr arrays can be read in place")
     return found
 

@@ -63,7 +63,7 @@ def read(
                     continue
                 done: Iterable[Pictures | Fault] = (item,)
                 if isinstance(item, Pictures) and (
-                    item[0].shape != shape or item[0].dtype != dtype
+                    item.pixels.shape != shape or item.pixels.dtype != dtype
                 ):
                     done = _preprocessed(item, part, recipe, checks, whole)
                 for rows in done:
