@@ -60,7 +60,6 @@ def _repair(store: Store, problems: list[Problem], compute: Compute, commit: Com
             lost = []
             _encode_again(store, transaction, hurt, compute)
         transaction.summary["lost"] = max(commit.n_images - transaction.state.n_images, 0)
-
         return lost
 
     return store.commit("repair", change).result

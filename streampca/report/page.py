@@ -71,7 +71,7 @@ def _sections(
         both = tag("div", variance_curve(model), _accuracy(snapshot, model), class_="beside")
         yield "Variance and accuracy", both
         yield "Reconstructions", _reconstructions(snapshot, model)
-        yield "ScatterPlot", scatter_plot(snapshot)
+        yield "Scatter", scatter_plot(snapshot)
         yield "Outliers", _outliers(snapshot, compute)
     else:
         yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")

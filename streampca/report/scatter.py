@@ -86,7 +86,7 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
         positions = np.concatenate([positions, rows + segment.start])
         points = np.concatenate([points, np.stack([x[rows], y[rows]], axis=1)])
         if len(positions) > N_POINTS:
-            kept = np.sort(np.argpartition(_lot(positions), N_POINTS)[:N_POINTS])
+            kept = np.sort(np.argpartition(_priority(positions), N_POINTS)[:N_POINTS])
             positions, points = positions[kept], points[kept]
     return ScatterPlot(positions, points, box or _around(points), n_inside)
 
@@ -98,8 +98,8 @@ def _leading(snapshot: Snapshot, segment: Segment, encoder: Encoder) -> Array:
     return np.concatenate([codes[:, :-N_NORMS][:, :N_AXES].T.copy() for codes in blocks], axis=1)
 
 
-def _lot(positions: Array) -> Array:
-    """Multiples of the golden ratio: any run of positions gets its share of the low ones."""
+def _priority(positions: Array) -> Array:
+    """Fibonacci hashing, which spreads the lowest values evenly over any run of positions."""
     return positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 
 

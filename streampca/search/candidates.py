@@ -25,15 +25,14 @@ def joined(pieces: list[Pairs]) -> Pairs:
 
 
 def without(pairs: Pairs, known: Pairs, n_places: int) -> Pairs:
+    """Those not `known`. Only the few whose place is in a known pair need be looked up."""
     keys, seen = (one.queries.astype(np.int64) * n_places + one.places for one in (pairs, known))
     is_seen = np.zeros(n_places, bool)
     is_seen[known.places] = True
-    worst_rows = np.flatnonzero(is_seen[pairs.places])
+    doubtful = np.flatnonzero(is_seen[pairs.places])
     seen.sort()
     fresh = np.ones(len(keys), bool)
-    fresh[worst_rows] = (
-        seen.take(np.searchsorted(seen, keys[worst_rows]), mode="clip") != keys[worst_rows]
-    )
+    fresh[doubtful] = seen.take(seen.searchsorted(keys[doubtful]), mode="clip") != keys[doubtful]
     return Pairs(pairs.queries[fresh], pairs.places[fresh])
 
 
@@ -57,20 +56,21 @@ class Candidates:
             return Pairs(queries, queries)
         leaves, leaf_rows = self._leaves, self._leaves.positions.shape[1]
         chosen = self._nearest_leaves(queries, max(n_leaves, 2 * count // leaf_rows + 2))
+        # A guess at the distance, not a bound: only the shared parts of the residuals line up.
         guessing = self._weights[queries]
         guessing[:, REST] = -2 * self._shared[queries]
         guesses = np.empty((*chosen.shape, leaf_rows), np.float32)
         order = np.argsort(chosen, axis=None)
         for cells in np.split(order, np.flatnonzero(np.diff(chosen.flat[order])) + 1):
-            asking, ranks = np.divmod(cells, chosen.shape[1])
-            guesses[asking, ranks] = guessing[asking] @ leaves.points[chosen.flat[cells[0]]].T
+            askers, ranks = np.divmod(cells, chosen.shape[1])
+            guesses[askers, ranks] = guessing[askers] @ leaves.points[chosen.flat[cells[0]]].T
         guesses = guesses.reshape(len(queries), -1)
         count = min(count, guesses.shape[1])
-        best = np.argpartition(guesses, count - 1)[:, :count]
+        likeliest = np.argpartition(guesses, count - 1)[:, :count]
         room = np.minimum(limits[queries] - self._points[queries, BASE], FAR)
-        asking, ranks = true_cells(np.take_along_axis(guesses, best, axis=1) <= room[:, None])
-        ranks, rows = np.divmod(best[asking, ranks], leaf_rows)
-        return Pairs(queries[asking], chosen[asking, ranks] * leaf_rows + rows)
+        askers, ranks = true_cells(np.take_along_axis(guesses, likeliest, axis=1) <= room[:, None])
+        ranks, rows = np.divmod(likeliest[askers, ranks], leaf_rows)
+        return Pairs(queries[askers], chosen[askers, ranks] * leaf_rows + rows)
 
     def _nearest_leaves(self, queries: Array, count: int) -> Array:
         boxes = self._leaves.boxes
@@ -107,12 +107,12 @@ class Candidates:
         leaves = self._leaves
         leaf_rows = leaves.positions.shape[1]
         for leaf in np.flatnonzero((self._box_bounds <= limits).any(axis=1)).tolist():
-            asking = np.flatnonzero(self._box_bounds[leaf] <= limits).astype(np.int32)
-            own = self._weights[asking].T
-            step = _TILE_VALUES // max(1, len(asking)) + 1
+            askers = np.flatnonzero(self._box_bounds[leaf] <= limits).astype(np.int32)
+            own = self._weights[askers].T
+            step = _TILE_VALUES // max(1, len(askers)) + 1
             for first in range(0, leaf_rows, step):
-                room = np.minimum(limits[asking] - self._points[asking, BASE], FAR)
+                room = np.minimum(limits[askers] - self._points[askers, BASE], FAR)
                 bounds = leaves.points[leaf, first : first + step] @ own
                 rows, columns = true_cells(bounds <= room.astype(np.float32))
                 if len(rows):
-                    yield Pairs(asking[columns], (rows + leaf * leaf_rows + first).astype(np.int32))
+                    yield Pairs(askers[columns], (rows + leaf * leaf_rows + first).astype(np.int32))

@@ -14,14 +14,15 @@ from streampca.search.kdtree import Leaves
 from streampca.search.metrics import make_metric, paired
 from streampca.search.options import check_search
 from streampca.search.plan import Plan, make_plan
-from streampca.search.points import Embedding, QueryPoints
+from streampca.search.points import PointMap, QueryPoints
 from streampca.search.reranking import Reranker
 from streampca.search.shards import Shard
 from streampca.search.top_k import Found, TopK
 from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
-# A tight first limit is worth more where every candidate costs a read.
+# Leaves searched for a query's first limit. More in pixel space, where each candidate that a loose
+# limit lets through costs a read.
 _PIXEL_SEED_LEAVES = 12
 _SUBSPACE_SEED_LEAVES = 2
 
@@ -65,15 +66,15 @@ class Searcher:
         all_shards = shards.cut_for_reuse(snapshot, self.plan.shard_rows)
         task = partial(_search, vectors.of_pixels(snapshot, rows), self._question, self.plan)
         if compute.n_processes == 1:
-            best = compute.call(partial(task, (snapshot, all_shards)))
-            return best.positions, best.distances
+            top_k = compute.call(partial(task, (snapshot, all_shards)))
+            return top_k.positions, top_k.distances
         size = -(-len(all_shards) // compute.n_processes)
         groups = (all_shards[i : i + size] for i in range(0, len(all_shards), size))
         parts = ((snapshot.cut(group[0].start, group[-1].stop), group) for group in groups)
-        best = TopK(len(rows), self.n)
+        top_k = TopK(len(rows), self.n)
         for part in compute.map(task, parts):
-            best.add(part.found())
-        return best.positions, best.distances
+            top_k.add(part.found())
+        return top_k.positions, top_k.distances
 
 
 def _check_subspace(snapshot: Snapshot, k: int | None) -> None:
@@ -119,34 +120,34 @@ def _search(
     rows: Array, question: _Question, plan: Plan, part: tuple[Snapshot, list[Shard]]
 ) -> TopK:
     (n, metric, space, k), (snapshot, own_shards) = question, part
-    best = TopK(len(rows), n)
-    ruler = make_metric(rows, vectors.form(snapshot).dtype, metric)
-    reranker = Reranker(snapshot, ruler, best, plan)
+    top_k = TopK(len(rows), n)
+    stored_dtype = vectors.form(snapshot).dtype
+    reranker = Reranker(snapshot, make_metric(rows, stored_dtype, metric), top_k, plan)
     bounded = [shard for shard in own_shards if shard.coded or space == "subspace"]
-    if bounded and (embedding := shards.load_embedding(snapshot, metric, space, k)):
-        asked = embedding.of_queries(rows)
+    if bounded and (point_map := shards.load_point_map(snapshot, metric, space, k)):
+        asked = point_map.of_queries(rows)
         for shard in bounded:
-            leaves = shards.load_leaves(snapshot, shard, embedding, len(rows))
+            leaves = shards.load_leaves(snapshot, shard, point_map, len(rows))
             if leaves.positions.size and space == "subspace":
-                _search_subspace(asked, leaves, embedding, best)
+                _search_subspace(asked, leaves, point_map, top_k)
             elif leaves.positions.size:
-                _search_pixels(asked, leaves, embedding.unit, reranker, shard)
+                _search_pixels(asked, leaves, point_map.unit, reranker, shard)
             del leaves  # Before the next shard is read.
     # Images without codes come last, when the limits are already low.
     for shard in own_shards:
         if not shard.coded and space == "pixels":
             reranker.scan(shard.start, shard.stop, np.arange(len(rows)))
-    return best
+    return top_k
 
 
 def _search_pixels(
     asked: QueryPoints, leaves: Leaves, unit: float, reranker: Reranker, shard: Shard
 ) -> None:
-    best, positions = reranker.best, leaves.positions.ravel()
+    top_k, positions = reranker.top_k, leaves.positions.ravel()
     candidates = Candidates(asked, leaves)
-    seeds = candidates.seeds(best.limits / unit, 2 * best.n + 4, _PIXEL_SEED_LEAVES)
+    seeds = candidates.seeds(top_k.limits / unit, 2 * top_k.n + 4, _PIXEL_SEED_LEAVES)
     reranker.pairs(seeds.queries, positions[seeds.places])
-    pairs, scanning = candidates.within(best.limits / unit, reranker.plan.n_pairs)
+    pairs, scanning = candidates.within(top_k.limits / unit, reranker.plan.n_pairs)
     pairs = without(pairs, seeds, len(positions))
     if len(scanning):
         reranker.scan(shard.start, shard.stop, scanning, (pairs.queries, positions[pairs.places]))
@@ -154,25 +155,26 @@ def _search_pixels(
         reranker.pairs(pairs.queries, positions[pairs.places])
 
 
-def _search_subspace(asked: QueryPoints, leaves: Leaves, embedding: Embedding, best: TopK) -> None:
+def _search_subspace(asked: QueryPoints, leaves: Leaves, point_map: PointMap, top_k: TopK) -> None:
+    """Here the points give the distances themselves, so no pixels are read."""
     points = asked.points
     stored = leaves.points.reshape(-1, points.shape[1])
 
     def measure(pairs: Pairs) -> None:
-        distances = paired(embedding.distances, points, pairs.queries, stored, pairs.places)
-        best.add(Found(pairs.queries, leaves.positions.ravel()[pairs.places], distances))
+        distances = paired(point_map.distances, points, pairs.queries, stored, pairs.places)
+        top_k.add(Found(pairs.queries, leaves.positions.ravel()[pairs.places], distances))
 
     candidates = Candidates(asked, leaves)
-    measure(candidates.seeds(best.limits / embedding.unit, best.n, _SUBSPACE_SEED_LEAVES))
-    limits = best.limits / embedding.unit
+    measure(candidates.seeds(top_k.limits / point_map.unit, top_k.n, _SUBSPACE_SEED_LEAVES))
+    limits = top_k.limits / point_map.unit
     held: list[Pairs] = []
     n_held = 0
     for pairs in candidates.tiles(limits):
         held.append(pairs)
         n_held += len(pairs.queries)
-        if n_held > max(1000, best.distances.size):
+        if n_held > max(1000, top_k.distances.size):
             measure(joined(held))
-            limits[:] = best.limits / embedding.unit
+            limits[:] = top_k.limits / point_map.unit
             held, n_held = [], 0
     if held:
         measure(joined(held))

@@ -1,9 +1,12 @@
 """What a search can be asked for."""
 
+from typing import Literal, get_args
+
 from streampca.errors import check_choice, checked_count
 
-METRICS = ("ssd", "cosine", "correlation")
-SPACES = ("pixels", "subspace")
+MetricName = Literal["ssd", "cosine", "correlation"]
+Space = Literal["pixels", "subspace"]
+METRICS, SPACES = get_args(MetricName), get_args(Space)
 
 
 def check_search(n: int, metric: str, space: str) -> None:

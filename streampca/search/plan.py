@@ -36,6 +36,7 @@ def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
     allowed, room_bytes = replace(compute.local, workers=most_threads).allow(
         "Matching", lambda threads: held_bytes + threads * thread_bytes, share=1 - CACHE_SHARE
     )
+    # At most, the queries take 3 shares, a shard's points 1.5, the pairs 1 and the blocks 0.5.
     n_threads, share = allowed.workers, int((room_bytes - basis_bytes) * (1 - CACHE_SHARE) / 5.2)
     block_bytes = min(snapshot.store.storage.gather_bytes, share // (2 * n_threads))
     return Plan(

@@ -37,9 +37,8 @@ class QueryPoints(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Embedding:
-    """Turns codes into points for one metric and space. Under SSD or in the subspace, only
-    `k` components are used."""
+class PointMap:
+    """From codes to points, for one metric and space. SSD and the subspace use `k` components."""
 
     encoder: Encoder
     metric: str
@@ -112,7 +111,9 @@ class Embedding:
         coordinates[length == 0], slack[length == 0] = 0, SLACK
         points[:, REST] = np.sqrt(np.maximum(0.5 - np.vecdot(coordinates, coordinates), 0) + slack)
         points[:, BASE] = 0.5 - slack
-        _unbind(points, ~((slack < 0.25) & (length < _HUGE)) | ((length > 0) & (length < _TINY)))
+        _never_exclude(
+            points, ~((slack < 0.25) & (length < _HUGE)) | ((length > 0) & (length < _TINY))
+        )
 
     @cached_property
     def _span(self) -> Array:
@@ -144,13 +145,13 @@ def _finish(points: Array, left: Array | None) -> None:
         total += left
         points[:, REST] = np.sqrt(left + SLACK * total)
     points[:, BASE] = total * (1 - SLACK) - _TINY
-    _unbind(points, ~(total < _HUGE))
+    _never_exclude(points, ~(total < _HUGE))
 
 
-def _unbind(points: Array, wild: Array) -> None:
+def _never_exclude(points: Array, unplaced: Array) -> None:
     """Where float32 cannot place an image, give it a bound that excludes nothing."""
-    points[wild] = 0
-    points[wild, BASE] = -_HUGE
+    points[unplaced] = 0
+    points[unplaced, BASE] = -_HUGE
 
 
 def weights(points: Array) -> Array:

@@ -29,11 +29,11 @@ class _Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Reranker:
-    """Adds to `best` what it measures."""
+    """Adds to `top_k` what it measures."""
 
     snapshot: Snapshot
-    ruler: Metric
-    best: TopK
+    metric: Metric
+    top_k: TopK
     plan: Plan
 
     def pairs(self, queries: Array, positions: Array) -> None:
@@ -62,11 +62,11 @@ class Reranker:
             else map
         )
         for found in apply(self._measure, blocks()):
-            self.best.add(found)
+            self.top_k.add(found)
 
     def _measure(self, block: _Block) -> Found:
         rows = vectors.take(self.snapshot, block.positions)
-        queries, places, limits = block.queries, block.places, self.best.limits
+        queries, places, limits = block.queries, block.places, self.top_k.limits
         dense = np.bincount(queries, minlength=len(limits)) > max(16, _DENSE_SHARE * len(rows))
         if dense.sum() < 4:
             dense[:] = False
@@ -77,14 +77,14 @@ class Reranker:
             queries, places = map(
                 np.concatenate, zip((queries[sparse], places[sparse]), *screened, strict=True)
             )
-        return Found(queries, block.positions[places], self.ruler.pairs(queries, rows, places))
+        return Found(queries, block.positions[places], self.metric.pairs(queries, rows, places))
 
     def _screen(self, dense: Array, rows: Array, limits: Array) -> Iterator[tuple[Array, Array]]:
         """The pairs of `dense` queries and rows that may be among the nearest."""
-        n, n_rows = self.best.n, self.ruler.table_rows
+        n, n_rows = self.top_k.n, self.metric.table_rows
         n_queries = min(_TABLE_QUERIES, n_rows)
         for top in range(0, len(rows), n_rows):
-            table = self.ruler.table(rows[top : top + n_rows])
+            table = self.metric.table(rows[top : top + n_rows])
             for first in range(0, len(dense), n_queries):
                 queries = dense[first : first + n_queries]
                 distances, margins = table(queries)
@@ -92,5 +92,5 @@ class Reranker:
                 if np.count_nonzero(near) > 2 * n * len(queries):
                     nth = np.partition(distances, n - 1, axis=1)[:, n - 1 : n]
                     near &= ~(distances > nth + 2 * margins)
-                asking, places = true_cells(near)
-                yield queries[asking], top + places
+                askers, places = true_cells(near)
+                yield queries[askers], top + places

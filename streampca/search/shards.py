@@ -11,7 +11,7 @@ from xxhash import xxh3_128_intdigest
 from streampca.arrays import Array
 from streampca.pca.encoding import Encoder
 from streampca.search.kdtree import Leaves
-from streampca.search.points import Embedding
+from streampca.search.points import PointMap
 from streampca.store.catalogue import N_COLUMNS
 from streampca.store.codes import encode_stored, load_encoder
 from streampca.store.pieces import pieces_of, read_pieces
@@ -63,15 +63,15 @@ def cut_for_reuse(snapshot: Snapshot, shard_rows: int) -> list[Shard]:
     return shards
 
 
-def load_embedding(snapshot: Snapshot, metric: str, space: str, k: int | None) -> Embedding | None:
+def load_point_map(snapshot: Snapshot, metric: str, space: str, k: int | None) -> PointMap | None:
     """None for a store with no index. `k` None means all of the index's components."""
     index = snapshot.commit.index
     if index is None:
         return None
     k = min(k or index.basis.shape[0], index.basis.shape[0])
     return snapshot.store.cache.fetch(
-        ("embedding", index.basis.path, metric, space, k),
-        lambda: Embedding(load_encoder(snapshot, index), metric, space, k),
+        ("point_map", index.basis.path, metric, space, k),
+        lambda: PointMap(load_encoder(snapshot, index), metric, space, k),
         index.basis.n_bytes,
     )
 
@@ -84,36 +84,36 @@ class _Slot:
         self.leaves: Leaves | None = None
 
 
-def load_leaves(snapshot: Snapshot, shard: Shard, embedding: Embedding, n_queries: int) -> Leaves:
+def load_leaves(snapshot: Snapshot, shard: Shard, point_map: PointMap, n_queries: int) -> Leaves:
     """The shard's live points. They are sorted once that pays: on reuse, or for many queries."""
     commit, removed = snapshot.commit, snapshot.removed_in(shard.start, shard.stop)
     basis = commit.index and commit.index.basis.path
     images = (commit.lineage, shard, xxh3_128_intdigest(removed.data))
-    key = (basis, embedding.metric, embedding.space, embedding.k, images)
-    size_bytes = (shard.stop - shard.start - len(removed)) * (4 * embedding.n_columns + 8)
+    key = (basis, point_map.metric, point_map.space, point_map.k, images)
+    size_bytes = (shard.stop - shard.start - len(removed)) * (4 * point_map.n_columns + 8)
     # Shards are visited in a cycle, so if they do not all fit, each would evict the next needed.
-    cache, image_bytes = snapshot.store.cache, 4 * embedding.n_columns + 8 + 8 * N_COLUMNS
+    cache, image_bytes = snapshot.store.cache, 4 * point_map.n_columns + 8 + 8 * N_COLUMNS
     fits = shard.stop * image_bytes <= cache.capacity_bytes * 0.95
     slot = cache.fetch(key, _Slot, size_bytes) if fits else _Slot()
     with slot.lock:
         worth_sorting = slot.leaves is not None or n_queries >= _QUERIES_WORTH_SORTING
-        slot.leaves = slot.leaves or read_leaf(snapshot, shard, embedding)
+        slot.leaves = slot.leaves or read_leaf(snapshot, shard, point_map)
         if worth_sorting and slot.leaves.boxes is None and slot.leaves.positions.size > LEAF_ROWS:
             slot.leaves = slot.leaves.sorted(LEAF_ROWS)
         return slot.leaves
 
 
-def read_leaf(snapshot: Snapshot, shard: Shard, embedding: Embedding) -> Leaves:
+def read_leaf(snapshot: Snapshot, shard: Shard, point_map: PointMap) -> Leaves:
     """The shard's live points as one leaf, in the order of their positions."""
     live = snapshot.live(shard.start, shard.stop)
     positions = np.flatnonzero(live) + shard.start
-    points = np.empty((len(positions), embedding.n_columns), np.float32)
+    points = np.empty((len(positions), point_map.n_columns), np.float32)
     n_read = n_kept = 0
-    for codes in shard_codes(snapshot, shard, embedding.encoder):
+    for codes in shard_codes(snapshot, shard, point_map.encoder):
         wanted = live[n_read : n_read + len(codes)]
         n_read += len(codes)
         kept = codes if wanted.all() else codes[wanted]
-        embedding.of_codes(kept, points[n_kept : n_kept + len(kept)])
+        point_map.of_codes(kept, points[n_kept : n_kept + len(kept)])
         n_kept += len(kept)
     return Leaves(points[None], positions[None])
 

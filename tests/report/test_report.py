@@ -1,6 +1,7 @@
 import base64
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +70,13 @@ def test_the_page_loads_nothing_and_keeps_names_as_text(page, archive):
         assert not parsed.tags & {"script", "link", "onerror"}
         assert "<script>.zarr" in parsed.text
     assert f"|{MARKUP}|" in page.text
+
+
+def test_the_sections_are_those_that_the_docs_list(page):
+    text = (Path(__file__).parents[2] / "docs/report.md").read_text()
+    titles = re.findall(r"^\| ([A-Z][^|]*) \|", text, re.MULTILINE)
+    assert len(titles) == 7
+    assert [title for title in titles if f"|{title}|" not in page.text] == []
 
 
 def test_the_curve_marks_what_each_share_needs(page, images):

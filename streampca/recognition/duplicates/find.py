@@ -20,7 +20,7 @@ from streampca.recognition.duplicates.threads import Threads
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, blas_threads
 from streampca.search import shards
-from streampca.search.points import Embedding
+from streampca.search.points import PointMap
 from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
@@ -90,13 +90,13 @@ def _find(
     if threshold is None:
         low, high = common_range(map(robust_range, sample))
         threshold = DEFAULT_SHARE * (high - low)
-    embedding = shards.load_embedding(snapshot, "ssd", "pixels", _COMPONENTS) or _rough(sample)
-    n_held = spare_bytes // (4 * embedding.n_columns + _TREE_BYTES)
+    point_map = shards.load_point_map(snapshot, "ssd", "pixels", _COMPONENTS) or _fit_map(sample)
+    n_held = spare_bytes // (4 * point_map.n_columns + _TREE_BYTES)
     limit = float(threshold) * float(threshold) * vectors.form(snapshot).n_values
-    threads = Threads(snapshot, limit, embedding.unit, compute.workers)
+    threads = Threads(snapshot, limit, point_map.unit, compute.workers)
     start = int(snapshot.live_positions(np.array(snapshot.n_images - n_images)))
     with compute.progress("Comparing", n_images) as advance, blas_threads(1):
-        for n_done in SlabJoin(snapshot, start, embedding, threads).run(n_held):
+        for n_done in SlabJoin(snapshot, start, point_map, threads).run(n_held):
             advance(n_done)
     return float(threshold), sorted(threads.groups.members(), key=len, reverse=True)
 
@@ -116,11 +116,11 @@ def _sample(snapshot: Snapshot) -> Array:
     return vectors.take(snapshot, snapshot.live_positions(np.arange(count) * n_images // count))
 
 
-def _rough(sample: Array) -> Embedding:
+def _fit_map(sample: Array) -> PointMap:
     """For a store with no index. Any orthonormal basis gives the same groups."""
     mean = sample.mean(axis=0, dtype=np.float64)
     centred = sample - mean
-    frame = make_centering(mean, float(np.abs(centred).max()), sample.dtype.name, "float32")
-    basis = np.linalg.svd(centred / frame.scale, full_matrices=False)[2][:_COMPONENTS]
-    encoder = Encoder(frame.origin, basis.astype(np.float32), frame.scale)
-    return Embedding(encoder, "ssd", "pixels", len(basis))
+    centering = make_centering(mean, float(np.abs(centred).max()), sample.dtype.name, "float32")
+    basis = np.linalg.svd(centred / centering.scale, full_matrices=False)[2][:_COMPONENTS]
+    encoder = Encoder(centering.origin, basis.astype(np.float32), centering.scale)
+    return PointMap(encoder, "ssd", "pixels", len(basis))

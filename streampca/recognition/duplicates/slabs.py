@@ -18,7 +18,7 @@ from streampca.recognition.duplicates.tree_join import join_trees
 from streampca.runtime.budget import MB
 from streampca.search import shards
 from streampca.search.kdtree import Boxes
-from streampca.search.points import Embedding
+from streampca.search.points import PointMap
 from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
 
@@ -33,7 +33,7 @@ class SlabJoin:
 
     snapshot: Snapshot
     start: int
-    embedding: Embedding
+    point_map: PointMap
     threads: Threads
 
     def run(self, n_held: int) -> Iterator[int]:
@@ -83,7 +83,7 @@ class SlabJoin:
         self.threads.share(partial(join_trees, ours, theirs), len(ours.places))
 
     def _read(self, positions: Array) -> Points:
-        points = np.empty((len(positions), self.embedding.n_columns), np.float32)
+        points = np.empty((len(positions), self.point_map.n_columns), np.float32)
         self._scan(positions, points.__setitem__)
         return Points(points, positions)
 
@@ -93,13 +93,13 @@ class SlabJoin:
         def read(shard: shards.Shard) -> None:
             first, last = positions.searchsorted([shard.start, shard.stop])
             for codes in self._codes(shard, positions[first:last]) if first < last else ():
-                keep(slice(first, first + len(codes)), self.embedding.of_codes(codes))
+                keep(slice(first, first + len(codes)), self.point_map.of_codes(codes))
                 first += len(codes)
 
         list(self.threads.compute.map(read, shards.cut(self.snapshot, _READ_ROWS)))
 
     def _codes(self, shard: shards.Shard, wanted: Array) -> Iterator[Array]:
-        encoder, start = self.embedding.encoder, shard.start
+        encoder, start = self.point_map.encoder, shard.start
         if not shard.coded:
             parts = _parts(wanted, max(1, _PIXEL_BYTES // vectors.form(self.snapshot).row_bytes))
             yield from encoder.encode(map(partial(vectors.take, self.snapshot), parts), len(wanted))

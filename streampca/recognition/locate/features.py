@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.recipe import Recipe, Size
-from streampca.recognition.locate.filters import N_EDGE_PLANES, features_of, times
+from streampca.recognition.locate.filters import N_EDGE_PLANES, features_of, matmul_planes
 
 _SIDE = 24  # Windows are reduced to about this many pixels squared.
 _LONGEST = 128
@@ -88,7 +88,7 @@ class Look(NamedTuple):
             tall[:, first : first + step] @ self.planes(part[..., first : first + step, :, :])
             for first in range(0, tall.shape[1], step)
         )
-        return times(np.asarray(total), wide.T)
+        return matmul_planes(np.asarray(total), wide.T)
 
 
 def n_features(recipe: Recipe) -> int:

@@ -39,7 +39,7 @@ def _contrast(planes: Array) -> Array:
 def _edges(planes: Array) -> Array:
     """The gradient with its angle doubled, so that dark on light equals light on dark."""
     height, width = planes.shape[-2:]
-    down, across = _slope(height) @ planes, times(planes, _slope(width).T)
+    down, across = _slope(height) @ planes, matmul_planes(planes, _slope(width).T)
     xx, yy, xy = map(_across_channels, (across * across, down * down, across * down))
     energy = xx + yy
     gain = np.sqrt(energy + 1e-12) * np.sqrt(_blur(energy, _EDGE_LOCAL) + _NOISE**2)
@@ -73,10 +73,10 @@ def _gaussian(length: int, sigma: float, linear: bool) -> Array:
 
 def _blur(planes: Array, sigma: float, *, linear: bool = False) -> Array:
     tall, wide = (_gaussian(length, sigma, linear) for length in planes.shape[-2:])
-    return times(tall @ planes, wide.T)
+    return matmul_planes(tall @ planes, wide.T)
 
 
-def times(planes: Array, matrix: Array) -> Array:
+def matmul_planes(planes: Array, matrix: Array) -> Array:
     """`planes @ matrix` as one product rather than one for each plane."""
     product: Array = planes.reshape(-1, planes.shape[-1]) @ matrix
     return product.reshape(*planes.shape[:-1], -1)

@@ -58,12 +58,12 @@ class Finder:
             return tile, self._sweeper.scores(scene, tile)
 
         peaks: list[Box] = []
-        floor = _LEAST_SCORE
+        least_score = _LEAST_SCORE
         for tile, scores in local.map(score, tiles):
-            peaks += sweep.peaks(scores, tile, floor)
+            peaks += sweep.peaks(scores, tile, least_score)
             if len(peaks) > 2 * n:
                 peaks = best_first(peaks)[:n]
-                floor = peaks[-1].score
+                least_score = peaks[-1].score
             if canvas:
                 canvas.add(tile, scores)
         return best_first(peaks)[:n]

@@ -117,12 +117,12 @@ def _window_sums(plane: Array, size: Size) -> Array:
     return windows
 
 
-def peaks(scores: Array, tile: Tile, floor: float) -> list[Box]:
-    """The windows that score above `floor` and no lower than their eight neighbours."""
+def peaks(scores: Array, tile: Tile, least_score: float) -> list[Box]:
+    """The windows that score above `least_score` and no lower than their eight neighbours."""
     padded = np.pad(scores, 1)
     highest = np.maximum(np.maximum(padded[:-2], padded[2:]), padded[1:-1])
     highest = np.maximum(np.maximum(highest[:, :-2], highest[:, 2:]), highest[:, 1:-1])
-    rows, columns = np.nonzero((scores >= highest) & (scores > floor))
+    rows, columns = np.nonzero((scores >= highest) & (scores > least_score))
     width, height = tile.window
     return [
         Box(

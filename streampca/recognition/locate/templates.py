@@ -66,9 +66,9 @@ def _fit(features: Array, compute: Compute) -> Array:
     directions = [features.mean(axis=0, keepdims=True)]
     with contextlib.suppress(NoVarianceError):
         local = Compute(compute.memory_bytes, workers=1)
-        summary = solver.fit(ArrayData(features), FitOptions(_MOST, tol=1e-2), local)
-        k = int(np.searchsorted(np.cumsum(summary.variances), _SHARE * summary.total_variance)) + 1
-        directions.append(summary.components[: min(max(k, _FEWEST), _MOST)])
+        pca = solver.fit(ArrayData(features), FitOptions(_MOST, tol=1e-2), local)
+        k = int(np.searchsorted(np.cumsum(pca.variances), _SHARE * pca.total_variance)) + 1
+        directions.append(pca.components[: min(max(k, _FEWEST), _MOST)])
     basis = np.linalg.qr(np.concatenate(directions).T)[0].T.astype(np.float32)
     left = features - (features @ basis.T) @ basis
     for _ in range(_MOST_OWN):

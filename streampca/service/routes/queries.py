@@ -12,6 +12,7 @@ from streampca.archive import Archive, Decoded
 from streampca.errors import InputError
 from streampca.pictures.thumbnails import data_url
 from streampca.search.checks import ignores_gain, query_checks
+from streampca.search.options import MetricName, Space
 from streampca.service import ids, schemas
 from streampca.service.context import Reply, Service, service_of
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
@@ -19,9 +20,6 @@ from streampca.service.replies import as_json, as_png
 from streampca.service.schemas import Count
 
 router = APIRouter()
-
-Metric = Literal["ssd", "cosine", "correlation"]
-Space = Literal["pixels", "subspace"]
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ Subject = Annotated[_Subject, Depends(_subject)]
 
 @router.post("/api/match", response_model=schemas.Matches)
 async def match(
-    subject: Subject, n: Count = 5, metric: Metric = "ssd", space: Space = "pixels"
+    subject: Subject, n: Count = 5, metric: MetricName = "ssd", space: Space = "pixels"
 ) -> Response:
     """The `n` nearest stored images. In pixel space the answer is exact."""
 
@@ -143,7 +141,7 @@ async def classify(
     subject: Subject,
     method: Literal["neighbors", "subspace"] = "neighbors",
     n: Count = 1,
-    metric: Metric = "ssd",
+    metric: MetricName = "ssd",
     space: Space = "pixels",
     reject: Annotated[float | None, Query(ge=0)] = None,
     k: Annotated[int | None, Query(ge=1, le=MAX_N)] = None,
