@@ -40,10 +40,12 @@ class Batcher:
     def limits(self) -> Limits:
         row_bytes = self._recipe.row_bytes
         n_rows = self._n_stored + max(self._n_cut, self.n_expected)
+        # A segment is 1/32 of the store as it will be, within the bounds.
         size_bytes = min(max(n_rows * row_bytes // 32, LEAST_SEGMENT_BYTES), MOST_SEGMENT_BYTES)
         job_s = max(self.total_s, self._cut_s)
-        # Several tasks for each worker even out their loads.
+        # Up to 8 tasks for each worker, of half a second or more, even out their loads.
         rounds = min(max(round(job_s / self._workers / 0.5), 1), 8)
+        # The extra 0.1% keeps rounding from leaving a last task with almost nothing in it.
         seconds = min(1.001 * job_s / (rounds * self._workers), max(_USUAL_TASK_S, job_s / 256))
         return Limits(
             max(seconds, _LEAST_TASK_S),

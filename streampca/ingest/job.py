@@ -92,7 +92,7 @@ def ingest(survey: Survey, resources: Callable[[], Compute]) -> Ingested:
             commit_every_s=COMMIT_EVERY_S,
             levels=levels,
         ).run(listing)
-        tally.unchanged = max(tally.unchanged - n_committed, 0)  # This run found those stored.
+        tally.unchanged = max(tally.unchanged - n_committed, 0)  # Its own, from an earlier try.
 
     store.attempt(work)
     tally.ignored += listing.ignored
@@ -102,7 +102,7 @@ def ingest(survey: Survey, resources: Callable[[], Compute]) -> Ingested:
 
 
 def _levels_before(store: Store, stop: int) -> Levels | None:
-    """Those of the images that were there before this ingest, however far it has come."""
+    """The levels of the first `stop` rows, which were stored before this ingest began."""
     return store.attempt(lambda commit: levels_of(Snapshot(store, commit), stop))
 
 

@@ -57,9 +57,7 @@ class Planner:
         self._held_bytes = _LISTED_PART_BYTES * len(first)
         self._reader_bytes = reader_bytes(largest, snapshot.recipe)
         # Threads do as well where each file is large, as decoders then release the GIL.
-        n_small = sum(
-            p.is_small_work and (p.kind != "image" or p.size_bytes < 200_000) for p in first
-        )
+        n_small = sum(p.holds_gil and (p.kind != "image" or p.size_bytes < 200_000) for p in first)
         in_memory = any(name.startswith("memory:") for name in (snapshot.store.name, largest.name))
         is_long = total_s > _PROCESSES_FROM_S
         self._wants_processes = is_long and 2 * n_small > len(first) and not in_memory
@@ -68,7 +66,7 @@ class Planner:
         self._n_threads = compute.workers * (2 if copying else 1)
 
     def usual(self) -> Plan:
-        """For pictures like the first one in the largest file."""
+        """The plan for pictures like the first one in the largest file."""
         if not self._compute.is_local:
             return Plan(self._compute)
         try:
@@ -103,6 +101,6 @@ class Planner:
 
 
 def sampling_checks(local: Compute, other_bytes: int = 0) -> Checks:
-    """For a look at pictures before their ingest. The amount in a refusal is enough for both."""
+    """Checks for sampling pictures. A refusal names enough memory for their ingest too."""
     worker_bytes = _THREAD_BYTES + 20 * MB  # With its reader, in a job of a usual size.
     return Checks(partial(local.allow_picture, other_bytes=other_bytes + worker_bytes))

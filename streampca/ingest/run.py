@@ -23,7 +23,7 @@ _MOST_HELD = 1 << 19  # Catalogue rows that wait for a commit.
 
 
 class Run:
-    """Adds to `tally` as it goes, so that holds what was committed even after a conflict."""
+    """Each commit is added to `tally` at once, so the counts survive a conflict."""
 
     def __init__(
         self,
@@ -145,4 +145,5 @@ class Run:
         if done:
             self._tally.add(publish(self._snapshot.store, done, self._compute, last=last))
         ended_s = time.monotonic()
+        # Slow commits are spaced out, so that they take at most a sixth of the time.
         self._due_s = ended_s + (self._every_s and max(self._every_s, 5 * (ended_s - began_s)))

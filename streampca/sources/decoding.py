@@ -54,9 +54,9 @@ class Request(NamedTuple):
         """
         if self.admit is None:
             return
-        # The change of colour, the change of depth, and the picture before, which is still held.
+        # Three copies in the store's form: recoloured, in the new depth, and the previous picture.
         pixel_bytes = 3 * self.kept_pixel_bytes
-        if array_pixel_bytes:  # The array before, and two float32 planes for resampling.
+        if array_pixel_bytes:  # The previous array, and two float32 planes for resampling.
             pixel_bytes += array_pixel_bytes + (8 if self.shrink_to else 0)
         self.admit(self.held_bytes + decoder_bytes + n_pixels * pixel_bytes)
 
@@ -110,7 +110,7 @@ def first_need(decode: Callable[[Request], Iterable[object]], request: Request) 
 
     def stop(n_bytes: int) -> None:
         needs.append(n_bytes)
-        raise MemoryError  # No reader takes this for a fault of one picture, and goes on.
+        raise MemoryError  # Any other error would be taken for a fault of one picture.
 
     with contextlib.suppress(Exception):
         next(iter(decode(request._replace(admit=stop))))

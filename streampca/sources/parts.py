@@ -41,7 +41,7 @@ class Part(NamedTuple):
         return self.url or self.name
 
     @property
-    def is_small_work(self) -> bool:
+    def holds_gil(self) -> bool:
         """Whether decoding holds the GIL, so that processes do it faster than threads."""
         return self.kind in ("image", "tar", "zip", "video")
 

@@ -4,7 +4,7 @@ Files do not say what their numbers mean. Pictures come as fractions of 1, as 8-
 12, 14 or 16 bits in a 16-bit type, and one kind taken for another is far from everything. Values
 alone cannot prove a mix-up, so each rule here also asks for a second sign: another type than the
 store's, fractions against whole numbers, or the ranges of 0 to 1 and 0 to 255.
-The factors are choices, not measurements.
+The factors are set by judgement, and are not calibrated.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +18,8 @@ from streampca.ranges import Range, common_range, robust_range, thinned
 _MOST_FRACTION = 3  # Holds 0 to 1, -1 to 1, and pictures scaled to unit variance.
 _MOST_12_BITS, _MOST_14_BITS, _MOST_16_BITS = 2**12 - 1, 2**14 - 1, 2**16 - 1
 _16_BITS_PER_8 = 257
-_NEAR, _FAR = 2, 8  # Ratios of brightness: enough where the types agree with a mix-up, and alone.
+# The ratio of brightness that shows a mix-up: where the types suggest one too, and where not.
+_NEAR, _FAR = 2, 8
 
 
 class Levels(NamedTuple):

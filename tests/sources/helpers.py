@@ -18,9 +18,9 @@ class Taken(NamedTuple):
     converted: int
 
 
-def take(sources, recipe=None, options=None, every=1, **wishes):
+def take(sources, recipe=None, options=None, every=1, **asked):
     """Everything that an ingest would get from the sources."""
-    recipe = recipe or infer_recipe(Listing(sources, options=options), RecipeOptions(**wishes))[0]
+    recipe = recipe or infer_recipe(Listing(sources, options=options), RecipeOptions(**asked))[0]
     listing = Listing(sources, recipe=recipe, options=options, every=every)
     items = list(read(listing, recipe, options))
     rows = [item for item in items if isinstance(item, Rows)]

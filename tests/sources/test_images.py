@@ -236,7 +236,7 @@ def test_damaged_uploads_raise_only_input_errors():
 
 
 @pytest.mark.parametrize(
-    ("pictures", "wishes", "shape"),
+    ("pictures", "asked", "shape"),
     [
         ([(30, 20), (30, 20)], {}, (30, 20)),
         ([(30, 20), (20, 30)], {}, (64, 64)),
@@ -247,13 +247,13 @@ def test_damaged_uploads_raise_only_input_errors():
         ([(30, 20)], {"patches": (4, 6)}, (6, 4)),
     ],
 )
-def test_the_choice_of_recipe(tmp_path, pictures, wishes, shape):
+def test_the_recipe_is_inferred(tmp_path, pictures, asked, shape):
     for number, sides in enumerate(pictures):
         put(tmp_path / f"{number:03}.png", noise(*sides))
-    recipe, sentence, _ = infer_recipe(Listing(tmp_path), RecipeOptions(**wishes))
+    recipe, sentence, _ = infer_recipe(Listing(tmp_path), RecipeOptions(**asked))
     assert recipe.shape == shape
     assert recipe.describe() in sentence
-    assert ("--size" in sentence) == (not wishes)
+    assert ("--size" in sentence) == (not asked)
 
 
 def test_patches_in_reading_order(tmp_path):

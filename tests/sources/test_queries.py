@@ -20,13 +20,13 @@ def ask(sources, recipe=RECIPE, on_skip=None):
     )
 
 
-@pytest.mark.parametrize("wishes", [{"size": (4, 5)}, {"patches": (3, 3)}])
-def test_every_stored_name_gives_back_its_row(tmp_path, wishes):
+@pytest.mark.parametrize("asked", [{"size": (4, 5)}, {"patches": (3, 3)}])
+def test_every_stored_name_gives_back_its_row(tmp_path, asked):
     put(tmp_path / "a#1.png", noise(9, 9))
     np.save(tmp_path / "b.npy", STACK)
     np.savez(tmp_path / "c.npz", x=STACK[::-1])
     tifffile.imwrite(tmp_path / "d.tif", STACK // 2)
-    taken = take(tmp_path, **wishes)
+    taken = take(tmp_path, **asked)
     order = np.random.default_rng(0).integers(len(taken.names), size=60)
     names, pixels = ask([taken.names[place] for place in order], taken.recipe)
     assert names == [taken.names[place] for place in order]

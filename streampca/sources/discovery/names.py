@@ -78,7 +78,7 @@ def _look_up(location: str, options: Options) -> Part | None:
 
 
 def _local(path: str) -> stamps.Info | str:
-    """A file's facts, or the kind of a folder."""
+    """A file's size and stamp, or the kind of a folder."""
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
         is_zarr = any(os.path.exists(os.path.join(path, marker)) for marker in ZARR_MARKERS)

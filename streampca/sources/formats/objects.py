@@ -57,7 +57,7 @@ def path_on_disk(source: Any) -> str | None:
 
 
 def run_rows(array: Any) -> int:
-    """How many rows to read at a time: whole chunks, unless those rows span very many of them."""
+    """How many rows to read at a time: whole chunks, or part of them where that is too much."""
     chunk, most = chunk_rows(array), max(1, BLOCK_BYTES // row_bytes(array))
     if chunk <= most:
         return most // chunk * chunk

@@ -29,7 +29,7 @@ def _contents(part: Part, options: Options) -> Iterator[Any]:
             node = zarrs.open_node(part.location, options)
             yield node if hasattr(node, "shape") else zarrs.arrays(node)
             return
-        # A slice's size is not its file's.
+        # A part with rows may be a slice, whose size is not the file's. 0 has that looked up.
         size_bytes = part.size_bytes if part.n_rows is None else 0
         ahead_bytes = _AHEAD_BYTES.get(part.kind, 2**22)
         file = opened.enter_context(

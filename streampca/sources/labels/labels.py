@@ -39,7 +39,7 @@ class Labels:
             if is_file:
                 names, values = _read(os.fspath(source), options)
             elif isinstance(source, Mapping):
-                names, values = list(source), source.values()
+                names, values = list(source), list(source.values())
             else:
                 names, values = None, source
             if names is None:
@@ -154,7 +154,7 @@ def _check_column(shape: tuple[int, ...]) -> None:
         raise InputError(f"its shape is {shape}, and there must be one label a row")
 
 
-def _read(text: str, options: Options) -> tuple[list[str] | None, Array]:
+def _read(text: str, options: Options) -> tuple[list[str] | None, Any]:
     """A file's names, if it has any, and its labels."""
     part = find(text, options)
     if part.kind in STACK_KINDS:

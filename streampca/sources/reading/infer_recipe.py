@@ -37,9 +37,9 @@ class _Form(NamedTuple):
     values: Callable[[], Array]  # Some of them. An array's are read only if they are asked for.
 
 
-class Choice(NamedTuple):
+class Inferred(NamedTuple):
     recipe: Recipe
-    note: str  # Gives the choice, and the way to change it.
+    note: str  # Tells the user the recipe, and the way to change it.
     levels: Levels | None = None  # Where the sample mixes types: those of the type chosen.
 
 
@@ -112,18 +112,18 @@ def _sample(listing: Listing, asked: RecipeOptions, checks: Checks) -> list[_For
 
 
 def _is_settled(forms: list[_Form]) -> bool:
-    """Whether no further JPEG could change the choice. Large ones are slow to look at."""
+    """Whether no further JPEG could change the recipe. Large ones are slow to look at."""
     return all(form.dtype == "uint8" and not form.is_array for form in forms) and any(
         form.shape[2:] == (3,) and max(form.shape) > MOST_NATIVE_SIDE for form in forms
     )
 
 
 def _dtype(forms: list[_Form]) -> str:
-    """A type that holds the commoner family without loss. 8 and 16 bits scale to each other."""
+    """A type that holds the uint8 and uint16 pictures or all the others, whichever are more."""
     scaled = [form.dtype for form in forms if form.dtype in ("uint8", "uint16")]
     is_mostly_8_bits = 2 * scaled.count("uint8") > len(scaled)
     if is_mostly_8_bits and (deep := _levels(forms, "uint16")) and deep.is_under_16_bits:
-        scaled = ["uint8"] * len(scaled)  # The two have no common scale, so the few are skipped.
+        scaled = ["uint8"] * len(scaled)  # 14-bit data has no known white, so it will be skipped.
     others = [form.dtype for form in forms if form.dtype not in ("uint8", "uint16")]
     return np.result_type(*set(scaled if len(scaled) > len(others) else others)).name
 
@@ -164,7 +164,7 @@ def _flat_recipe(form: _Form, dtype: str, asked: RecipeOptions) -> Recipe:
 
 
 def _levels(forms: list[_Form], dtype: str) -> Levels | None:
-    """A first ingest has no stored images against which to judge those of another type."""
+    """The values of the sample's `dtype` images. A first ingest judges other types by them."""
     if all(form.dtype == dtype for form in forms):
         return None
     values = []
@@ -176,7 +176,7 @@ def _levels(forms: list[_Form], dtype: str) -> Levels | None:
     return Levels.of(values, dtype)
 
 
-def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHECKS) -> Choice:
+def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHECKS) -> Inferred:
     if asked.stride and not asked.patches:
         raise InputError("--stride is the step between patches. Give --patches too.")
     forms = _sample(listing, asked, checks)
@@ -185,7 +185,7 @@ def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHE
     if not shaped:
         recipe = _flat_recipe(forms[0], dtype, asked)
         hint = "" if recipe.size else " If they are pictures, --size WxH gives them their shape."
-        return Choice(recipe, f"Storing {recipe.describe()} rows.{hint}", _levels(forms, dtype))
+        return Inferred(recipe, f"Storing {recipe.describe()} rows.{hint}", _levels(forms, dtype))
     sides, why = _sides(shaped, asked)
     shape = (*sides, *_channels(shaped, asked))
     recipe = Recipe(shape, dtype, asked.resize or "stretch", asked.patches, asked.stride)
@@ -198,4 +198,4 @@ def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHE
     hint = f" To change that, give {' or '.join(free)} for a new store." if free else ""
     what = "patches" if asked.patches else "images"
     note = f"Storing {what} as {recipe.describe()}{why}.{hint}"
-    return Choice(recipe, note, _levels(forms, dtype))
+    return Inferred(recipe, note, _levels(forms, dtype))

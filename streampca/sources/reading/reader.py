@@ -82,7 +82,7 @@ def read(
 def _preprocessed(
     item: Pictures, part: Part, recipe: Recipe, checks: Checks, whole: bool
 ) -> Iterator[Pictures | Fault]:
-    """What is wrong with one page or member may not be with the next. Rows are all alike."""
+    """An unusable page or member is skipped alone. An array's rows are alike, so it all fails."""
     try:
         yield from preprocess(item, recipe, checks.levels, whole=whole)
     except InputError as error:
@@ -104,9 +104,9 @@ def decoded(
     recipe: Recipe | None,
     request: Request,
     options: Options,
-    data: bytes | None = None,
+    data: bytes | None = None,  # The file's content, if it was fetched ahead.
 ) -> Iterable[Decoded]:
-    """A part's pictures as they are, from `data` if it was fetched. Raises whatever stops the whole file."""
+    """A part's pictures as they are. Raises whatever stops the whole file."""
     if part.problem is not None:
         raise InputError(part.problem)
     if part.pick is not None:
