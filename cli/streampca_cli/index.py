@@ -8,15 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca.runtime import budget
-from streampca_cli.common import (
-    COUNT,
-    PATH,
-    parsed_option,
-    paths,
-    stacked,
-    store_command,
-    typed_option,
-)
+from streampca_cli import option
+from streampca_cli.option import COUNT, PATH, paths, stacked, store_command
 from streampca_cli.output import Skips, counted, describe_drift, say, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -43,7 +36,7 @@ def _k(text: str) -> float:
 
 
 _INGEST = stacked(
-    parsed_option(
+    option.parsed(
         "--size",
         "WxH",
         _size,
@@ -60,32 +53,26 @@ _INGEST = stacked(
         type=click.Choice(["stretch", "crop", "pad"]),
         help="How other shapes are fitted.  [default: stretch]",
     ),
-    parsed_option("--patches", "WxH", _size, "Store tiles of this size instead of whole pictures."),
-    typed_option("--stride", "S", COUNT, "Pixels between tiles.  [default: their size]"),
-    typed_option(
+    option.parsed("--patches", "WxH", _size, "Store tiles of this size instead of whole pictures."),
+    option.typed("--stride", "S", COUNT, "Pixels between tiles.  [default: their size]"),
+    option.typed(
         "--labels",
         "FILE",
         PATH,
         "A table of name and label, or one label a row.  [default: each image's folder]",
     ),
-    typed_option("--every", "N", COUNT, "Take every Nth frame of a video.", default=1),
-    click.option(
-        "--link",
-        is_flag=True,
-        help="Leave a Zarr, .npy or HDF5 array in place instead of copying it.",
-    ),
-    click.option(
-        "--compress", is_flag=True, help="Compress a new store, losslessly. Matching is slower."
-    ),
+    option.typed("--every", "N", COUNT, "Take every Nth frame of a video.", default=1),
+    option.flag("--link", "Leave a Zarr, .npy or HDF5 array in place instead of copying it."),
+    option.flag("--compress", "Compress a new store, losslessly. Matching is slower."),
 )
 _FIT = stacked(
-    parsed_option(
+    option.parsed(
         "-k",
         "K",
         _k,
         "Components, or a share of the variance such as 0.9 or 1.0.  [default: as before, or 100]",
     ),
-    typed_option(
+    option.typed(
         "--tol",
         "T",
         click.FloatRange(0, min_open=True),
@@ -96,9 +83,9 @@ _FIT = stacked(
         type=click.Choice(["auto", "krylov", "tsqr"]),
         help="For this fit only. tsqr is exact, and slow on large stores.  [default: auto]",
     ),
-    typed_option("--seed", "S", click.IntRange(0), "For the solver's samples.  [default: 0]"),
+    option.typed("--seed", "S", click.IntRange(0), "For the solver's samples.  [default: 0]"),
 )
-_DRY_RUN = click.option("--dry-run", is_flag=True, help="Show the fit's plan, and do nothing.")
+_DRY_RUN = option.flag("--dry-run", "Show the fit's plan, and do nothing.")
 _NO_REFIT = click.option(
     "--no-refit",
     "refit",
@@ -108,14 +95,14 @@ _NO_REFIT = click.option(
     help="Put off the refit that a drifted model needs.",
 )
 _UPDATE = stacked(
-    typed_option(
+    option.typed(
         "--forget",
         "F",
         click.FloatRange(0, 1, min_open=True),
         "Multiply the weight of all earlier images by F.",
         default=1.0,
     ),
-    click.option("--reindex", is_flag=True, help="Encode every image in the new basis."),
+    option.flag("--reindex", "Encode every image in the new basis."),
     _NO_REFIT,
 )
 
@@ -176,7 +163,7 @@ def _report_indexed(indexed: Indexed, as_json: bool) -> Skips:
     _FIT,
     _UPDATE,
     _DRY_RUN,
-    click.option("--prune", is_flag=True, help="Remove images whose files are gone."),
+    option.flag("--prune", "Remove images whose files are gone."),
 )
 def index(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Add images, then fit or update the model.
@@ -298,7 +285,7 @@ def merge(archive: Archive, others: tuple[str, ...], refit: bool, as_json: bool)
     _INGEST,
     _FIT,
     _UPDATE,
-    typed_option(
+    option.typed(
         "--settle settle_s",
         "SECONDS",
         click.FloatRange(0),

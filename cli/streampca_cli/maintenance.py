@@ -7,13 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca.runtime import budget
-from streampca_cli.common import (
-    COUNT,
-    PATH,
-    force_option,
-    store_command,
-    typed_option,
-)
+from streampca_cli import option
+from streampca_cli.option import COUNT, PATH, store_command
 from streampca_cli.output import cell, counted, describe_drift, say, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -57,16 +52,16 @@ def info(archive: Archive, as_json: bool) -> None:
 
 
 @store_command(
-    typed_option(
+    option.typed(
         "-o --output",
         "FILE",
         PATH,
         "The model, as .npz.  [default: model.npz, if nothing else is asked for]",
     ),
-    typed_option("--codes", "FILE", PATH, "Every image's code, as .npy, or as .csv with names."),
-    typed_option("--images", "ZARR", PATH, "Every image, as one Zarr array."),
-    typed_option("--names", "FILE", PATH, "Their names and labels, in the same order, as .csv."),
-    force_option,
+    option.typed("--codes", "FILE", PATH, "Every image's code, as .npy, or as .csv with names."),
+    option.typed("--images", "ZARR", PATH, "Every image, as one Zarr array."),
+    option.typed("--names", "FILE", PATH, "Their names and labels, in the same order, as .csv."),
+    option.force,
     reads=True,
 )
 def export(archive: Archive, force: bool, as_json: bool, **wanted: Any) -> None:
@@ -85,7 +80,7 @@ def export(archive: Archive, force: bool, as_json: bool, **wanted: Any) -> None:
 
 
 @store_command(
-    typed_option("-n", "N", COUNT, "Only the last N versions."),
+    option.typed("-n", "N", COUNT, "Only the last N versions."),
     heavy=False,
 )
 def history(archive: Archive, n: int | None, as_json: bool) -> None:
@@ -128,11 +123,7 @@ def rollback(archive: Archive, to: int, as_json: bool) -> None:
         show(f"Version {version} has the state of version {to}: {counted(len(archive), 'image')}.")
 
 
-@store_command(
-    click.option(
-        "--repair", is_flag=True, help="Give up what is damaged, keep the rest, and fit again."
-    )
-)
+@store_command(option.flag("--repair", "Give up what is damaged, keep the rest, and fit again."))
 def verify(archive: Archive, repair: bool, as_json: bool) -> None:
     """Check every checksum, and the codes against the pixels.
 
@@ -162,7 +153,7 @@ def verify(archive: Archive, repair: bool, as_json: bool) -> None:
 
 
 @store_command(
-    typed_option(
+    option.typed(
         "--grace grace_s",
         "SECONDS",
         click.FloatRange(0),

@@ -6,44 +6,32 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streampca_cli.common import (
-    COUNT,
-    PATH,
-    choice_option,
-    count_option,
-    force_option,
-    metric_option,
-    parsed_option,
-    paths,
-    sheet_option,
-    space_option,
-    store_command,
-    typed_option,
-)
+from streampca_cli import option
+from streampca_cli.option import COUNT, PATH, paths, store_command
 from streampca_cli.output import Skips, counted, say, short, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive
 
 _N_CONFUSIONS_SHOWN = 3
-_voters_option = count_option(1, "Neighbours that vote.")
+_voters_option = option.count(1, "Neighbours that vote.")
 
 
 @store_command(
     paths("images", "IMAGE"),
-    choice_option(
+    option.choice(
         "--method", "neighbors subspace", "A vote of the nearest images, or one subspace a label."
     ),
     _voters_option,
-    metric_option,
-    space_option,
-    typed_option(
+    option.metric,
+    option.space,
+    option.typed(
         "-k",
         "K",
         COUNT,
         "Components of each label's subspace [default: 10], or for --space subspace.",
     ),
-    typed_option(
+    option.typed(
         "--reject", "DISTANCE", click.FloatRange(0), "Answer 'unknown' beyond this distance."
     ),
     reads=True,
@@ -76,20 +64,20 @@ def _counts(text: str) -> list[int]:
 
 @store_command(
     paths("sources", "SOURCE"),
-    typed_option(
+    option.typed(
         "--labels",
         "FILE",
         click.Path(readable=False),
         "The true labels.  [default: each image's folder]",
     ),
-    parsed_option(
+    option.parsed(
         "-k",
         "K,K...",
         _counts,
         "Counts of components to try.  [default: 10, 20, 40 and the model's]",
     ),
     _voters_option,
-    metric_option,
+    option.metric,
     reads=True,
 )
 def evaluate(archive: Archive, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -123,14 +111,14 @@ def evaluate(archive: Archive, sources: tuple[str, ...], as_json: bool, **option
 
 
 @store_command(
-    typed_option(
+    option.typed(
         "--threshold",
         "RMS",
         click.FloatRange(0),
         "The greatest root-mean-square pixel difference; 0 for identical images.  "
         "[default: 4% of the pixels' range]",
     ),
-    sheet_option("the largest groups"),
+    option.sheet("the largest groups"),
     reads=True,
 )
 def duplicates(archive: Archive, sheet: str | None, as_json: bool, **options: Any) -> None:
@@ -161,11 +149,11 @@ def duplicates(archive: Archive, sheet: str | None, as_json: bool, **options: An
 
 
 @store_command(
-    count_option(20, "Images to list."),
-    choice_option(
+    option.count(20, "Images to list."),
+    option.choice(
         "--by", "residual distance", "What the subspace leaves, or the distance within it."
     ),
-    sheet_option("the outliers"),
+    option.sheet("the outliers"),
     reads=True,
 )
 def outliers(archive: Archive, sheet: str | None, as_json: bool, **options: Any) -> None:
@@ -193,18 +181,18 @@ def _scales(text: str) -> tuple[float, float]:
 
 @store_command(
     paths("scenes", "SCENE"),
-    count_option(1, "Detections in each scene."),
-    parsed_option(
+    option.count(1, "Detections in each scene."),
+    option.parsed(
         "--scales",
         "LOW:HIGH",
         _scales,
         "The objects' size against the stored size, such as 0.5:2.  [default: 1]",
         default="1",
     ),
-    typed_option(
+    option.typed(
         "--draw", "DIR", PATH, "Write each scene with its boxes, and a heat map, in this folder."
     ),
-    force_option,
+    option.force,
     reads=True,
 )
 def locate(archive: Archive, draw: str | None, as_json: bool, **options: Any) -> None:

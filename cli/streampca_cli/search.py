@@ -9,17 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streampca_cli.common import (
-    PATH,
-    count_option,
-    force_option,
-    metric_option,
-    paths,
-    sheet_option,
-    space_option,
-    store_command,
-    typed_option,
-)
+from streampca_cli import option
+from streampca_cli.option import PATH, paths, store_command
 from streampca_cli.output import Skips, cell, say, short, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -30,10 +21,10 @@ _N_SHOWN = 5  # Of a code's values, in a table.
 
 @store_command(
     paths("images", "IMAGE"),
-    count_option(5, "Matches for each image."),
-    metric_option,
-    space_option,
-    sheet_option("the queries beside their matches"),
+    option.count(5, "Matches for each image."),
+    option.metric,
+    option.space,
+    option.sheet("the queries beside their matches"),
     reads=True,
 )
 def match(archive: Archive, sheet: str | None, force: bool, as_json: bool, **options: Any) -> None:
@@ -63,9 +54,9 @@ def match(archive: Archive, sheet: str | None, force: bool, as_json: bool, **opt
 
 @store_command(
     paths("images", "IMAGE"),
-    typed_option("-o --output", "FILE", PATH, "Write the codes to a .npy or .csv file."),
-    click.option("--whiten", is_flag=True, help="Scale each component to unit variance."),
-    force_option,
+    option.typed("-o --output", "FILE", PATH, "Write the codes to a .npy or .csv file."),
+    option.flag("--whiten", "Scale each component to unit variance."),
+    option.force,
     reads=True,
 )
 def project(archive: Archive, output: str | None, as_json: bool, **options: Any) -> None:
@@ -99,15 +90,15 @@ def project(archive: Archive, output: str | None, as_json: bool, **options: Any)
 
 @store_command(
     paths("images", "IMAGE"),
-    typed_option(
+    option.typed(
         "-o --output",
         "DIR",
         PATH,
         "The folder for the pictures. Without --force, nothing in it is overwritten.",
         required=True,
     ),
-    typed_option("-k", "K", click.IntRange(0), "Use only the first K components."),
-    force_option,
+    option.typed("-k", "K", click.IntRange(0), "Use only the first K components."),
+    option.force,
     reads=True,
 )
 def reconstruct(archive: Archive, as_json: bool, **options: Any) -> None:

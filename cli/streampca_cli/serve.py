@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca.runtime import budget
-from streampca_cli.common import (
-    COUNT,
-    PATH,
-    force_option,
-    parsed_option,
-    store_command,
-    typed_option,
-)
+from streampca_cli import option
+from streampca_cli.option import COUNT, PATH, store_command
 from streampca_cli.output import say, show_json
 
 if TYPE_CHECKING:
@@ -23,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @store_command(
-    typed_option(
+    option.typed(
         "-o --output",
         "FILE",
         PATH,
@@ -31,7 +25,7 @@ if TYPE_CHECKING:
         default="report.html",
         show_default=True,
     ),
-    force_option,
+    option.force,
     reads=True,
 )
 def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
@@ -55,7 +49,7 @@ def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
         metavar="ADDRESS",
         help="Where to listen. Anything but loopback needs a token.",
     ),
-    typed_option(
+    option.typed(
         "--port",
         "PORT",
         click.IntRange(0, 65535),
@@ -63,7 +57,7 @@ def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
         default=8000,
         show_default=True,
     ),
-    click.option("--writable", is_flag=True, help="Accept new images at POST /api/images."),
+    option.flag("--writable", "Accept new images at POST /api/images."),
     click.option(
         "--token",
         metavar="SECRET",
@@ -77,16 +71,16 @@ def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
         metavar="NAME",
         help="Also answer to this host name. May be repeated.",
     ),
-    parsed_option(
+    option.parsed(
         "--max-upload upload_bytes",
         "SIZE",
         budget.parse_bytes,
         "The largest request.  [default: 100MB]",
     ),
-    typed_option(
+    option.typed(
         "--max-pixels n_pixels", "N", COUNT, "The most pixels in one file.  [default: 134217728]"
     ),
-    typed_option(
+    option.typed(
         "--max-requests n_requests", "N", COUNT, "Requests in hand at once.  [default: 128]"
     ),
     reads=True,

@@ -57,7 +57,7 @@ class Maintenance(Base):
     def report(self, output: urls.Location, *, force: bool = False) -> None:
         """Write one self-contained HTML page about the archive."""
         from streampca.io.outputs import writing
-        from streampca.report import render
+        from streampca.report.page import render
         from streampca.store.output_paths import Outputs
 
         Outputs(self.snapshot(), force=force).check_file(output, ".html", ".htm")
@@ -66,7 +66,7 @@ class Maintenance(Base):
             file.write(page.encode())
 
     def _repr_html_(self) -> str:
-        from streampca.report import archive_html
+        from streampca.report.summary import archive_html
 
         return self._read(archive_html, uses_codes=False)
 

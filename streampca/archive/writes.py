@@ -115,7 +115,6 @@ class Writes(Base):
         link: bool = False,
         compress: bool = False,
         every: int = 1,
-        accept: Callable[[Part], bool] | None = None,
     ) -> FitPlan:
         """What `fit` would do with these arguments, once any `sources` were ingested."""
         from streampca.indexing.fit import plan_fit

@@ -89,11 +89,8 @@ def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
     compute, _ = compute.allow("Exporting the codes", lambda n: held_bytes + n * task_bytes)
     row_bytes = max(recipe.row_bytes, 32 * model.n_components)
     parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
-    source = compute.once(
-        functools.partial(
-            load_model, Snapshot(snapshot.store, replace(snapshot.commit, segments=()))
-        )
-    )
+    model_only = Snapshot(snapshot.store, replace(snapshot.commit, segments=()))  # Small to send.
+    source = compute.once(functools.partial(load_model, model_only))
     with compute.progress("Projecting", data.n_images) as advance:
         for codes in compute.map(functools.partial(_project, source), parts):
             advance(len(codes))

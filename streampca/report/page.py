@@ -13,8 +13,11 @@ from streampca.pictures.markup import Markup, table, tag
 from streampca.pictures.thumbnails import short_name
 from streampca.ranges import robust_range
 from streampca.recipe import Recipe
+from streampca.recognition.duplicates.find import find_groups
+from streampca.recognition.outliers import outliers
 from streampca.report.curve import variance_curve
 from streampca.report.plot import scatter_plot
+from streampca.report.skipped import skipped_files
 from streampca.report.summary import figures_of
 from streampca.report.tiles import gallery, stored_gallery, tile
 from streampca.runtime.budget import MB
@@ -64,8 +67,6 @@ def render(snapshot: Snapshot, compute: Compute) -> str:
 def _sections(
     snapshot: Snapshot, model: Model | None, compute: Compute
 ) -> Iterator[tuple[str, Markup]]:
-    from streampca.report.skipped import skipped_files
-
     if model:
         yield "Mean and components", _basis(model, snapshot.recipe)
         both = tag("div", variance_curve(model), _accuracy(snapshot, model), class_="beside")
@@ -128,8 +129,6 @@ def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
 
 
 def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
-    from streampca.recognition.outliers import outliers
-
     found = outliers(snapshot, compute, n=_N_OUTLIERS)
     notes = [f"residual {one.score:.3g}" for one in found]
     tiles = stored_gallery(snapshot, [one.position for one in found], notes)
@@ -137,8 +136,6 @@ def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
 
 
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
-    from streampca.recognition.duplicates.find import find_groups
-
     n_images = snapshot.commit.n_images
     found = _groups(snapshot, *find_groups(snapshot, compute, min(n_images, _N_COMPARED)))
     if n_images <= _N_COMPARED:

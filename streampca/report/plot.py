@@ -20,6 +20,7 @@ def scatter_plot(snapshot: Snapshot) -> Markup:
         for (x, y), image in zip(places, images, strict=True)
     )
     shown = found.spread(_WIDTH // _CELL, _HEIGHT // _CELL)
+    pictures = stored_pictures(snapshot, found.positions[shown].tolist())
     thumbnails = (
         tag(
             "image",
@@ -30,9 +31,7 @@ def scatter_plot(snapshot: Snapshot) -> Markup:
             width=_SIDE,
             height=_SIDE,
         )
-        for i, picture in zip(
-            shown, stored_pictures(snapshot, found.positions[shown].tolist()), strict=True
-        )
+        for i, picture in zip(shown, pictures, strict=True)
     )
     chart = tag(
         "svg",

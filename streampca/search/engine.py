@@ -56,9 +56,8 @@ class Searcher:
         self.n = min(int(n), snapshot.n_images)
         self.plan = make_plan(snapshot, compute, self.n)
         self._snapshot, self._compute = snapshot, compute
-        self._question = _Question(
-            self.n, metric, space, int(k) if k and space == "subspace" else None
-        )
+        k = int(k) if k and space == "subspace" else None
+        self._question = _Question(self.n, metric, space, k)
 
     def search(self, rows: Array) -> tuple[Array, Array]:
         """(positions, distances), each (len(rows), n), for rows of pixels."""

@@ -59,11 +59,7 @@ def saved(
 
 
 def reconstruct(
-    snapshot: Snapshot,
-    model: Model,
-    queries: Queries,
-    k: int | None,
-    folder: "Folder | None" = None,
+    snapshot: Snapshot, model: Model, queries: Queries, k: int | None, folder: "Folder | None"
 ) -> Iterator[Reconstruction]:
     """From the first `k` components. With a `folder`, each goes to a new file there."""
     k = model.checked_k(k)
@@ -76,6 +72,5 @@ def reconstruct(
             else:
                 from streampca.search.image_files import write_image
 
-                yield Reconstruction(
-                    name, None, residual, write_image(image, vectors.form(snapshot), folder, name)
-                )
+                path = write_image(image, vectors.form(snapshot), folder, name)
+                yield Reconstruction(name, None, residual, path)

@@ -55,12 +55,7 @@ class Canvas:
         heat = self._heat[pixels[0], pixels[1]]
         np.maximum(heat, best[: heat.shape[0], : heat.shape[1]], out=heat)
 
-    def write(
-        self,
-        detections: Sequence[Detection],
-        name: str,
-        folder: Folder,
-    ) -> tuple[str, ...]:
+    def write(self, detections: Sequence[Detection], name: str, folder: Folder) -> tuple[str, ...]:
         """Write both pictures of the scene `name`. Returns where."""
         drawn = {"-boxes.png": self._boxes(detections), "-heat.png": self._heat_map()}
         return tuple(

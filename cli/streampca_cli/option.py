@@ -21,7 +21,7 @@ def stacked(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda f, d: d(f), reversed(decorators), command)
 
 
-def parsed_option(
+def parsed(
     names: str, metavar: str, parse: Callable[[str], Any], meaning: str, **more: Any
 ) -> Decorator:
     """A value that `parse` refuses is wrong usage. Here and below, spaces separate the `names`."""
@@ -35,15 +35,19 @@ def parsed_option(
     return click.option(*names.split(), metavar=metavar, callback=callback, help=meaning, **more)
 
 
-def typed_option(names: str, metavar: str, kind: Any, meaning: str, **more: Any) -> Decorator:
+def typed(names: str, metavar: str, kind: Any, meaning: str, **more: Any) -> Decorator:
     return click.option(*names.split(), metavar=metavar, type=kind, help=meaning, **more)
 
 
-def count_option(default: int, meaning: str) -> Decorator:
-    return typed_option("-n", "N", COUNT, f"{meaning}  [default: {default}]", default=default)
+def flag(name: str, meaning: str) -> Decorator:
+    return click.option(name, is_flag=True, help=meaning)
 
 
-def choice_option(name: str, choices: str, meaning: str) -> Decorator:
+def count(default: int, meaning: str) -> Decorator:
+    return typed("-n", "N", COUNT, f"{meaning}  [default: {default}]", default=default)
+
+
+def choice(name: str, choices: str, meaning: str) -> Decorator:
     """The first of the space-separated `choices` is the default."""
     words = choices.split()
     return click.option(
@@ -51,9 +55,8 @@ def choice_option(name: str, choices: str, meaning: str) -> Decorator:
     )
 
 
-def sheet_option(subject: str) -> Decorator:
-    sheet = typed_option("--sheet", "FILE", PATH, f"Draw {subject} in this picture.")
-    return stacked(sheet, force_option)
+def sheet(subject: str) -> Decorator:
+    return stacked(typed("--sheet", "FILE", PATH, f"Draw {subject} in this picture."), force)
 
 
 def _storage_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -75,13 +78,11 @@ def _storage_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> 
 
 
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
-force_option = click.option(
-    "--force", is_flag=True, help="Replace a file that streampca did not write."
-)
-metric_option = choice_option(
+force = flag("--force", "Replace a file that streampca did not write.")
+metric = choice(
     "--metric", "ssd cosine correlation", "Cosine ignores gain; correlation ignores offset too."
 )
-space_option = choice_option(
+space = choice(
     "--space", "pixels subspace", "Compare the images themselves, or their reconstructions."
 )
 _STORAGE = click.option(
@@ -93,16 +94,16 @@ _STORAGE = click.option(
     help="An fsspec option for remote stores and sources. May be repeated.",
 )
 _RESOURCES = stacked(
-    parsed_option(
+    parsed(
         "--memory",
         "SIZE",
         budget.parse_bytes,
         "The cap on peak memory, such as 512MB.  [default: 1GB, or what the job needs]",
     ),
-    typed_option("--workers", "N", COUNT, "Tasks at once.  [default: one for each core]"),
+    typed("--workers", "N", COUNT, "Tasks at once.  [default: one for each core]"),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
 )
-_AT = typed_option("--at version", "VERSION", int, "Answer from an earlier version.")
+_AT = typed("--at version", "VERSION", int, "Answer from an earlier version.")
 _OPENING = ("version", "memory", "workers", "scheduler", "storage_options")
 
 
