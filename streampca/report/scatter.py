@@ -67,7 +67,7 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
     load_model(snapshot)  # Without a model, this says what to do.
     index = snapshot.commit.index
     assert index is not None
-    if max(axes) >= n_axes(snapshot):
+    if min(axes) < 0 or max(axes) >= n_axes(snapshot):
         raise InputError(f"The scatter's axes are the first {n_axes(snapshot)} components.")
     encoder = load_encoder(snapshot, index)
     positions, points, n_inside = np.empty(0, np.int64), np.empty((0, 2)), 0

@@ -163,6 +163,18 @@ def test_a_long_survey_answers_202_and_then_follows_the_store(own_archive, image
         wait_until(lambda: n_groups() == 2)
 
 
+def test_codes_are_not_answered_from_once_a_linked_array_has_changed(tmp_path, images):
+    np.save(path := tmp_path / "linked.npy", images)
+    archive = streampca.open(tmp_path / "s.zarr", create=True)
+    archive.index(path, 4, link=True)
+    np.save(path, images[:0:-1])
+    with serving(archive) as client:
+        refused = [client.get(f"/api/{route}") for route in ("scatter", "outliers", "duplicates")]
+        refused.append(client.post("/api/match?space=subspace", files=upload(NEW[0])))
+        assert [(r.status_code, "linked array" in r.text) for r in refused] == [(503, True)] * 4
+        assert client.post("/api/project", files=upload(NEW[0])).status_code == 200
+
+
 def test_a_store_that_is_gone_is_503(own_archive):
     with serving(own_archive) as client:
         shutil.rmtree(own_archive.store.name)
