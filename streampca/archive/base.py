@@ -1,6 +1,5 @@
 """An archive's store, its resources, and the version that it reads."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -110,8 +109,8 @@ class Base:
 
     def _handle(self, **changes: Any) -> Self:
         """A copy that shares all the rest, such as the cache and the connection."""
-        handle = copy.copy(self)
-        vars(handle).update(changes)
+        handle = object.__new__(type(self))
+        vars(handle).update(vars(self), **changes)
         return handle
 
     def _size_cache(self, share: float) -> None:
@@ -145,7 +144,8 @@ class Base:
         Pixels are checked as they are read, but codes would go on standing for pixels that have
         changed. Work that uses no codes may say so, and then goes on while such an array is away.
         """
-        self._size_cache(budget.CACHE_SHARE)
+        if not self._is_pinned:  # Otherwise `read` has just done so.
+            self._size_cache(budget.CACHE_SHARE)
 
         def checked(snapshot: Snapshot, n_given: int) -> Iterable[T]:
             if uses_codes and any(segment.images is None for segment in snapshot.segments):

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from typing import Any, ClassVar
 
+_SCALARS = frozenset({type(None), bool, int, float, str})
+
 
 class Record:
     """A dataclass whose JSON form is its fields, in their order."""
@@ -13,7 +15,10 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         form = _fields(self)
-        return {k: v for k, v in form.items() if k not in self.optional or v not in (None, [])}
+        for key in self.optional:
+            if form[key] in (None, []):
+                del form[key]
+        return form
 
 
 @functools.cache
@@ -25,13 +30,17 @@ def json_keys(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind) if field.name not in hidden)
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    return {key: _plain(getattr(value, key)) for key in json_keys(value.__class__)}
+def _fields(record: Any) -> dict[str, Any]:
+    form = {}
+    for key in json_keys(record.__class__):
+        value = getattr(record, key)
+        form[key] = value if type(value) in _SCALARS else _plain(value)  # Most need no call.
+    return form
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, (str, int, float, dict)):
-        return value
     if json_keys(value.__class__):
         return value.to_json() if isinstance(value, Record) else _fields(value)
-    return value.tolist() if hasattr(value, "tolist") else [_plain(item) for item in value]
+    if isinstance(value, list | tuple):
+        return [item if type(item) in _SCALARS else _plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
