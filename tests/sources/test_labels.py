@@ -24,6 +24,7 @@ NAMES = ["/data/s1/a.png", "/data/s2/b c.png"]
         "file,name\na.png,Zoë\nb c.png,007\n",
         "a.png,Zoe\u0308\xa0\nb c.png,007\n",
         "s1/a.png Zoë\ns2/b c.png 007\n",
+        "From faces.zip\nname,age,label\na.png,3,Zoë\nb c.png,4,007\n",
         "a|Zoë\nb c|007\n",
         "id,photo,class\n1,a.png,Zoë\nid,photo,class\n2,b c.png,007\n",
         "Faces, by size\na.png;Zoë\nb c.png;007\n",

@@ -111,6 +111,14 @@ def test_small_files_are_fetched_together(web):
     assert not together.broken
 
 
+def test_a_download_that_fails_spoils_none_beside_it(web):
+    parts = list(Listing([f"{web.url}/{name}" for name in ("a-b.png", "b.png", "s.zip", "c.png")]))
+    web.hook = lambda handler: handler.path.endswith("/b.png") and not handler.send_error(404)
+    first, skipped, *others = read(parts, RECIPE)
+    assert (skipped.name, skipped.reason) == (f"{web.url}/b.png", "the file is missing")
+    assert np.array_equal([rows.pixels[0] for rows in (first, *others)], STACK[[0, 9, 4]])
+
+
 def test_a_hiccup_is_retried_and_an_outage_stops_the_job(web, monkeypatch):
     monkeypatch.setattr(failures, "_DELAYS_S", (0, 0))
     parts = list(Listing(f"{web.url}/b.png"))

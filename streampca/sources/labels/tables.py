@@ -105,10 +105,11 @@ def _one_column(rows: list[_Row]) -> list[str]:
 def _header_and_body(rows: list[_Row]) -> tuple[_Row, list[_Row]]:
     """The table starts at a file's name or a known heading. Without headings, they are blank."""
     for place, row in enumerate(rows[:_MOST_TITLES]):
+        if len(row.filled) < 2:
+            continue
         if row.names_a_file:
-            rows = rows[place:]
-            break
-        if len(row.filled) > 1 and row.column(_NAME_HEADS + _LABEL_HEADS) is not None:
+            return _Row(0, [""] * len(row.cells)), rows[place:]
+        if row.column(_NAME_HEADS + _LABEL_HEADS) is not None:
             # Tables that were joined repeat their headings.
             return row, [other for other in rows[place:] if other.cells != row.cells]
     return _Row(0, [""] * len(rows[0].cells)), rows
