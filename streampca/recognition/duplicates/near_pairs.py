@@ -13,6 +13,7 @@ from streampca.store.snapshot import Snapshot
 # These are divided among the threads.
 _HELD_PAIRS = 1 << 19
 _BLOCK_BYTES = 64 * MB
+_SAMPLE_STEP = 17
 
 
 class NearPairs:
@@ -57,6 +58,13 @@ class NearPairs:
             return self.measure(left[:half], right[:half]) + self.measure(left[half:], right[half:])
         self._places[wanted] = np.arange(len(wanted))
         rows = vectors.take(self._snapshot, wanted)
+        # In a crowd, a sample of the pairs joins nearly all the images, and makes the rest moot.
+        n_near = self._join(rows, left[::_SAMPLE_STEP], right[::_SAMPLE_STEP])
+        rest = self.groups.apart(left, right)
+        rest[::_SAMPLE_STEP] = False
+        return n_near + self._join(rows, left[rest], right[rest])
+
+    def _join(self, rows: Array, left: Array, right: Array) -> int:
         distances = paired(squared_differences, rows, self._places[left], rows, self._places[right])
         near = distances <= self._limit
         self.groups.join(left[near], right[near])

@@ -15,9 +15,9 @@ _BARRED = np.where(_EARLIER, np.float32(0), np.float32(np.inf))
 
 def seed_pairs(source: Points, runs: list[Array], pairs: NearPairs, numbers: range) -> None:
     """Offer `pairs` one partner for each image of these runs. That joins most of any crowd."""
-    before = source.pick(runs[max(numbers[0] - 1, 0)])
+    before = _smooth_first(source, runs[max(numbers[0] - 1, 0)])
     for number in numbers:
-        own = source.pick(runs[number])
+        own = _smooth_first(source, runs[number])
         n_before = len(before.positions) if number else 0
         both = Points(
             *(np.concatenate([a[:n_before], b]) for a, b in zip(before, own, strict=True))
@@ -28,6 +28,11 @@ def seed_pairs(source: Points, runs: list[Array], pairs: NearPairs, numbers: ran
         guesses += _BARRED[: len(guesses), RUN_ROWS - n_before : RUN_ROWS + len(guesses)]
         _offer(pairs, own, both.pick(guesses.argmin(axis=1)))
         before = own
+
+
+def _smooth_first(source: Points, run: Array) -> Points:
+    """Images with little residual are nearest to everything, so they make the best partners."""
+    return source.pick(run[np.argsort(source.points[run, REST])])
 
 
 def _offer(pairs: NearPairs, left: Points, right: Points) -> None:
