@@ -1,8 +1,8 @@
 """Fitting a store's model to all of its images."""
 
 import contextlib
-from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from streampca.errors import ConflictError, DamagedError
 from streampca.indexing import pending
 from streampca.indexing.codes import encode, for_encoding, write_index
 from streampca.indexing.outcome import Outcome
+from streampca.io.records import Record
 from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
 from streampca.pca.model import Model
@@ -28,7 +29,8 @@ from streampca.store.scratch import Checkpoints
 from streampca.store.snapshot import Snapshot
 
 
-class FitPlan(NamedTuple):
+@dataclass(frozen=True)
+class FitPlan(Record):
     """What a fit would do."""
 
     n_images: int
@@ -40,9 +42,6 @@ class FitPlan(NamedTuple):
     block_rows: int
     pass_bytes: int
     peak_bytes: int
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
 
 
 def _all_images(snapshot: Snapshot, weights: Array | None) -> StoredRange:

@@ -8,11 +8,9 @@ from typing import IO, Any, TypeVar
 
 from streampca.io import filesystems
 from streampca.io.failures import AccessError, http_status, is_credentials_fault, retrying, s3_code
-from streampca.io.urls import Options, child, is_in_bucket, is_local, is_web, locate
+from streampca.io.urls import Options, is_in_bucket, is_local, is_web
 from streampca.sources import buckets
 from streampca.sources.stamps import Info, local_info, remote_info
-
-__all__ = ["child", "details", "info", "is_local", "locate", "open_file", "read_all"]
 
 T = TypeVar("T")
 

@@ -53,7 +53,7 @@ class Outputs:
         self, location: urls.Location, *suffixes: str, is_for_names: bool = False
     ) -> None:
         """Refuse a file that must not be written, or that ends in none of the `suffixes`."""
-        name, place = urls.canonical(location), files.locate(os.fspath(location))
+        name, place = urls.canonical(location), urls.locate(os.fspath(location))
         suffix = suffix_of(location, *suffixes)
         self._check_place(name)
         if name in self._asked:
@@ -80,9 +80,9 @@ class Outputs:
         """A folder that may be written in. It need not exist."""
         name = urls.canonical(location)
         self._check_place(name)
-        if files.is_local(name) and os.path.lexists(name) and not os.path.isdir(name):
+        if urls.is_local(name) and os.path.lexists(name) and not os.path.isdir(name):
             raise InputError(f"{name} is a file, so nothing can go in it. Name a folder.")
-        return Folder(self, files.locate(os.fspath(location)))
+        return Folder(self, urls.locate(os.fspath(location)))
 
     def size_of(self, location: str) -> int | None:
         """The size of the file there, or None if there is none."""
@@ -127,7 +127,7 @@ class Folder:
         """
         outputs, stems = self._outputs, _stems(image_name)
         while True:
-            location = files.child(self._location, next(stems) + suffix)
+            location = urls.child(self._location, next(stems) + suffix)
             with contextlib.suppress(FileExistsError, _TakenError):
                 if outputs.force:
                     outputs.check_file(location, os.path.splitext(location)[1])
@@ -156,7 +156,7 @@ def _is_input(name: str, role: str) -> _TakenError:
 
 def _identity(name: str) -> int:
     """The same number for every name of one file: through links, or in another letter case."""
-    if files.is_local(name):
+    if urls.is_local(name):
         with contextlib.suppress(OSError):
             status = os.stat(name)
             return hash((status.st_dev, status.st_ino))
