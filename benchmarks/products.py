@@ -19,7 +19,9 @@ from threadpoolctl import threadpool_limits
 
 import streampca
 from streampca.arrays import aligned
-from streampca.pca.linalg.dct import truncated_dct
+from streampca.pca.kernels.base import Operand
+from streampca.pca.kernels.choice import choose
+from streampca.pca.kernels.floats import FLOATS
 from streampca.pca.linalg.estimate import N_PROBES
 from streampca.pca.options import FitOptions
 from streampca.pca.solver import ScatterOperator
@@ -28,7 +30,7 @@ from streampca.pca.solver.state import SolverState
 from streampca.store.datasets import StoredRange
 
 MAIN = "from streampca_cli.main import main; main()"
-DIGITS = "from streampca.pca.linalg import integers; integers.has_instructions = lambda: {}"
+USE_INT8 = "from streampca.pca.linalg import integers; integers.has_instructions = lambda: {}"
 ONLY_AVX2 = """
 import os; os.environ["OPENBLAS_CORETYPE"] = "Haswell"
 import numkong
@@ -47,18 +49,19 @@ def passes():
     for name in ("main", "float32"):
         archive = streampca.open(data.store(fit.source_of(fit.CASES[name][0])))
         images = StoredRange(archive.snapshot(), 0, archive.info().n_images)
-        setting = SolverState(
+        state = SolverState(
             ScatterOperator(added=images), FitOptions(), archive.compute, None, "float32"
         )
-        small = start(setting).rows
-        coarse = truncated_dct(images.shape, len(small), "float32")
-        rows, plain = coarse.expand(small), setting.passes._replace(rounding=False)
+        coefficients, dct, _ = start(state)
+        rows, chosen = dct.representable(coefficients), choose(state.passes.workload)
         useful = 4 * images.n_images * rows.shape[1] * (len(rows) + N_PROBES) / 1e9
-        ways = {"float32": (plain, rows, None), "float32, coarse basis": (plain, small, coarse)}
-        if setting.passes.rounding:
-            ways["8 bits"] = (setting.passes, rows, None)
-        for title, (runner, *basis) in ways.items():
-            seconds = harness.seconds(partial(runner.multiply, "", images, *basis, probe=True), 3)
+        ways = {"float32": Operand(FLOATS, rows), "float32, DCT basis": Operand(dct, coefficients)}
+        if chosen.quantizes:
+            ways["8 bits"] = Operand(chosen, rows)
+        for title, operand in ways.items():
+            seconds = harness.seconds(
+                partial(state.passes.multiply, "", images, operand, probe=True), 3
+            )
             rate = useful / seconds
             harness.row(f"{images.dtype} pixels in {title}", seconds, rate, f"{rate / limit:.0%}")
 
@@ -70,7 +73,7 @@ def fits():
         source, found = fit.source_of(fit.CASES[name][0]), {"float32": [], "8 bits": []}
         for _ in range(3 if processor else 5):
             for title in found:
-                setup = DIGITS.format(title == "8 bits")
+                setup = USE_INT8.format(title == "8 bits")
                 program = (sys.executable, "-c", "\n".join([processor, setup, MAIN]))
                 with tempfile.TemporaryDirectory(dir=data.FOLDER) as scratch:
                     found[title].append(fit.ours(source, 100, Path(scratch), program=program))

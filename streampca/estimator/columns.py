@@ -10,6 +10,7 @@ from streampca.errors import InputError
 from streampca.pca.datasets import Dataset, split
 from streampca.pca.solver.plan import n_tasks
 from streampca.runtime.compute import Compute
+from streampca.runtime.reduction import Job
 
 
 class Columns(NamedTuple):
@@ -34,10 +35,11 @@ def check_finite(rows: Array) -> None:
 
 
 def measure(data: Dataset, compute: Compute) -> Columns:
-    return functools.reduce(Columns.joined, compute.map(_of_part, split(data, n_tasks(data))))
+    jobs = [Job(part, part.n_images) for part in split(data, n_tasks(data))]
+    return compute.reduce("Checking", _of_part, jobs, Columns.joined, tuple)
 
 
-def _of_part(data: Dataset) -> Columns:
+def _of_part(_shared: object, data: Dataset) -> Columns:
     return functools.reduce(Columns.joined, (_of_block(rows) for _, rows in data.stream()))
 
 

@@ -15,6 +15,7 @@ from streampca.estimator import columns
 from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
 from streampca.pca.linalg.estimate import N_PROBES
+from streampca.pca.linalg.projection import Decomposition
 from streampca.pca.options import DEFAULT_TOL, FitOptions
 from streampca.pca.solver.start import padded
 from streampca.pca.state import PCAState
@@ -78,49 +79,49 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise InputError(f"Expected a 2D array of numbers, got shape {x.shape} of {x.dtype}.")
         return validate_data(self, x, reset=reset, skip_check_array=True)
 
-    def _target(self, most: int, n_features: int) -> FitOptions:
+    def _options(self, most: int, n_features: int) -> FitOptions:
         k = most if self.n_components is None else self.n_components
         seed = self.random_state
         if seed is None or isinstance(seed, np.random.RandomState):
             seed = 0 if seed is None else seed.randint(2**31 - 1)
         name = _SOLVERS.get(self.svd_solver, self.svd_solver)
-        target = FitOptions(k, self.tol or DEFAULT_TOL, name, seed)
-        if target.k > n_features:
+        options = FitOptions(k, self.tol or DEFAULT_TOL, name, seed)
+        if options.k > n_features:
             raise InputError(f"n_components={k} is more than the {n_features} features.")
-        return target
+        return options
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._pca: PCAState | None = None
         return self.partial_fit(X)
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
-        """Fold in more samples. A batch may be of any size."""
+        """Update the model with more samples. A batch may be of any size."""
         earlier = getattr(self, "_pca", None)
         data = ArrayData(self._checked(X, reset=earlier is None))
         (n_features,), n_jobs = data.shape, self.n_jobs or -1
         most = self.n_components_ if earlier else min(data.n_images, n_features)
-        target = self._target(most, n_features)
+        options = self._options(most, n_features)
         memory_bytes = None if self.memory is None else budget.parse_bytes(self.memory)
         compute = Compute(memory_bytes, n_jobs if n_jobs > 0 else max(1, n_cores() + 1 + n_jobs))
         moments = columns.measure(data, compute)
         moments = self._columns.joined(moments) if earlier else moments
         try:
             if earlier:
-                pca = solver.update(solver.ScatterOperator([earlier], data), target, compute)[0]
+                pca = solver.update(solver.ScatterOperator([earlier], data), options, compute)[0]
             else:
-                pca = solver.fit(data, target, compute)
+                pca = solver.fit(data, options, compute)
         except NoVarianceError:
             n_rows, sketch = moments.n_rows, np.zeros((N_PROBES, n_features))
             pca = PCAState(
                 n_rows, n_rows, moments.mean, 0.0, np.eye(1, n_features), np.zeros(1), sketch, 1
             )
         self._pca, self._columns = pca, moments
-        self._publish(pca, target, _float_type(data.dtype))
+        self._publish(pca, options, _float_type(data.dtype))
         return self
 
-    def _publish(self, pca: PCAState, target: FitOptions, dtype: type) -> None:
+    def _publish(self, pca: PCAState, options: FitOptions, dtype: type) -> None:
         """Past the data's rank come components of zero variance, so that shapes are as asked."""
-        k, n_features = max(int(target.k), pca.k), len(pca.mean)
+        k, n_features = max(int(options.k), pca.k), len(pca.mean)
         variances = np.pad(pca.variances, (0, k - pca.k))
         self.components_ = padded(pca.components, k, np.random.default_rng(0)).astype(dtype)
         self.n_components_ = self._n_features_out = k
@@ -154,7 +155,7 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return codes @ basis + self.mean_.astype(np.result_type(basis.dtype, codes.dtype))
 
     def _spectrum(self) -> tuple[Array, float]:
-        """The model's variance along each component, and across them. None is zero."""
+        """The model's variance along each component, and across them. All are above zero."""
         variances = self.explained_variance_.astype(np.float64)
         least = np.finfo(np.float64).eps * (variances[0] or 1)
         noise = max(float(self.noise_variance_), least)
@@ -206,10 +207,9 @@ def _by_rows(function: Callable[[Array], Array], x: Any, width: int) -> Any:
 
 
 def _codes(mean: Array, basis: Array, rows: Array) -> Array:
-    dtype = _float_type(rows.dtype)
-    rounded: Array = mean.astype(dtype)
+    rounded: Array = mean.astype(_float_type(rows.dtype))
     with np.errstate(invalid="ignore"):
-        codes: Array = (rows - rounded) @ basis.T.astype(dtype, copy=False)
+        codes = Decomposition(rows, rounded, basis.astype(rounded.dtype, copy=False)).codes
     if not np.isfinite(codes).all():
         columns.check_finite(rows)
     codes -= basis @ (mean - rounded).astype(basis.dtype)
@@ -220,11 +220,10 @@ def _log_likelihoods(
     mean: Array, basis: Array, variances: Array, noise: float, rows: Array
 ) -> Array:
     columns.check_finite(rows)
-    centred, n_across = rows - mean, len(mean) - len(basis)
-    codes = centred @ basis.T
-    distances = np.square(codes) @ (1 / variances)
+    parts, n_across = Decomposition(rows, mean, basis), len(mean) - len(basis)
+    distances = np.square(parts.codes) @ (1 / variances)
     if n_across:
-        distances += np.square(centred - codes @ basis).sum(axis=1) / noise
+        distances += parts.residuals() / noise
     volume = np.log(variances).sum() + n_across * np.log(noise) + len(mean) * np.log(2 * np.pi)
     scores: Array = (-0.5 * (distances + volume)).astype(_float_type(rows.dtype))
     return scores[:, None]

@@ -9,6 +9,8 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.encoding import N_NORMS, Encoder, block_rows
+from streampca.pca.kernels.base import Workload
+from streampca.pca.kernels.choice import choose
 from streampca.pca.linalg.blocks import make_centering
 from streampca.pca.solver.passes import weighted_gram
 from streampca.pca.solver.plan import reading_bytes
@@ -40,14 +42,14 @@ class Encoded(NamedTuple):
         return scatter
 
 
-def write_index(snapshot: Snapshot, summary: PCAState) -> StoredIndex:
-    """An index in the summary's components. Its version is still to be set."""
+def write_index(snapshot: Snapshot, pca: PCAState) -> StoredIndex:
+    """An index in the components of `pca`. Its version is still to be set."""
     storage, dtype = snapshot.store.storage, vectors.form(snapshot).dtype
-    spread = np.sqrt(summary.total / summary.weight / len(summary.mean))
-    frame = make_centering(summary.mean, spread, dtype, "float32")
-    mean = write_array(storage, "models", summary.mean.astype(frame.origin.dtype))
-    basis = write_array(storage, "models", summary.components.astype(np.float32, copy=False))
-    return StoredIndex(0, summary.n_images, mean, basis, frame.scale)
+    spread = np.sqrt(pca.total / pca.weight / len(pca.mean))
+    centering = make_centering(pca.mean, spread, dtype, "float32")
+    mean = write_array(storage, "models", pca.mean.astype(centering.origin.dtype))
+    basis = write_array(storage, "models", pca.components.astype(np.float32, copy=False))
+    return StoredIndex(0, pca.n_images, mean, basis, centering.scale)
 
 
 def for_encoding(store: Store, recipe: Recipe, k: int, compute: Compute) -> Compute:
@@ -56,7 +58,7 @@ def for_encoding(store: Store, recipe: Recipe, k: int, compute: Compute) -> Comp
     task_bytes = (
         reading_bytes(store.storage.batch_bytes, recipe.row_bytes)
         + 2 * block_rows(recipe.n_values) * recipe.row_bytes
-        + basis_bytes  # Its digits, and those packed.
+        + basis_bytes  # A kernel's own form of the basis.
         + 8 * budget.MB
     )
     held_bytes = 5 * basis_bytes  # With the model's own, which is wider.
@@ -89,8 +91,9 @@ def encode(
 
 
 def _load_encoder(snapshot: Snapshot, index: StoredIndex) -> Encoder:
-    is_8_bits = vectors.form(snapshot).dtype == "uint8"
-    return replace(load_encoder(snapshot, index), may_quantize=is_8_bits)
+    form = vectors.form(snapshot)
+    kernel = choose(Workload(form.dtype, form.n_values, scale=index.scale))
+    return replace(load_encoder(snapshot, index), kernel=kernel)
 
 
 def _encode(weights: Array | None, encoder: Encoder, snapshot: Snapshot) -> Encoded:

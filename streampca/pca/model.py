@@ -1,4 +1,4 @@
-"""A fitted model as users hold it, and its form in a store."""
+"""A fitted model as users hold it."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,10 +8,8 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError, checked_number
-from streampca.pca.linalg import slabs
+from streampca.pca.linalg import projection, slabs
 from streampca.recipe import Recipe
-
-_BLOCK_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -97,16 +95,9 @@ class Model:
 
     def analyse(self, rows: Array, k: int | None = None) -> tuple[Array, Array]:
         """The codes of (n, D) rows in float64, and the sums of squares that they leave."""
-        basis = self.components[:k]
-        codes, squares = np.zeros((len(rows), len(basis))), np.zeros(len(rows))
-        for columns in slabs.runs(len(self.mean)):
-            piece = basis[:, columns].astype(np.float64).T
-            for start in range(0, len(rows), _BLOCK_ROWS):
-                block = slice(start, start + _BLOCK_ROWS)
-                centred = rows[block, columns] - self.mean[columns]
-                codes[block] += centred @ piece
-                squares[block] += np.vecdot(centred, centred)
-        return codes, np.maximum(squares - np.vecdot(codes, codes), 0)
+        mean = self.mean.astype(np.float64, copy=False)
+        found = projection.project(rows, mean, self.components[:k])
+        return found.codes, found.residuals
 
     def project(self, images: Any, *, whiten: bool = False) -> Array:
         """(n, k) codes of a stack of images, or the (k,) code of one."""

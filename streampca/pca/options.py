@@ -12,7 +12,7 @@ DEFAULT_K = 100
 DEFAULT_TOL = 3e-4
 SOLVERS = ("auto", "krylov", "tsqr")
 # All the variance, as the largest float under 1. Python holds 1.0 equal to 1, which is one
-# component, so 1.0 itself would be lost wherever targets or commits are compared.
+# component, so 1.0 itself would be lost wherever options or commits are compared.
 ALL_VARIANCE = math.nextafter(1, 0)
 
 

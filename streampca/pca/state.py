@@ -1,4 +1,4 @@
-"""What a fit is asked for, and what it keeps of the images."""
+"""What a fit keeps of the images."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,7 +24,7 @@ class WarmStart:
 
 
 def bias_factor(corrected_bias: float) -> int:
-    """Against exact fits, the sketch shows about half of what builds up after a measurement."""
+    """True bias over estimated. Calibrated on exact fits: about 2 once a state was measured."""
     return 2 if corrected_bias > 0 else 1
 
 
@@ -32,7 +32,7 @@ def bias_factor(corrected_bias: float) -> int:
 class PCAState:
     """Enough of a set of images to answer for them, and to add to or take from them.
 
-    Their scatter matrix is about `basis.T @ diag(scatters) @ basis`, and `sketch` records the
+    Their scatter matrix is about `basis.T @ diag(eigenvalues) @ basis`, and `sketch` records the
     difference (see `linalg.estimate`). More directions are kept than the `k` that are shown.
     """
 
@@ -46,10 +46,8 @@ class PCAState:
     k: int
     error: float = 0.0  # The estimated excess error.
     variance_error: float = 0.0
-    eigenvalue_bias: float = (
-        0.0  # The part of that, as a scatter, that measuring the codes would remove.
-    )
-    corrected_bias: float = 0.0  # And the part that it has removed, which the sketch cannot see.
+    eigenvalue_bias: float = 0.0  # `Errors.eigenvalue_bias`, which `measured` would remove.
+    corrected_bias: float = 0.0  # The bias that it has removed so far, which the sketch cannot see.
     passes: float = 0.0
 
     @property
@@ -71,7 +69,7 @@ class PCAState:
 
     @cached_property
     def noise_floor(self) -> float:
-        """The scatter to assume along a direction that was not kept.
+        """The eigenvalue to assume along a direction that was not kept.
 
         A direction that later images strengthen would otherwise start from nothing, and on sorted
         archives that costs several times the error.
@@ -79,7 +77,7 @@ class PCAState:
         usual = typical(self.sketch, self.total - self.eigenvalues.sum())
         if usual < tall.GRAM_RESOLUTION * self.eigenvalues[0]:  # The sketch holds only rounding.
             return 0.0
-        return min(usual, 0.98 * float(self.eigenvalues[-1]))
+        return min(usual, 0.98 * float(self.eigenvalues[-1]))  # Kept directions stay above it.
 
     def measured(self, gram: Array) -> "PCAState":
         """With the variances that the images' codes show, from the codes' (k, k) scatter matrix."""
@@ -89,21 +87,20 @@ class PCAState:
             return self
         eigenvalues = np.concatenate([tall.eigen(gram)[0], self.eigenvalues[self.k :]])
         gain = (eigenvalues - self.eigenvalues)[: self.k]
+        bias = self.eigenvalue_bias
         return replace(
             self,
             eigenvalues=eigenvalues,
             sketch=residual_sketch(self.sketch, gain, self.components),
-            variance_error=self.variance_error
-            - self.eigenvalue_bias / weakest(self.eigenvalues[: self.k]),
-            corrected_bias=self.corrected_bias
-            + self.eigenvalue_bias / bias_factor(self.corrected_bias),
+            variance_error=self.variance_error - bias / weakest(self.eigenvalues[: self.k]),
+            corrected_bias=self.corrected_bias + bias / bias_factor(self.corrected_bias),
             eigenvalue_bias=0.0,
         )
 
-    def meets(self, target: FitOptions) -> bool:
-        return self.error <= target.tol and self.variance_error <= target.variance_tol
+    def meets(self, options: FitOptions) -> bool:
+        return self.error <= options.tol and self.variance_error <= options.variance_tol
 
     def weighted(self, factor: float) -> "PCAState":
-        """The summary of the same images, each `factor` times as heavy."""
+        """The state of the same images, each `factor` times as heavy."""
         scaled = ("weight", "total", "eigenvalues", "sketch", "eigenvalue_bias", "corrected_bias")
         return replace(self, **{name: getattr(self, name) * factor for name in scaled})

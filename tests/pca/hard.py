@@ -66,7 +66,7 @@ def photographs(rng, n_images, side, k):
 
 
 def textures(rng, n_images, side, k, *, n_waves):
-    """Gratings near the pixel pitch, which the coarse space cannot hold, over photographs."""
+    """Gratings near the pixel pitch, which the truncated DCT cannot hold, over photographs."""
     y, x = np.indices((side, side)).reshape(2, -1)
     phases = rng.uniform(1.5, np.pi, (n_waves, 2)) @ [y, x]
     waves = np.concatenate([np.cos(phases), np.sin(phases)])
@@ -185,23 +185,23 @@ class Verdict(NamedTuple):
 
 def judge(case):
     """Fit a case, and compare the result with a float64 oracle."""
-    images, target = case.images(), FitOptions(case.k, case.tol, seed=case.seed % 100)
-    summary = fit(ArrayData(images), target, Compute(workers=1))
+    images, options = case.images(), FitOptions(case.k, case.tol, seed=case.seed % 100)
+    pca = fit(ArrayData(images), options, Compute(workers=1))
     _, x, variances = spectrum(images)
     if variances[case.k :].sum() < 1e-7 * variances[0]:  # Too near the Gram matrix's rounding.
         variances = np.linalg.svdvals(x) ** 2
-    axes, k = np.linalg.qr(summary.components.astype(np.float64).T)[0], summary.k
-    least, estimate = variances[k:].sum(), summary.error
+    axes, k = np.linalg.qr(pca.components.astype(np.float64).T)[0], pca.k
+    least, estimate = variances[k:].sum(), pca.error
     # Images of rank k or less leave only the oracle's own rounding.
     excess = (np.square(x - x @ axes @ axes.T).sum() - least) / max(least, 1e-22 * variances[0])
-    variance_error = np.abs(summary.variances / variances[:k] - 1).max()
-    is_met, matters = summary.meets(target), max(excess, estimate) > case.tol / 10
+    variance_error = np.abs(pca.variances / variances[:k] - 1).max()
+    is_met, matters = pca.meets(options), max(excess, estimate) > case.tol / 10
     faults = {
         "says that it fell short": not is_met,
         "misses the tolerance unawares": is_met and excess > case.tol,
-        "misses the variances' unawares": is_met and variance_error > target.variance_tol,
+        "misses the variances' unawares": is_met and variance_error > options.variance_tol,
         "over 3x too hopeful": matters and excess > 3 * estimate,
         "over 3x too gloomy": matters and estimate > 3 * excess,
         "lacks components": k < case.k and variances[k] > 1e-22 * variances[0],
     }
-    return Verdict(excess, estimate, summary.passes, [name for name in faults if faults[name]])
+    return Verdict(excess, estimate, pca.passes, [name for name in faults if faults[name]])

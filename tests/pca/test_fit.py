@@ -52,7 +52,7 @@ def test_plenty_of_images_take_one_full_pass(tmp_path):
     assert 1 < model.passes < 1.5
 
 
-def test_detail_that_the_coarse_space_misses_is_still_found(tmp_path):
+def test_detail_that_the_dct_misses_is_still_found(tmp_path):
     images = crops(1500, 48, 48).astype(np.float32)
     chequers = np.indices((48, 48, 3)).sum(axis=0) % 2 - 0.5
     images += np.random.default_rng(0).normal(0, 12, (1500, 1, 1, 1)) * chequers
@@ -79,13 +79,13 @@ def test_a_rare_class_in_the_last_chunk(common, n_rare):
         assert np.square(model.components[:, 380:]).sum() > 0.99
 
 
-def test_a_rare_class_larger_than_the_suspects_is_found_with_any_seed(common):
+def test_a_rare_class_larger_than_the_worst_rows_is_found_with_any_seed(common):
     images = common[:8000].copy()
     images[-40:] = 0
     images[-40:, 380:] = np.sqrt(8000 * 0.12 / 40 / 20)
     for seed in range(60):
-        summary = fit(ArrayData(images), FitOptions(10, seed=seed), Compute(workers=1))
-        assert np.square(summary.components[:, 380:]).sum() > 0.99
+        pca = fit(ArrayData(images), FitOptions(10, seed=seed), Compute(workers=1))
+        assert np.square(pca.components[:, 380:]).sum() > 0.99
 
 
 def test_a_fit_that_stops_short_says_so(tmp_path, monkeypatch):

@@ -178,9 +178,9 @@ def test_lapack_failures_are_retried(tmp_path, monkeypatch, name):
 def test_the_estimate_is_never_far_too_hopeful(n_images, n_values, k, decay, tol, seed):
     deviations = np.arange(1, min(n_images - 1, n_values) + 1) ** -decay
     images = planted(n_images, n_values, deviations, seed)[0]
-    summary = solver.fit(ArrayData(images), FitOptions(k, tol, "krylov", seed), Compute())
-    assert summary.k == min(k, len(deviations))
-    if summary.k < len(deviations):
-        excess, _ = errors(as_model(summary, (n_values,)), spectrum(images))
-        assert excess <= min(tol, 3 * summary.error + 1e-8)
-    np.testing.assert_allclose(summary.variances, deviations[:k] ** 2, rtol=max(tol / 0.03, 1e-4))
+    pca = solver.fit(ArrayData(images), FitOptions(k, tol, "krylov", seed), Compute())
+    assert pca.k == min(k, len(deviations))
+    if pca.k < len(deviations):
+        excess, _ = errors(as_model(pca, (n_values,)), spectrum(images))
+        assert excess <= min(tol, 3 * pca.error + 1e-8)
+    np.testing.assert_allclose(pca.variances, deviations[:k] ** 2, rtol=max(tol / 0.03, 1e-4))

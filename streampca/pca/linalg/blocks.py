@@ -16,6 +16,23 @@ _WIDEST = 2048  # On flat images a float32 sum's rounding grows with its length.
 Pieces = Iterator[tuple[Array, Array]]  # A value for each row, such as its weight, and rows (n, D).
 
 
+class Projection(NamedTuple):
+    """Centred images a in an orthonormal basis B, (k, D)."""
+
+    codes: Array  # (..., k): B a.
+    squares: Array  # (...): |a|^2.
+
+    @property
+    def residuals(self) -> Array:
+        """|a - B.T B a|^2, by Pythagoras, so its rounding is a share of |a|^2."""
+        left: Array = np.maximum(self.squares - np.vecdot(self.codes, self.codes), 0)
+        return left
+
+    def shifted(self, shift: "Projection", along: Array) -> "Projection":
+        """That of a - s, from that of s, and `along` = a . s."""
+        return Projection(self.codes - shift.codes, self.squares - 2 * along + shift.squares)
+
+
 class Centering(NamedTuple):
     """Working coordinates: (pixels - origin) / scale, in the origin's dtype or in `dtype`.
 
@@ -71,13 +88,13 @@ class Centred(NamedTuple):
     def strips(self) -> Iterable[Array]:
         return self.centering.strips(self.rows) if self.centering else [self.rows]
 
-    def project(self, rows: Array, dtype: str) -> tuple[Array, Array]:
+    def project(self, rows: Array, dtype: str) -> Projection:
         """Each image's products with `rows`, summed in `dtype`, and its sum of squares."""
         codes, squares = np.zeros((len(self.rows), len(rows)), dtype), np.zeros(len(self.rows))
         for columns, slab in self.slabs():
-            codes += slab @ rows[:, columns].T
+            codes += slab @ rows[:, columns].astype(slab.dtype, copy=False).T
             squares += row_squares(slab)
-        return codes, squares
+        return Projection(codes, squares)
 
     def slabs(self) -> Iterator[tuple[slice, Array]]:
         """Runs of columns, which may share a buffer."""
@@ -95,7 +112,7 @@ class Centred(NamedTuple):
 
 
 def make_centering(mean: Array, spread: float, stored: str, dtype: str) -> Centering:
-    """The frame for pixels of type `stored` whose root-mean-square deviation is about `spread`."""
+    """For pixels of type `stored` whose root-mean-square deviation is about `spread`."""
     scale = 1.0 if spread == 0 or 1e-4 < spread < 1e6 else 2.0 ** round(np.log2(spread))
     if np.dtype(stored).kind in "iu":
         mean = np.round(mean)  # Then the differences are whole, and their sums exact.

@@ -1,8 +1,8 @@
 """How far an approximate eigendecomposition is from the truth, judged from a random sketch.
 
-The sketch is `probes @ E`, where E is the true scatter matrix less its approximation. It is linear
-in the images, so updates, merges and removals keep it exact at the cost of a few more rows in each
-product. For a component u, the mean square of `sketch @ u` estimates |E u|^2, its residual.
+The sketch is `probes @ E`, where E is the true scatter matrix less its approximation. For a
+component u, the mean square of `sketch @ u` estimates its squared residual, |E u|^2.
+docs/accuracy.md derives the formulas, and says what lies behind each factor.
 """
 
 import functools
@@ -13,19 +13,34 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.pca.linalg import tall
 
-N_PROBES = 16
-# Against exact fits the raw estimates are 0.6 to 1.7 times the truth; see benchmarks/accuracy.py.
-_CAUTION = 1.5
-_SHORTFALL = 2.0
-_UNLUCKY = 1.4  # A length that 16 probes show is seldom short by more.
+N_PROBES = 16  # Chosen. A squared length then has a standard error of at most 35%.
+_CAUTION = 1.5  # Calibrated: against exact fits the raw losses are 0.6 to 1.7 times the truth.
+_UNLUCKY = 1.4  # Derived: the probes show a length shorter by more about once in 18 times.
+# The others are chosen.
+_SHORTFALL = 2.0  # A margin on u E u = |E u|^2 / (E's typical eigenvalue).
+_MEAN_TO_WORST = 1.5  # The worst of the last components' errors, over their mean.
+_NOISY_MAXIMUM = 0.6  # The largest of many noisy estimates is too high, so is discounted.
+_WEAKEST_PART = 8  # The last components are the last 1/8.
+_GAP_MARGIN, _LEAST_GAP_PART = 2, 3  # A gap is v - 2 t, and at least (v - t) / 3, for t typical.
+_STANDS_OUT = 3  # The ratio of two successive squared singular values of the sketch.
+_UNUSUAL = 2  # |E w| over E's typical eigenvalue, for a unit w.
+_SHORT_DIRECTION = 1e-3  # A direction under this share of the longest is not scaled up to 1.
+_LEAST_UNIT = 1e-13  # Of the total: the excess error's unit where the components leave less.
 
 
 class Errors(NamedTuple):
     excess: float
     variance: float  # The largest relative error of a variance that was measured on the images.
-    shortfall: float  # How far the eigenvalues may be from such measurements, in all.
-    eigenvalue_bias: float  # And at worst, scaled to the size of the last ones.
+    shortfall: float  # The sum over components of u E u: what measuring would add to eigenvalues.
+    eigenvalue_bias: float  # The worst u E u / eigenvalue, times `weakest(eigenvalues)`.
     is_bound: bool = False  # Whether `excess` rests on a bound, and may be far above the truth.
+
+
+class Outside(NamedTuple):
+    """What the worst-explained images show of the space outside the k components."""
+
+    eigenvalue: float  # A lower bound on the largest there.
+    directions: Array  # (m, D): the images' strongest there, each as long as its singular value.
 
 
 @functools.lru_cache(maxsize=1)
@@ -49,7 +64,7 @@ def with_faint(errors: Errors, values: Array, k: int, bounds: Array | float) -> 
     if first >= k:
         return errors
     bounds, tail = np.broadcast_to(bounds, k)[first:], float(values[k:].sum())
-    # No measurement resolves faint variances, so none will follow to remove the doubt.
+    # No measurement resolves faint variances, so none will follow to remove the bias.
     variance = errors.variance + errors.eigenvalue_bias / weakest(values[:first])
     return errors._replace(
         excess=errors.excess + (float(bounds.sum()) / tail if tail else 0),
@@ -61,7 +76,7 @@ def with_faint(errors: Errors, values: Array, k: int, bounds: Array | float) -> 
 
 def weakest(values: Array) -> float:
     """The mean over the last components, where errors are largest."""
-    return float(values[-max(1, len(values) // 8) :].mean())
+    return float(values[-max(1, len(values) // _WEAKEST_PART) :].mean())
 
 
 def residual_sketch(sketch: Array, values: Array | float, basis: Array) -> Array:
@@ -74,7 +89,7 @@ def residual_sketch(sketch: Array, values: Array | float, basis: Array) -> Array
 
 
 def typical(sketch: Array, trace: float) -> float:
-    """The eigenvalue of E along a typical residual, given E's trace."""
+    """E's typical eigenvalue, |E|_F^2 / trace(E), and at most |E|_F."""
     unit = np.abs(sketch).max()
     if not unit:
         return 0.0
@@ -83,12 +98,12 @@ def typical(sketch: Array, trace: float) -> float:
 
 
 def _standing_out(sketch: Array, values: Array, basis: Array) -> float:
-    """The scatter along a direction that stands out of the sketch, or 0 if none does.
+    """The eigenvalue of a direction that stands out of the sketch, or 0 if none does.
 
     The approximation missed it, but for the part that the spare eigenpairs given may hold.
     """
     powers, blends = tall.eigen(tall.inner(sketch, sketch) / N_PROBES)
-    margins = (powers[:-1] - 3 * powers[1:])[: N_PROBES // 2]
+    margins = (powers[:-1] - _STANDS_OUT * powers[1:])[: N_PROBES // 2]
     if margins.max() <= 0:
         return 0.0
     direction = blends[:1] @ sketch / np.sqrt(N_PROBES * powers[0])
@@ -96,17 +111,18 @@ def _standing_out(sketch: Array, values: Array, basis: Array) -> float:
     return float(np.sqrt(powers[margins.argmax()]) + held)
 
 
-def _along(suspected: Array, sketch: Array, values: Array, basis: Array, usual: float) -> float:
-    """The most scatter along a suspected direction that the sketch shows to be unusual.
+def _along(directions: Array, sketch: Array, values: Array, basis: Array, usual: float) -> float:
+    """The largest bound on w C w, for the true matrix C and unit `directions` w of unusual |E w|.
 
-    A rare class may be too large for its worst images to prove its scatter, and yet too weak to
+    A rare class may be too large for its worst images to prove its eigenvalue, and yet too weak to
     stand out of the sketch unprompted.
     """
-    lengths = np.sqrt(np.vecdot(suspected, suspected))
-    units = suspected / np.maximum(lengths, 1e-3 * lengths.max(initial=0) + 1e-30)[:, None]
+    lengths = np.sqrt(np.vecdot(directions, directions))
+    shortest = _SHORT_DIRECTION * lengths.max(initial=0) + 1e-30
+    units = directions / np.maximum(lengths, shortest)[:, None]
     missed = np.sqrt(np.square(tall.inner(sketch, units)).mean(axis=0))
     held = np.square(tall.inner(units, basis)) @ values
-    return float((held + _UNLUCKY * missed)[missed > 2 * usual].max(initial=0))
+    return float((held + _UNLUCKY * missed)[missed > _UNUSUAL * usual].max(initial=0))
 
 
 def gains_from(couplings: Array, gaps: Array) -> Array:
@@ -136,48 +152,37 @@ def estimate(
     basis: Array,
     k: int,
     sketch: Array,
+    outside: Outside,
     *,
     total: float,
     left: float,
-    hidden: float,
-    suspected: Array,
     least: float = 0.0,
 ) -> Errors:
     """The errors of the first `k` eigenpairs, or of those among them that the sketch resolves.
 
-    `total` is the true matrix's trace, and `left` is E's. `hidden` is a known lower bound on the
-    largest eigenvalue outside those `k`, and `suspected` are directions there that may have more.
-    E's typical eigenvalue is taken to be at least `least`.
+    `values` are (l,), `basis` (l, D) and `sketch` (N_PROBES, D). `total` is the true matrix's
+    trace, and `left` is E's. E's typical eigenvalue is taken to be at least `least`.
     """
     unit, k = values[0], min(k, n_resolved(values))
-    values, total, hidden, sketch = values / unit, total / unit, hidden / unit, sketch / unit
+    values, total, sketch = values / unit, total / unit, sketch / unit
     residuals = np.square(tall.inner(sketch.astype(basis.dtype), basis)).mean(axis=0)
     inside = _inside(residuals, sketch, basis, left / unit, least / unit)
-    # A spare eigenvalue may be too low by all of that, and so belong among the first k.
+    # A spare eigenvalue may be too low by sqrt(inside), and so belong among the first k.
     rival = (values + np.sqrt(inside))[k:].max(initial=0)
-    residuals, inside = residuals[:k], inside[:k]
     usual = max(typical(sketch, left / unit), least / unit, 1e-150)
     spare = sketch, values[k:], basis[k:]
-    outside = max(hidden, usual, rival, _standing_out(*spare), _along(suspected, *spare, usual))
-    missed = max(outside - values[k - 1], 0)
-    # Second-order perturbation: what each component would gain by turning towards its residual.
-    gaps = np.maximum(values[:k] - 2 * usual, np.maximum(values[:k] - usual, 0) / 3)
-    # The part inside the basis is at worst a coupling to the first spare direction.
+    seen = max(_standing_out(*spare), _along(outside.directions, *spare, usual))
+    missed = max(max(outside.eigenvalue / unit, usual, rival, seen) - values[k - 1], 0)
+    # The part of a residual inside the basis is at worst a coupling to the first spare direction.
     nearest = values[:k] - values[k:].max(initial=0)
+    values, residuals, inside = values[:k], residuals[:k], inside[:k]
+    gaps = np.maximum(values - _GAP_MARGIN * usual, np.maximum(values - usual, 0) / _LEAST_GAP_PART)
     losses = _CAUTION * (gains_from(residuals - inside, gaps) + gains_from(inside, nearest))
-    tail = max(total - values[:k].sum(), 1e-13 * total)
-    shares = losses / values[:k]
-    variance = max(shares.max(), 1.5 * weakest(shares), missed / values[k - 1])
+    excess = (losses.sum() + missed) / max(total - values.sum(), _LEAST_UNIT * total)
+    shares = losses / values
+    variance = max(shares.max(), _MEAN_TO_WORST * weakest(shares), missed / values[-1])
     shortfalls = np.minimum(_SHORTFALL * residuals / usual, np.sqrt(residuals))
-    # Each one's estimate is noisy, so the largest of many is discounted.
-    eigenvalue_bias = max(
-        weakest(shortfalls), 0.6 * (shortfalls / values[:k]).max() * weakest(values[:k])
-    )
-    excess = (losses.sum() + missed) / tail
-    return Errors(
-        float(excess),
-        float(variance),
-        float(shortfalls.sum() * unit),
-        float(eigenvalue_bias * unit),
-        is_bound=bool(inside.any() or missed > losses.sum()),
-    )
+    bias = max(weakest(shortfalls), _NOISY_MAXIMUM * (shortfalls / values).max() * weakest(values))
+    shortfall = float(shortfalls.sum() * unit)
+    is_bound = bool(inside.any() or missed > losses.sum())
+    return Errors(float(excess), float(variance), shortfall, float(bias * unit), is_bound)

@@ -13,7 +13,7 @@ from streampca.pca.linalg import tall
 
 
 def nystrom(rows: Array, products: Array, width: int) -> tuple[Array, Array]:
-    """(values, basis): the largest of `Z.T (Q Z.T)^+ Z`, for Z = `products` and Q = `rows`.
+    """(values, basis): the top eigenpairs of `Z.T (Q Z.T)^+ Z`, for Z = `products` and Q = `rows`.
 
     In float64 it also finds values that are lost in the rounding of the largest, provided that
     some of the rows are already at right angles to the strong directions.
@@ -23,7 +23,8 @@ def nystrom(rows: Array, products: Array, width: int) -> tuple[Array, Array]:
     strength = np.abs(np.diag(gram))
     gram = np.where(strength[None, :] <= strength[:, None], gram, gram.T)
     noise, is_precise = tall.resolution(rows), rows.dtype == np.float64
-    # Rows under `faintest * least` of the strongest are dropped.
+    # The Gram matrix is scaled to a unit diagonal, so that weak rows count as much as strong ones.
+    # A row whose q . z is under `faintest * least` of the largest is dropped.
     least = 100 * noise
     faintest = tall.QR_RESOLUTION / least if is_precise else noise
     scales = 1 / np.sqrt(np.maximum(strength, faintest * strength.max(initial=0) + 1e-300))
@@ -35,9 +36,8 @@ def nystrom(rows: Array, products: Array, width: int) -> tuple[Array, Array]:
 
 
 def _basis(values: Array, vectors: Array, whiten: Array, products: Array) -> Array:
-    return tall.cholesky_qr(
-        tall.combine_rows(vectors / np.sqrt(values)[:, None] @ whiten, products)
-    )
+    weights = vectors / np.sqrt(values)[:, None] @ whiten
+    return tall.cholesky_qr(tall.combine_rows(weights, products))
 
 
 def _faint_too(whiten: Array, products: Array, width: int) -> tuple[Array, Array]:
@@ -82,7 +82,7 @@ class Krylov:
 
     def __init__(self, n_values: int, dtype: str, *, definite: bool, noise_floor: float) -> None:
         self._rows = self._products = np.empty((0, n_values), dtype)
-        self._definite, self._floor = definite, noise_floor
+        self._definite, self._noise_floor = definite, noise_floor
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -95,14 +95,14 @@ class Krylov:
             self._rows, self._products = rows, products
 
     def _ritz(self, width: int) -> tuple[Array, Array]:
-        gram = tall.inner(self._rows, self._products) + self._floor * np.eye(len(self._rows))
+        gram = tall.inner(self._rows, self._products) + self._noise_floor * np.eye(len(self._rows))
         return _leading(gram, width, tall.resolution(self._rows))
 
     def finish(self, width: int) -> tuple[Array, Array]:
         """(values, basis), at most `width` of each."""
         if self._definite:
             values, basis = nystrom(self._rows, self._products, width)
-            return values + self._floor, basis
+            return values + self._noise_floor, basis
         values, vectors = self._ritz(width)
         return values, tall.cholesky_qr(tall.combine_rows(vectors, self._rows))
 
@@ -115,7 +115,7 @@ class Krylov:
             basis = tall.combine_rows(self._ritz(len(basis))[1], self._products)
         if not room:
             self._rows = self._products = np.empty((0, basis.shape[1]), basis.dtype)
-            return np.concatenate([basis, tall.extension(basis, augmentation)])
+            return tall.extended(basis, augmentation)
         if len(self._rows) > room:
             vectors = self._ritz(room)[1]
             self._rows = tall.combine_rows(vectors, self._rows)

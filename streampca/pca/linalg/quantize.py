@@ -1,7 +1,7 @@
-"""Products of 8-bit pixels with floating-point rows that are rounded to 8-bit digits.
+"""Products of 8-bit pixels with floating-point rows that are quantized to int8.
 
 The pixels are never converted, and integer products run at about twice the rate of float32 ones.
-The products are exact, so the rounding of the rows is the only error.
+The products are exact, so quantizing the rows is the only error.
 """
 
 from collections.abc import Iterator
@@ -12,22 +12,16 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.pca.linalg import integers
 
-_LONG_ROW = 1024
 _LARGEST = 127
-_STRONG = 10  # A row this many times the size of the weak ones gets a second digit.
+_STRONG = 10  # A row this many times the size of the weak ones gets a second plane.
 _CACHED_VALUES = 1 << 17
 
 
-def are_faster(n_values: int) -> bool:
-    """Whether digits beat float32 on rows so long. They are right either way."""
-    return n_values >= _LONG_ROW and integers.has_instructions()
-
-
 class Quantized(NamedTuple):
-    """Each row is about the sum of its planes, each times its step."""
+    """A row is about step * plane. A fine row adds a second plane, whose step is 1/254 of that."""
 
-    planes: Array  # int8: every row's first digits, then the second digits of the fine rows.
-    steps: Array
+    planes: Array  # (m + n_fine, D) int8: every row's first plane, then the second planes.
+    steps: Array  # One for each plane.
     fine: Array  # The first row and the stop of each run of fine rows.
 
     @classmethod
@@ -63,33 +57,34 @@ def _steps(rows: Array) -> Array:
 
 
 def fine_steps(rows: Array) -> Array:
-    """How far apart the values are that two digits hold, for each row."""
+    """How far apart the values are that two planes hold, for each row."""
     return _steps(rows) / (2 * _LARGEST)
 
 
-def round_rows(rows: Array) -> None:
-    """Move each row, in place, to where one digit holds it."""
-    digits = Quantized.of(rows)
-    np.multiply(digits.planes, digits.steps[:, None], out=rows)
+def snap(rows: Array) -> Array:
+    """Move each row, in place, to the nearest that one plane holds exactly."""
+    quantized = Quantized.of(rows)
+    np.multiply(quantized.planes, quantized.steps[:, None], out=rows)
+    return rows
 
 
 class Projected(NamedTuple):
     """For each image. All but the products are exact."""
 
     products: Array
-    squares: Array  # Their sum, about the origin.
-    raw_sums: Array
+    squares: Array  # |image - origin|^2.
+    raw_sums: Array  # Of its pixels, and below of their squares.
     raw_squares: Array
 
 
 class Projector:
-    """Multiplies images, less an origin of whole numbers, by the rows that `digits` hold."""
+    """Multiplies images, less an origin of whole numbers, by quantized rows."""
 
-    def __init__(self, digits: Quantized, origin: Array) -> None:
+    def __init__(self, quantized: Quantized, origin: Array) -> None:
         origin = origin.astype(np.uint8)[None]
-        unsigned = np.concatenate([digits.planes.view(np.uint8), origin, np.ones_like(origin)])
-        unsigned[:-2] ^= 128
-        self._digits, self._packed = digits, integers.Packed(unsigned)
+        unsigned = np.concatenate([quantized.planes.view(np.uint8), origin, np.ones_like(origin)])
+        unsigned[:-2] ^= 128  # Adds 128, which the row of ones takes out again.
+        self._quantized, self._packed = quantized, integers.Packed(unsigned)
         self._at_origin = self._packed.dots(origin)[0]
 
     def __call__(self, images: Array) -> Projected:
@@ -98,7 +93,7 @@ class Projector:
         dots -= self._at_origin
         squares = raw_squares - 2 * dots[:, -2] - self._at_origin[-2]
         dots -= 128 * dots[:, -1:]
-        return Projected(self._digits.joined(dots), squares, raw_sums, raw_squares)
+        return Projected(self._quantized.joined(dots), squares, raw_sums, raw_squares)
 
 
 def combinations(
@@ -106,12 +101,12 @@ def combinations(
 ) -> Iterator[tuple[slice, Array, Array]]:
     """By runs of columns: about `shares @ (images - origin)`, and the exact sum of those images.
 
-    The rounding is unbiased, and is small beside the weak rows of `shares`.
+    The error of quantizing is unbiased, and is small beside the weak rows of `shares`.
     """
     sizes = np.abs(shares).max(axis=1)
-    digits = Quantized.of(shares, sizes > _STRONG * np.sort(sizes)[len(sizes) // 8])
-    planes = np.concatenate([digits.planes, np.ones_like(digits.planes[:1])])
+    quantized = Quantized.of(shares, sizes > _STRONG * np.sort(sizes)[len(sizes) // 8])
+    planes = np.concatenate([quantized.planes, np.ones_like(quantized.planes[:1])])
     totals, shift = planes.sum(axis=1, dtype=np.int32), origin.astype(np.int32) - 128
     for columns, products in integers.combinations(planes, images):
         products -= shift[columns, None] * totals
-        yield columns, digits.joined(products).T, products[:, -1]
+        yield columns, quantized.joined(products).T, products[:, -1]

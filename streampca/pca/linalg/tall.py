@@ -6,7 +6,7 @@ from streampca.arrays import Array
 from streampca.pca.linalg import slabs
 
 # A Gram matrix in float64 resolves eigenvalues down to this share of its largest: 1e4 times
-# the machine epsilon, which leaves them about four digits.
+# the machine epsilon, which leaves them right to about 1e-4.
 GRAM_RESOLUTION = 1e-12
 # A QR factor holds their roots to the same share, and so reaches its square.
 QR_RESOLUTION = GRAM_RESOLUTION**2
@@ -22,32 +22,31 @@ def inner(a: Array, b: Array) -> Array:
 
 def combine_rows(weights: Array, rows: Array, out: Array | None = None) -> Array:
     """`weights @ rows`, in the rows' precision. `out` may be `rows`."""
-    mixed = np.empty((len(weights), rows.shape[1]), rows.dtype) if out is None else out
+    combined = np.empty((len(weights), rows.shape[1]), rows.dtype) if out is None else out
     weights = weights.astype(rows.dtype, copy=False)
-    slabs.each(
-        lambda run: np.matmul(weights, rows[:, run], out=mixed[:, run]), rows.shape[1], weights.size
-    )
-    return mixed
+    n_values, work = rows.shape[1], weights.size
+    slabs.each(lambda run: np.matmul(weights, rows[:, run], out=combined[:, run]), n_values, work)
+    return combined
 
 
-def add_combined_rows(target: Array, weights: Array, rows: Array) -> None:
-    """`target += weights @ rows`, with no temporary of that size."""
+def add_combined_rows(total: Array, weights: Array, rows: Array) -> None:
+    """`total += weights @ rows`, with no temporary of that size."""
     weights = weights.astype(rows.dtype, copy=False)
 
     def add(run: slice) -> None:
-        part = target[:, run]  # Adding is slow unless both lie the same way in memory.
+        part = total[:, run]  # Adding is slow unless both lie the same way in memory.
         part += np.matmul(weights, rows[:, run], out=np.empty_like(part))
 
     slabs.each(add, rows.shape[1], weights.size)
 
 
 def combined_gram(weights: Array, rows: Array) -> Array:
-    """The Gram matrix of `weights @ rows`, likewise."""
+    """The Gram matrix of `weights @ rows`, with no temporary of that size."""
     weights, out = weights.astype(rows.dtype, copy=False), np.zeros((len(weights),) * 2)
 
     def gram(run: slice) -> Array:
-        mixed: Array = weights @ rows[:, run]
-        return mixed @ mixed.T
+        combined: Array = weights @ rows[:, run]
+        return combined @ combined.T
 
     for part in slabs.over(gram, rows.shape[1], weights.size):
         out += part
@@ -115,7 +114,7 @@ def orth(rows: Array, of_gram: tuple[Array, Array] | None = None, most: int | No
 
 
 def extension(basis: Array, rows: Array) -> Array:
-    """Orthonormal rows that extend an orthonormal `basis` to span `rows`, which it overwrites."""
+    """Orthonormal rows that extend an orthonormal `basis` to span `rows`. Overwrites `rows`."""
     # Measured against its own length, a row that lies in the span leaves only rounding noise.
     for least in (1e-30, 10 * resolution(rows)):
         lengths = np.sqrt(np.vecdot(rows, rows))
@@ -126,6 +125,10 @@ def extension(basis: Array, rows: Array) -> Array:
     rows = orth(rows)[: basis.shape[1] - len(basis)]
     add_combined_rows(rows, -inner(rows, basis), basis)
     return rows
+
+
+def extended(basis: Array, rows: Array) -> Array:
+    return np.concatenate([basis, extension(basis, rows)])
 
 
 def flip_signs(basis: Array, previous: Array | None = None) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streampca.arrays import Array
 from streampca.pca.linalg import tall
 from streampca.pca.linalg.estimate import (
     Errors,
+    Outside,
     estimate,
     gains_from,
     n_resolved,
@@ -22,32 +24,36 @@ from streampca.pca.solver.scatter import Product
 from streampca.pca.solver.state import PrecisionError, SolverState
 from streampca.pca.state import PCAState, bias_factor
 
-N_AUGMENTATION = 16
-_LEAST_SCATTER = 1e-6  # float32 does not resolve a scatter below this share of the largest.
-# Nor what the components leave, below this share of the total. That is the difference of two sums
-# which are right to about 3e-7, so here it keeps 3%. And rounding the basis to float32 adds about
-# 4e-14 of the total to it, which the sketch does not show: here an excess error of 4e-9.
-_LEAST_TAIL = 1e-5
-# The sketch's rounding along a component, as a share of the largest scatter, times sqrt(D).
-# Calibrated on steep spectra, where the level at which estimates stall implies 2e-7 to 6e-7.
-_SKETCH_ROUNDING = 1e-6
-# How far rounding couples two components, as a share of their scatter. Calibrated on equally
-# strong hot pixels, whose scatters float32 left 3e-6 to 1.2e-5 wrong.
-_MIXING = 1e-5
+# docs/accuracy.md says what lies behind each of these.
+# Derived from float32's precision: the least share that it resolves of the largest eigenvalue, and
+# of the total as what the components leave.
+_LEAST_EIGENVALUE, _LEAST_TAIL = 1e-6, 1e-5
+# The sketch's rounding along a component, as a share of the largest eigenvalue, times sqrt(D).
+_SKETCH_ROUNDING = 1e-6  # Calibrated on steep spectra.
+# How far rounding couples two components, as a share of their eigenvalue.
+_MIXING = 1e-5  # Calibrated on equally strong hot pixels.
+# The others are chosen.
+N_AUGMENTATION = 16  # Rows that a pass multiplies besides the basis.
 _NEGLIGIBLE = 0.1  # Below this share of the tolerance, an estimate need not be near the truth.
+_NOISE_FLOOR_PART = 20  # In an update, E's typical eigenvalue is at least 1/20 of the noise floor.
+_UPDATE_PART, _LEAST_UPDATE = 3, 1e-3  # An update's limit: tol / 3 times its share of the images.
+_SHORTFALL_MARGIN = 2  # For a share of the variance: on what the eigenvalues may still gain.
+_MOST_TIGHTENING = 1e3  # And how far the limits may tighten to settle its k.
+_MOST_SLACK = 2  # In kth eigenvalues: the most that an update adds to the variance to be reached.
+_CANCELLED = 1e-3  # A removal that leaves less of the total than this leaves only the old errors.
 
 
 def needs_float64(
     eigenvalues: Array, k: int, total: float, tol: float, sides: tuple[int, int]
 ) -> bool:
-    """Whether float32 is too coarse to find and judge `k` components of (N, D) images."""
+    """Whether float32 is too imprecise to find and judge `k` components of (N, D) images."""
     (n_images, n_values), first, last = sides, eigenvalues[0], eigenvalues[k - 1]
-    if last < _LEAST_SCATTER * first:
+    if last < _LEAST_EIGENVALUE * first:
         return True
     if k >= min(n_images - 1, n_values):  # They leave nothing, and have no rivals.
         return False
     tail = total - eigenvalues[:k].sum()
-    # The estimate takes the sketch's rounding for residuals: each a loss of its square / scatter.
+    # The estimate takes the sketch's rounding for residuals: each costs rounding^2 / eigenvalue.
     phantom = _SKETCH_ROUNDING**2 / n_values * first * (first / eigenvalues[:k]).sum()
     # And it cannot see rounding mix the last component with the next, where the two nearly tie.
     unseen = last * gains_from(np.square([_MIXING]), 1 - eigenvalues[k : k + 1] / last).sum()
@@ -55,30 +61,46 @@ def needs_float64(
 
 
 def _judged_total(state: SolverState, eigenvalues: Array, total: float) -> float:
-    """The total, such that what these components leave of it is the unit of their excess error.
+    """`total`, plus the last eigenvalue if these are all N - 1 or D and so leave nothing.
 
-    Where they are all that there can be they leave nothing, so the last one's scatter stands in.
+    The excess error is a share of this less the sum of the eigenvalues.
     """
     is_all = len(eigenvalues) >= min(state.scatter.n_images - 1, state.n_values)
     return total + float(eigenvalues[-1]) * is_all
 
 
+def _outside(product: Product, components: Array) -> Outside:
+    """A rare class can escape both the samples and the sketch, but not the worst rows."""
+    rows = product.worst_rows - product.offset.astype(components.dtype)
+    tall.add_combined_rows(rows, -tall.inner(rows, components), components)
+    values, vectors = tall.eigen(tall.inner(rows, rows))
+    directions = tall.combine_rows(vectors[: N_AUGMENTATION // 2], rows)
+    return Outside(float(values.max(initial=0)), directions)
+
+
+def _changes(eigenvalues: Array, history: Sequence[Array]) -> Array:
+    """How far each eigenvalue may yet move: its last step times the number of earlier passes.
+
+    At its slowest, subspace iteration's error falls as 1/t, and is then t times its step.
+    """
+    before = history[-1][: len(eigenvalues)] if history else eigenvalues[:0]
+    steps: Array = np.abs(eigenvalues - np.pad(before, (0, len(eigenvalues) - len(before))))
+    return steps * max(len(history), 1)
+
+
 @dataclass(frozen=True)
 class Iterate:
-    """In the frame's units. Its errors are this solve's own, not those that summaries brought."""
+    """In working coordinates. Its errors are this solve's own, not those of the priors."""
 
     state: SolverState
     product: Product
-    eigenvalues: Array
-    basis: Array
+    eigenvalues: Array  # (l,)
+    basis: Array  # (l, D)
     k: int
-    sketch: Array
-    hidden: float  # A lower bound on the largest scatter outside the components.
-    suspected: Array  # Directions there in which the worst-explained images point.
-    augmentation: Array  # Other directions that are worth a look.
-    errors: Errors
-    changes: Array  # How far each of the k scatters may yet move, judged by how it has moved.
     is_short: bool  # It has fewer components than are wanted.
+    sketch: Array  # (N_PROBES, D), of what it leaves out.
+    outside: Outside
+    changes: Array  # (k,)
 
     @classmethod
     def of(
@@ -89,59 +111,36 @@ class Iterate:
         basis: Array,
         history: Sequence[Array] = (),
     ) -> "Iterate":
-        """`history` has the scatters that the earlier passes gave."""
-        wanted = min(state.target.count(eigenvalues, product.total) or state.width, state.width)
+        """`history` has the eigenvalues that the earlier passes gave."""
+        wanted = min(state.options.count(eigenvalues, product.total) or state.width, state.width)
         k, sides = min(wanted, len(eigenvalues)), (state.scatter.n_images, state.n_values)
         if state.centering.dtype == "float32" and (
-            k < wanted or needs_float64(eigenvalues, k, product.total, state.target.tol, sides)
+            k < wanted or needs_float64(eigenvalues, k, product.total, state.options.tol, sides)
         ):
             raise PrecisionError
-        # At its slowest, subspace iteration's error falls as 1/t, and is then t times its step.
-        before = history[-1][:k] if history else eigenvalues[:0]
-        changes = np.abs(eigenvalues[:k] - np.pad(before, (0, k - len(before)))) * max(
-            len(history), 1
-        )
         sketch = residual_sketch(product.sketch, eigenvalues - state.noise_floor, basis)
-        # A rare class can escape both the samples and the sketch, but not this.
-        outside = product.worst_rows - product.offset.astype(basis.dtype)
-        tall.add_combined_rows(outside, -tall.inner(outside, basis[:k]), basis[:k])
-        strengths, blends = tall.eigen(tall.inner(outside, outside))
-        hidden, half = float(strengths.max(initial=0)), N_AUGMENTATION // 2
-        suspected = tall.combine_rows(blends[:half], outside)
-        augmentation = [suspected, sketch[:half] / (np.abs(sketch).max() + 1e-300)]
-        earlier = state.scatter.priors
-        inherited = sum(s.total - (s.eigenvalues - s.noise_floor).sum() for s in earlier)
-        left = (
-            product.total
-            - inherited / state.centering.scale**2
-            - (eigenvalues - state.noise_floor).sum()
-        )
+        outside, changes = _outside(product, basis[:k]), _changes(eigenvalues[:k], history)
+        return cls(state, product, eigenvalues, basis, k, k < wanted, sketch, outside, changes)
+
+    @cached_property
+    def errors(self) -> Errors:
+        state, values, k, trace = self.state, self.eigenvalues, self.k, self.product.total
+        # E's trace, less what the priors had left out already.
+        earlier = sum(s.total - (s.eigenvalues - s.noise_floor).sum() for s in state.scatter.priors)
+        left = trace - earlier / state.centering.scale**2 - (values - state.noise_floor).sum()
         # A tiny batch leaves little but rounding, which would otherwise look like a large error.
+        least = state.noise_floor / _NOISE_FLOOR_PART
+        total = _judged_total(state, values[:k], trace)
         errors = estimate(
-            eigenvalues,
-            basis,
-            k,
-            sketch,
-            total=_judged_total(state, eigenvalues[:k], product.total),
-            left=left,
-            hidden=hidden,
-            suspected=suspected,
-            least=state.noise_floor / 20,
+            values, self.basis, k, self.sketch, self.outside, total=total, left=left, least=least
         )
-        return cls(
-            state,
-            product,
-            eigenvalues,
-            basis,
-            k,
-            sketch,
-            hidden,
-            suspected,
-            np.concatenate(augmentation, dtype=basis.dtype),
-            with_faint(errors, eigenvalues, k, changes),
-            changes,
-            k < wanted,
-        )
+        return with_faint(errors, values, k, self.changes)
+
+    @property
+    def augmentation(self) -> Array:
+        """(N_AUGMENTATION, D) rows that point to what the basis misses."""
+        sketched = self.sketch[: N_AUGMENTATION // 2] / (np.abs(self.sketch).max() + 1e-300)
+        return np.concatenate([self.outside.directions, sketched], dtype=self.basis.dtype)
 
     @property
     def seeks_faint(self) -> bool:
@@ -155,7 +154,7 @@ class Iterate:
     @property
     def error_ratio(self) -> float:
         """How many times its errors are those allowed."""
-        target, scatter, errors = self.state.target, self.state.scatter, self.errors
+        options, scatter, errors = self.state.options, self.state.scatter, self.errors
         if self.seeks_faint and self.changes[-1] >= self.eigenvalues[self.k - 1]:
             return math.inf  # The last component is new, so the next pass may show fainter ones.
         variance, share = errors.variance, 1.0
@@ -165,68 +164,55 @@ class Iterate:
             # Errors add up over updates, so each may bring only its own images' part of them.
             heaviest = max(pca.weight for pca in scatter.priors)
             share = max(1 - heaviest / self.product.weight, scatter.n_removed / scatter.n_images)
-            share = min(max(share, 1e-3), 1) / 3
+            share = min(max(share, _LEAST_UPDATE), 1) / _UPDATE_PART
         # A bound says little of the true error, so a fit goes on until it is too small to matter.
-        tol = target.tol * (_NEGLIGIBLE if errors.is_bound and not scatter.priors else 1)
-        error_ratio = max(errors.excess / tol, variance / target.variance_tol) / share
-        if target.k < ALL_VARIANCE and self.k > 1 and not scatter.priors:
-            # Go on, within reason, while one component fewer might yet reach the share.
-            lacking = target.k * self.product.total - self.eigenvalues[: self.k - 1].sum()
-            error_ratio = max(error_ratio, min(2 * errors.shortfall / lacking, 1e3 * error_ratio))
+        tol = options.tol * (_NEGLIGIBLE if errors.is_bound and not scatter.priors else 1)
+        error_ratio = max(errors.excess / tol, variance / options.variance_tol) / share
+        if options.k < ALL_VARIANCE and self.k > 1 and not scatter.priors:
+            # Go on while k - 1 components might yet gain what they lack of the share.
+            lacking = options.k * self.product.total - self.eigenvalues[: self.k - 1].sum()
+            unsettled = _SHORTFALL_MARGIN * errors.shortfall / lacking
+            error_ratio = max(error_ratio, min(unsettled, _MOST_TIGHTENING * error_ratio))
         return error_ratio
 
     def conclude(self) -> PCAState:
-        """The summary in the pixels' units, with the errors of all that went into it."""
+        """The state in the pixels' units, with the errors of all that went into it."""
         state, product, basis, k = self.state, self.product, self.basis, self.k
-        centering, target, earlier = state.centering, state.target, state.scatter.priors
-        unit = centering.scale**2
-        eigenvalues, total, sketch = (
-            self.eigenvalues * unit,
-            product.total * unit,
-            self.sketch * unit,
-        )
-        for pca in earlier:
+        options, priors, unit = state.options, state.scatter.priors, state.centering.scale**2
+        own_bias = self.errors.eigenvalue_bias * unit
+        values, total, sketch = self.eigenvalues * unit, product.total * unit, self.sketch * unit
+        # A stored sketch is of the scatter matrix less the eigenpairs alone, with no noise floor.
+        for pca in priors:
             sketch += residual_sketch(pca.sketch, -pca.noise_floor, pca.basis)
-        if earlier:
+        if priors:
             sketch = residual_sketch(sketch, state.noise_floor * unit, basis)
         tall.flip_signs(basis, state.warm.signs if state.warm else None)
-        left, hidden = total - eigenvalues.sum(), self.hidden * unit
-        errors = estimate(
-            eigenvalues,
-            basis,
-            k,
-            sketch,
-            total=_judged_total(state, eigenvalues[:k], total),
-            left=left,
-            hidden=hidden,
-            suspected=self.suspected,
-        )
-        # Each summary may have dropped a direction as strong as its last, unseen if that is faint.
-        dropped = sum(s.eigenvalues[-1] for s in earlier if s.k < len(s.basis) < state.n_values)
-        errors = with_faint(errors, eigenvalues, k, self.changes * unit + dropped)
-        if earlier and target.k < 1:  # The floor and removals can leave the scatters a little high.
-            slack = min(errors.shortfall, 2 * eigenvalues[k - 1])
-            k = target.count(eigenvalues, total + slack / target.k) or len(eigenvalues)
-        corrected_bias = sum(pca.corrected_bias for pca in earlier)
-        eigenvalue_bias = max(
-            (errors.eigenvalue_bias - corrected_bias) * bias_factor(corrected_bias),
-            self.errors.eigenvalue_bias * unit,
-        )
-        cancelled = total < 1e-3 * sum(pca.total for pca in earlier)
-        if state.scatter.removed:  # Subtracting images leaves more rounding than faint scatters.
-            cancelled |= any(n_resolved(pca.eigenvalues) < pca.k for pca in earlier)
+        outside = self.outside._replace(eigenvalue=self.outside.eigenvalue * unit)
+        judged, left = _judged_total(state, values[:k], total), total - values.sum()
+        errors = estimate(values, basis, k, sketch, outside, total=judged, left=left)
+        # Each prior may have dropped a direction as strong as its last, unseen if that is faint.
+        dropped = sum(s.eigenvalues[-1] for s in priors if s.k < len(s.basis) < state.n_values)
+        errors = with_faint(errors, values, k, self.changes * unit + dropped)
+        if priors and options.k < 1:  # Noise floors and removals can leave eigenvalues too high.
+            slack = min(errors.shortfall, _MOST_SLACK * values[k - 1])
+            k = options.count(values, total + slack / options.k) or len(values)
+        corrected = sum(pca.corrected_bias for pca in priors)
+        bias = max((errors.eigenvalue_bias - corrected) * bias_factor(corrected), own_bias)
+        cancelled = total < _CANCELLED * sum(pca.total for pca in priors)
+        if state.scatter.removed:  # Subtracting leaves more rounding than a faint eigenvalue.
+            cancelled |= any(n_resolved(pca.eigenvalues) < pca.k for pca in priors)
         return PCAState(
             n_images=state.scatter.n_images,
             weight=product.weight,
-            mean=centering.origin + product.offset * centering.scale,
+            mean=state.centering.origin + product.offset * state.centering.scale,
             total=total,
             basis=basis,
-            eigenvalues=eigenvalues,
+            eigenvalues=values,
             sketch=sketch,
             k=k,
             error=max(errors.excess, float(cancelled)),
-            variance_error=errors.variance + eigenvalue_bias / weakest(eigenvalues[:k]),
-            eigenvalue_bias=eigenvalue_bias,
-            corrected_bias=corrected_bias,
+            variance_error=errors.variance + bias / weakest(values[:k]),
+            eigenvalue_bias=bias,
+            corrected_bias=corrected,
             passes=state.n_passes,
         )

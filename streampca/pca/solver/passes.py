@@ -9,12 +9,11 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.datasets import Dataset, split
+from streampca.pca.kernels.base import Kernel, Operand, Reader, Workload
+from streampca.pca.kernels.choice import choose
 from streampca.pca.linalg.blocks import Centering
-from streampca.pca.linalg.dct import DCT
 from streampca.pca.linalg.estimate import N_PROBES
-from streampca.pca.linalg.quantize import Quantized
-from streampca.pca.solver.plan import N_WORST_ROWS, Plan, can_round, n_tasks
-from streampca.pca.solver.reader import Reader
+from streampca.pca.solver.plan import N_WORST_ROWS, Plan, n_tasks
 from streampca.runtime.compute import Compute
 from streampca.runtime.reduction import Job
 
@@ -23,7 +22,7 @@ Task = Callable[[Reader, Sequence[Array]], T]
 
 
 class Moments(NamedTuple):
-    """Weighted sums over rows a, about the frame's origin. They add."""
+    """Weighted sums over rows a, about the centering's origin. They add."""
 
     weight: float
     sums: Array  # Of a, in float64.
@@ -34,33 +33,34 @@ class Moments(NamedTuple):
 
 
 class Passes(NamedTuple):
-    """Runs passes in one frame, by one plan."""
+    """Runs passes with one centering and one plan."""
 
     centering: Centering
     plan: Plan
     compute: Compute
-    quantized: bool = False  # Whether products may be as rough as 8-bit digits make them.
+    workload: Workload
 
-    def multiply(
-        self, title: str, data: Dataset, rows: Array, dct: DCT | None = None, *, probe: bool
-    ) -> Moments:
-        """The moments for Q = `rows`, which are in the `dct` space if that is given.
+    @property
+    def quantizes(self) -> bool:
+        return choose(self.workload).quantizes
 
-        A pass that rounds takes each of them to one digit.
-        """
-        rounded = dct is None and self.quantized and can_round(data)
-        task = functools.partial(_multiply, probe=probe, rounded=rounded)
-        arrays = Quantized.of(rows) if rounded else [rows, *(dct or ())]
-        add: Callable[[Moments, Moments], Moments] = functools.partial(
-            _add, overwrite=self.compute.is_local
-        )
-        # In the coarse space a task's result is small, so fewer images repay it.
-        n_parts = n_tasks(data, 128) if dct and not probe else None
-        return self.run(title, data, task, add, arrays, n_parts, rounded=rounded)
+    def multiply(self, title: str, data: Dataset, operand: Operand, *, probe: bool) -> Moments:
+        """The moments for that Q: in its coordinates, or with `probe` in the pixels'."""
+        kernel, rows = operand
+        task = functools.partial(_multiply, type(kernel), probe=probe)
+        add = functools.partial(_add, overwrite=self.compute.is_local)
+        # In reduced coordinates a task's result is small, so fewer images repay it.
+        n_parts = n_tasks(data, 128) if kernel.is_reduced and not probe else None
+        height = kernel.block_rows(self.plan.block_rows, len(self.centering.origin))
+        passes = self._replace(plan=self.plan._replace(block_rows=height))
+        moments: Moments = passes.run(title, data, task, add, kernel.operands(rows), n_parts)
+        return moments
 
     def gram(self, data: Dataset, rows: Array) -> Array:
         """The weighted sum of `outer(Q a, Q a)`: half the work of `multiply`."""
-        return self.run("Measuring", data, _gram, np.add, [rows])
+        kernel = choose(self.workload._replace(tol=0))
+        task = functools.partial(_gram, type(kernel))
+        return self.run("Measuring", data, task, np.add, kernel.operands(rows))
 
     def run(
         self,
@@ -70,20 +70,16 @@ class Passes(NamedTuple):
         combine: Callable[[T, T], T],
         arrays: Sequence[Array],
         n_parts: int | None = None,
-        *,
-        rounded: bool = False,
     ) -> T:
         """Combine `task(reader, arrays)` over the parts of `data`."""
-        parts = split(data, min(n_parts or n_tasks(data), self.plan.max_tasks))
-        centering = self.centering
-        block_rows = self.plan.rounded_rows if rounded else self.plan.block_rows
-        leaf = functools.partial(_leaf, task, centering.scale, centering.dtype, block_rows)
-        compute = self.compute
-        if self.quantized:
-            # BLAS's threads change the last bits, and later rounding would magnify that.
-            compute = replace(compute, workers=min(self.plan.workers, len(parts)))
+        centering, plan, compute, _ = self
+        parts = split(data, min(n_parts or n_tasks(data), plan.max_tasks))
+        leaf = functools.partial(_leaf, task, centering.scale, centering.dtype, plan.block_rows)
+        if self.quantizes:
+            # BLAS's threads change the last bits, and quantizing would magnify that.
+            compute = replace(compute, workers=min(plan.workers, len(parts)))
         elif len(parts) > 1:
-            compute = replace(compute, workers=self.plan.workers)
+            compute = replace(compute, workers=plan.workers)
         with compute.broadcast([centering.origin, *arrays]) as shared:
             jobs = [Job(part, part.n_images) for part in parts]
             return compute.reduce(title, leaf, jobs, combine, shared)
@@ -98,29 +94,24 @@ def _leaf(
         return task(reader, shared[1:])
 
 
-def _multiply(reader: Reader, arrays: Sequence[Array], *, probe: bool, rounded: bool) -> Moments:
-    (n_rows, n_values), dtype = arrays[0].shape, reader.centering.dtype
-    if rounded:
-        blocks = reader.rounded(Quantized(*arrays), probe=probe)
-    elif (dct := DCT(*arrays[1:]) if arrays[1:] else None) and not probe:
-        blocks = reader.shrunk(arrays[0], dct)
-    else:
-        blocks = reader.projected(arrays[0], dct, probe=probe)
-    if probe:  # A sample stays in the coarse space. A full pass, which is probed, comes out of it.
-        n_values = len(reader.centering.origin)
+def _multiply(
+    kernel: type[Kernel], reader: Reader, operands: Sequence[Array], *, probe: bool
+) -> Moments:
+    n_rows, dtype = len(operands[0]), reader.centering.dtype
+    n_values = len(reader.centering.origin) if probe else operands[0].shape[1]
     # Not `zeros`: its pages would fault twice, once for reading and once for writing.
     products = np.full((n_rows + N_PROBES * probe, n_values), 0, dtype, order="F")
     total = Moments(0.0, np.zeros(n_values), 0.0, products, products[:0].copy(), np.empty(0))
-    for block in blocks:
+    for block in kernel.blocks(reader, operands, probe=probe):
         weights, codes, squares = block.weights, block.codes, block.squares
         if probe:
             left = (squares - np.vecdot(codes[:, :n_rows], codes[:, :n_rows])) * weights
             is_full = len(total.worst_residuals) == N_WORST_ROWS
             worst = np.flatnonzero(left > (total.worst_residuals.min() if is_full else -np.inf))
-            worst = np.sort(worst[np.argsort(-left[worst], kind="stable")[:N_WORST_ROWS]])
+            worst = worst[_largest(left[worst])]
             worst_rows = block.images.take(worst) * np.sqrt(weights[worst, None], dtype=dtype)
             total = _with_worst_rows(total, worst_rows, left[worst])
-        for columns, product, sums in block.combinations():
+        for columns, product, sums in kernel.combinations(block):
             products[:, columns] += product
             total.sums[columns] += sums
         total = total._replace(
@@ -129,15 +120,17 @@ def _multiply(reader: Reader, arrays: Sequence[Array], *, probe: bool, rounded: 
     return total
 
 
+def _largest(residuals: Array) -> Array:
+    """The places of the N_WORST_ROWS largest, in order of place."""
+    return np.sort(np.argsort(-residuals, kind="stable")[:N_WORST_ROWS])
+
+
 def _with_worst_rows(moments: Moments, worst_rows: Array, worst_residuals: Array) -> Moments:
-    """`moments` with the worst of its own suspects and these."""
+    """`moments` with the worst of its own worst rows and these."""
     if not len(worst_residuals):
         return moments
-    both, n_held = (
-        np.concatenate([moments.worst_residuals, worst_residuals]),
-        len(moments.worst_residuals),
-    )
-    worst = np.sort(np.argsort(-both, kind="stable")[:N_WORST_ROWS])
+    both = np.concatenate([moments.worst_residuals, worst_residuals])
+    worst, n_held = _largest(both), len(moments.worst_residuals)
     rows = [moments.worst_rows[worst[worst < n_held]], worst_rows[worst[worst >= n_held] - n_held]]
     return moments._replace(worst_rows=np.concatenate(rows), worst_residuals=both[worst])
 
@@ -152,9 +145,9 @@ def _add(a: Moments, b: Moments, *, overwrite: bool) -> Moments:
     )
 
 
-def _gram(reader: Reader, arrays: Sequence[Array]) -> Array:
-    gram = np.zeros((len(arrays[0]),) * 2)
-    for block in reader.projected(arrays[0], None, probe=False):
+def _gram(kernel: type[Kernel], reader: Reader, operands: Sequence[Array]) -> Array:
+    gram = np.zeros((len(operands[0]),) * 2)
+    for block in kernel.blocks(reader, operands, probe=False):
         gram += weighted_gram(block.codes, block.weights)
     return gram
 

@@ -1,9 +1,10 @@
 """The scatter matrix of a changing set of images, as an operator.
 
-Fit, update, merge and remove differ only in its terms: summaries of earlier images, images to
-add, and images to take out.
+Fit, update, merge and remove differ only in its terms: the states of earlier images (priors),
+images to add, and images to take out.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,8 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.datasets import Dataset
+from streampca.pca.kernels.base import Operand
 from streampca.pca.linalg import tall
-from streampca.pca.linalg.dct import DCT
 from streampca.pca.linalg.estimate import N_PROBES, probes
 from streampca.pca.solver.passes import Moments, Passes
 from streampca.pca.state import PCAState
@@ -24,14 +25,14 @@ Checkpoint = Callable[[Sequence[Array], Callable[[], Sequence[Any]]], Sequence[A
 
 
 class Product(NamedTuple):
-    """What else a pass finds, in the frame's units, about the exact mean."""
+    """What else a pass finds, in working coordinates, about the exact mean."""
 
     sketch: Array  # The scatter matrix times each probe.
     weight: float
     offset: Array  # The mean less the origin.
-    total: float
+    total: float  # The scatter matrix's trace.
     worst_rows: Array
-    new_explained: float | None  # Meant for rows that begin with the first summary's components.
+    new_explained: float | None  # Meant for rows that begin with the first prior's components.
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,12 @@ class ScatterOperator:
         return math.prod(self.added.shape) if self.added else len(self.priors[0].mean)
 
     def matmat(
-        self, passes: Passes, title: str, rows: Array, dct: tuple[Array, DCT] | None = None
+        self, passes: Passes, title: str, rows: Array, operand: Operand
     ) -> tuple[Array, Product]:
-        """The scatter matrix, less the summaries' floors, times each row, by one pass.
-
-        `dct` gives the same rows in that space.
-        """
+        """`rows` times the scatter matrix less the priors' noise floors. `operand` holds them."""
         centering, n_values = passes.centering, rows.shape[1]
         if self.added:
-            total = self._read(passes, title, self.added, *(dct or (rows, None)))
+            total = self._read(passes, title, self.added, operand)
         else:
             products = np.zeros((len(rows) + N_PROBES, n_values), rows.dtype)
             total = Moments(0.0, np.zeros(n_values), 0.0, products, rows[:0], np.empty(0))
@@ -76,11 +74,12 @@ class ScatterOperator:
         if self.priors and self.added:
             explained = _explained(total, rows[: self.priors[0].k], shifts[0])
         if self.removed:
-            gone = self._read(passes, "Removing", self.removed, rows, None)
+            gone = self._read(passes, "Removing", self.removed, operand)
             weight, sums, squares = weight - gone.weight, sums - gone.sums, squares - gone.squares
             products -= gone.products
 
         def add(directions: Array, eigenvalues: Array) -> None:
+            """Add the term `directions.T @ diag(eigenvalues) @ directions` to the matrix."""
             directions = directions.astype(rows.dtype, copy=False)
             overlaps = [tall.inner(these, directions) for these in (rows, probes(n_values))]
             tall.add_combined_rows(products, np.concatenate(overlaps) * eigenvalues, directions)
@@ -91,28 +90,16 @@ class ScatterOperator:
             squares += pca.total / centering.scale**2 + pca.weight * (shift @ shift)
         offset = sums / weight
         add(np.array([*shifts, offset]), np.array([*(s.weight for s in self.priors), -weight]))
-        return products[: len(rows)], Product(
-            products[len(rows) :].copy(),
-            float(weight),
-            offset,
-            float(squares - weight * (offset @ offset)),
-            worst_rows,
-            explained,
-        )
+        sketch, trace = products[len(rows) :].copy(), float(squares - weight * (offset @ offset))
+        product = Product(sketch, float(weight), offset, trace, worst_rows, explained)
+        return products[: len(rows)], product
 
-    def _read(
-        self, passes: Passes, title: str, data: Dataset, rows: Array, dct: DCT | None
-    ) -> Moments:
-        def run() -> Moments:
-            return passes.multiply(title, data, rows, dct, probe=True)
-
+    def _read(self, passes: Passes, title: str, data: Dataset, operand: Operand) -> Moments:
+        run = functools.partial(passes.multiply, title, data, operand, probe=True)
         if self.checkpoint is None:
             return run()
-        inputs = [
-            rows,
-            passes.centering.origin,
-            np.array([passes.centering.scale, data is self.added]),
-        ]
+        origin, scale, _ = passes.centering
+        inputs = [operand.rows, origin, np.array([scale, data is self.added])]
         return Moments(*self.checkpoint(inputs, run))
 
 

@@ -1,4 +1,4 @@
-"""What one solve works with: its frame, its random numbers, and the directions that it keeps."""
+"""What one solve works with: its centering, its random numbers, its plan and its passes."""
 
 import functools
 import math
@@ -8,18 +8,18 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import NoVarianceError
 from streampca.pca.datasets import ArrayData, Dataset
+from streampca.pca.kernels.base import Workload
 from streampca.pca.linalg.blocks import Centering, make_centering
 from streampca.pca.linalg.krylov import Krylov
 from streampca.pca.options import FitOptions
 from streampca.pca.solver.passes import Passes
-from streampca.pca.solver.plan import Plan, can_round, make_plan, make_update_plan, width_for
+from streampca.pca.solver.plan import Plan, make_plan, make_update_plan, width_for
 from streampca.pca.solver.scatter import ScatterOperator
 from streampca.pca.state import WarmStart
 from streampca.runtime.compute import Compute
 
 _FIRST_GUESS = 48  # Components, for a share of the variance.
 _N_GLIMPSED = 64
-_ROUNDED_TOL = 1e-4  # 8-bit products add well under this to the excess error.
 
 
 class PrecisionError(ArithmeticError):
@@ -31,41 +31,44 @@ def no_variance(n_images: int) -> NoVarianceError:
     return NoVarianceError(f"{cause}, so nothing varies and there are no components to find.")
 
 
-def first_k(target: FitOptions) -> int:
-    return int(target.k) if target.k >= 1 else _FIRST_GUESS
+def first_k(options: FitOptions) -> int:
+    return int(options.k) if options.k >= 1 else _FIRST_GUESS
 
 
 class SolverState:
+    """Only its own methods change it."""
+
     def __init__(
         self,
         scatter: ScatterOperator,
-        target: FitOptions,
+        options: FitOptions,
         compute: Compute,
         warm: WarmStart | None,
         dtype: str,
+        n_passes: float = 0.0,
     ) -> None:
-        self.scatter, self.target, self.compute, self.warm = scatter, target, compute, warm
+        self.scatter, self.options, self.compute, self.warm = scatter, options, compute, warm
         read = [data for data in (scatter.added, scatter.removed) if data]
-        self.data: Dataset = (
-            max(read, key=lambda d: d.n_images)
-            if read
-            else ArrayData(scatter.priors[0].mean[None][:0])
-        )
-        self.n_values = scatter.n_values
-        self.rng = np.random.default_rng(target.seed)
-        self.n_passes = 0.0
-        self.centering = _choose_frame(scatter, self.data.dtype, dtype, compute)
-        self.noise_floor = sum(pca.noise_floor for pca in scatter.priors) / self.centering.scale**2
-        # Updates need more precision, as their errors add up.
-        is_rough = not scatter.priors and target.tol >= _ROUNDED_TOL and can_round(self.data)
-        quantized = is_rough and self.centering.dtype == "float32" and self.centering.scale == 1
-        earlier = [pca.k for pca in scatter.priors] if target.k < 1 else []
-        plan = self._plan(max(earlier, default=first_k(target)))
-        self.passes = Passes(self.centering, plan, compute, quantized)
+        read = read or [ArrayData(scatter.priors[0].mean[None][:0])]  # A merge reads no images.
+        self.data: Dataset = max(read, key=lambda data: data.n_images)
+        self.n_values, self.n_passes = scatter.n_values, n_passes
+        self.rng = np.random.default_rng(options.seed)
+        self.centering = _choose_centering(scatter, self.data.dtype, dtype, compute)
+        _, scale, dtype = self.centering
+        self.noise_floor = sum(pca.noise_floor for pca in scatter.priors) / scale**2
+        tol = 0 if scatter.priors else options.tol  # The errors of quantized updates would add up.
+        workload = Workload(self.data.dtype, self.n_values, self.data.n_images, tol, dtype, scale)
+        earlier = [pca.k for pca in scatter.priors] if options.k < 1 else []
+        plan = self._plan(max(earlier, default=first_k(options)))
+        self.passes = Passes(self.centering, plan, compute, workload)
 
     @property
     def width(self) -> int:
         return self.passes.plan.width
+
+    def count_read(self, share: float = 1.0) -> None:
+        """Record that a share of the images was read once more."""
+        self.n_passes += share
 
     def plan_for(self, k: int) -> None:
         self.passes = self.passes._replace(plan=self._plan(k))
@@ -77,21 +80,19 @@ class SolverState:
             return make_update_plan(*planning, [len(pca.basis) for pca in priors])
         return make_plan(*planning, held=len(self.warm.basis) if self.warm else 0)
 
-    def stop_rounding(self) -> None:
-        self.passes = self.passes._replace(quantized=False)
+    def stop_quantizing(self) -> None:
+        self.passes = self.passes._replace(workload=self.passes.workload._replace(tol=0))
 
     def new_krylov(self) -> Krylov:
-        definite = not self.scatter.removed
-        return Krylov(
-            self.n_values, self.centering.dtype, definite=definite, noise_floor=self.noise_floor
-        )
+        definite, dtype = not self.scatter.removed, self.centering.dtype
+        return Krylov(self.n_values, dtype, definite=definite, noise_floor=self.noise_floor)
 
     def _width_for(self, k: int) -> int:
         return width_for(k, self.scatter.n_images, self.n_values, lasting=bool(self.scatter.priors))
 
     def grow(self, eigenvalues: Array, total: float) -> bool:
         """Keep more directions if a share of the variance needs them, and say whether it did."""
-        k = self.target.count(eigenvalues, total)
+        k = self.options.count(eigenvalues, total)
         if k is None and len(eigenvalues) < self.width:
             return False
         if self._width_for(k or self.width) <= self.width * (1 if k is None else 1.15):
@@ -100,17 +101,18 @@ class SolverState:
         return True
 
 
-def _choose_frame(scatter: ScatterOperator, stored: str, dtype: str, compute: Compute) -> Centering:
-    """A frame whose origin is near the mean of everything in `scatter`."""
+def _choose_centering(
+    scatter: ScatterOperator, stored: str, dtype: str, compute: Compute
+) -> Centering:
+    """One whose origin is near the mean of everything in `scatter`."""
     terms = [
         (s.mean, math.sqrt(s.total / s.weight / len(s.mean)), s.weight) for s in scatter.priors
     ]
     if scatter.added:
         n_images = scatter.added.n_images
         ranks = np.linspace(0, n_images - 1, min(n_images, _N_GLIMPSED)).astype(np.int64)
-        mean, spread, weight = compute.call(
-            functools.partial(_glimpse, scatter.added.sample(ranks))
-        )
+        sample = scatter.added.sample(ranks)
+        mean, spread, weight = compute.call(functools.partial(_glimpse, sample))
         terms.append((mean, spread, weight * n_images + 1e-300))
     first, weight = terms[0][0], sum(term[2] for term in terms)
     shift = sum((mean - first) * (part / weight) for mean, _, part in terms)

@@ -9,11 +9,11 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.datasets import Dataset
+from streampca.pca.kernels.base import Reader
 from streampca.pca.linalg import tall
 from streampca.pca.linalg.blocks import Centering, Centred, regrouped
 from streampca.pca.solver.passes import Passes
 from streampca.pca.solver.plan import Plan, n_tasks
-from streampca.pca.solver.reader import Reader
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
 from streampca.runtime.reduction import Job
@@ -41,15 +41,14 @@ def make_plan(data: Dataset, compute: Compute) -> Plan:
     return Plan(short, 1, tasks, length, workers, peak_bytes(data, workers) + budget.BASE_BYTES)
 
 
-def factorise(data: Dataset, centering: Centering, compute: Compute) -> tuple[Array, Array]:
+def factorise(data: Dataset, passes: Passes) -> tuple[Array, Array]:
     """Singular values of the centred images, and singular vectors on the short side, as rows."""
+    centering, compute = passes.centering, passes.compute
     plan, n_values = make_plan(data, compute), math.prod(data.shape)
     if data.n_images >= n_values:
         # Triangularising a leading column of ones takes the exact mean out of the others.
-        factor = Passes(centering, plan, compute).run("Factorising", data, _tall, _stack, [])[
-            1:, 1:
-        ]
-        return tall.right_singular(factor)
+        factor = passes._replace(plan=plan).run("Factorising", data, _tall, _stack, [])
+        return tall.right_singular(factor[1:, 1:])
     starts = range(0, n_values, plan.block_rows)
     jobs = [Job(slice(at, at + plan.block_rows), data.n_images // len(starts)) for at in starts]
     leaf = functools.partial(_wide, data, centering.scale)

@@ -13,6 +13,7 @@ from streampca.arrays import Array
 from streampca.errors import NoVarianceError
 from streampca.io.disk import DiskStorage
 from streampca.io.storage import Storage
+from streampca.pca.linalg.blocks import Projection
 from streampca.recognition.classify.labelled import by_label
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
@@ -42,17 +43,16 @@ class Subspaces:
         first = 0
         for block in self._blocks(len(rows)):
             block[:, 0] -= origin
-            products = (centred @ block.reshape(-1, len(origin)).T).reshape(
-                len(rows), len(block), -1
-            )
+            flat = centred @ block.reshape(-1, len(origin)).T
+            products = flat.reshape(len(rows), len(block), -1)
             own = np.vecdot(block, block[:, :1])
-            left = squares - 2 * products[..., 0] + own[:, 0]
-            left -= ((products[..., 1:] - own[:, 1:]) ** 2).sum(axis=2)
+            means = Projection(own[:, 1:], own[:, 0])
+            left = Projection(products[..., 1:], squares).shifted(means, products[..., 0]).residuals
             better = left.min(axis=1) < least
             numbers[better] = first + left.argmin(axis=1)[better]
             least = np.minimum(least, left.min(axis=1))
             first += len(block)
-        return numbers, np.maximum(least, 0)
+        return numbers, least
 
     def _blocks(self, n_queries: int) -> Iterator[Array]:
         step = max(1, _PRODUCT_BYTES // (8 * n_queries * self.ref.shape[1]))
@@ -107,8 +107,8 @@ def _fit(
         for positions in groups.values():
             subspace[:] = 0
             try:
-                summary = solver.fit(StoredPositions(snapshot, positions), FitOptions(k), quiet)
-                subspace[0], subspace[1 : 1 + summary.k] = summary.mean, summary.components
+                pca = solver.fit(StoredPositions(snapshot, positions), FitOptions(k), quiet)
+                subspace[0], subspace[1 : 1 + pca.k] = pca.mean, pca.components
             except NoVarianceError:
                 subspace[0] = vectors.take(snapshot, positions[:1])[0]
             writer.append(subspace[None])

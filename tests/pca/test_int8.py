@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from streampca.pca.datasets import ArrayData
 from streampca.pca.encoding import LEVEL, RESIDUAL, SPREAD, Encoder
+from streampca.pca.kernels.floats import FLOATS
+from streampca.pca.kernels.int8 import Int8Kernel
 from streampca.pca.linalg import integers, quantize
 from streampca.pca.options import FitOptions
 from streampca.pca.solver import fit
@@ -20,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("with_digits")
 
 
 @pytest.fixture
-def rounded_blocks(monkeypatch):
+def quantized_blocks(monkeypatch):
     """The sizes of the blocks whose second product was in 8 bits."""
     sizes, real = [], quantize.combinations
 
@@ -54,7 +57,7 @@ import numkong
 for name, present in numkong.get_capabilities().items():
     if present and name not in ("serial", "{kept}"):
         numkong.disable_capability(name)
-from tests.pca.test_digits import test_integer_products_are_exact as check
+from tests.pca.test_int8 import test_integer_products_are_exact as check
 for seed in range(12):
     check(seed)
 """
@@ -62,7 +65,7 @@ for seed in range(12):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_each_digit_holds_its_share(seed):
+def test_each_plane_holds_its_share(seed):
     rng = np.random.default_rng(seed)
     rows = rng.standard_normal((30, 200)) * np.logspace(-8, 8, 30)[:, None]
     rows[3] = 0
@@ -105,26 +108,26 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_rounded_fit_keeps_the_contract(kind, rounded_blocks):
+def test_a_quantized_fit_keeps_the_contract(kind, quantized_blocks):
     images = KINDS[kind]()
-    summary = fit(ArrayData(images), FitOptions(20), Compute())
-    assert sum(rounded_blocks) >= N_IMAGES
-    assert summary.meets(FitOptions(20))
-    assert_contract(as_model(summary, images.shape[1:]), spectrum(images))
+    pca = fit(ArrayData(images), FitOptions(20), Compute())
+    assert sum(quantized_blocks) >= N_IMAGES
+    assert pca.meets(FitOptions(20))
+    assert_contract(as_model(pca, images.shape[1:]), spectrum(images))
 
 
-def test_a_tight_tolerance_is_not_rounded(rounded_blocks):
+def test_a_tight_tolerance_is_not_quantized(quantized_blocks):
     images = KINDS["photographs"]()
-    summary = fit(ArrayData(images), FitOptions(20, tol=1e-6), Compute())
-    assert not rounded_blocks
-    assert_contract(as_model(summary, images.shape[1:]), spectrum(images), 1e-6)
+    pca = fit(ArrayData(images), FitOptions(20, tol=1e-6), Compute())
+    assert not quantized_blocks
+    assert_contract(as_model(pca, images.shape[1:]), spectrum(images), 1e-6)
 
 
-def test_updates_and_a_weighted_refit_follow_a_rounded_fit(tmp_path, rounded_blocks):
+def test_updates_and_a_weighted_refit_follow_a_quantized_fit(tmp_path, quantized_blocks):
     images = crops(6000, 19, 19)
     archive = archive_of(tmp_path, images[:N_IMAGES])
     archive.fit(20)
-    assert rounded_blocks
+    assert quantized_blocks
     archive.ingest(images[N_IMAGES:])
     archive.update(forget=0.5)
     exact = spectrum(images, np.where(np.arange(6000) < N_IMAGES, 0.5, 1))
@@ -139,7 +142,7 @@ def block_basis():
 
 
 @pytest.mark.parametrize("kind", ["photographs", "blocks", "nearly the mean", "one pixel"])
-def test_codes_in_digits_are_as_right_as_promised(kind):
+def test_codes_in_8_bits_are_as_right_as_promised(kind):
     rng, images = np.random.default_rng(0), crops(3000, 32, 32).reshape(3000, -1)
     basis = block_basis()
     if kind == "photographs":
@@ -151,9 +154,11 @@ def test_codes_in_digits_are_as_right_as_promised(kind):
         images[:, :3] += rng.integers(0, 2, (3000, 3), np.uint8)
     else:
         basis = np.eye(12, 3072)
-    encoder = Encoder(images.mean(axis=0).astype(np.float32), basis.astype(np.float32), 1.0, True)
+    encoder = Encoder(images.mean(axis=0).astype(np.float32), basis.astype(np.float32), 1.0)
+    encoder = replace(encoder, kernel=Int8Kernel())
     codes = np.concatenate(list(encoder.encode([images], 3000)), dtype=np.float64)
-    assert (encoder._digits is None) == (kind == "one pixel")
+    by_floats = np.concatenate(list(replace(encoder, kernel=FLOATS).encode([images], 3000)))
+    assert np.array_equal(codes, by_floats) == (kind == "one pixel")
 
     centred = rows_of(images) - encoder.mean
     exact, squares = centred @ encoder.basis.T, np.square(centred).sum(axis=1)
@@ -165,7 +170,7 @@ def test_codes_in_digits_are_as_right_as_promised(kind):
     np.testing.assert_allclose(codes[:, SPREAD], images.std(axis=1) * 3072**0.5, rtol=1e-7)
 
 
-def test_matches_stay_exact_over_codes_in_digits(tmp_path):
+def test_matches_stay_exact_over_codes_in_8_bits(tmp_path):
     images = crops(3000, 32, 32)
     archive = archive_of(tmp_path, images)
     archive.fit(60)
