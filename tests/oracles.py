@@ -54,6 +54,12 @@ def planted(n_images, n_values, deviations, seed=0):
     return (scores * deviations) @ axes, axes
 
 
+def planted_matrix(eigenvalues, n_values, seed=0):
+    """A symmetric matrix with those eigenvalues and zeros, and its eigenvectors as rows."""
+    axes = np.linalg.qr(np.random.default_rng(seed).standard_normal((n_values,) * 2))[0].T
+    return axes.T * np.pad(eigenvalues, (0, n_values - len(eigenvalues))) @ axes, axes
+
+
 def unlike_features(n_rows, n_features, seed=0):
     """Correlated features, eight on scales from 1e7 to 0.01, and any others below those."""
     rng = np.random.default_rng(seed)

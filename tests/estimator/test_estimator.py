@@ -14,6 +14,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from streampca import StreamPCA
 from streampca.errors import InputError
+from streampca.estimator import columns
+from streampca.pca.datasets import ArrayData
+from streampca.runtime.compute import Compute
 from tests.oracles import planted, unlike_features
 
 FITTED = [
@@ -145,3 +148,12 @@ def test_in_a_pipeline_under_a_grid_search():
     assert search.best_params_ == {"streampca__n_components": 30}
     assert search.best_score_ > 0.85
     assert search.best_estimator_[0].get_feature_names_out()[-1] == "streampca29"
+
+
+def test_the_columns_of_several_tasks_are_measured_by_a_graph(monkeypatch):
+    graphs, real = [], Compute.run_graph
+    monkeypatch.setattr(Compute, "run_graph", lambda *args: graphs.append(args[1]) or real(*args))
+    x = np.random.default_rng(0).integers(0, 256, (4200, 1000), np.uint8)
+    found = columns.measure(ArrayData(x), Compute(workers=2))
+    assert [len(graph.counts) for graph in graphs] == [2]
+    np.testing.assert_allclose(found.squares / 4200, x.var(axis=0), rtol=1e-4)
