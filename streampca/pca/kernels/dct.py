@@ -52,8 +52,8 @@ class DCTKernel(FloatKernel):
         if probe:  # Only the probes multiply the pixels.
             no_rows = np.empty((0, len(centering.origin)), centering.dtype)
             for block in super().blocks(reader, [no_rows], probe=True):
-                codes = dct._shrunk(block.images.strips()) @ basis.T
-                yield block._replace(codes=np.hstack([codes, block.codes]))
+                codes = np.hstack([dct._shrunk(block.images.strips()) @ basis.T, block.codes])
+                yield block._replace(codes=codes)
         else:
             pieces = ((w, dct._shrunk(centering.strips(rows))) for w, rows in data.stream())
             for weights, rows in regrouped(pieces, reader.block_rows):
