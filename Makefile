@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint con
 PYTEST_OPTIONS := --quiet -rfEs --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 # The main job from the command line, and every place that leans on a library's finer points.
 LOWEST_TESTS := tests/cli tests/sources tests/io tests/estimator tests/runtime/test_cluster.py \
-	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_digits.py \
+	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_int8.py \
 	tests/store/test_format.py tests/store/test_frozen.py tests/ingest/test_watch.py
 # These make their input with a newer h5py or PyAV than it takes to read it.
 LOWEST_TESTS += \

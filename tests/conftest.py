@@ -103,7 +103,7 @@ def cluster():
 
 
 @pytest.fixture
-def with_digits(monkeypatch):
+def with_int8(monkeypatch):
     """8-bit products are used, even on a processor where they are the slower."""
     monkeypatch.setattr("streampca.pca.linalg.integers.has_instructions", lambda: True)
 

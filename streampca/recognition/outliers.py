@@ -9,6 +9,7 @@ from streampca.arrays import Array
 from streampca.errors import check_choice, checked_count
 from streampca.io.records import Record
 from streampca.pca.encoding import RESIDUAL, Encoder
+from streampca.pca.linalg.projection import Decomposition
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.search import shards
@@ -94,12 +95,9 @@ def _score(
             first += len(codes)
     for row in np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist():
         # Too large for float32 codes.
-        centred = vectors.take(snapshot, [shard.start + row])[0] - encoder.mean.astype(np.float64)
-        code = encoder.basis @ centred
-        table[row, 1:] = (
-            np.sum((centred - code @ encoder.basis) ** 2),
-            np.linalg.norm(code / deviations),
-        )
+        image = vectors.take(snapshot, [shard.start + row])
+        parts = Decomposition(image, encoder.mean.astype(np.float64), encoder.basis)
+        table[row, 1:] = parts.residuals()[0], np.linalg.norm(parts.codes / deviations)
     return _highest(table[snapshot.live(shard.start, shard.stop)], column, n)
 
 

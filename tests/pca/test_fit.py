@@ -97,7 +97,7 @@ def test_a_fit_that_stops_short_says_so(tmp_path, monkeypatch):
     assert "tolerance was not reached" in model.notes[0]
 
 
-@pytest.mark.usefixtures("with_digits")
+@pytest.mark.usefixtures("with_int8")
 def test_the_same_seed_gives_the_same_model(tmp_path):
     images = crops(9000, 24, 24)
     one = archive_of(tmp_path / "a", images, workers=1)

@@ -19,7 +19,7 @@ from streampca.store.models import as_model
 from tests.oracles import archive_of, assert_contract, crops, planted, rows_of, spectrum
 
 N_IMAGES, N_VALUES = 4500, 1083
-pytestmark = pytest.mark.usefixtures("with_digits")
+pytestmark = pytest.mark.usefixtures("with_int8")
 
 
 @pytest.fixture

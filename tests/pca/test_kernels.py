@@ -20,7 +20,7 @@ from tests.oracles import crops, rows_of
 
 N_IMAGES, SHAPE, N_VALUES, WIDTH = 300, (32, 28, 3), 2688, 40
 DCT = truncated_dct(SHAPE, WIDTH, "float32")
-pytestmark = pytest.mark.usefixtures("with_digits")
+pytestmark = pytest.mark.usefixtures("with_int8")
 
 
 class Weighted(ArrayData):

@@ -10,7 +10,7 @@ from streampca.ingest import job
 from streampca.store import scratch
 from tests.store import kit
 
-pytestmark = pytest.mark.usefixtures("no_fsync", "with_digits")
+pytestmark = pytest.mark.usefixtures("no_fsync", "with_int8")
 
 
 def opened(store, titles, stop_at=None):
