@@ -13,10 +13,8 @@ from streampca.runtime import budget
 from streampca.runtime.compute import Compute
 from streampca.runtime.machine import n_cores
 from streampca.runtime.progress import Progress, bar, silent
-from streampca.store import links
-from streampca.store.log import Store
+from streampca.store import Snapshot, Store, links
 from streampca.store.restarts import restarting
-from streampca.store.snapshot import Snapshot
 
 T = TypeVar("T")
 

@@ -7,8 +7,7 @@ from streampca.errors import ClusterError, StreamPCAError
 from streampca.io import urls
 from streampca.runtime import cluster
 from streampca.runtime.compute import Compute
-from streampca.store import scratch
-from streampca.store.log import Store
+from streampca.store import Store, scratch
 
 
 class Connection:

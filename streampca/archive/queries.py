@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from streampca.search import Matches
     from streampca.search.projection import Projection, Reconstruction
     from streampca.search.sheet import Sheet
-    from streampca.store.snapshot import Snapshot
+    from streampca.store import Snapshot
 
 OnSkip = Callable[[sources.Skipped], object] | None
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from streampca.archive.base import Base
 from streampca.errors import NoVarianceError
 from streampca.io import urls
-from streampca.store.log import Store
+from streampca.store import Store
 
 if TYPE_CHECKING:
     from streampca.indexing.fit import FitPlan

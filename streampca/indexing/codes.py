@@ -19,13 +19,11 @@ from streampca.recipe import Recipe
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
 from streampca.runtime.reduction import Job
-from streampca.store import vectors
-from streampca.store.chunks import ArrayRef, ArrayWriter, write_array
+from streampca.store import ArrayRef, Segment, Snapshot, Store, vectors
+from streampca.store.chunks import ArrayWriter, write_array
 from streampca.store.codes import encode_stored, load_encoder
-from streampca.store.commit import Segment, StoredIndex
+from streampca.store.commit import StoredIndex
 from streampca.store.datasets import weights_at
-from streampca.store.log import Store
-from streampca.store.snapshot import Snapshot
 
 _TASK_BYTES = 16 << 20
 

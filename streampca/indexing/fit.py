@@ -20,13 +20,10 @@ from streampca.pca.solver.plan import n_tasks
 from streampca.pca.state import PCAState, WarmStart
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
-from streampca.store import links, vectors
-from streampca.store.commit import Commit
+from streampca.store import Commit, Snapshot, Store, Transaction, links, vectors
 from streampca.store.datasets import StoredRange
-from streampca.store.log import Store, Transaction
 from streampca.store.models import load_pca, write_pca
 from streampca.store.scratch import Checkpoints
-from streampca.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,10 @@ from streampca.indexing.update import UpdateOptions, advance, update
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.runtime.compute import Compute
-from streampca.store import links, rewrite
-from streampca.store.commit import Commit, Segment
+from streampca.store import Commit, Segment, Snapshot, Store, Transaction, links, rewrite
 from streampca.store.datasets import StoredPositions
 from streampca.store.edits import Editor, find_by_name, segments_between
-from streampca.store.log import Store, Transaction
 from streampca.store.models import load_pca
-from streampca.store.snapshot import Snapshot
 
 
 @dataclass

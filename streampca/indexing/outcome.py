@@ -7,12 +7,10 @@ from streampca.errors import ConflictError
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.pca.state import PCAState
-from streampca.store import vectors
-from streampca.store.chunks import ArrayRef, write_array
-from streampca.store.commit import Commit, StoredIndex, StoredModel
-from streampca.store.log import Transaction
+from streampca.store import ArrayRef, Commit, Snapshot, Transaction, vectors
+from streampca.store.chunks import write_array
+from streampca.store.commit import StoredIndex, StoredModel
 from streampca.store.models import as_model
-from streampca.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 
 def n_new(snapshot: Snapshot) -> int:

@@ -12,8 +12,7 @@ from streampca.pca.options import FitOptions
 from streampca.pca.solver.plan import make_update_plan, width_for
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
-from streampca.store.commit import Commit
-from streampca.store.log import Store
+from streampca.store import Commit, Store
 
 _MANY_IMAGES = 10**6  # With more, a solve needs no more memory.
 

@@ -22,12 +22,10 @@ from streampca.pca.options import FitOptions
 from streampca.pca.solver.scatter import ScatterOperator
 from streampca.pca.state import PCAState, WarmStart
 from streampca.runtime.compute import Compute
-from streampca.store.commit import Commit
+from streampca.store import Commit, Snapshot, Store, Transaction
 from streampca.store.datasets import StoredPositions, StoredRange
 from streampca.store.links import LinkChangedError
-from streampca.store.log import Store, Transaction
 from streampca.store.models import load_model, load_pca, write_pca
-from streampca.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

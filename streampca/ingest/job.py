@@ -15,10 +15,8 @@ from streampca.recipe import Recipe, RecipeOptions
 from streampca.runtime.compute import Compute
 from streampca.sources import Labels, Listing, Part, estimated_rows, infer_recipe
 from streampca.sources.units import Levels, StoredLevels
-from streampca.store.commit import Commit
+from streampca.store import Commit, Snapshot, Store, Transaction
 from streampca.store.levels import levels_of
-from streampca.store.log import Store, Transaction
-from streampca.store.snapshot import Snapshot
 
 COMMIT_EVERY_S = 2.0
 

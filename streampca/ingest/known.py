@@ -7,10 +7,10 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.sources import Part
-from streampca.store.catalogue import COUNT, ENTRY, INDEX, STAMP, Catalogue, concatenate
-from streampca.store.commit import Key, Segment
+from streampca.store import Catalogue, Segment, Snapshot
+from streampca.store.catalogue import COUNT, ENTRY, INDEX, STAMP, concatenate
+from streampca.store.commit import Key
 from streampca.store.edits import segments_between
-from streampca.store.snapshot import Snapshot
 
 LAST_INDEX = 2**62
 _PAGE = 8192

@@ -6,7 +6,8 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.sources import Labels, Part
-from streampca.store.catalogue import COUNT, ENTRY, INDEX, LABEL, Catalogue
+from streampca.store import Catalogue
+from streampca.store.catalogue import COUNT, ENTRY, INDEX, LABEL
 
 _CONTAINERS = ("tar", "zip")
 

@@ -11,7 +11,7 @@ from streampca.runtime import machine
 from streampca.runtime.budget import MB, SMALL_PICTURE_BYTES
 from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Part, decode_bytes, reader_bytes
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 _THREAD_BYTES, _PROCESS_BYTES = 35 * MB, 95 * MB  # Each worker's own, apart from its pictures.
 _LISTED_PART_BYTES = 600

@@ -8,13 +8,9 @@ from streampca.ingest.known import stored_rows
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Written
 from streampca.runtime.compute import Compute
-from streampca.store import rewrite
-from streampca.store.catalogue import ENTRY, STAMP, Catalogue
-from streampca.store.chunks import ArrayRef
-from streampca.store.commit import Segment
+from streampca.store import ArrayRef, Catalogue, Segment, Snapshot, Store, Transaction, rewrite
+from streampca.store.catalogue import ENTRY, STAMP
 from streampca.store.edits import Editor, find_by_name
-from streampca.store.log import Store, Transaction
-from streampca.store.snapshot import Snapshot
 
 
 def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last: bool) -> Ingested:

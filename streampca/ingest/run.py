@@ -15,8 +15,8 @@ from streampca.runtime import machine
 from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Listing, Part
 from streampca.sources.units import StoredLevels
-from streampca.store.catalogue import STAMP, Catalogue, concatenate
-from streampca.store.snapshot import Snapshot
+from streampca.store import Catalogue, Snapshot
+from streampca.store.catalogue import STAMP, concatenate
 
 _LOOK_AHEAD = 100_000  # Parts, to size the job.
 _MOST_HELD = 1 << 19  # Catalogue rows that wait for a commit.

@@ -13,6 +13,7 @@ from streampca.ingest.plan import OverShareError
 from streampca.ingest.tally import Ingested, Unreadable
 from streampca.recipe import Recipe
 from streampca.sources import Checks, Ignored, Part, Rows, estimated_rows, read
+from streampca.store import ArrayRef, Catalogue, Commit, Store
 from streampca.store.catalogue import (
     COUNT,
     DIGEST,
@@ -21,13 +22,10 @@ from streampca.store.catalogue import (
     LABEL,
     N_COLUMNS,
     STAMP,
-    Catalogue,
     concatenate,
     digests,
 )
-from streampca.store.chunks import ArrayRef, ArrayWriter
-from streampca.store.commit import Commit
-from streampca.store.log import Store
+from streampca.store.chunks import ArrayWriter
 
 _FLUSH_BYTES = 2 << 20
 

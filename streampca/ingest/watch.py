@@ -12,7 +12,7 @@ from streampca.errors import BudgetError, InputError, checked_number
 from streampca.io import changes, urls
 from streampca.recipe import RecipeOptions
 from streampca.sources import Checks, Listing, Part, infer_recipe
-from streampca.store.log import Store
+from streampca.store import Store
 
 T = TypeVar("T")
 

@@ -19,10 +19,8 @@ from streampca.maintenance.reclaiming import Rewrite, Round
 from streampca.pca.encoding import N_NORMS
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
-from streampca.store import layout
-from streampca.store.commit import Commit, arrays_among
-from streampca.store.log import Store, Transaction
-from streampca.store.snapshot import Snapshot
+from streampca.store import Commit, Snapshot, Store, Transaction, layout
+from streampca.store.commit import arrays_among
 
 _ROUNDS = 3  # Segments that other writers keep changing are left for another day.
 _MAX_STEPS = 8  # On a full disk. Alone it takes at most five, but others may go on writing.

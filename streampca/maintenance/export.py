@@ -19,12 +19,11 @@ from streampca.pca.datasets import Dataset, split
 from streampca.pca.model import Model
 from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute
-from streampca.store import pixels, vectors
+from streampca.store import Snapshot, pixels, vectors
 from streampca.store.chunks import ArrayWriter
 from streampca.store.datasets import StoredRange
 from streampca.store.models import load_model
 from streampca.store.output_paths import Outputs
-from streampca.store.snapshot import Snapshot
 
 _TASK_BYTES = 32 << 20
 

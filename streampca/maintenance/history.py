@@ -4,8 +4,7 @@ import operator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from streampca.store.commit import Commit
-from streampca.store.log import Store, Transaction
+from streampca.store import Commit, Store, Transaction
 
 _BATCH = 64
 

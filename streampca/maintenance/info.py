@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from streampca.indexing import pending
 from streampca.io.records import Record
 from streampca.pca.model import Drift
+from streampca.store import Snapshot
 from streampca.store.commit import FORMAT_VERSION
-from streampca.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 from streampca.io.storage import TEMPORARY, created_ms, now_ms
-from streampca.store import layout
-from streampca.store.log import Store
+from streampca.store import Store, layout
 
 _STAGING_MS = 60_000  # No commit takes longer to move into place.
 _WORK = (layout.SCRATCH, *layout.GROUPS)

@@ -10,12 +10,10 @@ from streampca.arrays import Array
 from streampca.indexing import pending
 from streampca.maintenance import orphans
 from streampca.runtime.compute import Compute
-from streampca.store import rewrite
+from streampca.store import Commit, Segment, Snapshot, Transaction, rewrite
 from streampca.store.chunks import write_array
-from streampca.store.commit import Commit, Segment, arrays_among
+from streampca.store.commit import arrays_among
 from streampca.store.edits import renumbered, shifted, shifted_weights
-from streampca.store.log import Transaction
-from streampca.store.snapshot import Snapshot
 
 
 class Rewrite(NamedTuple):

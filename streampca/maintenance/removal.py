@@ -16,12 +16,10 @@ from streampca.sources import Listing
 from streampca.sources.discovery import globs
 from streampca.sources.files import details
 from streampca.sources.kinds import file_on_disk
+from streampca.store import Segment, Snapshot, Store, Transaction
 from streampca.store.catalogue import ENTRY, INDEX, Entry
-from streampca.store.commit import Segment
 from streampca.store.edits import Editor, segments_between, segments_under
 from streampca.store.filters import Filter, filtered
-from streampca.store.log import Store, Transaction
-from streampca.store.snapshot import Snapshot
 
 _AFTER_ALL = "\U0010ffff"  # It sorts after every other character.
 

@@ -16,13 +16,11 @@ from streampca.indexing.fit import refit
 from streampca.maintenance.verification import HISTORY, Problem, faulty
 from streampca.pca.options import FitOptions
 from streampca.runtime.compute import Compute
-from streampca.store import rewrite
+from streampca.store import ArrayRef, Commit, Segment, Snapshot, Store, Transaction, rewrite
 from streampca.store.catalogue import DIGEST, digests
-from streampca.store.chunks import ArrayRef, decode, fault_of, write_array
-from streampca.store.commit import Commit, Segment, arrays_among
+from streampca.store.chunks import decode, fault_of, write_array
+from streampca.store.commit import arrays_among
 from streampca.store.edits import find_by_name, renumbered, shifted, shifted_weights
-from streampca.store.log import Store, Transaction
-from streampca.store.snapshot import Snapshot
 
 
 class _Salvage(NamedTuple):

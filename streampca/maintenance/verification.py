@@ -15,13 +15,21 @@ from streampca.io.storage import Span
 from streampca.pca.encoding import RESIDUAL
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
-from streampca.store import layout, links, pixels, vectors
+from streampca.store import (
+    ArrayRef,
+    Commit,
+    Segment,
+    Snapshot,
+    Store,
+    layout,
+    links,
+    pixels,
+    vectors,
+)
 from streampca.store.catalogue import DIGEST, digests
-from streampca.store.chunks import ArrayRef, fault_of, metadata
+from streampca.store.chunks import fault_of, metadata
 from streampca.store.codes import load_encoder
-from streampca.store.commit import Commit, Segment, arrays_among
-from streampca.store.log import Store
-from streampca.store.snapshot import Snapshot
+from streampca.store.commit import arrays_among
 
 _RESTORE = "Restore it from a backup, or run `streampca verify --repair`"
 _IMAGES = f"{_RESTORE} and then index the sources again."

@@ -13,10 +13,9 @@ from streampca.pca.linalg.projection import Decomposition
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.search import shards
-from streampca.store import vectors
+from streampca.store import Snapshot, vectors
 from streampca.store.codes import load_encoder
 from streampca.store.models import load_model
-from streampca.store.snapshot import Snapshot
 
 MEASURES = ("residual", "distance")
 _SHARD_ROWS = 1 << 16

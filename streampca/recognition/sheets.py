@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from streampca.search.sheet import Sheet, number, stored_tiles
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 if TYPE_CHECKING:
     from streampca.recognition.duplicates.find import Group

@@ -22,9 +22,8 @@ from streampca.report.summary import figures_of
 from streampca.report.tiles import gallery, stored_gallery, tile
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
-from streampca.store import pixels, vectors
+from streampca.store import Snapshot, pixels, vectors
 from streampca.store.models import load_model
-from streampca.store.snapshot import Snapshot
 
 _N_BASIS, _N_EXAMPLES, _N_STEPS, _N_OUTLIERS, _N_GROUPS, _N_MEMBERS = 23, 4, 7, 16, 24, 4
 _N_COMPARED = 500_000  # Beyond this, finding duplicates would dwarf the rest of the report.

@@ -4,7 +4,7 @@ from streampca.pictures.markup import Markup, tag
 from streampca.pictures.thumbnails import data_url, png
 from streampca.report import scatter
 from streampca.search.sheet import stored_pictures
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 _WIDTH, _HEIGHT, _CELL, _SIDE = 960, 576, 64, 38
 

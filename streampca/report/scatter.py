@@ -10,10 +10,9 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.pca.encoding import N_NORMS, Encoder
 from streampca.search import shards
+from streampca.store import Segment, Snapshot
 from streampca.store.codes import load_encoder
-from streampca.store.commit import Segment
 from streampca.store.models import load_model
-from streampca.store.snapshot import Snapshot
 
 N_AXES = 8
 N_POINTS = 2000

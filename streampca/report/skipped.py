@@ -5,7 +5,7 @@ from streampca.ingest.tally import MAX_RECORDED
 from streampca.maintenance.history import history
 from streampca.pictures.markup import Markup, table, tag
 from streampca.sources import Part
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 _MAX_SHOWN = 200
 

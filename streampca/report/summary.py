@@ -7,9 +7,8 @@ from streampca.maintenance.info import describe
 from streampca.pictures.markup import tag
 from streampca.pictures.notebook import N_PICTURES, card
 from streampca.runtime.budget import format_bytes
-from streampca.store import pixels
+from streampca.store import Snapshot, pixels
 from streampca.store.models import load_model
-from streampca.store.snapshot import Snapshot
 
 
 def figures_of(snapshot: Snapshot) -> dict[str, str]:

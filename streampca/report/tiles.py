@@ -7,7 +7,7 @@ from PIL.Image import Image
 from streampca.pictures.markup import Markup, tag
 from streampca.pictures.thumbnails import img, short_name
 from streampca.search.sheet import stored_pictures
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 
 def tile(picture: Image, caption: str, note: str = "", title: str | None = None) -> Markup:

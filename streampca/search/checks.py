@@ -5,8 +5,8 @@ from functools import cache, partial
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.sources import Checks
+from streampca.store import Snapshot
 from streampca.store.levels import levels_of
-from streampca.store.snapshot import Snapshot
 
 _BATCH_BYTES = 40 * MB  # For the queries that were decoded before it, and wait for their answers.
 

@@ -18,8 +18,7 @@ from streampca.search.points import PointMap, QueryPoints
 from streampca.search.reranking import Reranker
 from streampca.search.shards import Shard
 from streampca.search.top_k import Found, TopK
-from streampca.store import vectors
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot, vectors
 
 # Leaves searched for a query's first limit. More in pixel space, where each candidate that a loose
 # limit lets through costs a read.

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from streampca.runtime.budget import CACHE_SHARE, MB
 from streampca.runtime.compute import Compute
-from streampca.store import vectors
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot, vectors
 
 _MAX_QUERIES = 1024
 _MAX_SHARD_ROWS = 1 << 18

@@ -10,8 +10,7 @@ from streampca.io import urls
 from streampca.io.records import Record
 from streampca.pca.model import Model
 from streampca.sources import Queries
-from streampca.store import vectors
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot, vectors
 
 if TYPE_CHECKING:
     from streampca.store.output_paths import Folder

@@ -11,8 +11,7 @@ from streampca.runtime.compute import Compute
 from streampca.search.metrics import Metric
 from streampca.search.plan import Plan
 from streampca.search.top_k import Found, TopK, distinct, true_cells
-from streampca.store import vectors
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot, vectors
 
 # Past this share of a block's rows, measuring a query against all of them is cheaper.
 _DENSE_SHARE = 1 / 10

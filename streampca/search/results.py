@@ -7,7 +7,7 @@ from streampca.io.records import Record
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
 from streampca.sources import Batch, Queries
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 
 @dataclass(frozen=True)

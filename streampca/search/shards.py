@@ -12,10 +12,10 @@ from streampca.arrays import Array
 from streampca.pca.encoding import Encoder
 from streampca.search.kdtree import Leaves
 from streampca.search.points import PointMap
+from streampca.store import Snapshot
 from streampca.store.catalogue import N_COLUMNS
 from streampca.store.codes import encode_stored, load_encoder
 from streampca.store.pieces import pieces_of, read_pieces
-from streampca.store.snapshot import Snapshot
 
 LEAF_ROWS = 512
 _NEWEST_ROWS = 8192

@@ -12,9 +12,8 @@ from streampca.pictures.contact_sheets import sheet_bytes, thumbnail
 from streampca.runtime.compute import Compute
 from streampca.search.results import Matches, match_batches
 from streampca.sources import Queries
-from streampca.store import pixels
+from streampca.store import Snapshot, pixels
 from streampca.store.output_paths import Outputs
-from streampca.store.snapshot import Snapshot
 
 _BATCH_BYTES = 16 << 20
 # Pillow holds four bytes for each pixel. Only WebP's encoder makes a whole copy or two of them.

@@ -13,7 +13,7 @@ from streampca.service.limits import MAX_SLOW, Limits, RefusedError
 from streampca.service.replies import as_json
 from streampca.service.turns import Turns
 from streampca.service.writer import Writer
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 Reply = dict[str, Any]
 Work = Callable[[Archive], Reply | Response]

@@ -11,9 +11,8 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.service.limits import RefusedError
-from streampca.store import pixels
+from streampca.store import Snapshot, pixels
 from streampca.store.catalogue import DIGEST
-from streampca.store.snapshot import Snapshot
 
 PATTERN = r"^[0-9]{1,15}-[0-9a-f]{16}$"
 

@@ -13,7 +13,7 @@ from streampca.recognition.classify.verdicts import vote
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
 from streampca.sources import Labels, Queries
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 DEFAULT_KS = (10, 20, 40)
 N_CONFUSIONS = 5

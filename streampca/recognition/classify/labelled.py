@@ -4,9 +4,9 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.store import Snapshot
 from streampca.store.catalogue import LABEL
 from streampca.store.filters import Filter, filtered
-from streampca.store.snapshot import Snapshot
 
 
 def labelled_only(snapshot: Snapshot) -> Snapshot:

@@ -18,9 +18,8 @@ from streampca.recognition.classify.labelled import by_label
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.runtime.progress import silent
-from streampca.store import extras, vectors
-from streampca.store.chunks import ArrayRef, ArrayWriter, read_chunks
-from streampca.store.snapshot import Snapshot
+from streampca.store import ArrayRef, Snapshot, extras, vectors
+from streampca.store.chunks import ArrayWriter, read_chunks
 
 _EXTRA = "classify"
 _PRODUCT_BYTES = 16 * MB

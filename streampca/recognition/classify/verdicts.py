@@ -16,8 +16,7 @@ from streampca.search.engine import Searcher
 from streampca.search.options import check_search
 from streampca.search.plan import make_plan
 from streampca.sources import Queries
-from streampca.store import vectors
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot, vectors
 
 METHODS = ("neighbors", "subspace")
 DEFAULT_K = 10  # Components for each label.

@@ -21,8 +21,7 @@ from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, blas_threads
 from streampca.search import shards
 from streampca.search.points import PointMap
-from streampca.store import vectors
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot, vectors
 
 DEFAULT_SHARE = 0.04  # Of the range of the pixels' values, hot pixels aside.
 _COMPONENTS = 126

@@ -7,8 +7,7 @@ from streampca.recognition.duplicates.union_find import UnionFind
 from streampca.runtime.budget import MB
 from streampca.search.metrics import paired, squared_differences
 from streampca.search.top_k import distinct
-from streampca.store import vectors
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot, vectors
 
 # These are divided among the threads.
 _HELD_PAIRS = 1 << 19

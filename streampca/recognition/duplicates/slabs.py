@@ -19,8 +19,7 @@ from streampca.runtime.budget import MB
 from streampca.search import shards
 from streampca.search.kdtree import Boxes
 from streampca.search.points import PointMap
-from streampca.store import vectors
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot, vectors
 
 _READ_ROWS = 1 << 15
 _PIXEL_BYTES = 8 * MB

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from streampca.recognition.duplicates.near_pairs import NearPairs
 from streampca.recognition.duplicates.union_find import UnionFind
 from streampca.runtime.compute import Compute
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 _SHARE = 8  # Steps that a thread takes at a time.
 

@@ -14,9 +14,8 @@ from streampca.arrays import Array
 from streampca.errors import NoVarianceError
 from streampca.recognition.locate.features import Look
 from streampca.runtime.compute import Compute
-from streampca.store import pixels
+from streampca.store import Snapshot, pixels
 from streampca.store.chunks import CHUNK_BYTES
-from streampca.store.snapshot import Snapshot
 
 MAX_EXEMPLARS = 512
 _N_UNUSUAL = 128

@@ -15,7 +15,7 @@ from streampca.recognition.locate.refine import Refiner
 from streampca.recognition.locate.results import Detection
 from streampca.runtime.compute import Compute, blas_threads
 from streampca.search import nearest
-from streampca.store.snapshot import Snapshot
+from streampca.store import Snapshot
 
 _LEAST_SCORE = 0.05  # Far below what any texture reaches by chance.
 _SHORTLIST = 8  # Stored images, beyond the exemplars, that are compared with each detection.

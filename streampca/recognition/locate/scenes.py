@@ -14,8 +14,8 @@ from streampca.recognition.locate.features import Look
 from streampca.recognition.locate.finder import Finder
 from streampca.recognition.locate.results import Located
 from streampca.runtime.compute import Compute
+from streampca.store import Snapshot
 from streampca.store.output_paths import Folder
-from streampca.store.snapshot import Snapshot
 
 
 def locate(

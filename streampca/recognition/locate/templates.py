@@ -12,9 +12,8 @@ from streampca.recognition.locate import exemplars
 from streampca.recognition.locate.exemplars import Choice
 from streampca.recognition.locate.features import Look, n_features
 from streampca.runtime.compute import Compute, blas_threads
-from streampca.store import extras
+from streampca.store import Snapshot, extras
 from streampca.store.chunks import write_array
-from streampca.store.snapshot import Snapshot
 
 _EXTRA = "locate"
 _ARRAYS = ("positions", "features", "basis")
