@@ -97,6 +97,11 @@ class Snapshot:
         positions: Array = ranks + np.searchsorted(self._live_before, ranks, side="right")
         return positions
 
+    def spread(self, count: int) -> Array:
+        """The positions of `count` evenly spaced images, or of all if there are fewer."""
+        count = min(count, self.n_images)
+        return self.live_positions(np.arange(count) * self.n_images // count)
+
     @cached_property
     def _live_before(self) -> Array:
         """How many images come before each removed one."""
