@@ -1,7 +1,5 @@
 """An archive in a few words and pictures."""
 
-import numpy as np
-
 from streampca import pictures
 from streampca.maintenance.info import describe
 from streampca.pictures.markup import tag
@@ -23,9 +21,9 @@ def figures_of(snapshot: Snapshot) -> dict[str, str]:
 
 def archive_html(snapshot: Snapshot) -> str:
     """For a notebook: the archive's figures, a few of its images, and its model."""
-    n_images, titled, model = snapshot.n_images, [], None
-    if count := min(n_images, N_PICTURES):
-        positions = snapshot.live_positions(np.arange(count) * n_images // count)
+    titled, model = [], None
+    if snapshot.n_images:
+        positions = snapshot.spread(N_PICTURES)
         pairs = zip(pixels.take(snapshot, positions), snapshot.describe(positions), strict=True)
         titled = [(pictures.displayable(row, snapshot.recipe), image.name) for row, image in pairs]
     if snapshot.commit.model:

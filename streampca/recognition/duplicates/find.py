@@ -85,13 +85,15 @@ def find_groups(
 def _find(
     snapshot: Snapshot, n_images: int, threshold: float | None, spare_bytes: int, compute: Compute
 ) -> tuple[float, list[Array]]:
-    sample = _sample(snapshot)
+    n_values = vectors.form(snapshot).n_values
+    n_sampled = min(256, max(2, _SAMPLE_BYTES // (8 * n_values)))
+    sample = vectors.take(snapshot, snapshot.spread(n_sampled))
     if threshold is None:
         low, high = common_range(map(robust_range, sample))
         threshold = DEFAULT_SHARE * (high - low)
     point_map = shards.load_point_map(snapshot, "ssd", "pixels", _COMPONENTS) or _fit_map(sample)
     n_held = spare_bytes // (4 * point_map.n_columns + _TREE_BYTES)
-    limit = float(threshold) * float(threshold) * vectors.form(snapshot).n_values
+    limit = float(threshold) * float(threshold) * n_values
     threads = Threads(snapshot, limit, point_map.unit, compute.workers)
     start = int(snapshot.live_positions(np.array(snapshot.n_images - n_images)))
     with compute.progress("Comparing", n_images) as advance, blas_threads(1):
@@ -107,12 +109,6 @@ def _names(snapshot: Snapshot, positions: Array) -> Iterator[str]:
         rows = (positions[places] - segment.start).tolist()
         names[places] = list(map(snapshot.catalogue(segment).name, rows))
     return iter(names)
-
-
-def _sample(snapshot: Snapshot) -> Array:
-    n_images = snapshot.n_images
-    count = min(n_images, 256, max(2, _SAMPLE_BYTES // (8 * vectors.form(snapshot).n_values)))
-    return vectors.take(snapshot, snapshot.live_positions(np.arange(count) * n_images // count))
 
 
 def _fit_map(sample: Array) -> PointMap:

@@ -54,7 +54,7 @@ def choose(snapshot: Snapshot, compute: Compute, earlier: Choice | None) -> tupl
     # A sample is drawn again when the archive has doubled, as it may no longer be typical.
     if not (earlier and MAX_EXEMPLARS < earlier.n_sampled > n_images / 2):
         count = n_images if n_images <= MAX_EXEMPLARS else MAX_EXEMPLARS - _N_UNUSUAL
-        sample = snapshot.live_positions(np.arange(count) * n_images // count)
+        sample = snapshot.spread(count)
         look = compute.call(functools.partial(_measure, snapshot, sample))
         earlier = Choice(look, sample, count, n_images, n_rows if count == n_images else 0, 0)
     look, positions, n_typical = earlier[:3]
