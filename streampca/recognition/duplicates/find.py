@@ -16,7 +16,6 @@ from streampca.pca.encoding import Encoder
 from streampca.pca.linalg.blocks import make_centering
 from streampca.ranges import common_range, robust_range
 from streampca.recognition.duplicates.slabs import SlabJoin
-from streampca.recognition.duplicates.threads import Threads
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, blas_threads
 from streampca.search import shards
@@ -94,12 +93,12 @@ def _find(
     point_map = shards.load_point_map(snapshot, "ssd", "pixels", _COMPONENTS) or _fit_map(sample)
     n_held = spare_bytes // (4 * point_map.n_columns + _TREE_BYTES)
     limit = float(threshold) * float(threshold) * n_values
-    threads = Threads(snapshot, limit, point_map.unit, compute.workers)
     start = int(snapshot.live_positions(np.array(snapshot.n_images - n_images)))
+    join = SlabJoin(snapshot, start, point_map, limit, compute.workers)
     with compute.progress("Comparing", n_images) as advance, blas_threads(1):
-        for n_done in SlabJoin(snapshot, start, point_map, threads).run(n_held):
+        for n_done in join.run(n_held):
             advance(n_done)
-    return float(threshold), sorted(threads.groups.members(), key=len, reverse=True)
+    return float(threshold), sorted(join.groups.members(), key=len, reverse=True)
 
 
 def _names(snapshot: Snapshot, positions: Array) -> Iterator[str]:

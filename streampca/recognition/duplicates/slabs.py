@@ -4,18 +4,21 @@ The images are cut into slabs along their first coordinate. A slab is compared w
 with its halo: the images of earlier slabs that are within reach on that axis.
 """
 
+import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.recognition.duplicates.near_pairs import NearPairs
 from streampca.recognition.duplicates.seed_pairs import RUN_ROWS, seed_pairs
-from streampca.recognition.duplicates.threads import Threads
 from streampca.recognition.duplicates.tree import Points, Tree
 from streampca.recognition.duplicates.tree_join import join_trees
+from streampca.recognition.duplicates.union_find import UnionFind
 from streampca.runtime.budget import MB
+from streampca.runtime.compute import Compute
 from streampca.search import shards
 from streampca.search.kdtree import Boxes
 from streampca.search.points import PointMap
@@ -24,16 +27,24 @@ from streampca.store import Snapshot, vectors
 _READ_ROWS = 1 << 15
 _PIXEL_BYTES = 8 * MB
 _NO_SLAB = np.iinfo(np.int32).max
+_SHARE = 8  # Steps that a thread takes at a time.
 
 
-@dataclass(frozen=True)
 class SlabJoin:
-    """Over the images from position `start` on."""
+    """Over the images from position `start` on, by threads that share one forest of `groups`.
 
-    snapshot: Snapshot
-    start: int
-    point_map: PointMap
-    threads: Threads
+    `limit` is a sum of squared differences.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, start: int, point_map: PointMap, limit: float, n_threads: int
+    ) -> None:
+        self.snapshot, self.start, self.point_map = snapshot, start, point_map
+        self.groups = UnionFind(snapshot.commit.n_rows)
+        self._pairs = [
+            NearPairs(snapshot, self.groups, limit, point_map.unit, n_threads)
+            for _ in range(n_threads)
+        ]
 
     def run(self, n_held: int) -> Iterator[int]:
         """Join every near pair, holding at most `n_held` points. Yields counts of images done."""
@@ -56,7 +67,7 @@ class SlabJoin:
         del live
         for number in range(n_slabs):
             slab = np.flatnonzero(numbers == number)
-            reached = line[slab].grouped(len(slab)).bounds(line)[0] <= self.threads.reach
+            reached = line[slab].grouped(len(slab)).bounds(line)[0] <= self._pairs[0].reach
             yield slab, np.flatnonzero(reached & (numbers < number))
 
     def _line(self, live: Array) -> Boxes:
@@ -72,14 +83,37 @@ class SlabJoin:
 
     def _compare(self, slab: Points, halo: list[Array]) -> None:
         runs = _parts(np.argsort(slab.points[:, 0]), RUN_ROWS)
-        self.threads.share(partial(seed_pairs, slab, runs), len(runs))
-        tree = Tree.of(slab, self.threads.groups)
+        self._share(partial(seed_pairs, slab, runs), len(runs))
+        tree = Tree.of(slab, self.groups)
         self._link(tree, tree)
         for part in halo:
-            self._link(Tree.of(self._read(part), self.threads.groups), tree)
+            self._link(Tree.of(self._read(part), self.groups), tree)
 
     def _link(self, ours: Tree, theirs: Tree) -> None:
-        self.threads.share(partial(join_trees, ours, theirs), len(ours.places))
+        self._share(partial(join_trees, ours, theirs), len(ours.places))
+
+    def _share(self, step: Callable[[NearPairs, range], None], count: int) -> None:
+        """Do `step` for all of `range(count)`, and measure the pairs that it leaves held.
+
+        Threads take shares as they come free: under `Compute.map`, all would wait while one
+        reads pixels.
+        """
+        starts, stopped = iter(range(0, count, _SHARE)), threading.Event()
+
+        def work(pairs: NearPairs) -> None:
+            for start in starts:
+                if stopped.is_set():
+                    return
+                step(pairs, range(start, min(start + _SHARE, count)))
+            pairs.settle()
+
+        with ThreadPoolExecutor(len(self._pairs)) as pool:
+            try:
+                futures = [pool.submit(work, pairs) for pairs in self._pairs]
+                for future in as_completed(futures):
+                    future.result()
+            finally:
+                stopped.set()
 
     def _read(self, positions: Array) -> Points:
         points = np.empty((len(positions), self.point_map.n_columns), np.float32)
@@ -95,7 +129,7 @@ class SlabJoin:
                 keep(slice(first, first + len(codes)), self.point_map.of_codes(codes))
                 first += len(codes)
 
-        list(self.threads.compute.map(read, shards.cut(self.snapshot, _READ_ROWS)))
+        list(Compute(workers=len(self._pairs)).map(read, shards.cut(self.snapshot, _READ_ROWS)))
 
     def _codes(self, shard: shards.Shard, wanted: Array) -> Iterator[Array]:
         encoder, start = self.point_map.encoder, shard.start
