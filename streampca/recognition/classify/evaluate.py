@@ -8,8 +8,7 @@ from typing import NamedTuple
 from streampca.arrays import Array
 from streampca.errors import InputError, checked_count
 from streampca.io.records import Record
-from streampca.recognition.classify.labelled import labelled_only
-from streampca.recognition.classify.verdicts import vote
+from streampca.recognition.classify.verdicts import labelled_only, vote
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
 from streampca.sources import Labels, Queries

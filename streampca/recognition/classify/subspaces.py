@@ -14,11 +14,11 @@ from streampca.errors import NoVarianceError
 from streampca.io.disk import DiskStorage
 from streampca.io.storage import Storage
 from streampca.pca.linalg.blocks import Projection
-from streampca.recognition.classify.labelled import by_label
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.runtime.progress import silent
 from streampca.store import ArrayRef, Snapshot, extras, vectors
+from streampca.store.catalogue import LABEL
 from streampca.store.chunks import ArrayWriter, read_chunks
 
 _EXTRA = "classify"
@@ -72,12 +72,12 @@ def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspac
     # Only the labels are cached of stored subspaces: a later commit may clear their array away.
     if (extra := commit.extras.get(_EXTRA)) and extra.metadata == metadata:
         labels = store.cache.fetch(
-            ("labels", metadata["images"]), lambda: list(by_label(snapshot)), MB
+            ("labels", metadata["images"]), lambda: list(_by_label(snapshot)), MB
         )
         return Subspaces(labels, store.storage, extra.arrays["subspaces"])
 
     def make() -> Subspaces:
-        groups = by_label(snapshot)
+        groups = _by_label(snapshot)
         # Many labels' subspaces may not fit in memory, and the store may not be writable.
         scratch = DiskStorage(tempfile.mkdtemp(prefix="streampca-"))
         weakref.finalize(scratch, shutil.rmtree, scratch.url, ignore_errors=True)
@@ -87,6 +87,20 @@ def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspac
         return made
 
     return store.cache.fetch((_EXTRA, metadata["images"]), make, MB)
+
+
+def _by_label(snapshot: Snapshot) -> dict[str, Array]:
+    """The sorted positions of each label's images, with the labels in sorted order."""
+    pieces: dict[str, list[Array]] = {}
+    for segment in snapshot.segments:
+        catalogue = snapshot.catalogue(segment)
+        numbers = catalogue.rows[:, LABEL]
+        rows = np.flatnonzero(snapshot.live(segment.start, segment.stop) & (numbers >= 0))
+        rows = rows[np.argsort(numbers[rows], kind="stable")]
+        for own in np.split(rows, np.flatnonzero(np.diff(numbers[rows])) + 1):
+            if len(own):
+                pieces.setdefault(catalogue.labels[numbers[own[0]]], []).append(own + segment.start)
+    return {label: np.concatenate(pieces[label]) for label in sorted(pieces)}
 
 
 def _fit(

@@ -1,6 +1,5 @@
 """`classify`: the label of a query, by its nearest neighbours or by one subspace for each label."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from typing import NamedTuple
 from streampca.arrays import Array
 from streampca.errors import InputError, check_choice, checked_count
 from streampca.io.records import Record
-from streampca.recognition.classify.labelled import labelled_only
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
 from streampca.search.options import check_search
 from streampca.search.plan import make_plan
 from streampca.sources import Queries
 from streampca.store import Snapshot, vectors
+from streampca.store.filters import Filter, filtered
 
 METHODS = ("neighbors", "subspace")
 DEFAULT_K = 10  # Components for each label.
@@ -79,6 +78,19 @@ def classify(
     )
 
 
+def labelled_only(snapshot: Snapshot) -> Snapshot:
+    """The snapshot with its unlabelled images hidden, as if they were removed."""
+    if not snapshot.n_images:
+        raise snapshot.empty()
+    labelled = filtered(snapshot, Filter(has_label=True))
+    if not labelled.n_images:
+        raise InputError(
+            f"No image in {snapshot.store.name} has a label. Index them from one folder for each "
+            "label, or with --labels."
+        )
+    return labelled
+
+
 def vote(snapshot: Snapshot, positions: Array, distances: Array) -> Guesses:
     """Each row's commonest label, with its nearest image's distance. Ties go to the nearer."""
     labels = [image.label or "" for image in snapshot.describe(positions.ravel())]
@@ -94,7 +106,7 @@ def vote(snapshot: Snapshot, positions: Array, distances: Array) -> Guesses:
 def _check(method: str, n: int, metric: str, space: str, reject: object, k: int | None) -> None:
     check_choice("--method", method, METHODS)
     check_search(n, metric, space)
-    if reject is not None and not (isinstance(reject, Real) and 0 <= float(reject) <= math.inf):
+    if reject is not None and not (isinstance(reject, Real) and float(reject) >= 0):
         raise InputError(f"--reject must be a distance of 0 or more, not {reject!r}.")
     if k is not None:
         checked_count("-k", k)
