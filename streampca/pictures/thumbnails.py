@@ -23,8 +23,3 @@ def data_url(data: bytes) -> str:
 
 def img(picture: Image.Image, description: str, **attributes: object) -> Markup:
     return tag("img", src=data_url(png(picture)), alt=description, **attributes)
-
-
-def short_name(name: str) -> str:
-    """The last folder and the file, which is what tells images apart."""
-    return "/".join(name.split("/")[-2:])

@@ -1,16 +1,17 @@
 """The report: one HTML page with no script, which loads nothing."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
 import numpy as np
+from PIL.Image import Image
 
 from streampca import pictures
 from streampca.arrays import Array
 from streampca.pca.model import Model
 from streampca.pictures.markup import Markup, table, tag
-from streampca.pictures.thumbnails import short_name
+from streampca.pictures.thumbnails import img
 from streampca.ranges import robust_range
 from streampca.recipe import Recipe
 from streampca.recognition.duplicates.find import find_groups
@@ -19,9 +20,9 @@ from streampca.report.curve import variance_curve
 from streampca.report.plot import scatter_plot
 from streampca.report.skipped import skipped_files
 from streampca.report.summary import figures_of
-from streampca.report.tiles import gallery, stored_gallery, tile
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
+from streampca.search.sheet import stored_pictures
 from streampca.store import Snapshot, pixels, vectors
 from streampca.store.models import load_model
 
@@ -82,10 +83,10 @@ def _sections(
 def _basis(model: Model, recipe: Recipe) -> Markup:
     shares = model.explained_variance_ratio
     basis = (
-        tile(pictures.signed(component, recipe), f"Component {i + 1}", f"{shares[i]:.2%}")
+        _tile(pictures.signed(component, recipe), f"Component {i + 1}", f"{shares[i]:.2%}")
         for i, component in enumerate(model.components[:_N_BASIS])
     )
-    return gallery([tile(pictures.displayable(model.mean, recipe), "Mean"), *basis])
+    return _gallery([_tile(pictures.displayable(model.mean, recipe), "Mean"), *basis])
 
 
 def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
@@ -121,16 +122,17 @@ def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
         for k in ks:
             rms = math.sqrt((left + code[k:] @ code[k:]) / recipe.n_values)
             picture = pictures.displayable(model.synthesise(code[:k]), recipe, span)
-            tiles.append(tile(picture, f"k = {k}", f"RMS error {rms:.3g}"))
+            tiles.append(_tile(picture, f"k = {k}", f"RMS error {rms:.3g}"))
         own = pictures.displayable(rows[0], recipe)
-        lines.append(gallery([*tiles, tile(own, "Original", short_name(image.name), image.name)]))
+        tiles.append(_tile(own, "Original", _short_name(image.name), image.name))
+        lines.append(_gallery(tiles))
     return tag("div", *lines)
 
 
 def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
     found = outliers(snapshot, compute, n=_N_OUTLIERS)
     notes = [f"residual {one.score:.3g}" for one in found]
-    tiles = stored_gallery(snapshot, [one.position for one in found], notes)
+    tiles = _stored_gallery(snapshot, [one.position for one in found], notes)
     return tag("div", tag("p", "The images that the components explain worst."), tiles)
 
 
@@ -156,8 +158,32 @@ def _groups(snapshot: Snapshot, threshold: float, groups: list[Array]) -> Markup
         tag(
             "div",
             tag("h3", f"{len(group):,} images"),
-            stored_gallery(snapshot, group[:_N_MEMBERS].tolist()),
+            _stored_gallery(snapshot, group[:_N_MEMBERS].tolist()),
         )
         for group in groups[:_N_GROUPS]
     )
     return tag("div", tag("p", note), tag("div", *shown, class_="groups"))
+
+
+def _tile(picture: Image, caption: str, note: str = "", title: str | None = None) -> Markup:
+    lines = tag("figcaption", tag("b", tag("bdi", caption)), tag("span", note))
+    return tag("figure", img(picture, title or caption, title=title or caption), lines)
+
+
+def _gallery(tiles: Iterable[Markup]) -> Markup:
+    return tag("div", *tiles, class_="gallery")
+
+
+def _stored_gallery(
+    snapshot: Snapshot, positions: Sequence[int], notes: Sequence[str] | None = None
+) -> Markup:
+    """Each image with its name, and under that its note or else its label."""
+    images = snapshot.describe(positions)
+    notes = notes or [image.label or "" for image in images]
+    shown = zip(stored_pictures(snapshot, positions), images, notes, strict=True)
+    return _gallery(_tile(p, _short_name(image.name), note, image.name) for p, image, note in shown)
+
+
+def _short_name(name: str) -> str:
+    """The last folder and the file, which is what tells images apart."""
+    return "/".join(name.split("/")[-2:])
