@@ -1,7 +1,7 @@
 """Finding the stored kind of object in scenes, by a sliding window."""
 
 from streampca.recognition.locate.options import Scales
-from streampca.recognition.locate.results import Detection, Located
+from streampca.recognition.locate.results import Located
 from streampca.recognition.locate.scenes import locate
 
-__all__ = ["Detection", "Located", "Scales", "locate"]
+__all__ = ["Located", "Scales", "locate"]

@@ -5,6 +5,7 @@ least like that sample and each other, so that a rare kind of object is not lost
 """
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -63,7 +64,7 @@ def choose(snapshot: Snapshot, compute: Compute, earlier: Choice | None) -> tupl
     unusual = Described(positions[n_typical:], features[n_typical:])
     if earlier.stop < n_rows:
         found = _scan(snapshot, compute, look, typical, earlier.stop)
-        unusual = _least_alike(typical, [unusual], found)
+        unusual = _least_alike(typical, itertools.chain([unusual], found))
     features = np.concatenate([typical, unusual.features])
     if not features.any():
         raise NoVarianceError(
@@ -121,10 +122,10 @@ def _scan_run(look: Look, typical: Array, job: tuple[Snapshot, int, int]) -> Des
     return _least_alike(typical, blocks())
 
 
-def _least_alike(typical: Array, *sources: Iterable[Described]) -> Described:
+def _least_alike(typical: Array, blocks: Iterable[Described]) -> Described:
     """Farthest-first traversal (Gonzalez, 1985) away from `typical`, a block at a time."""
     held, level = Described(np.empty(0, np.int64), typical[:0]), _COVERED
-    for block in (block for source in sources for block in source):
+    for block in blocks:
         # What is nearer to the sample than the last pick was cannot displace any pick.
         fresh = (_cover(block.features, typical) < level) & block.features.any(axis=1)
         if not fresh.any():

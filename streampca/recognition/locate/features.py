@@ -108,21 +108,15 @@ class Axis(NamedTuple):
         return self.length / self.n_samples
 
     def weights(self, samples: range) -> tuple[int, Array]:
-        """The first pixel that `samples` draw on, and their weights on the pixels from there."""
-        first, weights = _tent_weights(self.length, self.n_samples, samples)
-        return self.start + first, weights
-
-
-def _tent_weights(length: int, n_samples: int, samples: range) -> tuple[int, Array]:
-    step = length / n_samples
-    support = max(step, 1.0)
-    centres = (np.array(samples) + 0.5) * step - 0.5
-    first = max(0, math.ceil(centres[0] - support))
-    stop = min(length, math.floor(centres[-1] + support) + 1)
-    offsets = (centres - first).astype(np.float32)[:, None]
-    weights = support - np.abs(np.arange(stop - first, dtype=np.float32) - offsets)
-    np.maximum(weights, 0, out=weights)
-    return first, weights / weights.sum(axis=1, keepdims=True)
+        """The first pixel that `samples` draw on, and their tent weights on those from there."""
+        support = max(self.step, 1.0)
+        centres = (np.array(samples) + 0.5) * self.step - 0.5
+        first = max(0, math.ceil(centres[0] - support))
+        stop = min(self.length, math.floor(centres[-1] + support) + 1)
+        offsets = (centres - first).astype(np.float32)[:, None]
+        weights = support - np.abs(np.arange(stop - first, dtype=np.float32) - offsets)
+        np.maximum(weights, 0, out=weights)
+        return self.start + first, weights / weights.sum(axis=1, keepdims=True)
 
 
 def norms(squares: Array, n_values: int) -> Array:
