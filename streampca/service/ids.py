@@ -37,14 +37,10 @@ def described(snapshot: Snapshot, positions: Sequence[int] | Array) -> list[dict
     return [{"name": image.name, "label": image.label, "id": id_} for image, id_ in pairs]
 
 
-def position_of(snapshot: Snapshot, image_id: str) -> int:
+def stored_image(snapshot: Snapshot, image_id: str) -> tuple[int, Array]:
+    """The image's position, and its row of pixels."""
     position = int(image_id.partition("-")[0])
     is_live = position < snapshot.commit.n_rows and snapshot.live(position, position + 1)[0]
     if not is_live or ids_of(snapshot, [position]) != [image_id]:
         raise RefusedError(404, "No image has this id now. Search again for a current one.")
-    return position
-
-
-def row_of(snapshot: Snapshot, image_id: str) -> Array:
-    row: Array = pixels.take(snapshot, [position_of(snapshot, image_id)])[0]
-    return row
+    return position, pixels.take(snapshot, [position])[0]

@@ -78,7 +78,8 @@ async def thumbnail(
 
     def work(archive: Archive) -> Response:
         snapshot = archive.snapshot()
-        picture = pictures.displayable(ids.row_of(snapshot, image_id), snapshot.recipe)
+        _, row = ids.stored_image(snapshot, image_id)
+        picture = pictures.displayable(row, snapshot.recipe)
         return as_png(picture, size, "private, max-age=3600, immutable")
 
     return await _answer(request, work)

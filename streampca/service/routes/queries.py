@@ -33,8 +33,8 @@ class _Subject:
         """One row of pixels, or one for each page or patch, which gets `n_each` results."""
         snapshot, n_pixels = pinned.snapshot(), self.service.limits.n_pixels
         if isinstance(self.source, str):
-            (image,) = snapshot.describe([ids.position_of(snapshot, self.source)])
-            row = ids.row_of(snapshot, self.source)
+            position, row = ids.stored_image(snapshot, self.source)
+            (image,) = snapshot.describe([position])
             return Decoded(image.name, row.reshape(1, *snapshot.recipe.shape))
         with self.service.turns.waiting(pinned) as archive:
             checks = query_checks(snapshot, archive.compute, any_units=any_units)
