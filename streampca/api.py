@@ -31,9 +31,9 @@ class Archive(archive.Archive):
         from streampca.service import create_app, listening
         from streampca.service.access import Access
 
-        has_token = Access.of(token, allow_hosts).token is not None
-        with listening.bound(host, port, loopback_only=not has_token) as listener:
-            names = [*allow_hosts, host] if has_token else []
+        access = Access.of(token, allow_hosts)
+        with listening.bound(host, port, loopback_only=not access.token) as listener:
+            names = [*access.names, host] if access.token else []
             app = create_app(self, writable=writable, token=token, allow_hosts=names, limits=limits)
             listening.run(app, listener, on_ready)
 

@@ -4,10 +4,13 @@ Each message says what, where and what next.
 """
 
 import importlib
+import re
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class StreamPCAError(Exception):
@@ -48,6 +51,11 @@ class ClusterError(StreamPCAError):
 
 class MissingExtraError(StreamPCAError, ImportError):
     """An optional dependency is not installed."""
+
+
+def printable(text: str) -> str:
+    """A user's text with control characters escaped, so that it cannot drive a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

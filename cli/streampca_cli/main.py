@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from streampca.errors import StreamPCAError
+from streampca.errors import StreamPCAError, printable
 from streampca.runtime import machine
 
 # Each section of `--help` lists modules and their commands. A module loads when one is used.
@@ -55,8 +55,6 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except StreamPCAError as error:
-            from streampca_cli.output import printable
-
             raise click.ClickException(printable(str(error))) from error
         except BrokenPipeError:
             raise  # click ends quietly.

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -10,22 +9,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
+from streampca.errors import printable
 from streampca.io import urls
 
 if TYPE_CHECKING:
     from streampca.pca.model import Drift
 
 _MAX_SKIPS_SHOWN = 50
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class HasJson(Protocol):
     def to_json(self) -> dict[str, Any]: ...
-
-
-def printable(text: str) -> str:
-    """A user's text with control characters escaped, so that it cannot drive a terminal."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def say(message: str) -> None:

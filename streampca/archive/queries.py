@@ -215,11 +215,11 @@ class Queries(Base):
         keep: bool = True,
         on_skip: OnSkip = None,
     ) -> Iterator[Verdict]:
-        from streampca.recognition.classify.verdicts import ClassifyOptions, classify
+        from streampca.recognition.classify.verdicts import classify
 
-        options = ClassifyOptions(method, n, metric, space, reject, k, self._may_keep(keep))
+        options = method, n, metric, space, reject, k, self._may_keep(keep)
         queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
-        return self._stream(lambda s: classify(s, queries(s), self.compute, options))
+        return self._stream(lambda s: classify(s, queries(s), self.compute, *options))
 
     def evaluate(
         self,

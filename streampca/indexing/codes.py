@@ -21,7 +21,7 @@ from streampca.runtime.compute import Compute
 from streampca.runtime.reduction import Job
 from streampca.store import ArrayRef, Segment, Snapshot, Store, vectors
 from streampca.store.chunks import ArrayWriter, write_array
-from streampca.store.codes import encode_stored, load_encoder
+from streampca.store.codes import load_encoder
 from streampca.store.commit import StoredIndex
 from streampca.store.datasets import weights_at
 
@@ -101,13 +101,14 @@ def _encode(weights: Array | None, encoder: Encoder, snapshot: Snapshot) -> Enco
         writer = ArrayWriter(
             snapshot.store.storage, "codes", [k + N_NORMS], "float32", expected_rows=segment.n_rows
         )
-        for codes in encode_stored(snapshot, encoder, segment.start, segment.stop):
+        rows = vectors.stream(snapshot, segment.start, segment.stop)
+        for codes in encoder.encode(rows, segment.n_rows):
             start = segment.start + writer.n_rows
             writer.append(codes)
             live = np.flatnonzero(snapshot.live(start, start + len(codes)))
-            rows = codes[live, : k + 1]
-            rows[:, k] = 1
-            gram += weighted_gram(rows, weights_at(weights, live + start))
+            with_ones = codes[live, : k + 1]
+            with_ones[:, k] = 1
+            gram += weighted_gram(with_ones, weights_at(weights, live + start))
         refs[segment.start, segment.stop] = writer.close()
     return Encoded(refs, gram[k, k], gram[k, :k] * encoder.scale, gram[:k, :k] * encoder.scale**2)
 

@@ -101,10 +101,10 @@ def _cell_size(picture_height: int, n_caption_lines: int) -> Size:
 
 
 def _caption(tile: Tile) -> list[str]:
-    return [printable(line) for line in tile.caption.splitlines()[:_CAPTION_LINES]]
+    return [in_ascii(line) for line in tile.caption.splitlines()[:_CAPTION_LINES]]
 
 
-def printable(text: str) -> str:
+def in_ascii(text: str) -> str:
     """`text` in the ASCII that Pillow's own font has: without accents, and the rest escaped."""
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     return "".join(c if " " <= c <= "~" else ascii(c)[1:-1] for c in letters)

@@ -1,10 +1,10 @@
 """Building HTML and SVG in which a plain string can only ever be text."""
 
 import html
-import re
 from collections.abc import Iterable, Sequence
 
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+from streampca.errors import printable
+
 _VOID = ("img", "meta")
 
 
@@ -15,7 +15,7 @@ class Markup(str):
 def _escaped(value: object) -> str:
     if isinstance(value, Markup):
         return value
-    return html.escape(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(value)))
+    return html.escape(printable(str(value)))
 
 
 def tag(element: str, /, *children: object, **attributes: object) -> Markup:

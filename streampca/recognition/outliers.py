@@ -14,7 +14,7 @@ from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.search import shards
 from streampca.store import Snapshot, vectors
-from streampca.store.codes import load_encoder
+from streampca.store.codes import load_encoder, read_codes
 from streampca.store.models import load_model
 
 MEASURES = ("residual", "distance")
@@ -86,7 +86,7 @@ def _score(
     table[:, 0] = np.arange(shard.start, shard.stop)
     first = 0
     with np.errstate(over="ignore", invalid="ignore"):
-        for codes in shards.shard_codes(snapshot, shard, encoder):
+        for codes in read_codes(snapshot, shard.start, shard.stop):
             own = table[first : first + len(codes)]
             whitened = codes[:, :RESIDUAL] * (encoder.scale / deviations)
             own[:, 1] = (codes[:, RESIDUAL] * np.float64(encoder.scale)) ** 2

@@ -8,10 +8,9 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.pca.encoding import N_NORMS, Encoder
-from streampca.search import shards
+from streampca.pca.encoding import N_NORMS
 from streampca.store import Segment, Snapshot
-from streampca.store.codes import load_encoder
+from streampca.store.codes import read_codes
 from streampca.store.models import load_model
 
 N_AXES = 8
@@ -68,12 +67,11 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
     assert index is not None
     if min(axes) < 0 or max(axes) >= n_axes(snapshot):
         raise InputError(f"The scatter's axes are the first {n_axes(snapshot)} components.")
-    encoder = load_encoder(snapshot, index)
     positions, points, n_inside = np.empty(0, np.int64), np.empty((0, 2)), 0
     for segment in snapshot.segments:
         leading = snapshot.store.cache.fetch(
             ("leading", segment.rows.path, index.basis.path),
-            partial(_leading, snapshot, segment, encoder),
+            partial(_leading, snapshot, segment),
             4 * N_AXES * segment.n_rows,
         )
         x, y = (leading[axis] * np.float64(index.scale) for axis in axes)
@@ -90,10 +88,9 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
     return ScatterPlot(positions, points, box or _around(points), n_inside)
 
 
-def _leading(snapshot: Snapshot, segment: Segment, encoder: Encoder) -> Array:
+def _leading(snapshot: Snapshot, segment: Segment) -> Array:
     """(n_axes, n_rows)."""
-    shard = shards.Shard(segment.start, segment.stop, segment.codes is not None)
-    blocks = shards.shard_codes(snapshot, shard, encoder)
+    blocks = read_codes(snapshot, segment.start, segment.stop)
     return np.concatenate([codes[:, :-N_NORMS][:, :N_AXES].T.copy() for codes in blocks], axis=1)
 
 

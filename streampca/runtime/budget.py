@@ -2,7 +2,7 @@
 
 import re
 
-from streampca.errors import BudgetError, InputError
+from streampca.errors import InputError
 from streampca.runtime import machine
 
 MB = 10**6
@@ -41,10 +41,3 @@ def default_bytes(needed_bytes: int = 0) -> int:
     if needed_bytes <= usual_bytes:
         return usual_bytes
     return min(needed_bytes * 3 // 2, machine.free_bytes() * 3 // 4)
-
-
-def refuse(job: str, needed_bytes: int, budget_bytes: int) -> BudgetError:
-    return BudgetError(
-        f"{job} needs about {format_bytes(needed_bytes)}, but the budget is "
-        f"{format_bytes(budget_bytes)}. Pass --memory {format_bytes(needed_bytes)} or more."
-    )

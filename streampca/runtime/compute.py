@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from streampca.arrays import Array
+from streampca.errors import BudgetError
 from streampca.runtime import budget
 from streampca.runtime.machine import n_cores
 from streampca.runtime.progress import Advance, Progress, silent
@@ -79,7 +80,11 @@ class Compute:
         if cap_bytes is None:
             cap_bytes = budget.default_bytes(least_bytes)
         if least_bytes > cap_bytes:
-            raise budget.refuse(job, least_bytes, cap_bytes)
+            least, cap = budget.format_bytes(least_bytes), budget.format_bytes(cap_bytes)
+            raise BudgetError(
+                f"{job} needs about {least}, but the budget is {cap}. "
+                f"Pass --memory {least} or more."
+            )
         room_bytes, workers = cap_bytes - budget.BASE_BYTES, self.workers
         if is_local:
             workers = 1 + bisect.bisect(range(2, workers + 1), room_bytes * share, key=need)

@@ -1,7 +1,6 @@
 """Exact nearest-neighbour search at the price of the codes."""
 
-from streampca.search.engine import nearest
 from streampca.search.options import METRICS, SPACES
 from streampca.search.results import Match, Matches, match
 
-__all__ = ["METRICS", "SPACES", "Match", "Matches", "match", "nearest"]
+__all__ = ["METRICS", "SPACES", "Match", "Matches", "match"]

@@ -34,7 +34,10 @@ class _Question(NamedTuple):
 
 
 class Searcher:
-    """Answers batches of at most `plan.n_queries` queries from one snapshot."""
+    """Answers batches of at most `plan.n_queries` queries from one snapshot.
+
+    `n` is cut to the number of images. In the subspace, `k` keeps only the leading components.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,10 @@ class Searcher:
         self._question = _Question(self.n, metric, space, k)
 
     def search(self, rows: Array) -> tuple[Array, Array]:
-        """(positions, distances), each (len(rows), n), for rows of pixels."""
+        """(positions, distances), each (len(rows), n), for rows of pixels.
+
+        The nearest comes first, and ties go to the earlier image.
+        """
         snapshot, compute = self._snapshot, self._compute
         all_shards = shards.cut_for_reuse(snapshot, self.plan.shard_rows)
         task = partial(_search, vectors.of_pixels(snapshot, rows), self._question, self.plan)
@@ -84,34 +90,6 @@ def _check_subspace(snapshot: Snapshot, k: int | None) -> None:
             f"{name} is indexed with {index.basis.shape[0]} components, so k cannot be {k}. "
             f"Run `streampca fit -k {k}` first."
         )
-
-
-def nearest(
-    snapshot: Snapshot,
-    rows: Array,
-    compute: Compute,
-    *,
-    n: int = 5,
-    metric: str = "ssd",
-    space: str = "pixels",
-    k: int | None = None,
-) -> tuple[Array, Array]:
-    """The positions and distances of the images nearest to each of `rows` (n_rows, D).
-
-    Both are (n_rows, n), or narrower where the store holds fewer images: nearest first, ties to
-    the earlier image. In the subspace, `k` keeps only the leading components.
-    """
-    searcher = Searcher(snapshot, compute, n, metric, space, k)
-    if rows.ndim != 2 or rows.shape[1] != snapshot.recipe.n_values:
-        raise InputError(f"Queries must be (n, {snapshot.recipe.n_values}), not {rows.shape}.")
-    if rows.dtype.kind == "f" and not np.isfinite(rows).all():
-        raise InputError("A query holds NaN or infinity.")
-    positions = np.empty((len(rows), searcher.n), np.int64)
-    distances = np.empty(positions.shape)
-    for first in range(0, len(rows), searcher.plan.n_queries):
-        batch = slice(first, first + searcher.plan.n_queries)
-        positions[batch], distances[batch] = searcher.search(np.ascontiguousarray(rows[batch]))
-    return positions, distances
 
 
 def _search(

@@ -1,21 +1,17 @@
 """Cutting a store into runs of positions whose points fit the budget, and loading them."""
 
 import threading
-from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_intdigest
 
-from streampca.arrays import Array
-from streampca.pca.encoding import Encoder
 from streampca.search.kdtree import Leaves
 from streampca.search.points import PointMap
 from streampca.store import Snapshot
 from streampca.store.catalogue import N_COLUMNS
-from streampca.store.codes import encode_stored, load_encoder
-from streampca.store.pieces import pieces_of, read_pieces
+from streampca.store.codes import load_encoder, read_codes
 
 LEAF_ROWS = 512
 _NEWEST_ROWS = 8192
@@ -109,27 +105,13 @@ def read_leaf(snapshot: Snapshot, shard: Shard, point_map: PointMap) -> Leaves:
     positions = np.flatnonzero(live) + shard.start
     points = np.empty((len(positions), point_map.n_columns), np.float32)
     n_read = n_kept = 0
-    for codes in shard_codes(snapshot, shard, point_map.encoder):
+    for codes in read_codes(snapshot, shard.start, shard.stop):
         wanted = live[n_read : n_read + len(codes)]
         n_read += len(codes)
         kept = codes if wanted.all() else codes[wanted]
         point_map.of_codes(kept, points[n_kept : n_kept + len(kept)])
         n_kept += len(kept)
     return Leaves(points[None], positions[None])
-
-
-def shard_codes(snapshot: Snapshot, shard: Shard, encoder: Encoder) -> Iterator[Array]:
-    """The codes of all the shard's positions, removed images included, in blocks."""
-    if not shard.coded:
-        return encode_stored(snapshot, encoder, shard.start, shard.stop)
-    spans = [
-        (s.codes, max(shard.start - s.start, 0), min(shard.stop, s.stop) - s.start)
-        for s in snapshot.overlapping(shard.start, shard.stop)
-        if s.codes is not None
-    ]
-    if all(snapshot.store.cache.get(ref.path) is not None for ref, _, _ in spans):
-        return (snapshot.load(ref)[0][low:high] for ref, low, high in spans)
-    return read_pieces(snapshot.store.storage, [p for span in spans for p in pieces_of(*span)])
 
 
 def prefetch(snapshot: Snapshot) -> None:

@@ -63,6 +63,4 @@ class Cache:
         return value
 
     def clear(self) -> None:
-        with self._lock:
-            self._entries.clear()
-            self._size_bytes = 0
+        self.trim(0)

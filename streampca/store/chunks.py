@@ -6,7 +6,7 @@ An uncompressed chunk is its raw bytes and a CRC32C, so one row is one range rea
 import contextlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -85,6 +85,11 @@ class ArrayWriter:
             if self.n_rows % size == 0:
                 self._flush()
 
+    def write_all(self, blocks: Iterable[Array]) -> ArrayRef:
+        for rows in blocks:
+            self.append(rows)
+        return self.close()
+
     def _flush(self) -> None:
         ref = self._ref
         data = self._bytes[: ref.chunk_rows * ref.row_bytes + 4]
@@ -159,8 +164,7 @@ def _as_rows(ref: ArrayRef, data: Any) -> Array:
 
 def write_array(storage: Storage, group: str, array: Array) -> ArrayRef:
     writer = ArrayWriter(storage, group, array.shape[1:], array.dtype, expected_rows=len(array))
-    writer.append(array)
-    return writer.close()
+    return writer.write_all([array])
 
 
 def damaged(storage: Storage, key: str, fault: str) -> DamagedError:

@@ -1,4 +1,4 @@
-"""Encoding stored images in a store's index."""
+"""The codes of stored images in a store's index."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from streampca.arrays import Array
 from streampca.pca.encoding import Encoder
 from streampca.store import vectors
 from streampca.store.commit import StoredIndex
+from streampca.store.pieces import pieces_of, read_pieces
 from streampca.store.snapshot import Snapshot
 
 
@@ -14,6 +15,22 @@ def load_encoder(snapshot: Snapshot, index: StoredIndex) -> Encoder:
     return Encoder(mean, basis, index.scale)
 
 
-def encode_stored(snapshot: Snapshot, encoder: Encoder, start: int, stop: int) -> Iterator[Array]:
-    """Blocks of the codes of positions `start` to `stop`, removed images included."""
-    return encoder.encode(vectors.stream(snapshot, start, stop), stop - start)
+def read_codes(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
+    """Blocks of the codes of positions `start` to `stop`, removed images included.
+
+    Where some of those images have no code yet, all are encoded now. The store must have an index.
+    """
+    segments, index = snapshot.overlapping(start, stop), snapshot.commit.index
+    assert index is not None
+    spans = [
+        (s.codes, max(start, s.start) - s.start, min(stop, s.stop) - s.start)
+        for s in segments
+        if s.codes
+    ]
+    if len(spans) < len(segments):
+        return load_encoder(snapshot, index).encode(
+            vectors.stream(snapshot, start, stop), stop - start
+        )
+    if all(snapshot.store.cache.get(ref.path) is not None for ref, _, _ in spans):
+        return (snapshot.load(ref)[0][low:high] for ref, low, high in spans)
+    return read_pieces(snapshot.store.storage, [p for span in spans for p in pieces_of(*span)])

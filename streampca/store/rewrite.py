@@ -11,9 +11,9 @@ from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.store import pixels
 from streampca.store.catalogue import Catalogue, concatenate
-from streampca.store.chunks import ArrayRef, ArrayWriter, read_chunks
-from streampca.store.codes import encode_stored, load_encoder
-from streampca.store.commit import Commit, Segment, StoredIndex
+from streampca.store.chunks import ArrayRef, ArrayWriter
+from streampca.store.codes import read_codes
+from streampca.store.commit import Commit, Segment
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
 
@@ -94,7 +94,7 @@ def _copy(snapshot: Snapshot, left_out: Array, into: tuple[Store, bool] | None) 
     if into is None and index and any(segment.codes for segment in used):
         shape = [index.basis.shape[0] + N_NORMS]
         writer = ArrayWriter(store.storage, "codes", shape, "float32", expected_rows=len(catalogue))
-        codes = _filled(writer, _kept(used, functools.partial(_codes, snapshot, index)))
+        codes = writer.write_all(_kept(used, lambda s: read_codes(snapshot, s.start, s.stop)))
     stamps = {segment.link_stamp for segment in used}
     stamp = stamps.pop() if len(stamps) == 1 else None
     return catalogue.write(store.storage, images, start=start, codes=codes, link_stamp=stamp)
@@ -107,12 +107,6 @@ def _kept(
         for rows in read(segment):
             yield rows[keep[: len(rows)]]
             keep = keep[len(rows) :]
-
-
-def _codes(snapshot: Snapshot, index: StoredIndex, segment: Segment) -> Iterator[Array]:
-    if (ref := segment.codes) is None:
-        return encode_stored(snapshot, load_encoder(snapshot, index), segment.start, segment.stop)
-    return (read_chunks(snapshot.store.storage, [(ref, chunk)])[0] for chunk in range(ref.n_chunks))
 
 
 def write_images(
@@ -128,10 +122,4 @@ def write_images(
         expected_rows=len(catalogue),
         compressed=compressed,
     )
-    return _filled(writer, pieces)
-
-
-def _filled(writer: ArrayWriter, pieces: Iterable[Array]) -> ArrayRef:
-    for rows in pieces:
-        writer.append(rows)
-    return writer.close()
+    return writer.write_all(pieces)

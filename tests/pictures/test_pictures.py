@@ -9,7 +9,7 @@ from PIL import Image
 from streampca import pictures
 from streampca.errors import InputError
 from streampca.pictures import Tile
-from streampca.pictures.contact_sheets import printable
+from streampca.pictures.contact_sheets import in_ascii
 from streampca.recipe import Recipe
 from streampca.search.image_files import write_image
 from streampca.store.commit import Commit
@@ -61,7 +61,7 @@ def test_sheet_enlarges_wraps_and_takes_any_caption():
     page = pictures.sheet([[Tile(red, caption) for caption in captions] * 5], recipe)
     assert (np.asarray(page) == (255, 0, 0)).all(axis=2).sum() == 20 * 128 * 128
     assert page.width < 13 * 136
-    assert printable("caf\u00e9 \u732b\t") == r"cafe \u732b\t"
+    assert in_ascii("caf\u00e9 \u732b\t") == r"cafe \u732b\t"
     assert np.asarray(pictures.sheet([], recipe)).min() < 128
     with pytest.raises(InputError, match="at most 2,000"):
         pictures.sheet([[Tile(red)] * 2001], recipe)

@@ -5,6 +5,7 @@ import numpy as np
 from streampca.pca.encoding import Encoder
 from streampca.pca.linalg.blocks import make_centering
 from streampca.recipe import Recipe
+from streampca.search.engine import Searcher
 from streampca.store.catalogue import DIGEST, INDEX, LABEL, N_COLUMNS, Catalogue, digests
 from streampca.store.chunks import ArrayWriter, write_array
 from streampca.store.commit import StoredIndex
@@ -84,3 +85,11 @@ def assert_nearest(found, table, removed=(), rtol=1e-9, atol=1e-15):
     assert all(len(set(row)) == len(row) for row in positions.tolist())
     tied = distances[:, 1:] == distances[:, :-1]
     assert (positions[:, 1:] > positions[:, :-1])[tied].all()
+
+
+def nearest(snapshot, rows, compute, *, n=5, metric="ssd", space="pixels", k=None):
+    """The positions and distances for any number of rows, in the batches that `match` makes."""
+    searcher = Searcher(snapshot, compute, n, metric, space, k)
+    step = searcher.plan.n_queries
+    batches = (np.ascontiguousarray(rows[at : at + step]) for at in range(0, len(rows), step))
+    return tuple(map(np.concatenate, zip(*map(searcher.search, batches), strict=True)))

@@ -7,10 +7,10 @@ from PIL import Image
 import streampca
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
-from streampca.search import nearest
 from streampca.store import vectors
 from streampca.store.filters import Filter, filtered
 from tests.oracles import crops
+from tests.search.planted import nearest
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 

@@ -55,10 +55,12 @@ class Subspaces:
 
     def _blocks(self, n_queries: int) -> Iterator[Array]:
         step = max(1, _PRODUCT_BYTES // (8 * n_queries * self.ref.shape[1]))
-        for chunk in range(self.ref.n_chunks):
-            (block,) = read_chunks(self.storage, [(self.ref, chunk)])
+        for block in self.chunks():
             for first in range(0, len(block), step):
                 yield block[first : first + step].astype(np.float64)
+
+    def chunks(self) -> Iterator[Array]:
+        return (read_chunks(self.storage, [(self.ref, n)])[0] for n in range(self.ref.n_chunks))
 
 
 def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspaces:
@@ -132,6 +134,4 @@ def _fit(
 def _copied(made: Subspaces, storage: Storage) -> dict[str, ArrayRef]:
     ref = made.ref
     writer = ArrayWriter(storage, "models", ref.shape[1:], ref.dtype, expected_rows=ref.shape[0])
-    for chunk in range(ref.n_chunks):
-        writer.append(read_chunks(made.storage, [(ref, chunk)])[0])
-    return {"subspaces": writer.close()}
+    return {"subspaces": writer.write_all(made.chunks())}

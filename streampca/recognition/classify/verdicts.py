@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
 
 from streampca.arrays import Array
 from streampca.errors import InputError, check_choice, checked_count
@@ -32,18 +31,17 @@ class Verdict(Record):
     distance: float
 
 
-class ClassifyOptions(NamedTuple):
-    method: str
-    n: int
-    metric: str
-    space: str
-    reject: float | None
-    k: int | None
-    keep: bool
-
-
 def classify(
-    snapshot: Snapshot, queries: Queries, compute: Compute, options: ClassifyOptions
+    snapshot: Snapshot,
+    queries: Queries,
+    compute: Compute,
+    method: str,
+    n: int,
+    metric: str,
+    space: str,
+    reject: float | None,
+    k: int | None,
+    keep: bool,
 ) -> Iterator[Verdict]:
     """A verdict for each query, in input order. Stored images without a label play no part.
 
@@ -51,7 +49,6 @@ def classify(
     asked. "subspace" takes the label whose own `k` components leave the smallest SSD; with `keep`
     those are stored for the next call.
     """
-    method, n, metric, space, reject, k, keep = options
     _check(method, n, metric, space, reject, k)
     labelled = labelled_only(snapshot)
     guess: Callable[[Array], Guesses]

@@ -23,6 +23,7 @@ from streampca.search import shards
 from streampca.search.kdtree import Boxes
 from streampca.search.points import PointMap
 from streampca.store import Snapshot, vectors
+from streampca.store.codes import read_codes
 
 _READ_ROWS = 1 << 15
 _PIXEL_BYTES = 8 * MB
@@ -137,7 +138,7 @@ class SlabJoin:
             parts = _parts(wanted, max(1, _PIXEL_BYTES // vectors.form(self.snapshot).row_bytes))
             yield from encoder.encode(map(partial(vectors.take, self.snapshot), parts), len(wanted))
             return
-        for codes in shards.shard_codes(self.snapshot, shard, encoder):
+        for codes in read_codes(self.snapshot, shard.start, shard.stop):
             first, last = wanted.searchsorted([start, start + len(codes)])
             yield codes.take(wanted[first:last] - start, axis=0)
             start += len(codes)

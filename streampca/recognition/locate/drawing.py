@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from streampca import pictures
 from streampca.arrays import Array
-from streampca.pictures.contact_sheets import printable
+from streampca.pictures.contact_sheets import in_ascii
 from streampca.recipe import Recipe
 from streampca.recognition.locate.features import Look
 from streampca.recognition.locate.results import Detection
@@ -69,7 +69,7 @@ class Canvas:
             corners = (found.x, found.y, found.x + found.width, found.y + found.height)
             left, top, right, bottom = (value * self._zoom // self._step for value in corners)
             pen.rectangle((left, top, right, bottom), outline=_BOX, width=2)
-            text = f"{found.score:.2f} {printable(found.label or '')[:24]}".strip()
+            text = f"{found.score:.2f} {in_ascii(found.label or '')[:24]}".strip()
             width = font.getlength(text) + 4
             x, y = max(min(left, picture.width - width), 0), max(top - 17, 0)
             pen.rectangle((x, y, x + width, y + 17), _BOX)
