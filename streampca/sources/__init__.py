@@ -4,7 +4,7 @@ Importing this package loads NumPy and the standard library only. Each format's 
 loaded when a file of that format is read.
 """
 
-from streampca.sources.decoding import MAX_PIXELS, Checks, TooLargeError
+from streampca.sources.decoding import Checks, TooLargeError
 from streampca.sources.discovery.listing import Listing
 from streampca.sources.formats.objects import Named
 from streampca.sources.labels.labels import Labels
@@ -17,7 +17,6 @@ from streampca.sources.reading.reader import read
 from streampca.sources.reading.uploads import decode, decode_scene
 
 __all__ = [
-    "MAX_PIXELS",
     "Batch",
     "Checks",
     "Ignored",

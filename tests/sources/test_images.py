@@ -12,11 +12,21 @@ from PIL import Image, ImageCms, ImageOps
 
 from streampca.errors import InputError
 from streampca.recipe import Recipe, RecipeOptions
-from streampca.sources import Listing, TooLargeError, decode, decode_scene, infer_recipe
+from streampca.sources import Listing, TooLargeError, infer_recipe
+from streampca.sources.decoding import MAX_PIXELS, NO_CHECKS
+from streampca.sources.reading import uploads
 from tests.sources.helpers import encoded, gap, noise, put, smooth, take
 
 RGB = Recipe((12, 16, 3), "uint8")
 GRAY = Recipe((12, 16), "uint8")
+
+
+def decode(data, recipe, max_pixels=MAX_PIXELS):
+    return uploads.decode(io.BytesIO(data), recipe, NO_CHECKS, max_pixels=max_pixels)
+
+
+def decode_scene(data, recipe):
+    return uploads.decode_scene(io.BytesIO(data), recipe, NO_CHECKS, max_pixels=MAX_PIXELS)
 
 
 def tiff(array, **settings):

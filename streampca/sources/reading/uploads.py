@@ -10,28 +10,17 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.io import failures
 from streampca.recipe import Recipe
-from streampca.sources.decoding import (
-    MAX_PIXELS,
-    NO_CHECKS,
-    Checks,
-    Fault,
-    TooLargeError,
-    error_kind,
-)
+from streampca.sources.decoding import Checks, Fault, TooLargeError, error_kind
 from streampca.sources.formats import images
 from streampca.sources.preprocess.rows import preprocess
 from streampca.sources.reading.reader import request_for
 
-Upload = bytes | IO[bytes]
 
-
-def decode(
-    upload: Upload, recipe: Recipe, checks: Checks = NO_CHECKS, *, max_pixels: int = MAX_PIXELS
-) -> Array:
+def decode(file: IO[bytes], recipe: Recipe, checks: Checks, *, max_pixels: int) -> Array:
     """(n, *recipe.shape). `max_pixels` bounds all of the file's pages or patches together."""
     held: list[Array] = []
     n_bytes = n_admitted = 0
-    for rows in _rows(upload, recipe, checks, max_pixels, whole=False):
+    for rows in _rows(file, recipe, checks, max_pixels, whole=False):
         held.append(rows)
         n_bytes += 2 * rows.nbytes  # Joining them makes a copy.
         if checks.admit and n_bytes > n_admitted:
@@ -39,19 +28,16 @@ def decode(
     return np.concatenate(held)
 
 
-def decode_scene(
-    upload: Upload, recipe: Recipe, checks: Checks = NO_CHECKS, *, max_pixels: int = MAX_PIXELS
-) -> Array:
+def decode_scene(file: IO[bytes], recipe: Recipe, checks: Checks, *, max_pixels: int) -> Array:
     """The file's first picture, as `Scenes` would give it."""
-    scene: Array = next(_rows(upload, recipe, checks, max_pixels, whole=True))[0]
+    scene: Array = next(_rows(file, recipe, checks, max_pixels, whole=True))[0]
     return scene
 
 
 def _rows(
-    upload: Upload, recipe: Recipe, checks: Checks, max_pixels: int, *, whole: bool
+    file: IO[bytes], recipe: Recipe, checks: Checks, max_pixels: int, *, whole: bool
 ) -> Iterator[Array]:
     request = request_for(recipe, checks, whole=whole)._replace(max_pixels=max_pixels)
-    file = io.BytesIO(upload) if isinstance(upload, bytes) else upload
     size_bytes, n_decoded, n_given = file.seek(0, io.SEEK_END), 0, 0
     file.seek(0)
     try:
