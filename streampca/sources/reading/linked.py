@@ -18,17 +18,14 @@ from streampca.sources.parts import Part
 from streampca.sources.preprocess.rows import preprocess
 
 
-def _found_array(name: str, options: Options) -> Part:
-    found = find(name, options)
-    if found.kind not in STACK_KINDS or found.kind in STREAMED_KINDS:
-        raise InputError("only .npy, IDX, HDF5 and Zarr arrays can be read in place")
-    return found
-
-
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _reading(name: str, options: Options) -> Iterator[Part]:
+    """The array's part. Any error in finding or reading it is reported under its name."""
     try:
-        yield
+        found = find(name, options)
+        if found.kind not in STACK_KINDS or found.kind in STREAMED_KINDS:
+            raise InputError("only .npy, IDX, HDF5 and Zarr arrays can be read in place")
+        yield found
     except Exception as error:
         raise InputError(
             f"Cannot read {urls.canonical(name)}: {failures.reason(error, name)}."
@@ -37,8 +34,8 @@ def _explained(name: str) -> Iterator[None]:
 
 def open_array(name: str, options: Options = None) -> Part:
     """The part of an array whose rows can be read in any order, as it is now."""
-    with _explained(name):
-        return describe(_found_array(name, options), None, options)
+    with _reading(name, options) as found:
+        return describe(found, None, options)
 
 
 def read_rows(name: str, start: int, stop: int, recipe: Recipe, options: Options = None) -> Array:
@@ -47,8 +44,8 @@ def read_rows(name: str, start: int, stop: int, recipe: Recipe, options: Options
     A row that ingest would skip comes as zeros.
     """
     out = np.zeros((stop - start, *recipe.shape), recipe.dtype)
-    with _explained(name):
-        part = _found_array(name, options)._replace(start=start, stop=stop)
+    with _reading(name, options) as found:
+        part = found._replace(start=start, stop=stop)
         for block in pictures(part, recipe, Request(), options) if stop > start else ():
             for rows in preprocess(block, recipe):
                 if isinstance(rows, Fault):
