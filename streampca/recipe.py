@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any
 
@@ -129,13 +129,7 @@ class Recipe:
         return f"{format_size(self.size)} {self.color} {self.dtype}"
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "shape": list(self.shape),
-            "dtype": self.dtype,
-            "resize": self.resize,
-            "patches": list(self.patches) if self.patches else None,
-            "stride": self.stride,
-        }
+        return asdict(self)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
