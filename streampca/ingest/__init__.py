@@ -1,6 +1,6 @@
 """Adding images to a store, in parallel, in bounded memory, and so that a rerun continues."""
 
 from streampca.ingest.job import IngestOptions, Survey, ingest
-from streampca.ingest.tally import Ingested, Unreadable
+from streampca.ingest.tally import Ingested
 
-__all__ = ["IngestOptions", "Ingested", "Survey", "Unreadable", "ingest"]
+__all__ = ["IngestOptions", "Ingested", "Survey", "ingest"]

@@ -24,13 +24,13 @@ def suffix_of(location: urls.Location, *allowed: str) -> str:
 
 
 @contextlib.contextmanager
-def explained(location: urls.Location, *kinds: type[Exception]) -> Iterator[None]:
-    """Report errors of these `kinds` in one line that holds no secret."""
+def explained(location: urls.Location, kind: type[Exception]) -> Iterator[None]:
+    """Report errors of this `kind` in one line that holds no secret."""
     try:
         yield
     except (StreamPCAError, FileExistsError):
         raise
-    except kinds as error:
+    except kind as error:
         cause = failures.describe(error, os.fspath(location))
         raise InputError(f"Cannot write {urls.canonical(location)}: {cause}.") from error
 

@@ -31,8 +31,6 @@ class Labels:
     @classmethod
     def load(cls, source: Any, options: Options = None) -> "Labels":
         """From a table, .npy, IDX, `file.npz#key` or `file.h5#path`; a sequence; or a mapping."""
-        if isinstance(source, Labels):
-            return source
         is_file = isinstance(source, str | os.PathLike)
         origin = urls.canonical(source) if is_file else "the labels"
         try:
