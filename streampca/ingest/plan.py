@@ -56,8 +56,10 @@ class Planner:
         self._largest = largest = max(first, key=lambda part: part.size_bytes)
         self._held_bytes = _LISTED_PART_BYTES * len(first)
         self._reader_bytes = reader_bytes(largest, snapshot.recipe)
+        # Decoding holds the GIL, so that processes do it faster than threads.
+        decoded = (part for part in first if part.kind in ("image", "tar", "zip", "video"))
         # Threads do as well where each file is large, as decoders then release the GIL.
-        n_small = sum(p.holds_gil and (p.kind != "image" or p.size_bytes < 200_000) for p in first)
+        n_small = sum(part.kind != "image" or part.size_bytes < 200_000 for part in decoded)
         in_memory = any(name.startswith("memory:") for name in (snapshot.store.name, largest.name))
         is_long = total_s > _PROCESSES_FROM_S
         self._wants_processes = is_long and 2 * n_small > len(first) and not in_memory

@@ -40,11 +40,6 @@ class Part(NamedTuple):
     def location(self) -> str:
         return self.url or self.name
 
-    @property
-    def holds_gil(self) -> bool:
-        """Whether decoding holds the GIL, so that processes do it faster than threads."""
-        return self.kind in ("image", "tar", "zip", "video")
-
     def slice(self, start: int, stop: int) -> "Part":
         """The part for rows `start` to `stop`, counted from the first row of the whole array."""
         start, stop = max(start, self.start), min(stop, self.stop)
