@@ -79,11 +79,10 @@ def watch(
     settle_s = checked_number(
         settle_s, lambda s: 0 <= s < math.inf, "--settle must be 0 or more seconds"
     )
-    roots = [urls.local_path(folder) for folder in folders]
-    for folder, root in zip(folders, roots, strict=True):
-        if root is None or not os.path.isdir(root):
-            raise InputError(f"{urls.canonical(folder)} is not a folder on this machine.")
-    paths = [root for root in roots if root]
+    paths = [urls.canonical(folder) for folder in folders]
+    for path in paths:
+        if not (urls.is_local(path) and os.path.isdir(path)):
+            raise InputError(f"{path} is not a folder on this machine.")
     gate, due_s = _Gate(settle_s), time.monotonic()
     # The first tick starts the first round, when no change can be missed any more.
     for changed in changes.ticks(paths, store.name, stop or threading.Event()):

@@ -45,8 +45,7 @@ class Finder:
                 path = posixpath.join(self._real(folder), base)
             with suppress(OSError):
                 if stat.S_ISREG((status := os.stat(path)).st_mode):
-                    size_bytes, stamp = stamps.local_info(status)
-                    return Part(path, stamp, kind, size_bytes)
+                    return Part(path, stamps.local_stamp(status), kind, status.st_size)
         return find(text, self._options)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import struct
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -52,7 +51,7 @@ def _ends_properly(tif: Any) -> bool:
     link = tif.filehandle.read(tif.tiff.offsetsize)
     if len(link) < tif.tiff.offsetsize:
         return False
-    return bool(struct.unpack(tif.tiff.offsetformat, link)[0] == 0 or tif.is_scanimage)
+    return not any(link) or bool(tif.is_scanimage)
 
 
 def _picture_numbers(tif: Any) -> list[int]:
