@@ -32,9 +32,10 @@ class _Gate:
 
     def end(self, unreadable: Sequence[str]) -> None:
         for name in unreadable:
-            for file in (name, name.rpartition("#")[0]):
-                if file in self._passed:
-                    self._tried[file] = self._passed[file]
+            while name and name not in self._passed:  # From a page to its member, and its file.
+                name = name.rpartition("#")[0]
+            if name:
+                self._tried[name] = self._passed[name]
 
     def __call__(self, part: Part) -> bool:
         if self._tried.get(part.name) == part.stamp:

@@ -6,9 +6,11 @@ import sys
 import threading
 import time
 import types
+import zipfile
 
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from PIL import Image
 
@@ -114,6 +116,21 @@ def test_an_unreadable_file_is_reported_once_and_ends_nothing(tmp_path):
         (folder / "bad.png").write_bytes(png(0))
         wait_for("added", 1)
     assert len(archive) == 3
+
+
+def test_an_unusable_page_inside_a_container_is_reported_once(tmp_path):
+    folder, archive = tmp_path / "in", streampca.Archive(tmp_path / "store", workers=1)
+    folder.mkdir()
+    (folder / "0.png").write_bytes(png(0))
+    archive.ingest(folder)
+    pages = io.BytesIO()
+    tifffile.imwrite(pages, kit.images(2, 0).astype(np.float32))  # They have no 8-bit scale.
+    with zipfile.ZipFile(folder / "a.zip", "w") as packed:
+        packed.writestr("b.tif", pages.getvalue())
+    with watching(archive, folder) as wait_for:
+        for seed, skipped in ((1, [f"{folder}/a.zip#b.tif#{page}" for page in (0, 1)]), (2, [])):
+            (folder / f"{seed}.png").write_bytes(png(seed))
+            assert [one.name for batch in wait_for("added", 1) for one in batch.skipped] == skipped
 
 
 def test_wrong_arguments_are_refused(tmp_path):
