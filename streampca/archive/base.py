@@ -50,7 +50,7 @@ class Base:
         return f"<Archive {self.store.name}>"
 
     def __len__(self) -> int:
-        return self.snapshot().commit.n_images
+        return self.snapshot().n_images
 
     def __enter__(self) -> Self:
         return self

@@ -16,6 +16,7 @@ from streampca.io import urls
 from streampca.runtime import budget
 from streampca.search.checks import ignores_gain, query_checks
 from streampca.sources.discovery.listing import as_sources
+from streampca.sources.reading.queries import OnSkip
 
 if TYPE_CHECKING:
     from streampca.pca.model import Model
@@ -30,13 +31,11 @@ if TYPE_CHECKING:
     from streampca.search.sheet import Sheet
     from streampca.store import Snapshot
 
-OnSkip = Callable[[sources.Skipped], object] | None
-
 
 class Decoded(NamedTuple):
-    """Queries, or one scene, already in the store's form. They are not converted or checked."""
+    """Queries, or one scene, already in the store's form. Their units are not checked."""
 
-    name: str
+    name: str  # Results give it for a scene. Queries are numbered, as any array's rows are.
     pixels: Array
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from streampca.archive.base import Base
 from streampca.errors import NoVarianceError
 from streampca.io import urls
-from streampca.store import Store
+from streampca.store import Store, vectors
 
 if TYPE_CHECKING:
     from streampca.indexing.fit import FitPlan
@@ -123,7 +123,7 @@ class Writes(Base):
             survey = self._survey(sources, locals())
             recipe, n_images = survey.recipe, survey.n_stored + survey.n_new()
         else:
-            recipe, n_images = self.snapshot().recipe, len(self)
+            recipe, n_images = vectors.form(self.snapshot()), len(self)
         fit_options = self._fit_options(k=k, tol=tol, solver=solver, seed=seed)
         compute = self.compute if self.store.exists() else self._local
         return plan_fit(self.store, recipe, n_images, fit_options, compute)

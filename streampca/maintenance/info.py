@@ -39,7 +39,7 @@ def describe(snapshot: Snapshot) -> Info:
         snapshot.store.name,
         commit.version,
         FORMAT_VERSION,
-        commit.n_images,
+        snapshot.n_images,
         recipe.shape if recipe else None,
         recipe.dtype if recipe else None,
         len(commit.segments),

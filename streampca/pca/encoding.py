@@ -10,7 +10,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.pca.kernels.base import Encode, Kernel
 from streampca.pca.kernels.floats import FLOATS
-from streampca.pca.linalg.blocks import Centering, Projection, block_rows_for
+from streampca.pca.linalg.blocks import Centering, Coordinates, block_rows_for
 
 # The columns that follow an image's k coordinates, all in units of the index's scale.
 RESIDUAL = -3  # The norm of what the basis leaves of (image - mean).
@@ -52,7 +52,7 @@ class Encoder:
         return self._prepare(self.kernel)
 
 
-def _codes(projection: Projection, norms: Array) -> Array:
+def _codes(projection: Coordinates, norms: Array) -> Array:
     codes = np.empty((len(norms), projection.codes.shape[1] + N_NORMS), np.float32)
     codes[:, :RESIDUAL] = projection.codes
     codes[:, RESIDUAL] = np.sqrt(projection.residuals)

@@ -84,9 +84,13 @@ def _score(
     snapshot, shard = part
     table = np.empty((shard.stop - shard.start, 3))
     table[:, 0] = np.arange(shard.start, shard.stop)
-    first = 0
+    first, n_rows = 0, len(table)
+    if shard.coded:
+        blocks = read_codes(snapshot, shard.start, shard.stop)
+    else:
+        blocks = encoder.encode(vectors.stream(snapshot, shard.start, shard.stop), n_rows)
     with np.errstate(over="ignore", invalid="ignore"):
-        for codes in read_codes(snapshot, shard.start, shard.stop):
+        for codes in blocks:
             own = table[first : first + len(codes)]
             whitened = codes[:, :RESIDUAL] * (encoder.scale / deviations)
             own[:, 1] = (codes[:, RESIDUAL] * np.float64(encoder.scale)) ** 2

@@ -33,7 +33,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 def render(snapshot: Snapshot, compute: Compute) -> str:
     """The whole page. Without a model, it has the sections that need none."""
-    if not snapshot.commit.n_images:
+    if not snapshot.n_images:
         raise snapshot.empty()
     stored = snapshot.commit.model
     # The model and the index's basis, batches of rows, and a reconstruction's float64 forms.
@@ -68,7 +68,7 @@ def _sections(
     snapshot: Snapshot, model: Model | None, compute: Compute
 ) -> Iterator[tuple[str, Markup]]:
     if model:
-        yield "Mean and components", _basis(model, snapshot.recipe)
+        yield "Mean and components", _basis(model, vectors.form(snapshot))
         both = tag("div", variance_curve(model), _accuracy(snapshot, model), class_="beside")
         yield "Variance and accuracy", both
         yield "Reconstructions", _reconstructions(snapshot, model)
@@ -109,21 +109,21 @@ def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
 
 
 def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
-    n_images, recipe = snapshot.commit.n_images, snapshot.recipe
+    n_images, form = snapshot.n_images, vectors.form(snapshot)
     count = min(n_images, _N_EXAMPLES)
     positions = snapshot.live_positions((2 * np.arange(count) + 1) * n_images // (2 * count))
     ks = np.unique(np.geomspace(1, model.n_components, _N_STEPS).round().astype(int)).tolist()
     lines = []
     for position, image in zip(positions.tolist(), snapshot.describe(positions), strict=True):
         rows = pixels.take(snapshot, [position])
-        (code,), (left,) = model.analyse(vectors.of_pixels(snapshot, rows))
-        span = None if recipe.dtype == "uint8" else robust_range(rows)
+        (code,), (left,) = model.analyse(vector := vectors.of_pixels(snapshot, rows))
+        span = None if form.dtype == "uint8" else robust_range(vector)
         tiles = []
         for k in ks:
-            rms = math.sqrt((left + code[k:] @ code[k:]) / recipe.n_values)
-            picture = pictures.displayable(model.synthesise(code[:k]), recipe, span)
+            rms = math.sqrt((left + code[k:] @ code[k:]) / form.n_values)
+            picture = pictures.displayable(model.synthesise(code[:k]), form, span)
             tiles.append(_tile(picture, f"k = {k}", f"RMS error {rms:.3g}"))
-        own = pictures.displayable(rows[0], recipe)
+        own = pictures.displayable(rows[0], snapshot.recipe)
         tiles.append(_tile(own, "Original", _short_name(image.name), image.name))
         lines.append(_gallery(tiles))
     return tag("div", *lines)
@@ -137,7 +137,7 @@ def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
 
 
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
-    n_images = snapshot.commit.n_images
+    n_images = snapshot.n_images
     found = _groups(snapshot, *find_groups(snapshot, compute, min(n_images, _N_COMPARED)))
     if n_images <= _N_COMPARED:
         return found

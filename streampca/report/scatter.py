@@ -65,8 +65,8 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
     load_model(snapshot)  # Without a model, this says what to do.
     index = snapshot.commit.index
     assert index is not None
-    if min(axes) < 0 or max(axes) >= n_axes(snapshot):
-        raise InputError(f"The scatter's axes are the first {n_axes(snapshot)} components.")
+    if len(axes) != 2 or min(axes) < 0 or max(axes) >= n_axes(snapshot):
+        raise InputError(f"The scatter's axes are two of the first {n_axes(snapshot)} components.")
     positions, points, n_inside = np.empty(0, np.int64), np.empty((0, 2)), 0
     for segment in snapshot.segments:
         leading = snapshot.store.cache.fetch(

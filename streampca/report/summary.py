@@ -5,7 +5,7 @@ from streampca.maintenance.info import describe
 from streampca.pictures.markup import tag
 from streampca.pictures.notebook import N_PICTURES, card
 from streampca.runtime.budget import format_bytes
-from streampca.store import Snapshot, pixels
+from streampca.store import Snapshot, pixels, vectors
 from streampca.store.models import load_model
 
 
@@ -27,5 +27,5 @@ def archive_html(snapshot: Snapshot) -> str:
         pairs = zip(pixels.take(snapshot, positions), snapshot.describe(positions), strict=True)
         titled = [(pictures.displayable(row, snapshot.recipe), image.name) for row, image in pairs]
     if snapshot.commit.model:
-        model = load_model(snapshot)._repr_html_(snapshot.recipe.dtype)
+        model = load_model(snapshot)._repr_html_(vectors.form(snapshot).dtype)
     return tag("div", card(snapshot.store.name, figures_of(snapshot), titled), model)

@@ -24,10 +24,10 @@ class Plan(NamedTuple):
 
 def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
     """Splits what the store's cache leaves of the budget."""
-    recipe, index = vectors.form(snapshot), snapshot.commit.index
-    float_row_bytes = 8 * recipe.n_values
+    form, index = vectors.form(snapshot), snapshot.commit.index
+    float_row_bytes = 8 * form.n_values
     point_bytes = 4 * (index.basis.shape[0] if index else 0) + 80
-    query_bytes = float_row_bytes + 3 * recipe.row_bytes + _RESULT_BYTES * n + 100_000
+    query_bytes = float_row_bytes + 3 * form.row_bytes + _RESULT_BYTES * n + 100_000
     basis_bytes = index.basis.n_bytes if index else 0
     most_threads = min(compute.inside_task.workers, _MAX_THREADS)
     thread_bytes = 20 * MB + 16 * float_row_bytes
@@ -41,7 +41,7 @@ def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
     return Plan(
         n_queries=max(1, min(_MAX_QUERIES, 3 * share // query_bytes)),
         shard_rows=max(256, min(_MAX_SHARD_ROWS, 3 * share // 2 // point_bytes)),
-        block_rows=max(1, min(4096, block_bytes // recipe.row_bytes)),
+        block_rows=max(1, min(4096, block_bytes // form.row_bytes)),
         n_pairs=share // _PAIR_BYTES,
         n_threads=n_threads,
     )

@@ -118,4 +118,4 @@ def first_need(decode: Callable[[Request], Iterable[object]], request: Request) 
 
 
 # An int counts members that are not images.
-Decoded = Pictures | Fault | int
+Item = Pictures | Fault | int

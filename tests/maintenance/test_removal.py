@@ -1,4 +1,5 @@
 import shutil
+from fnmatch import fnmatchcase
 
 import h5py
 import numpy as np
@@ -7,6 +8,7 @@ from PIL import Image
 
 import streampca
 from streampca.errors import InputError
+from streampca.sources.discovery import globs
 from tests.store import kit
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -127,3 +129,16 @@ def test_a_store_can_be_emptied_and_filled_again(archive, folder):
     expected = kit.save(folder / "new.npy", np.flip(kit.images(9, 5), 1))
     assert archive.index("new.npy").model.n_components == 3
     kit.assert_whole(archive, expected)
+
+
+@pytest.mark.parametrize("base", ["http://127.0.0.1:9", "s3://bucket", None])
+def test_a_pattern_means_the_same_on_the_web_and_whatever_is_on_disk(tmp_path, base):
+    (tmp_path / "[ab]").mkdir()
+    base, names = base or tmp_path.resolve().as_posix(), ["a/1.png", "b/12.png", "[ab]/1.png"]
+    for pattern, expected in (
+        ("[ab]/*.png", names[:2]),
+        ("a/?.png", names[:1]),
+        ("?/1?.png", ["b/12.png"]),
+    ):
+        matches = globs.matcher(f"{base}/{pattern}", fnmatchcase)
+        assert [name for name in names if matches(f"{base}/{name}")] == expected

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from streampca.errors import InputError, MissingExtraError
-from streampca.service import Limits, bodies, create_app
+from streampca.service import Limits, bodies, create_app, listening
 from streampca.service.lanes import Lane
 from streampca.service.limits import RefusedError
 from tests.service.support import blobs, serving, upload
@@ -202,3 +202,16 @@ def test_the_command_serves_keeps_its_token_quiet_and_stops(archive):
         printed = "".join(process.communicate(timeout=30))
     assert (info["n_images"], info["limits"]["upload_bytes"]) == (120, 2_000_000)
     assert (process.returncode, url in printed, "sesame" in printed) == (0, True, False)
+
+
+def test_one_allowed_host_may_be_given_as_a_string(archive, monkeypatch):
+    apps = []
+    monkeypatch.setattr(listening, "run", lambda app, *_: apps.append(app))
+    archive.serve(port=0, token="sesame", allow_hosts="images.example")
+
+    async def status(host):  # In process: the transport only tells the app this name.
+        transport = httpx.ASGITransport(apps[0])
+        async with httpx.AsyncClient(transport=transport, base_url=f"http://{host}") as client:
+            return (await client.get("/api/info", headers=BEARER)).status_code
+
+    assert [asyncio.run(status(host)) for host in ("images.example", "e")] == [200, 403]

@@ -102,3 +102,29 @@ def test_one_label_a_row(tmp_path):
         labels.rows(2, 4)
     with pytest.raises(InputError, match="one label a row"):
         Labels.load(np.eye(3))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "thumb,orig,label\n,a.png,x\nt.png,b c.png,y\n",
+        "name,label,related\na.png,x,p.png|q.png|none\nb c.png,y,r.png|s.png|none\n",
+    ],
+)
+def test_other_columns_of_file_names_do_not_mislead(tmp_path, text):
+    labels = Labels.load(put(tmp_path / "t.csv", text.encode()))
+    assert list(map(labels.get, NAMES)) == ["x", "y"]
+
+
+def test_bars_between_file_names_do_not_beat_the_delimiter_of_the_headings(tmp_path):
+    rows = "".join(f"{n},x,p{n}.png|q{n}.png|none\n" for n in range(4))
+    with pytest.raises(InputError, match="No name"):  # The column `related` is not split up.
+        Labels.load(put(tmp_path / "t.csv", f"id,label,related\n{rows}".encode())).check(
+            ["/p0.png"]
+        )
+    assert Labels.load(tmp_path / "t.csv").get("/d/3.png") == "x"
+
+
+def test_a_label_further_down_a_column_is_not_its_heading(tmp_path):
+    words = [*["cat", "dog"] * 5, "category", "cat"]
+    assert Labels.load(put(tmp_path / "y.txt", "\n".join(words).encode())).rows(0, 12) == words

@@ -6,6 +6,8 @@ from PIL import Image
 
 import streampca
 from streampca.recipe import Recipe
+from streampca.recognition.locate import locate
+from streampca.report.page import render
 from streampca.runtime.compute import Compute
 from streampca.store import vectors
 from streampca.store.filters import Filter, filtered
@@ -48,7 +50,12 @@ def test_a_transform_at_the_door_is_as_good_as_storing_its_vectors(tmp_path, mon
     expected = answers(tmp_path / "stored", np.sqrt(images[..., 0], dtype=np.float32))
     monkeypatch.setattr(vectors, "transform_of", lambda _: RootOfRed())
     np.testing.assert_allclose(answers(tmp_path / "door", images), expected, rtol=1e-6, atol=1e-6)
-    np.testing.assert_array_equal(streampca.open(tmp_path / "door").images, images[:660])
+    archive = streampca.open(tmp_path / "door")
+    np.testing.assert_array_equal(archive.images, images[:660])
+    assert archive.plan().n_values == 12 * 12
+    archive.report(tmp_path / "report.html")
+    assert "Component 8" in (tmp_path / "report.html").read_text()
+    assert "Component 1" in archive._repr_html_()
 
 
 def test_a_view_shows_the_images_that_pass_all_its_filters(tmp_path):
@@ -72,3 +79,16 @@ def test_a_view_shows_the_images_that_pass_all_its_filters(tmp_path):
             view = filtered(view, one)
         positions, _ = nearest(view, images[1].reshape(1, -1), Compute(), n=99)
         assert (view.n_images, sorted(positions[0])) == (len(expected), expected)
+
+
+def test_locate_and_the_report_see_only_a_views_images(tmp_path):
+    archive, images = streampca.Archive(tmp_path / "s"), crops(60, 24, 24)
+    archive.index(images, 4, labels=["a", "b"] * 30)
+    scene = np.pad(images[0], [(20, 20), (20, 20), (0, 0)])
+    assert archive.locate(scene)[0].detections[0].label == "a"
+    version, view = archive.info().version, filtered(archive.snapshot(), Filter(label="b"))
+    options = {"n": 3, "scales": (1, 1), "keep": True, "max_windows": None, "draw": None}
+    (found,) = locate(view, [("scene", scene)], Compute(), **options)
+    assert {one.label for one in found.detections} == {"b"}
+    assert archive.info().version == version
+    assert "<dt>Images</dt><dd>30</dd>" in render(view, Compute())

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from streampca.arrays import Array
 from streampca.pca.datasets import Dataset
-from streampca.pca.linalg.blocks import Centering, Centred, Projection, regrouped
+from streampca.pca.linalg.blocks import Centering, Centred, Coordinates, regrouped
 
 # For each run of columns: its slice, those columns of `codes.T @ W @ A`, and of `weights @ A`.
 Runs = Iterator[tuple[slice, Array, Array]]
-Encoded = Iterator[tuple[Projection, Array]]  # Each block's projection, and its `linalg.norms`.
-Encode = Callable[[Iterable[Array], int], Encoded]  # Takes stored rows and a block's height.
+Projected = Iterator[tuple[Coordinates, Array]]  # Each block's projection, and its `linalg.norms`.
+Encode = Callable[[Iterable[Array], int], Projected]  # Takes stored rows and a block's height.
 
 
 class Workload(NamedTuple):

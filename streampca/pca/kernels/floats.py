@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.datasets import Dataset
-from streampca.pca.kernels.base import Block, Encode, Encoded, Kernel, Reader, Runs, Workload
+from streampca.pca.kernels.base import Block, Encode, Kernel, Projected, Reader, Runs, Workload
 from streampca.pca.linalg.blocks import Centering, is_converted_whole
 from streampca.pca.linalg.estimate import probes
 from streampca.pca.linalg.norms import norms
@@ -47,7 +47,7 @@ class FloatKernel(Kernel):
         return functools.partial(_encode, centering, basis)
 
 
-def _encode(centering: Centering, basis: Array, pieces: Iterable[Array], height: int) -> Encoded:
+def _encode(centering: Centering, basis: Array, pieces: Iterable[Array], height: int) -> Projected:
     measured = ((norms(rows, centering.scale), rows) for rows in pieces)
     for block_norms, images in centering.blocks(measured, height):
         yield images.project(basis, "float64"), block_norms

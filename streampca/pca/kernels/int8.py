@@ -8,10 +8,10 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.datasets import Dataset
-from streampca.pca.kernels.base import Block, Encode, Encoded, Reader, Runs, Workload
+from streampca.pca.kernels.base import Block, Encode, Projected, Reader, Runs, Workload
 from streampca.pca.kernels.floats import FloatKernel
 from streampca.pca.linalg import integers, quantize
-from streampca.pca.linalg.blocks import Centering, Centred, Projection, block_rows_for, regrouped
+from streampca.pca.linalg.blocks import Centering, Centred, Coordinates, block_rows_for, regrouped
 from streampca.pca.linalg.estimate import N_PROBES, probes
 from streampca.pca.linalg.norms import byte_norms
 from streampca.pca.linalg.quantize import Quantized
@@ -72,18 +72,18 @@ class Int8Kernel(FloatKernel):
         # Integer products need a whole origin. The mean is `shift` from it.
         origin = np.round(centering.origin)
         shift = centering.origin - origin
-        shifted = Projection(basis @ shift, np.square(shift, dtype=float).sum())
+        shifted = Coordinates(basis @ shift, np.square(shift, dtype=float).sum())
         return functools.partial(_encode, _dithered(basis, shift), origin, shifted)
 
 
 def _encode(
-    basis: Quantized, origin: Array, shift: Projection, pieces: Iterable[Array], height: int
-) -> Encoded:
+    basis: Quantized, origin: Array, shift: Coordinates, pieces: Iterable[Array], height: int
+) -> Projected:
     project = quantize.Projector(basis, origin)
     for _, rows in regrouped(((rows[:, 0], rows) for rows in pieces), height):
         products, squares, raw_sums, raw_squares = project(rows)
         products = products.astype(np.float64)
-        found, along = Projection(products[:, :-2], squares), products[:, -2:].sum(axis=1)
+        found, along = Coordinates(products[:, :-2], squares), products[:, -2:].sum(axis=1)
         yield found.shifted(shift, along), byte_norms(raw_sums, raw_squares, len(origin))
 
 

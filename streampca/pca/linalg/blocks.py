@@ -16,7 +16,7 @@ _WIDEST = 2048  # On flat images a float32 sum's rounding grows with its length.
 Pieces = Iterator[tuple[Array, Array]]  # A value for each row, such as its weight, and rows (n, D).
 
 
-class Projection(NamedTuple):
+class Coordinates(NamedTuple):
     """Centred images a in an orthonormal basis B, (k, D)."""
 
     codes: Array  # (..., k): B a.
@@ -28,9 +28,9 @@ class Projection(NamedTuple):
         left: Array = np.maximum(self.squares - np.vecdot(self.codes, self.codes), 0)
         return left
 
-    def shifted(self, shift: "Projection", along: Array) -> "Projection":
+    def shifted(self, shift: "Coordinates", along: Array) -> "Coordinates":
         """That of a - s, from that of s, and `along` = a . s."""
-        return Projection(self.codes - shift.codes, self.squares - 2 * along + shift.squares)
+        return Coordinates(self.codes - shift.codes, self.squares - 2 * along + shift.squares)
 
 
 class Centering(NamedTuple):
@@ -88,13 +88,13 @@ class Centred(NamedTuple):
     def strips(self) -> Iterable[Array]:
         return self.centering.strips(self.rows) if self.centering else [self.rows]
 
-    def project(self, rows: Array, dtype: str) -> Projection:
+    def project(self, rows: Array, dtype: str) -> Coordinates:
         """Each image's products with `rows`, summed in `dtype`, and its sum of squares."""
         codes, squares = np.zeros((len(self.rows), len(rows)), dtype), np.zeros(len(self.rows))
         for columns, slab in self.slabs():
             codes += slab @ rows[:, columns].astype(slab.dtype, copy=False).T
             squares += row_squares(slab)
-        return Projection(codes, squares)
+        return Coordinates(codes, squares)
 
     def slabs(self) -> Iterator[tuple[slice, Array]]:
         """Runs of columns, which may share a buffer."""

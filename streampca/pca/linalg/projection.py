@@ -6,19 +6,19 @@ The mean's dtype sets the precision.
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.pca.linalg.blocks import Centering, Centred, Projection
+from streampca.pca.linalg.blocks import Centering, Centred, Coordinates
 
 _BLOCK_ROWS = 1024
 
 
-def project(rows: Array, mean: Array, basis: Array) -> Projection:
+def project(rows: Array, mean: Array, basis: Array) -> Coordinates:
     """For any number of rows, with no converted copy of all the rows or of the basis."""
     centering = Centering(mean, 1.0, mean.dtype.name)
     codes, squares = np.empty((len(rows), len(basis)), mean.dtype), np.empty(len(rows))
     for start in range(0, len(rows), _BLOCK_ROWS):
         run = slice(start, start + _BLOCK_ROWS)
         codes[run], squares[run] = Centred(rows[run], centering).project(basis, centering.dtype)
-    return Projection(codes, squares)
+    return Coordinates(codes, squares)
 
 
 class Decomposition:
@@ -29,6 +29,6 @@ class Decomposition:
         self.codes: Array = self._centred @ basis.T
 
     def residuals(self) -> Array:
-        """`Projection.residuals` by a second product, so that small ones do not cancel."""
+        """`Coordinates.residuals` by a second product, so that small ones do not cancel."""
         left: Array = np.square(self._centred - self.codes @ self._basis).sum(axis=1)
         return left

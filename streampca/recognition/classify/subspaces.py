@@ -13,7 +13,7 @@ from streampca.arrays import Array
 from streampca.errors import NoVarianceError
 from streampca.io.disk import DiskStorage
 from streampca.io.storage import Storage
-from streampca.pca.linalg.blocks import Projection
+from streampca.pca.linalg.blocks import Coordinates
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.runtime.progress import silent
@@ -45,8 +45,10 @@ class Subspaces:
             flat = centred @ block.reshape(-1, len(origin)).T
             products = flat.reshape(len(rows), len(block), -1)
             own = np.vecdot(block, block[:, :1])
-            means = Projection(own[:, 1:], own[:, 0])
-            left = Projection(products[..., 1:], squares).shifted(means, products[..., 0]).residuals
+            means = Coordinates(own[:, 1:], own[:, 0])
+            left = (
+                Coordinates(products[..., 1:], squares).shifted(means, products[..., 0]).residuals
+            )
             better = left.min(axis=1) < least
             numbers[better] = first + left.argmin(axis=1)[better]
             least = np.minimum(least, left.min(axis=1))
@@ -112,9 +114,9 @@ def _fit(
     from streampca.pca.options import FitOptions
     from streampca.store.datasets import StoredPositions
 
-    recipe, quiet = vectors.form(snapshot), replace(compute, progress=silent)
-    k = min(k, recipe.n_values, max(map(len, groups.values())))
-    subspace = np.empty((1 + k, recipe.n_values), np.promote_types(recipe.dtype, np.float32))
+    form, quiet = vectors.form(snapshot), replace(compute, progress=silent)
+    k = min(k, form.n_values, max(map(len, groups.values())))
+    subspace = np.empty((1 + k, form.n_values), np.promote_types(form.dtype, np.float32))
     writer = ArrayWriter(
         storage, "models", subspace.shape, subspace.dtype, expected_rows=len(groups)
     )

@@ -37,7 +37,7 @@ def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
     if stored and stored.choice.stop == commit.n_rows:
         return stored
     # The newest choice, for a store that is not written to but grows all the same.
-    latest: list[Choice] = cache.fetch((_EXTRA, commit.lineage), list, 0)
+    latest: list[Choice] = cache.fetch((_EXTRA, commit.lineage, snapshot.filters), list, 0)
 
     def make() -> Templates:
         known = [c for c in latest if c.stop < commit.n_rows and c.holds_for(snapshot)]
@@ -49,9 +49,9 @@ def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
             return Templates(choice, features, _fit(features, compute))
 
     size_bytes = 4 * n_features(snapshot.recipe) * (exemplars.MAX_EXEMPLARS + MAX_DIRECTIONS)
-    images = (commit.segments[-1].rows.path, commit.lineage, commit.removed)
+    images = (commit.segments[-1].rows.path, commit.lineage, commit.removed, snapshot.filters)
     templates = cache.fetch((_EXTRA, *images), make, size_bytes)
-    if keep:
+    if keep and not snapshot.filters:
         _keep(snapshot, templates)
     return templates
 
@@ -83,7 +83,7 @@ def _fit(features: Array, compute: Compute) -> Array:
 def _stored(snapshot: Snapshot) -> Templates | None:
     """The commit's templates, if they hold for the images that they were made from."""
     extra = snapshot.commit.extras.get(_EXTRA)
-    if extra is None or extra.metadata["lineage"] != snapshot.commit.lineage:
+    if extra is None or snapshot.filters or extra.metadata["lineage"] != snapshot.commit.lineage:
         return None
     positions, features, basis = snapshot.load(*(extra.arrays[name] for name in _ARRAYS))
     look = Look.of(snapshot.recipe, extra.metadata["origin"], extra.metadata["contrast"])

@@ -17,6 +17,7 @@ from streampca.service.context import Reply, Work, service_of
 from streampca.service.limits import MAX_N, RefusedError
 from streampca.service.replies import PICTURE_PX, as_json, as_png, problem
 from streampca.service.schemas import Count
+from streampca.store.vectors import form
 
 router = APIRouter()
 
@@ -105,7 +106,7 @@ async def model(request: Request) -> Response:
 async def mean(request: Request) -> Response:
     """The mean image."""
     return await _answer(
-        request, lambda one: as_png(pictures.displayable(one.model.mean, one.snapshot().recipe))
+        request, lambda one: as_png(pictures.displayable(one.model.mean, form(one.snapshot())))
     )
 
 
@@ -117,7 +118,7 @@ async def component(request: Request, number: Annotated[int, Path(ge=1)]) -> Res
         components = archive.model.components
         if number > len(components):
             raise RefusedError(404, f"The model has only {len(components)} components.")
-        return as_png(pictures.signed(components[number - 1], archive.snapshot().recipe))
+        return as_png(pictures.signed(components[number - 1], form(archive.snapshot())))
 
     return await _answer(request, work)
 
@@ -137,7 +138,7 @@ async def synthesize(
     """The image of a code, which may stop short of the last component."""
 
     def work(archive: Archive) -> Response:
-        fitted, recipe = archive.model, archive.snapshot().recipe
+        fitted, recipe = archive.model, form(archive.snapshot())
         fitted.checked_k(len(code))
         return as_png(pictures.displayable(fitted.synthesise(np.array(code)), recipe))
 

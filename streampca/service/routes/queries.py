@@ -18,6 +18,7 @@ from streampca.service.context import Reply, Service, service_of
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
 from streampca.service.replies import as_json, as_png
 from streampca.service.schemas import Count
+from streampca.store.vectors import form
 
 router = APIRouter()
 
@@ -111,7 +112,7 @@ async def reconstruct(
     """The image from its first `k` components. With `Accept: image/png`, the picture alone."""
 
     def work(archive: Archive) -> Reply | Response:
-        recipe = archive.snapshot().recipe
+        recipe = form(archive.snapshot())
         query = subject.decoded(archive, 1 + recipe.n_values // 200)
         replies = []
         for one in archive.iter_reconstruct(query, k=k):

@@ -6,7 +6,6 @@ step at a time. Its "places" are the numbers of the pattern's steps that may com
 
 import glob
 import os
-import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch, fnmatchcase
 from functools import lru_cache
@@ -19,6 +18,7 @@ from streampca.sources import folders
 from streampca.sources.kinds import KEYED_KINDS, is_hidden, kind_of_name
 from streampca.sources.parts import Part
 
+_WILDCARDS = "*?["
 Fits = Callable[[str, str], bool]  # `fnmatchcase`, or `fnmatch`, which on Windows ignores case.
 
 
@@ -31,25 +31,28 @@ class Pattern(NamedTuple):
 def split(text: str) -> Pattern | None:
     """The pattern in a source's name, if it has a wildcard."""
     start, _, key = text.rpartition("#")
-    if kind_of_name(start) in KEYED_KINDS:
-        return _split(start, urls.with_slashes(key).strip("/") or None)
-    return _split(text)
-
-
-def _split(text: str, key: str | None = None) -> Pattern | None:
-    text = text if "://" in text else urls.with_slashes(text)
-    magic = re.search(r"\*" if urls.is_web(text) else r"[*?[]", text)
-    if magic is None:
+    text, key = (
+        (start, urls.with_slashes(key)) if kind_of_name(start) in KEYED_KINDS else (text, "")
+    )
+    # In a web address that is to be fetched, "?" begins the query.
+    if (pattern := _split(text, "*" if urls.is_web(text) else _WILDCARDS)) is None:
         return None
-    cut = text.rfind("/", 0, magic.start()) + 1
-    rest, mark, chain = text[cut:].partition("::") if "://" in text else (text[cut:], "", "")
-    base, steps = urls.locate(text[:cut] + mark + chain), rest.rstrip("/").split("/")
-    if not urls.is_in_bucket(base):  # Only in a key does "//" differ from "/".
-        steps = list(filter(None, steps))
+    base, steps, _ = pattern
     # A folder may really be called "scans [1]".
     while len(steps) > 1 and urls.is_local(base) and os.path.isdir(os.path.join(base, steps[0])):
         base = urls.locate(os.path.join(base, steps.pop(0)))
-    return Pattern(base, steps, key)
+    return Pattern(base, steps, key.strip("/") or None)
+
+
+def _split(text: str, wildcards: str) -> Pattern | None:
+    text = text if "://" in text else urls.with_slashes(text)
+    if (first := next((at for at, char in enumerate(text) if char in wildcards), None)) is None:
+        return None
+    cut = text.rfind("/", 0, first) + 1
+    rest, mark, chain = text[cut:].partition("::") if "://" in text else (text[cut:], "", "")
+    base, steps = urls.locate(text[:cut] + mark + chain), rest.rstrip("/").split("/")
+    # Only in a key does "//" differ from "/".
+    return Pattern(base, steps if urls.is_in_bucket(base) else list(filter(None, steps)))
 
 
 def matches(pattern: Pattern, options: Options) -> Iterator[Part | str]:
@@ -61,7 +64,7 @@ def matcher(text: str, fits: Fits) -> Callable[[str], bool]:
     """A test of whether a whole canonical name matches. A leading `*` may cover any folders."""
     if text.startswith("*"):
         steps = ["**", *text.split("/")]
-    elif not text.endswith("/") and (pattern := _split(text)):
+    elif not text.endswith("/") and (pattern := _split(text, _WILDCARDS)):
         base = glob.escape(urls.canonical(pattern.base))
         steps = urls.child(base, "/".join(pattern.steps)).split("/")
     else:

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple, Self
 
 from streampca.errors import InputError
 from streampca.io import urls
-from streampca.sources.decoding import Decoded, Fault, Pictures, Request, fault
+from streampca.sources.decoding import Fault, Item, Pictures, Request, fault
 from streampca.sources.formats import images
 from streampca.sources.kinds import is_hidden, kind_of_name
 from streampca.sources.parts import BLOCK_BYTES, Part
@@ -127,7 +127,7 @@ class _Labeller:
             yield item
 
 
-def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Decoded]:
+def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Item]:
     """Each image member's pictures, then the count of the members that are not images."""
     members = (_tar_members if part.kind == "tar" else _zip_members)(file, part.size_bytes)
     # Seeking through a compressed or remote file would cost as much as reading all of it.

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 from unicodedata import normalize
@@ -18,6 +19,7 @@ _NAME_HEADS = (
 _CLASS_HEADS = ("label", "labels", "class", "classname", "category")
 _LABEL_HEADS = (*_CLASS_HEADS, "target", "person", "identity", "subject", "y")
 _MOST_TITLES = 20  # The rows in which a table has to start.
+_MOST_COLUMN_TITLES = 5  # Fewer for one column, where a label could be taken for its heading.
 _N_SAMPLED = 200  # The rows that decide the delimiter and the columns.
 _WHOLE_FLOAT = re.compile(r"-?\d{1,15}\.0|-?\d\.\d{18}e\+0\d")  # From pandas; from np.savetxt.
 _SPACED = re.compile(r"(.+?\.\w{2,5}(?:#\S+)?) +(\S.*)")  # A name up to its suffix, and a label.
@@ -74,13 +76,16 @@ def _split(text: str, delimiter: str, n_rows: int | None = None) -> list[_Row]:
 
 
 def _rows(text: str) -> list[_Row]:
-    """The cells, by the delimiter that splits half of the rows and sets most file names apart."""
+    """The cells, by the delimiter that splits half the rows and best parts headings and files."""
     scores = {}
     for delimiter in "\t;,|":
         sample = _split(text[: 2**16], delimiter, _N_SAMPLED)
         split = [row for row in sample if len(row.cells) > 1]
         if 2 * len(split) >= len(sample):
-            scores[delimiter] = sum(row.names_a_file for row in split), len(split)
+            is_headed = any(
+                None not in map(r.column, (_NAME_HEADS, _LABEL_HEADS)) for r in split[:1]
+            )
+            scores[delimiter] = is_headed, sum(row.names_a_file for row in split), len(split)
     if scores:
         return _split(text, max(scores, key=scores.__getitem__))
     rows = _split(text, "\t")
@@ -96,7 +101,7 @@ def _one_column(rows: list[_Row]) -> list[str]:
     if sample and 2 * sum(row.names_a_file for row in sample) >= len(sample):
         raise InputError("it holds names but no labels; add a second column")
     labels = [row.filled[0] for row in rows]
-    for place, row in enumerate(rows[:_MOST_TITLES]):
+    for place, row in enumerate(rows[:_MOST_COLUMN_TITLES]):
         if row.column(_CLASS_HEADS) is not None and labels.count(labels[place]) == 1:
             return labels[place + 1 :]
     return labels
@@ -119,7 +124,8 @@ def _columns(header: _Row, body: list[_Row]) -> tuple[int, int]:
     """The columns of the names and of the labels."""
     sample = [(i, cell) for row in body[:_N_SAMPLED] for i, cell in enumerate(row.cells) if cell]
     filled = sorted({column for column, _ in sample})
-    with_files = sorted({column for column, cell in sample if _is_file(cell)})
+    n_files = Counter(column for column, cell in sample if _is_file(cell))
+    with_files = sorted(n_files, key=lambda column: (-n_files[column], column))
     name, label = header.column(_NAME_HEADS), header.column(_LABEL_HEADS)
     if name is None or (with_files and name not in with_files):
         name = next((column for column in with_files or filled if column != label), filled[0])

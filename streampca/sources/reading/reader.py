@@ -16,8 +16,8 @@ from streampca.sources import files
 from streampca.sources.decoding import (
     NO_CHECKS,
     Checks,
-    Decoded,
     Fault,
+    Item,
     Pictures,
     Request,
     error_kind,
@@ -105,7 +105,7 @@ def decoded(
     request: Request,
     options: Options,
     data: bytes | None = None,  # The file's content, if it was fetched ahead.
-) -> Iterable[Decoded]:
+) -> Iterable[Item]:
     """A part's pictures as they are. Raises whatever stops the whole file."""
     if part.problem is not None:
         raise InputError(part.problem)
@@ -123,7 +123,7 @@ def decoded(
     return _streamed(part, request, options)
 
 
-def _streamed(part: Part, request: Request, options: Options) -> Iterator[Decoded]:
+def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:
     with files.open_file(part.location, options, part.size_bytes) as file:
         if part.kind == "image":
             yield from images.decode_file(file, part.size_bytes, request)
