@@ -120,11 +120,9 @@ def _show_ingested(done: Ingested) -> None:
     show(f"Added {counted(done.added, 'image')}{details}.")
 
 
-def _show_model(model: Model, as_json: bool) -> None:
+def _show_model(model: Model) -> None:
     for note in model.notes:
         say(note)
-    if as_json:
-        return
     share = model.explained_variance_ratio.sum()
     show(
         f"{counted(model.n_components, 'component')} of "
@@ -138,23 +136,21 @@ def _show_model(model: Model, as_json: bool) -> None:
         show(f"Drift: {describe_drift(model.drift)}.")
 
 
-def _report(done: Ingested, model: Model | None, record: Any, as_json: bool) -> Skips:
+def _report(done: Ingested, model: Model | None, record: Any) -> Skips:
     skips = Skips()
     for note in done.notes:
         say(note)
     for skipped in done.skipped:
         skips(skipped)
-    if as_json:
-        show_json([record])
-    else:
-        _show_ingested(done)
+    show_json([record])
+    _show_ingested(done)
     if model:
-        _show_model(model, as_json)
+        _show_model(model)
     return skips
 
 
-def _report_indexed(indexed: Indexed, as_json: bool) -> Skips:
-    return _report(indexed.ingested, indexed.model, indexed, as_json)
+def _report_indexed(indexed: Indexed) -> Skips:
+    return _report(indexed.ingested, indexed.model, indexed)
 
 
 @store_command(
@@ -165,7 +161,7 @@ def _report_indexed(indexed: Indexed, as_json: bool) -> Skips:
     _DRY_RUN,
     option.flag("--prune", "Remove images whose files are gone."),
 )
-def index(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
+def index(archive: Archive, dry_run: bool, **options: Any) -> None:
     """Add images, then fit or update the model.
 
     A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input. Run it again
@@ -178,13 +174,13 @@ def index(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> Non
     if dry_run:
         for name in ("forget", "reindex", "refit", "prune"):
             del options[name]
-        _show_plan(archive.plan(**options), as_json)
+        _show_plan(archive.plan(**options))
     else:
-        _report_indexed(archive.index(**options), as_json).finish()
+        _report_indexed(archive.index(**options)).finish()
 
 
 @store_command(paths("sources", "SOURCE"), _INGEST)
-def ingest(archive: Archive, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def ingest(archive: Archive, sources: tuple[str, ...], **options: Any) -> None:
     """Add images, and leave the model as it is.
 
     A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input.
@@ -194,11 +190,11 @@ def ingest(archive: Archive, sources: tuple[str, ...], as_json: bool, **options:
       streampca ingest faces.zarr 'photos/**/*.jpg' --size 64x64 --color gray
     """
     done = archive.ingest(sources, **options)
-    _report(done, None, done, as_json).finish()
+    _report(done, None, done).finish()
 
 
 @store_command(_FIT, _DRY_RUN)
-def fit(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
+def fit(archive: Archive, dry_run: bool, **options: Any) -> None:
     """Fit the model to all the images.
 
     \b
@@ -206,14 +202,13 @@ def fit(archive: Archive, dry_run: bool, as_json: bool, **options: Any) -> None:
       streampca fit faces.zarr -k 100 --memory 512MB
     """
     if dry_run:
-        _show_plan(archive.plan(**options), as_json)
+        _show_plan(archive.plan(**options))
     else:
-        _finish_model(archive.fit(**options), as_json)
+        _finish_model(archive.fit(**options))
 
 
-def _show_plan(plan: FitPlan, as_json: bool) -> None:
-    if as_json:
-        return show_json([plan])
+def _show_plan(plan: FitPlan) -> None:
+    show_json([plan])
     tasks = f"{counted(plan.n_tasks, 'task')}, {plan.workers} at once"
     rows = [
         ("images", f"{plan.n_images:,} of {plan.n_values:,} values"),
@@ -221,17 +216,16 @@ def _show_plan(plan: FitPlan, as_json: bool) -> None:
         ("each pass", f"{budget.format_bytes(plan.pass_bytes)} in {tasks}"),
         ("peak memory", f"at most {budget.format_bytes(plan.peak_bytes)}"),
     ]
-    return show_table(rows)
+    show_table(rows)
 
 
-def _finish_model(model: Model, as_json: bool) -> None:
-    _show_model(model, as_json)
-    if as_json:
-        show_json([model])
+def _finish_model(model: Model) -> None:
+    _show_model(model)
+    show_json([model])
 
 
 @store_command(_UPDATE)
-def update(archive: Archive, as_json: bool, **options: Any) -> None:
+def update(archive: Archive, **options: Any) -> None:
     """Fold added and removed images into the model.
 
     Only those images are read.
@@ -240,11 +234,11 @@ def update(archive: Archive, as_json: bool, **options: Any) -> None:
     Example:
       streampca update faces.zarr --forget 0.9
     """
-    _finish_model(archive.update(**options), as_json)
+    _finish_model(archive.update(**options))
 
 
 @store_command(paths("names", "NAME"), heavy=False)
-def remove(archive: Archive, names: tuple[str, ...], as_json: bool) -> None:
+def remove(archive: Archive, names: tuple[str, ...]) -> None:
     """Remove images by name, folder or pattern.
 
     They leave matches at once, and the model at its next update. No file is deleted.
@@ -254,14 +248,12 @@ def remove(archive: Archive, names: tuple[str, ...], as_json: bool) -> None:
       streampca remove faces.zarr photos/s7/3.pgm '*/drafts/*'
     """
     count = archive.remove(names)
-    if as_json:
-        show_json([{"removed": count}])
-    else:
-        show(f"Removed {counted(count, 'image')}.")
+    show_json([{"removed": count}])
+    show(f"Removed {counted(count, 'image')}.")
 
 
 @store_command(paths("others", "OTHER"), _NO_REFIT)
-def merge(archive: Archive, others: tuple[str, ...], refit: bool, as_json: bool) -> None:
+def merge(archive: Archive, others: tuple[str, ...], refit: bool) -> None:
     """Take in other stores, with their models.
 
     \b
@@ -269,15 +261,13 @@ def merge(archive: Archive, others: tuple[str, ...], refit: bool, as_json: bool)
       streampca merge all.zarr january.zarr february.zarr
     """
     merged = archive.merge(others, refit=refit)
-    if as_json:
-        show_json([merged])
-    else:
-        show(
-            f"Added {counted(merged.added, 'image')}, {merged.unchanged:,} unchanged, "
-            f"{merged.replaced:,} replaced."
-        )
+    show_json([merged])
+    show(
+        f"Added {counted(merged.added, 'image')}, {merged.unchanged:,} unchanged, "
+        f"{merged.replaced:,} replaced."
+    )
     if merged.model:
-        _show_model(merged.model, as_json)
+        _show_model(merged.model)
 
 
 @store_command(
@@ -291,10 +281,9 @@ def merge(archive: Archive, others: tuple[str, ...], refit: bool, as_json: bool)
         click.FloatRange(0),
         "How long a file must be left alone before it is read.",
         default=2.0,
-        show_default=True,
     ),
 )
-def watch(archive: Archive, folders: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def watch(archive: Archive, folders: tuple[str, ...], **options: Any) -> None:
     """Keep indexing folders as files arrive.
 
     \b
@@ -304,4 +293,4 @@ def watch(archive: Archive, folders: tuple[str, ...], as_json: bool, **options: 
     say("Watching. Ctrl-C stops.")
     with contextlib.suppress(KeyboardInterrupt):
         for indexed in archive.watch(folders, **options):
-            _report_indexed(indexed, as_json)
+            _report_indexed(indexed)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @store_command(heavy=False, reads=True)
-def info(archive: Archive, as_json: bool) -> None:
+def info(archive: Archive) -> None:
     """Describe a store and its model.
 
     \b
@@ -24,8 +24,7 @@ def info(archive: Archive, as_json: bool) -> None:
       streampca info faces.zarr
     """
     found, recipe = archive.info(), archive.snapshot().commit.recipe
-    if as_json:
-        return show_json([found])
+    show_json([found])
     size = budget.format_bytes(found.size_bytes) + " before compression" * found.compressed
     rows = [
         ("store", f"{found.store}, version {found.version}"),
@@ -48,7 +47,7 @@ def info(archive: Archive, as_json: bool) -> None:
         rows.append(("model", "none (run `streampca fit`)"))
     if found.drift:
         rows.append(("drift", describe_drift(found.drift)))
-    return show_table(rows)
+    show_table(rows)
 
 
 @store_command(
@@ -64,7 +63,7 @@ def info(archive: Archive, as_json: bool) -> None:
     option.force,
     reads=True,
 )
-def export(archive: Archive, force: bool, as_json: bool, **wanted: Any) -> None:
+def export(archive: Archive, force: bool, **wanted: Any) -> None:
     """Write the model, the codes or the images to files.
 
     \b
@@ -73,17 +72,15 @@ def export(archive: Archive, force: bool, as_json: bool, **wanted: Any) -> None:
     """
     wanted = {what: path for what, path in wanted.items() if path} or {"output": "model.npz"}
     archive.export(**wanted, force=force)
-    if as_json:
-        show_json([wanted])
-    else:
-        say(f"Wrote {' and '.join(wanted.values())}.")
+    show_json([wanted])
+    say(f"Wrote {' and '.join(wanted.values())}.")
 
 
 @store_command(
     option.typed("-n", "N", COUNT, "Only the last N versions."),
     heavy=False,
 )
-def history(archive: Archive, n: int | None, as_json: bool) -> None:
+def history(archive: Archive, n: int | None) -> None:
     """List a store's versions.
 
     Those that are kept can be queried with --at, and rolled back to.
@@ -93,8 +90,7 @@ def history(archive: Archive, n: int | None, as_json: bool) -> None:
       streampca history faces.zarr -n 10
     """
     versions = archive.history(n)
-    if as_json:
-        return show_json(versions)
+    show_json(versions)
     rows = []
     for v in versions:
         details = {k: x for k, x in v.summary.items() if k not in ("n_images", "skipped")}
@@ -103,11 +99,11 @@ def history(archive: Archive, n: int | None, as_json: bool) -> None:
         )
         kept = "yes" if v.kept else "no"
         rows.append((v.version, v.time, v.command, v.summary.get("n_images"), kept, text))
-    return show_table(rows, ("version", "time", "command", "images", "kept", "details"))
+    show_table(rows, ("version", "time", "command", "images", "kept", "details"))
 
 
 @store_command(click.argument("to", metavar="VERSION", type=int), heavy=False)
-def rollback(archive: Archive, to: int, as_json: bool) -> None:
+def rollback(archive: Archive, to: int) -> None:
     """Go back to an earlier version.
 
     This is a new commit, so it can be undone in turn.
@@ -117,14 +113,12 @@ def rollback(archive: Archive, to: int, as_json: bool) -> None:
       streampca rollback faces.zarr 7
     """
     version = archive.rollback(to)
-    if as_json:
-        show_json([{"version": version, "to": to, "n_images": len(archive)}])
-    else:
-        show(f"Version {version} has the state of version {to}: {counted(len(archive), 'image')}.")
+    show_json([{"version": version, "to": to, "n_images": len(archive)}])
+    show(f"Version {version} has the state of version {to}: {counted(len(archive), 'image')}.")
 
 
 @store_command(option.flag("--repair", "Give up what is damaged, keep the rest, and fit again."))
-def verify(archive: Archive, repair: bool, as_json: bool) -> None:
+def verify(archive: Archive, repair: bool) -> None:
     """Check every checksum, and the codes against the pixels.
 
     \b
@@ -132,20 +126,18 @@ def verify(archive: Archive, repair: bool, as_json: bool) -> None:
       streampca verify faces.zarr
     """
     found = archive.verify(repair=repair)
-    if as_json:
-        show_json([found])
-    else:
-        for name in found.lost or ():
-            show(f"Lost {name}")
-        if found.lost is not None:
-            show("Repaired. Index the sources again to bring back any images that were lost.")
-        for problem in found.problems:
-            show(f"{problem.path} {problem.fault}. {problem.remedy}")
-        if found.ok:
-            show(
-                f"Version {found.version} is whole: {counted(found.n_images, 'image')}, "
-                f"{budget.format_bytes(found.n_bytes)}."
-            )
+    show_json([found])
+    for name in found.lost or ():
+        show(f"Lost {name}")
+    if found.lost is not None:
+        show("Repaired. Index the sources again to bring back any images that were lost.")
+    for problem in found.problems:
+        show(f"{problem.path} {problem.fault}. {problem.remedy}")
+    if found.ok:
+        show(
+            f"Version {found.version} is whole: {counted(found.n_images, 'image')}, "
+            f"{budget.format_bytes(found.n_bytes)}."
+        )
     if not found.ok:
         raise click.ClickException(
             f"{archive.store.name} has {counted(len(found.problems), 'problem')}."
@@ -159,10 +151,9 @@ def verify(archive: Archive, repair: bool, as_json: bool) -> None:
         click.FloatRange(0),
         "Leave unused files younger than this: a running command may need them.",
         default=3600.0,
-        show_default=True,
     )
 )
-def compact(archive: Archive, grace_s: float, as_json: bool) -> None:
+def compact(archive: Archive, grace_s: float) -> None:
     """Reclaim space, and give up earlier versions.
 
     Other commands may run meanwhile.
@@ -172,8 +163,7 @@ def compact(archive: Archive, grace_s: float, as_json: bool) -> None:
       streampca compact faces.zarr
     """
     done = archive.compact(grace_s=grace_s)
-    if as_json:
-        return show_json([done])
+    show_json([done])
     show(
         f"{counted(done.segments_before, 'segment')} became {done.segments_after:,}. "
         f"Reclaimed {counted(done.reclaimed_images, 'removed image')} and "
@@ -189,4 +179,3 @@ def compact(archive: Archive, grace_s: float, as_json: bool) -> None:
             f"Left {counted(done.orphans_spared, 'recent orphan')}. If nothing else is "
             "writing, --grace 0 clears them."
         )
-    return None

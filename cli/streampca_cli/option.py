@@ -36,7 +36,9 @@ def parsed(
 
 
 def typed(names: str, metavar: str, kind: Any, meaning: str, **more: Any) -> Decorator:
-    return click.option(*names.split(), metavar=metavar, type=kind, help=meaning, **more)
+    return click.option(
+        *names.split(), metavar=metavar, type=kind, help=meaning, show_default=True, **more
+    )
 
 
 def flag(name: str, meaning: str) -> Decorator:
@@ -44,7 +46,7 @@ def flag(name: str, meaning: str) -> Decorator:
 
 
 def count(default: int, meaning: str) -> Decorator:
-    return typed("-n", "N", COUNT, f"{meaning}  [default: {default}]", default=default)
+    return typed("-n", "N", COUNT, meaning, default=default)
 
 
 def choice(name: str, choices: str, meaning: str) -> Decorator:
@@ -77,7 +79,7 @@ def _storage_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> 
     return options
 
 
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+_JSON = flag("--json", "Print one JSON object a line.")
 force = flag("--force", "Replace a file that streampca did not write.")
 metric = choice(
     "--metric", "ssd cosine correlation", "Cosine ignores gain; correlation ignores offset too."
@@ -119,13 +121,13 @@ def store_command(
 ) -> Callable[[Command], click.Command]:
     """Make a command of STORE, its `own` parameters, `--json` and the shared options.
 
-    The function gets the open `archive`, `as_json` and its own parameters. `heavy` adds the
+    The function gets the open `archive` and its own parameters. `heavy` adds the
     resources, and `reads` adds `--at`.
     """
 
     def decorate(function: Command) -> click.Command:
         @functools.wraps(function)
-        def run(store: str, **options: Any) -> None:
+        def run(store: str, json: bool, **options: Any) -> None:
             from streampca import Archive
 
             opening = {name: options.pop(name) for name in _OPENING if name in options}

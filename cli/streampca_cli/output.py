@@ -1,4 +1,7 @@
-"""Printing: results on standard output, and messages on standard error."""
+"""Printing: results on standard output, and messages on standard error.
+
+A command shows its results both as records and as text. `--json` decides which of them is printed.
+"""
 
 import json
 import os
@@ -26,13 +29,18 @@ def say(message: str) -> None:
     click.echo(printable(message), err=True)
 
 
+def is_json() -> bool:
+    return bool(click.get_current_context().params["json"])
+
+
 def show(line: str = "") -> None:
-    click.echo(printable(line))
+    if not is_json():
+        click.echo(printable(line))
 
 
 def show_json(records: Iterable[HasJson | dict[str, Any]]) -> None:
-    """One object a line."""
-    for record in records:
+    """One object a line. Without `--json`, `records` is not read."""
+    for record in records if is_json() else ():
         form = record if isinstance(record, dict) else record.to_json()
         sys.stdout.write(json.dumps(form) + "\n")
     sys.stdout.flush()
@@ -59,6 +67,8 @@ def cell(value: Any) -> str:
 
 def show_table(rows: Iterable[Sequence[Any]], titles: Sequence[str] = (), indent: str = "") -> None:
     """Aligned columns. Under titles, numbers go to the right."""
+    if is_json():
+        return
     rows = list(rows)
     lines = [[cell(value) for value in row] for row in ([titles, *rows] if titles else rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

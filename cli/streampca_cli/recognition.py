@@ -8,7 +8,7 @@ import click
 
 from streampca_cli import option
 from streampca_cli.option import COUNT, PATH, paths, store_command
-from streampca_cli.output import Skips, counted, say, short, show, show_json, show_table
+from streampca_cli.output import Skips, counted, is_json, say, short, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive
@@ -36,7 +36,7 @@ _voters_option = option.count(1, "Neighbours that vote.")
     ),
     reads=True,
 )
-def classify(archive: Archive, images: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def classify(archive: Archive, images: tuple[str, ...], **options: Any) -> None:
     """Give each image the label of the stored images most like it.
 
     \b
@@ -46,9 +46,8 @@ def classify(archive: Archive, images: tuple[str, ...], as_json: bool, **options
     skips, rows, n_answered = Skips(), [], 0
     for verdict in archive.iter_classify(images, on_skip=skips, **options):
         n_answered += 1
-        if as_json:
-            show_json([verdict])
-        else:
+        show_json([verdict])
+        if not is_json():  # Only a table has to be held, for its columns' widths.
             rows.append((short(verdict.query), verdict.label or "(unknown)", verdict.distance))
     if rows:
         show_table(rows, ("query", "label", "distance"))
@@ -80,7 +79,7 @@ def _counts(text: str) -> list[int]:
     option.metric,
     reads=True,
 )
-def evaluate(archive: Archive, sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def evaluate(archive: Archive, sources: tuple[str, ...], **options: Any) -> None:
     """Measure accuracy on labelled images, to choose k.
 
     \b
@@ -89,15 +88,13 @@ def evaluate(archive: Archive, sources: tuple[str, ...], as_json: bool, **option
     """
     skips = Skips()
     scores = archive.evaluate(sources, on_skip=skips, **options)
-    if as_json:
-        show_json(scores)
-    else:
-        rows = []
-        for score in scores:
-            wrong = score.confusions[:_N_CONFUSIONS_SHOWN]
-            confusions = ", ".join(f"{c.label} as {c.predicted} ({c.n_images:,})" for c in wrong)
-            rows.append((score.space, score.k, f"{score.accuracy:.2%}", confusions or None))
-        show_table(rows, ("space", "k", "accuracy", "commonest confusions"))
+    show_json(scores)
+    rows = []
+    for score in scores:
+        wrong = score.confusions[:_N_CONFUSIONS_SHOWN]
+        confusions = ", ".join(f"{c.label} as {c.predicted} ({c.n_images:,})" for c in wrong)
+        rows.append((score.space, score.k, f"{score.accuracy:.2%}", confusions or None))
+    show_table(rows, ("space", "k", "accuracy", "commonest confusions"))
     first = scores[0]
     say(f"Tested {counted(first.n_images, 'image')}.")
     if first.n_unlabelled:
@@ -121,7 +118,7 @@ def evaluate(archive: Archive, sources: tuple[str, ...], as_json: bool, **option
     option.sheet("the largest groups"),
     reads=True,
 )
-def duplicates(archive: Archive, sheet: str | None, as_json: bool, **options: Any) -> None:
+def duplicates(archive: Archive, sheet: str | None, **options: Any) -> None:
     """List groups of near-identical images. Nothing is deleted.
 
     \b
@@ -129,13 +126,11 @@ def duplicates(archive: Archive, sheet: str | None, as_json: bool, **options: An
       streampca duplicates photos.zarr --sheet copies.png
     """
     groups = archive.duplicates(sheet=sheet, **options)
-    if as_json:
-        show_json(groups)
-    else:
-        for number, group in enumerate(groups, 1):
-            show(f"Group {number:,}: {len(group.names):,} images")
-            for name in group.names:
-                show(f"  {short(name)}")
+    show_json(groups)
+    for number, group in enumerate(groups, 1):
+        show(f"Group {number:,}: {len(group.names):,} images")
+        for name in group.names:
+            show(f"  {short(name)}")
     if groups:
         n_images = sum(len(group.names) for group in groups)
         say(
@@ -156,7 +151,7 @@ def duplicates(archive: Archive, sheet: str | None, as_json: bool, **options: An
     option.sheet("the outliers"),
     reads=True,
 )
-def outliers(archive: Archive, sheet: str | None, as_json: bool, **options: Any) -> None:
+def outliers(archive: Archive, sheet: str | None, **options: Any) -> None:
     """List the images that the model explains worst.
 
     \b
@@ -164,11 +159,9 @@ def outliers(archive: Archive, sheet: str | None, as_json: bool, **options: Any)
       streampca outliers faces.zarr -n 12 --sheet odd.png
     """
     found = archive.outliers(sheet=sheet, **options)
-    if as_json:
-        show_json(found)
-    else:
-        rows = ((one.residual, one.distance, one.label, short(one.name)) for one in found)
-        show_table(rows, ("residual", "distance", "label", "name"))
+    show_json(found)
+    rows = ((one.residual, one.distance, one.label, short(one.name)) for one in found)
+    show_table(rows, ("residual", "distance", "label", "name"))
     if sheet:
         say(f"Wrote {sheet}.")
 
@@ -195,7 +188,7 @@ def _scales(text: str) -> tuple[float, float]:
     option.force,
     reads=True,
 )
-def locate(archive: Archive, draw: str | None, as_json: bool, **options: Any) -> None:
+def locate(archive: Archive, draw: str | None, **options: Any) -> None:
     """Find objects like the stored images in larger pictures.
 
     \b
@@ -209,9 +202,8 @@ def locate(archive: Archive, draw: str | None, as_json: bool, **options: Any) ->
         for one in results
         for d in one.detections
     ]
-    if as_json:
-        show_json(results)
-    elif rows:
+    show_json(results)
+    if rows:
         show_table(rows, ("scene", "x", "y", "width", "height", "score", "label", "most like"))
     for one in results:
         if not one.detections:

@@ -11,7 +11,7 @@ import click
 
 from streampca_cli import option
 from streampca_cli.option import PATH, paths, store_command
-from streampca_cli.output import Skips, cell, say, short, show, show_json, show_table
+from streampca_cli.output import Skips, cell, is_json, say, short, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca import Archive
@@ -27,7 +27,7 @@ _N_SHOWN = 5  # Of a code's values, in a table.
     option.sheet("the queries beside their matches"),
     reads=True,
 )
-def match(archive: Archive, sheet: str | None, force: bool, as_json: bool, **options: Any) -> None:
+def match(archive: Archive, sheet: str | None, force: bool, **options: Any) -> None:
     """Find the stored images nearest to each image, exactly.
 
     \b
@@ -37,7 +37,7 @@ def match(archive: Archive, sheet: str | None, force: bool, as_json: bool, **opt
     skips, n_answered = Skips(), 0
     ask = partial(archive.match, sheet=sheet, force=force) if sheet else archive.iter_match
     for n_answered, result in enumerate(ask(on_skip=skips, **options), 1):
-        if as_json:
+        if is_json():
             show_json([result])
             continue
         if n_answered > 1:
@@ -59,7 +59,7 @@ def match(archive: Archive, sheet: str | None, force: bool, as_json: bool, **opt
     option.force,
     reads=True,
 )
-def project(archive: Archive, output: str | None, as_json: bool, **options: Any) -> None:
+def project(archive: Archive, output: str | None, **options: Any) -> None:
     """Give images' codes in the model.
 
     \b
@@ -72,9 +72,8 @@ def project(archive: Archive, output: str | None, as_json: bool, **options: Any)
     if not first:
         skips.finish(0)
     results = itertools.chain(first, results)
-    if as_json:
-        show_json(results)
-    elif output:
+    show_json(results)
+    if output:
         collections.deque(results, maxlen=0)  # Taking the results writes them.
     else:
         more = " ..." if len(first[0].code) > _N_SHOWN else ""
@@ -101,7 +100,7 @@ def project(archive: Archive, output: str | None, as_json: bool, **options: Any)
     option.force,
     reads=True,
 )
-def reconstruct(archive: Archive, as_json: bool, **options: Any) -> None:
+def reconstruct(archive: Archive, **options: Any) -> None:
     """Rebuild images from their codes.
 
     \b
@@ -110,9 +109,8 @@ def reconstruct(archive: Archive, as_json: bool, **options: Any) -> None:
     """
     skips = Skips()
     results = archive.reconstruct(on_skip=skips, **options)
-    if as_json:
-        show_json(results)
-    elif results:
+    show_json(results)
+    if results:
         rows = ((short(r.query), r.residual, short(r.path or "")) for r in results)
         show_table(rows, ("query", "residual", "written to"))
     skips.finish(len(results))

@@ -17,18 +17,11 @@ if TYPE_CHECKING:
 
 
 @store_command(
-    option.typed(
-        "-o --output",
-        "FILE",
-        PATH,
-        "The HTML file to write.",
-        default="report.html",
-        show_default=True,
-    ),
+    option.typed("-o --output", "FILE", PATH, "The HTML file to write.", default="report.html"),
     option.force,
     reads=True,
 )
-def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
+def report(archive: Archive, output: str, force: bool) -> None:
     """Write one self-contained HTML page about a store.
 
     \b
@@ -37,26 +30,18 @@ def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
     """
     archive.report(output, force=force)
     say(f"Wrote {output}.")
-    if as_json:
-        show_json([{"path": output}])
+    show_json([{"path": output}])
 
 
 @store_command(
-    click.option(
-        "--host",
-        default="127.0.0.1",
-        show_default=True,
-        metavar="ADDRESS",
-        help="Where to listen. Anything but loopback needs a token.",
-    ),
     option.typed(
-        "--port",
-        "PORT",
-        click.IntRange(0, 65535),
-        "0 takes a free one.",
-        default=8000,
-        show_default=True,
+        "--host",
+        "ADDRESS",
+        str,
+        "Where to listen. Anything but loopback needs a token.",
+        default="127.0.0.1",
     ),
+    option.typed("--port", "PORT", click.IntRange(0, 65535), "0 takes a free one.", default=8000),
     option.flag("--writable", "Accept new images at POST /api/images."),
     click.option(
         "--token",
@@ -85,7 +70,7 @@ def report(archive: Archive, output: str, force: bool, as_json: bool) -> None:
     ),
     reads=True,
 )
-def serve(archive: Archive, writable: bool, as_json: bool, **options: Any) -> None:
+def serve(archive: Archive, writable: bool, **options: Any) -> None:
     """Serve an HTTP API, and a page to explore a store.
 
     \b
@@ -98,8 +83,7 @@ def serve(archive: Archive, writable: bool, as_json: bool, **options: Any) -> No
     def announce(url: str) -> None:
         mode = "writable" if writable else "read-only"
         say(f"Serving {archive.store.name} ({mode}) at {url} Press Ctrl-C to stop.")
-        if as_json:
-            show_json([{"url": url, "writable": writable}])
+        show_json([{"url": url, "writable": writable}])
 
     given = {field.name: options.pop(field.name) for field in fields(Limits)}
     limits = Limits(**{name: value for name, value in given.items() if value is not None})
