@@ -27,7 +27,7 @@ from distributed import Client
 import streampca
 from streampca.io.storage import new_name
 from streampca.pca.datasets import split
-from streampca.runtime.reduction import Job
+from streampca.runtime.compute import Job
 from streampca.store.datasets import StoredRange
 
 BILLION = 10**9

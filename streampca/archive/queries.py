@@ -14,7 +14,8 @@ from streampca.archive.base import Base
 from streampca.arrays import Array
 from streampca.io import urls
 from streampca.runtime import budget
-from streampca.search.checks import ignores_gain, query_checks
+from streampca.search.checks import query_checks
+from streampca.search.options import Question
 from streampca.sources.discovery.listing import as_sources
 from streampca.sources.reading.queries import OnSkip
 
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
     from streampca.recognition.locate import Located, Scales
     from streampca.recognition.outliers import Outlier
     from streampca.report.scatter import Box, ScatterPlot
-    from streampca.search import Matches
     from streampca.search.projection import Projection, Reconstruction
+    from streampca.search.results import Matches
     from streampca.search.sheet import Sheet
     from streampca.store import Snapshot
 
@@ -163,11 +164,10 @@ class Queries(Base):
             return list(self.iter_match(images, n, metric=metric, space=space, on_skip=on_skip))
         from streampca.search.sheet import match_sheet
 
-        queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
+        question = Question(n, metric, space)
+        queries = self._queries(images, on_skip, any_units=question.ignores_gain)
         page = self._sheet(sheet, force, lambda: queries(self.snapshot()).parts())
-        return self._read(
-            lambda s: match_sheet(s, queries(s), self.compute, page, n, metric, space)
-        )
+        return self._read(lambda s: match_sheet(s, queries(s), self.compute, question, page))
 
     def iter_match(
         self,
@@ -178,10 +178,11 @@ class Queries(Base):
         space: str = "pixels",
         on_skip: OnSkip = None,
     ) -> Iterator[Matches]:
-        from streampca.search import match
+        from streampca.search.results import match
 
-        queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
-        return self._stream(lambda s: match(s, queries(s), self.compute, n, metric, space))
+        question = Question(n, metric, space)
+        queries = self._queries(images, on_skip, any_units=question.ignores_gain)
+        return self._stream(lambda s: match(s, queries(s), self.compute, question))
 
     def classify(
         self,
@@ -216,9 +217,9 @@ class Queries(Base):
     ) -> Iterator[Verdict]:
         from streampca.recognition.classify.verdicts import classify
 
-        options = method, n, metric, space, reject, k, self._may_keep(keep)
-        queries = self._queries(images, on_skip, any_units=ignores_gain(metric, space))
-        return self._stream(lambda s: classify(s, queries(s), self.compute, *options))
+        question, options = Question(n, metric, space, k), (method, reject, self._may_keep(keep))
+        queries = self._queries(images, on_skip, any_units=question.ignores_gain)
+        return self._stream(lambda s: classify(s, queries(s), self.compute, question, *options))
 
     def evaluate(
         self,
@@ -233,11 +234,9 @@ class Queries(Base):
         """The accuracy on labelled images, in pixel space and at each `k`."""
         from streampca.recognition.classify.evaluate import evaluate
 
-        queries = self._queries(images, on_skip)
+        queries, question = self._queries(images, on_skip), Question(n, metric)
         given = None if labels is None else sources.Labels.load(labels, self.store.options)
-        return self._read(
-            lambda s: evaluate(s, queries(s), self.compute, labels=given, ks=k, n=n, metric=metric)
-        )
+        return self._read(lambda s: evaluate(s, queries(s), self.compute, question, given, k))
 
     def locate(
         self,

@@ -9,8 +9,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.pca.datasets import Dataset, split
 from streampca.pca.solver.plan import n_tasks
-from streampca.runtime.compute import Compute
-from streampca.runtime.reduction import Job
+from streampca.runtime.compute import Compute, Job
 
 
 class Columns(NamedTuple):

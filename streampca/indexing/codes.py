@@ -17,8 +17,7 @@ from streampca.pca.solver.plan import reading_bytes
 from streampca.pca.state import PCAState
 from streampca.recipe import Recipe
 from streampca.runtime import budget
-from streampca.runtime.compute import Compute
-from streampca.runtime.reduction import Job
+from streampca.runtime.compute import Compute, Job
 from streampca.store import ArrayRef, Segment, Snapshot, Store, vectors
 from streampca.store.chunks import ArrayWriter, write_array
 from streampca.store.codes import load_encoder

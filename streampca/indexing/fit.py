@@ -10,7 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError
 from streampca.indexing import pending
 from streampca.indexing.codes import encode, for_encoding, write_index
-from streampca.indexing.outcome import Outcome
+from streampca.indexing.outcome import FitJob, Outcome
 from streampca.io.records import Record
 from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
@@ -80,9 +80,8 @@ def fit(store: Store, target: FitOptions, compute: Compute) -> Model:
         snapshot = Snapshot(store, commit)
         n_images = _all_images(snapshot, None).n_images
         plan_fit(store, vectors.form(snapshot), n_images, target, compute)  # It may refuse.
-        outcome = _fitted(
-            snapshot, target, pending.weights(snapshot), _warm(snapshot, target), compute
-        )
+        job = FitJob(snapshot, target, pending.weights(snapshot), compute)
+        outcome = _fitted(job, _warm(snapshot, target))
 
         def change(transaction: Transaction) -> None:
             now = transaction.base.model
@@ -109,27 +108,16 @@ def _warm(snapshot: Snapshot, target: FitOptions) -> WarmStart | None:
     return None
 
 
-def refit(
-    snapshot: Snapshot,
-    target: FitOptions,
-    weights: Array | None,
-    warm: WarmStart | None,
-    compute: Compute,
-) -> Outcome:
-    """A new model and index for a store's own `target`, by whichever solver suits it now."""
-    outcome = _fitted(snapshot, target.automatic(), weights, warm, compute)
+def refit(job: FitJob, warm: WarmStart | None) -> Outcome:
+    """A new model and index for a store's own target, by whichever solver suits it now."""
+    outcome = _fitted(job._replace(target=job.target.automatic()), warm)
     # The record stays as it was, so that repeating the same `index` command still only updates.
-    return replace(outcome, target=target)
+    return replace(outcome, job=job)
 
 
-def _fitted(
-    snapshot: Snapshot,
-    target: FitOptions,
-    weights: Array | None,
-    warm: WarmStart | None,
-    compute: Compute,
-) -> Outcome:
+def _fitted(job: FitJob, warm: WarmStart | None) -> Outcome:
     """A model and an index of all the snapshot's images."""
+    snapshot, target, weights, compute = job
     store, data, written = snapshot.store, _all_images(snapshot, weights), []
     links.check(snapshot)
 
@@ -140,8 +128,8 @@ def _fitted(
         return encoded.scatter
 
     images = [segment.images or segment.rows for segment in snapshot.segments]
-    job = repr((images, snapshot.commit.removed, weights is None or weights.tolist()))
-    checkpoints = Checkpoints(store, job)
+    inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
+    checkpoints = Checkpoints(store, repr(inputs))
     pca = solver.fit(
         data, target, compute, warm=warm, measure=measure, checkpoint=checkpoints.recall
     )
@@ -152,4 +140,4 @@ def _fitted(
     stored = write_pca(store, pca, snapshot.commit.n_rows, **metadata)
     resumed = f"Resumed an interrupted fit: {checkpoints.n_resumed} of its passes were done."
     notes = (resumed,) if checkpoints.n_resumed else ()
-    return Outcome(snapshot, target, pca, stored, weights, *written[0], notes)
+    return Outcome(job, pca, stored, *written[0], notes)

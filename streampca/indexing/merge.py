@@ -12,11 +12,11 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError, InputError, NoVarianceError
 from streampca.indexing import pending
-from streampca.indexing.outcome import Outcome
+from streampca.indexing.outcome import FitJob, Outcome
 from streampca.indexing.update import UpdateOptions, advance, update
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
-from streampca.runtime.compute import Compute
+from streampca.runtime.compute import Compute, Job
 from streampca.store import Commit, Segment, Snapshot, Store, Transaction, links, rewrite
 from streampca.store.datasets import StoredPositions
 from streampca.store.edits import Editor, find_by_name, segments_between
@@ -130,12 +130,9 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
     ]
     if wanted:
         compute.call(functools.partial(links.check, other))
-    into, copies = (ours.store, ours.commit.compressed), []
-    tasks = (rewrite.copier(other, [segment], positions, into) for segment, positions in wanted)
-    with compute.progress("Copying", other.commit.n_rows - sum(map(len, left_out))) as advanced:
-        for copy in rewrite.for_copying(other, compute).map(operator.call, tasks):
-            copies.append(copy)
-            advanced(copy.n_rows)
+    into = (ours.store, ours.commit.compressed)
+    jobs = [Job(rewrite.copier(other, [s], gone, into), s.n_rows - len(gone)) for s, gone in wanted]
+    copies = list(rewrite.for_copying(other, compute).map_jobs("Copying", operator.call, jobs))
 
     def change(transaction: Transaction) -> dict[str, int]:
         editor = Editor(ours.store, transaction)
@@ -194,5 +191,5 @@ def _combine(
     weights = np.concatenate(steps) if forgot else None
     added = StoredPositions(snapshot, np.concatenate(new), weights)
     priors = [load_pca(side) for side in sides if side.commit.model]
-    target = FitOptions(**snapshot.commit.target)
-    return advance(snapshot, target, priors, added, np.concatenate(owed), weights, options, compute)
+    job = FitJob(snapshot, FitOptions(**snapshot.commit.target), weights, compute)
+    return advance(job, priors, added, np.concatenate(owed), options)

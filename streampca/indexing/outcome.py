@@ -1,32 +1,39 @@
-"""A new model that is written but not yet committed."""
+"""What a new model is to be, and that model once it is written but not yet committed."""
 
 from dataclasses import asdict, dataclass, field, replace
+from typing import NamedTuple
 
 from streampca.arrays import Array
 from streampca.errors import ConflictError
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.pca.state import PCAState
+from streampca.runtime.compute import Compute
 from streampca.store import ArrayRef, Commit, Snapshot, Transaction, vectors
 from streampca.store.chunks import write_array
 from streampca.store.commit import StoredIndex, StoredModel
 from streampca.store.models import as_model
 
 
+class FitJob(NamedTuple):
+    snapshot: Snapshot  # The images that the model is to describe.
+    target: FitOptions
+    weights: Array | None  # Rows of (first position, weight). None weighs all as 1.
+    compute: Compute
+
+
 @dataclass(frozen=True)
 class Outcome:
-    snapshot: Snapshot  # The images that it describes.
-    target: FitOptions
+    job: FitJob
     pca: PCAState
     stored: StoredModel
-    weights: Array | None
     index: StoredIndex | None  # None keeps the one in use.
     codes: dict[tuple[int, int], ArrayRef] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
     def apply(self, transaction: Transaction) -> None:
         """Put it on top of whatever was committed meanwhile."""
-        snapshot, state = self.snapshot, transaction.state
+        snapshot, state = self.job.snapshot, transaction.state
         if state.lineage != snapshot.commit.lineage:
             raise ConflictError(f"{snapshot.store.name} was compacted or rolled back meanwhile.")
         storage, version = snapshot.store.storage, transaction.base.version + 1
@@ -34,33 +41,29 @@ class Outcome:
         if removed != state.removed and removed:  # Its array may be cleared away at any time.
             removed = write_array(storage, "models", snapshot.removed)
             transaction.own(removed)
-        if self.weights is not None:
-            weights = write_array(storage, "models", self.weights)
+        if self.job.weights is not None:
+            weights = write_array(storage, "models", self.job.weights)
         transaction.own(weights)
         transaction.set(
             model=self.stored._replace(version=version, removed=removed, weights=weights),
-            target=asdict(self.target),
+            target=asdict(self.job.target),
             index=self.index._replace(version=version) if self.index else state.index,
             segments=tuple(
                 s._replace(codes=self.codes.get((s.start, s.stop), None if self.index else s.codes))
                 for s in state.segments
             ),
         )
-        transaction.summary |= {
-            "n_components": self.pca.k,
-            "estimated_error": self.pca.error,
-        }
+        transaction.summary |= {"n_components": self.pca.k, "estimated_error": self.pca.error}
 
     def discard(self, commit: Commit) -> None:
         """Delete those of its arrays that `commit` does not use."""
-        self.snapshot.store.discard(
-            (*self.stored, *(self.index or ()), *self.codes.values()), commit
-        )
+        own = (*self.stored, *(self.index or ()), *self.codes.values())
+        self.job.snapshot.store.discard(own, commit)
 
     def committed(self, commit: Commit) -> Model:
         """Finish after `commit`: its model, with what the user should know."""
         self.discard(commit)
-        pca, target, notes = self.pca, self.target, list(self.notes)
+        pca, target, notes = self.pca, self.job.target, list(self.notes)
         if pca.k < target.k:
             notes.append(
                 f"These {pca.n_images:,} images have only {pca.k} components, not "
@@ -72,5 +75,5 @@ class Outcome:
                 f"against {target.tol:.1e}, and the variance error {pca.variance_error:.2%} "
                 f"against {target.variance_tol:.2%}. Run `streampca fit` to go further."
             )
-        model = as_model(pca, vectors.form(self.snapshot).shape, commit.model)
+        model = as_model(pca, vectors.form(self.job.snapshot).shape, commit.model)
         return replace(model, notes=tuple(notes))

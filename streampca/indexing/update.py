@@ -12,7 +12,7 @@ from streampca.errors import ConflictError, NoVarianceError, checked_number
 from streampca.indexing import pending
 from streampca.indexing.codes import encode, write_index
 from streampca.indexing.fit import fit, refit
-from streampca.indexing.outcome import Outcome
+from streampca.indexing.outcome import FitJob, Outcome
 from streampca.pca import solver
 from streampca.pca.datasets import Dataset
 from streampca.pca.linalg import tall
@@ -63,7 +63,8 @@ def update(store: Store, options: UpdateOptions, compute: Compute) -> Model:
         if not (pending.n_pending(snapshot) or uncoded or overdue or options.reindex):
             return replace(load_model(snapshot), passes=0.0, notes=("The model is up to date.",))
         try:
-            outcome = _update(snapshot, earlier, target, options, compute)
+            job = FitJob(snapshot, target, pending.weights(snapshot), compute)
+            outcome = _update(job, earlier, options)
         except NoVarianceError:
             store.commit("update", change)  # A model of images that are gone must not stay.
             raise
@@ -72,14 +73,8 @@ def update(store: Store, options: UpdateOptions, compute: Compute) -> Model:
     return store.attempt(work)
 
 
-def _update(
-    snapshot: Snapshot,
-    earlier: PCAState,
-    target: FitOptions,
-    options: UpdateOptions,
-    compute: Compute,
-) -> Outcome:
-    model, weights = snapshot.commit.model, pending.weights(snapshot)
+def _update(job: FitJob, earlier: PCAState, options: UpdateOptions) -> Outcome:
+    snapshot, model, weights = job.snapshot, job.snapshot.commit.model, job.weights
     assert model is not None
     # With no new image, the weights would keep their ratios. So a rerun forgets nothing more.
     if options.forget != 1 and pending.n_new(snapshot):
@@ -87,21 +82,14 @@ def _update(
         weights = np.concatenate([steps * [1, options.forget], [[model.stop, 1.0]]])
         earlier = earlier.weighted(options.forget)
     added = StoredRange(snapshot, model.stop, snapshot.commit.n_rows, weights)
-    owed = pending.owed(snapshot)
-    return advance(snapshot, target, [earlier], added, owed, weights, options, compute)
+    return advance(job._replace(weights=weights), [earlier], added, pending.owed(snapshot), options)
 
 
 def advance(
-    snapshot: Snapshot,
-    target: FitOptions,
-    priors: Sequence[PCAState],
-    added: Dataset,
-    owed: Array,
-    weights: Array | None,
-    options: UpdateOptions,
-    compute: Compute,
+    job: FitJob, priors: Sequence[PCAState], added: Dataset, owed: Array, options: UpdateOptions
 ) -> Outcome:
     """The model of the snapshot's images, which are those of `priors` with `added`, less `owed`."""
+    snapshot, target, weights, compute = job
     commit, first = snapshot.commit, priors[0]
     if not commit.n_images:
         raise NoVarianceError(f"{snapshot.store.name} holds no images now, so it has no model.")
@@ -114,11 +102,11 @@ def advance(
     renew = options.reindex or not commit.index or commit.n_images >= 2 * commit.index.n_images
     if cause := failure or _inaccuracy(pca, target, metadata, options, renew):
         warm = WarmStart(pca.basis, settled=pca.n_images == commit.n_images, signs=first.basis)
-        outcome = refit(snapshot, target, weights, warm, compute)
+        outcome = refit(job, warm)
         note = f"Refitted the model on all the images, because {cause}."
         outcome = replace(outcome, notes=(*outcome.notes, note))
     else:
-        outcome = _indexed(snapshot, target, pca, metadata, weights, renew, compute)
+        outcome = _indexed(job, pca, metadata, renew)
     if _has_changes(scatter):
         outcome.stored.metadata["drift"] = vars(_drift(first, outcome.pca, new_explained))
     return outcome
@@ -167,16 +155,9 @@ def _drifted(pca: PCAState, target: FitOptions, metadata: dict[str, Any]) -> boo
     )
 
 
-def _indexed(
-    snapshot: Snapshot,
-    target: FitOptions,
-    pca: PCAState,
-    metadata: dict[str, Any],
-    weights: Array | None,
-    renew: bool,
-    compute: Compute,
-) -> Outcome:
+def _indexed(job: FitJob, pca: PCAState, metadata: dict[str, Any], renew: bool) -> Outcome:
     """Encode the images that have no code or, to `renew` the index, all of them."""
+    snapshot, _, weights, compute = job
     index, fresh, codes = snapshot.commit.index, None, {}
     if renew or index is None:
         fresh = write_index(snapshot, pca)
@@ -185,7 +166,7 @@ def _indexed(
     elif uncoded := [segment for segment in snapshot.segments if segment.codes is None]:
         codes = encode(snapshot, uncoded, index, weights, compute).codes
     stored = write_pca(snapshot.store, pca, snapshot.commit.n_rows, **metadata | {"cold": False})
-    return Outcome(snapshot, target, pca, stored, weights, fresh, codes)
+    return Outcome(job, pca, stored, fresh, codes)
 
 
 def _drift(old: PCAState, new: PCAState, new_explained: float | None) -> Drift:

@@ -18,7 +18,7 @@ from streampca.io.tables import csv_rows, writing_codes
 from streampca.pca.datasets import Dataset, split
 from streampca.pca.model import Model
 from streampca.pca.solver.plan import reading_bytes
-from streampca.runtime.compute import Compute
+from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels, vectors
 from streampca.store.chunks import ArrayWriter
 from streampca.store.datasets import StoredRange
@@ -90,10 +90,8 @@ def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
     parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
     model_only = Snapshot(snapshot.store, replace(snapshot.commit, segments=()))  # Small to send.
     source = compute.once(functools.partial(load_model, model_only))
-    with compute.progress("Projecting", data.n_images) as advance:
-        for codes in compute.map(functools.partial(_project, source), parts):
-            advance(len(codes))
-            yield codes
+    jobs = [Job(part, part.n_images) for part in parts]
+    return compute.map_jobs("Projecting", functools.partial(_project, source), jobs)
 
 
 def _project(model: Callable[[], Model], data: Dataset) -> Array:

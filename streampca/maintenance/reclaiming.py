@@ -9,7 +9,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.indexing import pending
 from streampca.maintenance import orphans
-from streampca.runtime.compute import Compute
+from streampca.runtime.compute import Compute, Job
 from streampca.store import Commit, Segment, Snapshot, Transaction, rewrite
 from streampca.store.chunks import write_array
 from streampca.store.commit import arrays_among
@@ -119,13 +119,9 @@ def _groups(snapshot: Snapshot, dropped: Array) -> Iterator[list[Segment]]:
 def _copied(snapshot: Snapshot, wanted: Sequence[Rewrite], compute: Compute) -> list[Rewrite]:
     copied = [one for one in wanted if len(one.left_out) < one.n_rows]
     done = [one for one in wanted if len(one.left_out) == one.n_rows]
-    tasks = (rewrite.copier(snapshot, one.old, one.left_out) for one in copied)
-    if copied:
-        compute = rewrite.for_copying(snapshot, compute)
-    with compute.progress("Compacting", sum(one.n_rows for one in copied)) as advance:
-        for one, copy in zip(copied, compute.map(operator.call, tasks), strict=True):
-            done.append(one._replace(new=copy))
-            advance(one.n_rows)
+    if jobs := [Job(rewrite.copier(snapshot, c.old, c.left_out), c.n_rows) for c in copied]:
+        copies = rewrite.for_copying(snapshot, compute).map_jobs("Compacting", operator.call, jobs)
+        done += [one._replace(new=copy) for one, copy in zip(copied, copies, strict=True)]
     return sorted(done, key=lambda one: one.old[0].start)
 
 

@@ -13,6 +13,7 @@ from streampca.errors import ConflictError, NoVarianceError
 from streampca.indexing import pending
 from streampca.indexing.codes import encode
 from streampca.indexing.fit import refit
+from streampca.indexing.outcome import FitJob
 from streampca.maintenance.verification import HISTORY, Problem, faulty
 from streampca.pca.options import FitOptions
 from streampca.runtime.compute import Compute
@@ -92,8 +93,10 @@ def _rebuild(store: Store, transaction: Transaction, hurt: set[str], compute: Co
         steps = pending.weights(snapshot) if forgotten else None
         weights = None if steps is None else shifted_weights(steps, dropped)
         with contextlib.suppress(NoVarianceError):
-            rebuilt = Snapshot(store, transaction.state)
-            refit(rebuilt, FitOptions(**base.target), weights, None, compute).apply(transaction)
+            job = FitJob(
+                Snapshot(store, transaction.state), FitOptions(**base.target), weights, compute
+            )
+            refit(job, None).apply(transaction)
     return [name for one in salvaged for name in one.lost]
 
 

@@ -14,7 +14,7 @@ from streampca.io.records import Record
 from streampca.io.storage import Span
 from streampca.pca.encoding import RESIDUAL
 from streampca.runtime.budget import MB
-from streampca.runtime.compute import Compute
+from streampca.runtime.compute import Compute, Job
 from streampca.store import (
     ArrayRef,
     Commit,
@@ -88,11 +88,8 @@ def _verify(store: Store, compute: Compute, commit: Commit) -> Verified:
     task_bytes += 16 * commit.recipe.n_values if commit.recipe else 0
     compute, _ = compute.allow("Verifying", lambda tasks: tasks * task_bytes)
     check = functools.partial(_check_segment, with_codes=with_codes)
-    parts = (snapshot.cut(segment.start, segment.stop) for segment in commit.segments)
-    with compute.progress("Checking", commit.n_rows) as advance:
-        for segment, found in zip(commit.segments, compute.map(check, parts), strict=True):
-            problems += found
-            advance(segment.n_rows)
+    jobs = [Job(snapshot.cut(s.start, s.stop), s.n_rows) for s in commit.segments]
+    problems += chain(*compute.map_jobs("Checking", check, jobs))
     problems += _check_history(store, commit, compute)
     head = store.head()
     if problems and {commit.version, *commit.kept} - {head.version, *head.kept}:

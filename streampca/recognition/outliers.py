@@ -11,7 +11,7 @@ from streampca.io.records import Record
 from streampca.pca.encoding import RESIDUAL, Encoder
 from streampca.pca.linalg.projection import Decomposition
 from streampca.runtime.budget import MB
-from streampca.runtime.compute import Compute
+from streampca.runtime.compute import Compute, Job
 from streampca.search import shards
 from streampca.store import Snapshot, vectors
 from streampca.store.codes import load_encoder, read_codes
@@ -62,14 +62,12 @@ def outliers(
         encoder = Encoder(mean, model.components.astype(np.float32), index.scale)
     deviations = np.sqrt(model.explained_variance)
     cut = [s._replace(coded=s.coded and current) for s in shards.cut(snapshot, _SHARD_ROWS)]
-    parts = ((snapshot.cut(shard.start, shard.stop), shard) for shard in cut)
-    column = 1 + MEASURES.index(by)
-    worst = np.empty((0, 3))
-    with compute.progress("Scoring", commit.n_rows) as advance:
-        task = partial(_score, encoder, deviations, column, n)
-        for shard, scored in zip(cut, compute.map(task, parts), strict=True):
-            worst = _highest(np.concatenate([worst, scored]), column, n)
-            advance(shard.stop - shard.start)
+    jobs = [Job((snapshot.cut(s.start, s.stop), s), s.stop - s.start) for s in cut]
+    column, worst = 1 + MEASURES.index(by), np.empty((0, 3))
+    for scored in compute.map_jobs(
+        "Scoring", partial(_score, encoder, deviations, column, n), jobs
+    ):
+        worst = _highest(np.concatenate([worst, scored]), column, n)
     images = snapshot.describe(worst[:, 0].astype(np.int64))
     return [
         Outlier(*image, row[column], row[1], row[2], int(row[0]))

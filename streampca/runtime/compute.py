@@ -14,10 +14,17 @@ from streampca.runtime import budget
 from streampca.runtime.machine import n_cores
 from streampca.runtime.progress import Advance, Progress, silent
 from streampca.runtime.read_ahead import in_order
-from streampca.runtime.reduction import Graph, Job, graph_of
+from streampca.runtime.reduction import Graph, graph_of
 
 T = TypeVar("T")
 Shared = Callable[[], Sequence[Array]]
+
+
+class Job(NamedTuple):
+    """One task's argument, and how many images it counts for in the progress bar."""
+
+    argument: Any
+    n_images: int
 
 
 class Allowance(NamedTuple):
@@ -129,6 +136,17 @@ class Compute:
 
             with blas_threads(1), ThreadPoolExecutor(self.workers) as pool:
                 yield from in_order(pool.submit, function, items, 2 * self.workers)
+
+    def map_jobs(
+        self, title: str, function: Callable[[Any], T], jobs: Sequence[Job]
+    ) -> Iterator[T]:
+        """As `map`, over the jobs' arguments, and showing the progress."""
+        with self.progress(title, sum(job.n_images for job in jobs)) as advance:
+            for job, result in zip(
+                jobs, self.map(function, [j.argument for j in jobs]), strict=True
+            ):
+                advance(job.n_images)
+                yield result
 
     def reduce(
         self,

@@ -8,13 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Job(NamedTuple):
-    """One task of a reduction, and how many images it counts for in the progress bar."""
-
-    argument: Any
-    n_images: int
-
-
 class Graph(NamedTuple):
     tasks: dict[Any, Any]
     counts: dict[Any, int]  # The images that each leaf counts for.
@@ -23,18 +16,18 @@ class Graph(NamedTuple):
 
 def graph_of(
     chunk: Callable[[Any, Any], T],
-    jobs: Sequence[Job],
+    jobs: Sequence[tuple[Any, int]],
     combine: Callable[[T, T], T],
     shared: Callable[[], Any],
 ) -> Graph:
     token = os.urandom(8).hex()
     tasks: dict[Any, Any] = {f"basis-{token}": (shared,)}
     counts = {}
-    for number, job in enumerate(jobs):
+    for number, (argument, n_images) in enumerate(jobs):
         key = (f"pass-{token}", number)
         # Bound in a partial, Dask does not search the argument for keys.
-        tasks[key] = (functools.partial(_run_leaf, chunk, job.argument), f"basis-{token}")
-        counts[key] = job.n_images
+        tasks[key] = (functools.partial(_run_leaf, chunk, argument), f"basis-{token}")
+        counts[key] = n_images
 
     def join(keys: Sequence[Any]) -> Any:
         """The key of their combination. The left side is always a power of two long."""

@@ -17,8 +17,3 @@ def query_checks(snapshot: Snapshot, compute: Compute, *, any_units: bool = Fals
     levels = cache(lambda: compute.call(partial(levels_of, snapshot)))
     admit = partial(compute.local.allow_picture, other_bytes=other_bytes)
     return Checks(admit, None if any_units else levels)
-
-
-def ignores_gain(metric: str, space: str) -> bool:
-    """Whether a search gives the same answer in any units."""
-    return metric != "ssd" and space == "pixels"

@@ -1,7 +1,7 @@
 """The search itself: a few likely images set a limit, and the bound rules out nearly all others."""
 
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from streampca.search import shards
 from streampca.search.candidates import Candidates, Pairs, joined, without
 from streampca.search.kdtree import Leaves
 from streampca.search.metrics import make_metric, paired
-from streampca.search.options import check_search
+from streampca.search.options import Question
 from streampca.search.plan import Plan, make_plan
 from streampca.search.points import PointMap, QueryPoints
 from streampca.search.reranking import Reranker
@@ -26,40 +26,20 @@ _PIXEL_SEED_LEAVES = 12
 _SUBSPACE_SEED_LEAVES = 2
 
 
-class _Question(NamedTuple):
-    n: int
-    metric: str
-    space: str
-    k: int | None
-
-
 class Searcher:
-    """Answers batches of at most `plan.n_queries` queries from one snapshot.
+    """Answers batches of at most `plan.n_queries` queries from one snapshot."""
 
-    `n` is cut to the number of images. In the subspace, `k` keeps only the leading components.
-    """
-
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        compute: Compute,
-        n: int,
-        metric: str,
-        space: str,
-        k: int | None = None,
-    ) -> None:
-        check_search(n, metric, space)
+    def __init__(self, snapshot: Snapshot, compute: Compute, question: Question) -> None:
         if not snapshot.n_images:
             raise snapshot.empty()
-        if space == "subspace":
-            _check_subspace(snapshot, k)
+        if question.space == "subspace":
+            _check_subspace(snapshot, question.k)
         if compute.is_local:  # Otherwise it is the workers that read the codes.
             shards.prefetch(snapshot)
-        self.n = min(int(n), snapshot.n_images)
+        self.n = min(int(question.n), snapshot.n_images)
         self.plan = make_plan(snapshot, compute, self.n)
         self._snapshot, self._compute = snapshot, compute
-        k = int(k) if k and space == "subspace" else None
-        self._question = _Question(self.n, metric, space, k)
+        self._question = replace(question, n=self.n)
 
     def search(self, rows: Array) -> tuple[Array, Array]:
         """(positions, distances), each (len(rows), n), for rows of pixels.
@@ -93,14 +73,14 @@ def _check_subspace(snapshot: Snapshot, k: int | None) -> None:
 
 
 def _search(
-    rows: Array, question: _Question, plan: Plan, part: tuple[Snapshot, list[Shard]]
+    rows: Array, question: Question, plan: Plan, part: tuple[Snapshot, list[Shard]]
 ) -> TopK:
-    (n, metric, space, k), (snapshot, own_shards) = question, part
-    top_k = TopK(len(rows), n)
+    (snapshot, own_shards), metric, space = part, question.metric, question.space
+    top_k = TopK(len(rows), question.n)
     stored_dtype = vectors.form(snapshot).dtype
     reranker = Reranker(snapshot, make_metric(rows, stored_dtype, metric), top_k, plan)
     bounded = [shard for shard in own_shards if shard.coded or space == "subspace"]
-    if bounded and (point_map := shards.load_point_map(snapshot, metric, space, k)):
+    if bounded and (point_map := shards.load_point_map(snapshot, metric, space, question.k)):
         asked = point_map.of_queries(rows)
         for shard in bounded:
             leaves = shards.load_leaves(snapshot, shard, point_map, len(rows))

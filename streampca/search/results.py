@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from streampca.io.records import Record
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
+from streampca.search.options import Question
 from streampca.sources import Batch, Queries
 from streampca.store import Snapshot
 
@@ -32,23 +33,23 @@ class Matches(Record):
 
 
 def match(
-    snapshot: Snapshot, queries: Queries, compute: Compute, n: int, metric: str, space: str
+    snapshot: Snapshot, queries: Queries, compute: Compute, question: Question
 ) -> Iterator[Matches]:
-    """The `n` nearest stored images to each query, in input order. Ties go to the earlier image.
+    """The nearest stored images to each query, in input order. Ties go to the earlier image.
 
     In pixel space, the result is that of comparing every stored image in float64.
     """
-    batches = match_batches(snapshot, queries, compute, n, metric, space)
+    batches = match_batches(snapshot, queries, compute, question)
     return (matches for _, results in batches for matches in results)
 
 
 def match_batches(
-    snapshot: Snapshot, queries: Queries, compute: Compute, n: int, metric: str, space: str
+    snapshot: Snapshot, queries: Queries, compute: Compute, question: Question
 ) -> Iterator[tuple[Batch, list[Matches]]]:
     """As `match`, with each batch of queries beside its results. Bad options raise at once."""
-    searcher = Searcher(snapshot, compute, n, metric, space)
+    searcher = Searcher(snapshot, compute, question)
     index = snapshot.commit.index
-    version = index.version if index and space == "subspace" else None
+    version = index.version if index and question.space == "subspace" else None
 
     def answer(batch: Batch) -> list[Matches]:
         positions, distances = searcher.search(batch.pixels)

@@ -1,6 +1,7 @@
 """Contact sheets of stored images, such as that of queries beside their matches."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from PIL import Image
 
@@ -10,6 +11,7 @@ from streampca.io.outputs import PICTURE_SUFFIXES, suffix_of
 from streampca.pictures import Tile
 from streampca.pictures.contact_sheets import sheet_bytes, thumbnail
 from streampca.runtime.compute import Compute
+from streampca.search.options import Question
 from streampca.search.results import Matches, match_batches
 from streampca.sources import Queries
 from streampca.store import Snapshot, pixels
@@ -39,26 +41,19 @@ class Sheet:
 
 
 def match_sheet(
-    snapshot: Snapshot,
-    queries: Queries,
-    compute: Compute,
-    sheet: Sheet,
-    n: int,
-    metric: str,
-    space: str,
+    snapshot: Snapshot, queries: Queries, compute: Compute, question: Question, sheet: Sheet
 ) -> list[Matches]:
     """What `match` gives. The sheet gets a row for each query: itself, then its matches."""
     results: list[Matches] = []
     own_tiles = []
-    batches = match_batches(snapshot, queries, compute, n, metric, space)
-    for batch, answers in batches:
+    for batch, answers in match_batches(snapshot, queries, compute, question):
         results += answers
         sheet.allow(snapshot, [1 + len(result.matches) for result in results])
         for query, name in zip(batch.pixels, batch.names, strict=True):
             own_tiles.append(Tile(thumbnail(query, snapshot.recipe), f"{name}\nquery"))
     rows = []
     for own, result in zip(own_tiles, results, strict=True):
-        captions = [f"{match.name}\n{metric} {number(match.distance)}" for match in result.matches]
+        captions = [f"{m.name}\n{question.metric} {number(m.distance)}" for m in result.matches]
         positions = [match.position for match in result.matches]
         rows.append([own, *stored_tiles(snapshot, positions, captions)])
     sheet.save(snapshot, rows)
@@ -70,12 +65,8 @@ def number(value: float) -> str:
 
 
 def stored_pictures(snapshot: Snapshot, positions: Sequence[int]) -> Iterator[Image.Image]:
-    """A few rows are held at a time, as stored images may be large."""
-    recipe = snapshot.recipe
-    step = max(1, _BATCH_BYTES // recipe.row_bytes)
-    for first in range(0, len(positions), step):
-        for row in pixels.take(snapshot, positions[first : first + step]):
-            yield pictures.displayable(row, recipe)
+    rows = chain.from_iterable(pixels.batches(snapshot, positions))
+    return (pictures.displayable(row, snapshot.recipe) for row in rows)
 
 
 def stored_tiles(

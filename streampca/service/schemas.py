@@ -6,13 +6,13 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 from fastapi import Query, Response
 from pydantic import BaseModel, Field, create_model
 
-from streampca import ingest, search
+from streampca import ingest
 from streampca.arrays import Array
 from streampca.io.records import json_keys
 from streampca.maintenance import info
 from streampca.recognition import locate, outliers
 from streampca.recognition.classify import verdicts
-from streampca.search import projection
+from streampca.search import projection, results
 from streampca.service.limits import MAX_N
 
 Count = Annotated[int, Query(ge=1, le=MAX_N)]
@@ -67,7 +67,7 @@ def _json_type(hint: Any) -> Any:
 
 
 Info = _derived(info.Info, Versioned, writable=bool, limits=dict[str, int])
-Matches = _derived(search.Matches, Answer)
+Matches = _derived(results.Matches, Answer)
 Projection = _derived(projection.Projection, Answer)
 Verdict = _derived(verdicts.Verdict, Answer)
 Located = _derived(locate.Located, Versioned)

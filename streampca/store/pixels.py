@@ -70,6 +70,12 @@ def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = 
     return next(restarting(lambda s, _: [read_rows(s, positions, check)], snapshot, newer))
 
 
+def batches(snapshot: Snapshot, positions: Sequence[int] | Array) -> Iterator[Array]:
+    """As `take`, but a chunk's worth at a time, as stored images may be large."""
+    step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)
+    return (take(snapshot, positions[at : at + step]) for at in range(0, len(positions), step))
+
+
 def _after_joining(snapshot: Snapshot, start: int, stop: int) -> Snapshot | None:
     """Where the same images are now, if small segments were joined and cleared away meanwhile."""
     head = snapshot.store.head()

@@ -10,7 +10,7 @@ import streampca
 from streampca import Archive
 from streampca.ingest import IngestOptions
 from streampca.recipe import RecipeOptions
-from streampca.search import METRICS, SPACES
+from streampca.search.options import METRICS, SPACES
 from streampca.service import Limits
 from streampca_cli.main import cli
 

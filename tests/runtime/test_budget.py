@@ -6,8 +6,7 @@ import pytest
 import streampca
 from streampca.errors import BudgetError
 from streampca.runtime import budget, compute, machine
-from streampca.runtime.compute import Compute
-from streampca.runtime.reduction import Job
+from streampca.runtime.compute import Compute, Job
 from streampca.service.turns import Turns
 
 MB = budget.MB

@@ -5,8 +5,7 @@ import dask.threaded
 import numpy as np
 import pytest
 
-from streampca.runtime.compute import Compute
-from streampca.runtime.reduction import Job
+from streampca.runtime.compute import Compute, Job
 from streampca.store import pieces, pixels
 from tests.oracles import archive_of, crops
 

@@ -6,6 +6,7 @@ from streampca.pca.encoding import Encoder
 from streampca.pca.linalg.blocks import make_centering
 from streampca.recipe import Recipe
 from streampca.search.engine import Searcher
+from streampca.search.options import Question
 from streampca.store.catalogue import DIGEST, INDEX, LABEL, N_COLUMNS, Catalogue, digests
 from streampca.store.chunks import ArrayWriter, write_array
 from streampca.store.commit import StoredIndex
@@ -89,7 +90,7 @@ def assert_nearest(found, table, removed=(), rtol=1e-9, atol=1e-15):
 
 def nearest(snapshot, rows, compute, *, n=5, metric="ssd", space="pixels", k=None):
     """The positions and distances for any number of rows, in the batches that `match` makes."""
-    searcher = Searcher(snapshot, compute, n, metric, space, k)
+    searcher = Searcher(snapshot, compute, Question(n, metric, space, k))
     step = searcher.plan.n_queries
     batches = (np.ascontiguousarray(rows[at : at + step]) for at in range(0, len(rows), step))
     return tuple(map(np.concatenate, zip(*map(searcher.search, batches), strict=True)))

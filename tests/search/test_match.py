@@ -9,7 +9,8 @@ from PIL import Image
 
 import streampca
 from streampca.errors import InputError, StoreError
-from streampca.search import METRICS, engine, shards
+from streampca.search import engine, shards
+from streampca.search.options import METRICS
 from streampca.search.plan import Plan
 from streampca_cli.main import cli
 from tests.io.s3 import round_trips

@@ -4,7 +4,8 @@ import pytest
 from streampca.errors import BudgetError, InputError, NoModelError, StoreError
 from streampca.pca.encoding import Encoder
 from streampca.runtime.compute import Compute
-from streampca.search import METRICS, engine, shards
+from streampca.search import engine, shards
+from streampca.search.options import METRICS
 from streampca.search.plan import Plan
 from streampca.search.points import SLACK
 from streampca.store import pixels

@@ -14,8 +14,7 @@ from streampca.pca.kernels.choice import choose
 from streampca.pca.linalg.blocks import Centering
 from streampca.pca.linalg.estimate import N_PROBES
 from streampca.pca.solver.plan import N_WORST_ROWS, Plan, n_tasks
-from streampca.runtime.compute import Compute
-from streampca.runtime.reduction import Job
+from streampca.runtime.compute import Compute, Job
 
 T = TypeVar("T")
 Task = Callable[[Reader, Sequence[Array]], T]

@@ -15,8 +15,7 @@ from streampca.pca.linalg.blocks import Centering, Centred, regrouped
 from streampca.pca.solver.passes import Passes
 from streampca.pca.solver.plan import Plan, n_tasks
 from streampca.runtime import budget
-from streampca.runtime.compute import Compute
-from streampca.runtime.reduction import Job
+from streampca.runtime.compute import Compute, Job
 
 _BLOCK_BYTES = 18 << 20
 

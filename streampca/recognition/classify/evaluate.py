@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from streampca.arrays import Array
@@ -11,11 +11,14 @@ from streampca.io.records import Record
 from streampca.recognition.classify.verdicts import labelled_only, vote
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
+from streampca.search.options import Question
 from streampca.sources import Labels, Queries
 from streampca.store import Snapshot
 
 DEFAULT_KS = (10, 20, 40)
 N_CONFUSIONS = 5
+
+Counts = Sequence[int] | int | None
 
 
 class Confusion(NamedTuple):
@@ -44,11 +47,9 @@ def evaluate(
     snapshot: Snapshot,
     queries: Queries,
     compute: Compute,
-    *,
-    labels: Labels | None = None,
-    ks: Sequence[int] | int | None = None,
-    n: int = 1,
-    metric: str = "ssd",
+    question: Question,
+    labels: Labels | None,
+    ks: Counts,
 ) -> list[Score]:
     """The score in pixel space, then at each of `ks`: by default 10, 20, 40 and the model's own.
 
@@ -56,7 +57,7 @@ def evaluate(
     """
     labelled = labelled_only(snapshot)
     settings = [("pixels", None), *(("subspace", k) for k in _component_counts(snapshot, ks))]
-    searchers = [Searcher(labelled, compute, n, metric, *setting) for setting in settings]
+    searchers = [Searcher(labelled, compute, replace(question, space=s, k=k)) for s, k in settings]
     outcomes: list[Counter[tuple[str, str]]] = [Counter() for _ in settings]
     n_in_archive = n_unlabelled = 0
     with compute.progress("Evaluating", None) as advance:
@@ -86,7 +87,7 @@ def evaluate(
     return scores
 
 
-def _component_counts(snapshot: Snapshot, ks: Sequence[int] | int | None) -> list[int]:
+def _component_counts(snapshot: Snapshot, ks: Counts) -> list[int]:
     index = snapshot.commit.index
     if ks is None:
         most = index.basis.shape[0] if index else 0

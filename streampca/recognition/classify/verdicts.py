@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from numbers import Real
 
 from streampca.arrays import Array
-from streampca.errors import InputError, check_choice, checked_count
+from streampca.errors import InputError, check_choice
 from streampca.io.records import Record
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
-from streampca.search.options import check_search
+from streampca.search.options import Question
 from streampca.search.plan import make_plan
 from streampca.sources import Queries
 from streampca.store import Snapshot, vectors
@@ -35,12 +35,9 @@ def classify(
     snapshot: Snapshot,
     queries: Queries,
     compute: Compute,
+    question: Question,
     method: str,
-    n: int,
-    metric: str,
-    space: str,
     reject: float | None,
-    k: int | None,
     keep: bool,
 ) -> Iterator[Verdict]:
     """A verdict for each query, in input order. Stored images without a label play no part.
@@ -49,11 +46,11 @@ def classify(
     asked. "subspace" takes the label whose own `k` components leave the smallest SSD; with `keep`
     those are stored for the next call.
     """
-    _check(method, n, metric, space, reject, k)
+    _check(question, method, reject)
     labelled = labelled_only(snapshot)
     guess: Callable[[Array], Guesses]
     if method == "neighbors":
-        searcher = Searcher(labelled, compute, n, metric, space, k)
+        searcher = Searcher(labelled, compute, question)
         n_queries = searcher.plan.n_queries
 
         def guess(rows: Array) -> Guesses:
@@ -62,7 +59,7 @@ def classify(
         from streampca.recognition.classify import subspaces
 
         n_queries = make_plan(snapshot, compute, 1).n_queries
-        fitted = subspaces.load(snapshot, int(k or DEFAULT_K), compute, keep=keep)
+        fitted = subspaces.load(snapshot, int(question.k or DEFAULT_K), compute, keep=keep)
 
         def guess(rows: Array) -> Guesses:
             numbers, distances = fitted.nearest(vectors.of_pixels(snapshot, rows))
@@ -100,14 +97,11 @@ def vote(snapshot: Snapshot, positions: Array, distances: Array) -> Guesses:
     return guesses
 
 
-def _check(method: str, n: int, metric: str, space: str, reject: object, k: int | None) -> None:
+def _check(question: Question, method: str, reject: object) -> None:
     check_choice("--method", method, METHODS)
-    check_search(n, metric, space)
     if reject is not None and not (isinstance(reject, Real) and float(reject) >= 0):
         raise InputError(f"--reject must be a distance of 0 or more, not {reject!r}.")
-    if k is not None:
-        checked_count("-k", k)
-    if method == "subspace" and (n, metric, space) != (1, "ssd", "pixels"):
+    if method == "subspace" and question != Question(1, k=question.k):
         raise InputError("-n, --metric and --space are for --method neighbors. Drop them.")
-    if method == "neighbors" and k is not None and space != "subspace":
+    if method == "neighbors" and question.k is not None and question.space != "subspace":
         raise InputError("-k needs --space subspace or --method subspace.")

@@ -14,7 +14,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import NoVarianceError
 from streampca.recognition.locate.features import Look
-from streampca.runtime.compute import Compute
+from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels
 from streampca.store.chunks import CHUNK_BYTES
 
@@ -75,22 +75,16 @@ def choose(snapshot: Snapshot, compute: Compute, earlier: Choice | None) -> tupl
     return choice, features
 
 
-def _rows(snapshot: Snapshot, positions: Array) -> Iterator[Array]:
-    step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)
-    for first in range(0, len(positions), step):
-        yield pixels.take(snapshot, positions[first : first + step])
-
-
 def describe(snapshot: Snapshot, look: Look, positions: Array) -> Array:
     """The unit rows of the stored images at `positions`."""
-    blocks = _rows(snapshot, positions)
+    blocks = pixels.batches(snapshot, positions)
     return np.concatenate([look.describe_stored(rows, snapshot.recipe) for rows in blocks])
 
 
 def _measure(snapshot: Snapshot, positions: Array) -> Look:
     """The look that makes the usual brightness of these images 0, and their contrast 1."""
     levels, spreads = [], []
-    for rows in _rows(snapshot, positions):
+    for rows in pixels.batches(snapshot, positions):
         for row in rows:
             levels.append(row.mean(dtype=np.float64))
             if row.min() < row.max():
@@ -104,12 +98,8 @@ def _scan(
     """The unusual images of each run of positions from `start` on."""
     stop, step = snapshot.commit.n_rows, max(1, _JOB_BYTES // snapshot.recipe.row_bytes)
     runs = [(first, min(first + step, stop)) for first in range(start, stop, step)]
-    jobs = ((snapshot.cut(*run), *run) for run in runs)
-    with compute.progress("Choosing exemplars", stop - start) as advance:
-        found = compute.map(functools.partial(_scan_run, look, typical), jobs)
-        for (first, last), unusual in zip(runs, found, strict=True):
-            yield unusual
-            advance(last - first)
+    jobs = [Job((snapshot.cut(first, last), first, last), last - first) for first, last in runs]
+    return compute.map_jobs("Choosing exemplars", functools.partial(_scan_run, look, typical), jobs)
 
 
 def _scan_run(look: Look, typical: Array, job: tuple[Snapshot, int, int]) -> Described:

@@ -15,6 +15,7 @@ from streampca.recognition.locate.refine import Refiner
 from streampca.recognition.locate.results import Detection
 from streampca.runtime.compute import Compute, blas_threads
 from streampca.search.engine import Searcher
+from streampca.search.options import Question
 from streampca.store import Snapshot
 
 _LEAST_SCORE = 0.05  # Far below what any texture reaches by chance.
@@ -72,7 +73,7 @@ class Finder:
         """Of the exemplars and the box's nearest stored images, the one most like it."""
         snapshot, positions, scores = self._snapshot, self._positions, self._features @ row
         if len(positions) < snapshot.n_images:
-            searcher = Searcher(snapshot, self._compute, _SHORTLIST, "correlation", "pixels")
+            searcher = Searcher(snapshot, self._compute, Question(_SHORTLIST, "correlation"))
             near = searcher.search(self._as_stored(scene, box))[0][0]
             positions = np.concatenate([positions, near])
             scores = np.concatenate([scores, exemplars.describe(snapshot, self.look, near) @ row])

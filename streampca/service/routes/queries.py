@@ -11,8 +11,8 @@ from streampca import pictures, sources
 from streampca.archive import Archive, Decoded
 from streampca.errors import InputError
 from streampca.pictures.thumbnails import data_url
-from streampca.search.checks import ignores_gain, query_checks
-from streampca.search.options import MetricName, Space
+from streampca.search.checks import query_checks
+from streampca.search.options import MetricName, Question, Space
 from streampca.service import ids, schemas
 from streampca.service.context import Reply, Service, service_of
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
@@ -80,7 +80,7 @@ async def match(
     """The `n` nearest stored images. In pixel space the answer is exact."""
 
     def work(archive: Archive) -> Reply:
-        query = subject.decoded(archive, n, any_units=ignores_gain(metric, space))
+        query = subject.decoded(archive, n, any_units=Question(n, metric, space).ignores_gain)
         replies = (
             one.to_json() | {"matches": ids.with_ids(archive.snapshot(), one.matches)}
             for one in archive.iter_match(query, n, metric=metric, space=space)
@@ -152,7 +152,7 @@ async def classify(
     is_slow = method == "subspace"  # A subspace for each label may first have to be fitted.
 
     def work(pinned: Archive) -> Reply:
-        query = subject.decoded(pinned, n, any_units=ignores_gain(metric, space))
+        query = subject.decoded(pinned, n, any_units=Question(n, metric, space).ignores_gain)
         with service.turns.waiting(pinned) if is_slow else nullcontext(pinned) as archive:
             found = archive.classify(
                 query, method=method, n=n, metric=metric, space=space, reject=reject, k=k
