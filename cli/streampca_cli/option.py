@@ -79,7 +79,7 @@ def _storage_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> 
     return options
 
 
-_JSON = flag("--json", "Print one JSON object a line.")
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 force = flag("--force", "Replace a file that streampca did not write.")
 metric = choice(
     "--metric", "ssd cosine correlation", "Cosine ignores gain; correlation ignores offset too."
@@ -127,9 +127,10 @@ def store_command(
 
     def decorate(function: Command) -> click.Command:
         @functools.wraps(function)
-        def run(store: str, json: bool, **options: Any) -> None:
+        def run(store: str, **options: Any) -> None:
             from streampca import Archive
 
+            del options["as_json"]  # `output.is_json` reads it from click's context.
             opening = {name: options.pop(name) for name in _OPENING if name in options}
             with Archive(store, progress=sys.stderr.isatty(), **opening) as archive:
                 function(archive, **options)

@@ -30,7 +30,7 @@ def say(message: str) -> None:
 
 
 def is_json() -> bool:
-    return bool(click.get_current_context().params["json"])
+    return bool(click.get_current_context().params["as_json"])
 
 
 def show(line: str = "") -> None:

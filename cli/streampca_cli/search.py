@@ -75,7 +75,7 @@ def project(archive: Archive, output: str | None, **options: Any) -> None:
     show_json(results)
     if output:
         collections.deque(results, maxlen=0)  # Taking the results writes them.
-    else:
+    elif first:
         more = " ..." if len(first[0].code) > _N_SHOWN else ""
         lines = (
             (short(r.query), r.residual, "  ".join(map(cell, r.code[:_N_SHOWN].tolist())) + more)

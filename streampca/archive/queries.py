@@ -217,9 +217,11 @@ class Queries(Base):
     ) -> Iterator[Verdict]:
         from streampca.recognition.classify.verdicts import classify
 
-        question, options = Question(n, metric, space, k), (method, reject, self._may_keep(keep))
+        question, keep = Question(n, metric, space, k), self._may_keep(keep)
         queries = self._queries(images, on_skip, any_units=question.ignores_gain)
-        return self._stream(lambda s: classify(s, queries(s), self.compute, question, *options))
+        return self._stream(
+            lambda s: classify(s, queries(s), self.compute, question, method, reject, keep)
+        )
 
     def evaluate(
         self,

@@ -20,7 +20,7 @@ from streampca.runtime import budget
 from streampca.runtime.compute import Compute, Job
 from streampca.store import ArrayRef, Segment, Snapshot, Store, vectors
 from streampca.store.chunks import ArrayWriter, write_array
-from streampca.store.codes import load_encoder
+from streampca.store.codes import encode_stored, load_encoder
 from streampca.store.commit import StoredIndex
 from streampca.store.datasets import weights_at
 
@@ -100,8 +100,7 @@ def _encode(weights: Array | None, encoder: Encoder, snapshot: Snapshot) -> Enco
         writer = ArrayWriter(
             snapshot.store.storage, "codes", [k + N_NORMS], "float32", expected_rows=segment.n_rows
         )
-        rows = vectors.stream(snapshot, segment.start, segment.stop)
-        for codes in encoder.encode(rows, segment.n_rows):
+        for codes in encode_stored(snapshot, encoder, segment.start, segment.stop):
             start = segment.start + writer.n_rows
             writer.append(codes)
             live = np.flatnonzero(snapshot.live(start, start + len(codes)))

@@ -81,12 +81,12 @@ def _write_codes(snapshot: Snapshot, compute: Compute, location: urls.Location) 
 
 def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
     """Blocks of every image's code in the present model, computed as `project` computes it."""
-    model, recipe = load_model(snapshot), vectors.form(snapshot)
+    model, form = load_model(snapshot), vectors.form(snapshot)
     data = StoredRange(snapshot, 0, snapshot.commit.n_rows)
-    task_bytes = reading_bytes(data.read_bytes, recipe.row_bytes) + 3 * _TASK_BYTES
+    task_bytes = reading_bytes(data.read_bytes, form.row_bytes) + 3 * _TASK_BYTES
     held_bytes = 2 * model.components.nbytes
     compute, _ = compute.allow("Exporting the codes", lambda n: held_bytes + n * task_bytes)
-    row_bytes = max(recipe.row_bytes, 32 * model.n_components)
+    row_bytes = max(form.row_bytes, 32 * model.n_components)
     parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
     model_only = Snapshot(snapshot.store, replace(snapshot.commit, segments=()))  # Small to send.
     source = compute.once(functools.partial(load_model, model_only))

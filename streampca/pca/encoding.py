@@ -52,9 +52,9 @@ class Encoder:
         return self._prepare(self.kernel)
 
 
-def _codes(projection: Coordinates, norms: Array) -> Array:
-    codes = np.empty((len(norms), projection.codes.shape[1] + N_NORMS), np.float32)
-    codes[:, :RESIDUAL] = projection.codes
-    codes[:, RESIDUAL] = np.sqrt(projection.residuals)
+def _codes(coordinates: Coordinates, norms: Array) -> Array:
+    codes = np.empty((len(norms), coordinates.codes.shape[1] + N_NORMS), np.float32)
+    codes[:, :RESIDUAL] = coordinates.codes
+    codes[:, RESIDUAL] = np.sqrt(coordinates.residuals)
     codes[:, LEVEL:] = norms
     return codes

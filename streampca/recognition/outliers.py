@@ -14,7 +14,7 @@ from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, Job
 from streampca.search import shards
 from streampca.store import Snapshot, vectors
-from streampca.store.codes import load_encoder, read_codes
+from streampca.store.codes import encode_stored, load_encoder, read_codes
 from streampca.store.models import load_model
 
 MEASURES = ("residual", "distance")
@@ -82,11 +82,11 @@ def _score(
     snapshot, shard = part
     table = np.empty((shard.stop - shard.start, 3))
     table[:, 0] = np.arange(shard.start, shard.stop)
-    first, n_rows = 0, len(table)
+    first = 0
     if shard.coded:
         blocks = read_codes(snapshot, shard.start, shard.stop)
     else:
-        blocks = encoder.encode(vectors.stream(snapshot, shard.start, shard.stop), n_rows)
+        blocks = encode_stored(snapshot, encoder, shard.start, shard.stop)
     with np.errstate(over="ignore", invalid="ignore"):
         for codes in blocks:
             own = table[first : first + len(codes)]

@@ -80,13 +80,13 @@ def _sections(
     yield "Skipped files", skipped_files(snapshot)
 
 
-def _basis(model: Model, recipe: Recipe) -> Markup:
+def _basis(model: Model, form: Recipe) -> Markup:
     shares = model.explained_variance_ratio
     basis = (
-        _tile(pictures.signed(component, recipe), f"Component {i + 1}", f"{shares[i]:.2%}")
+        _tile(pictures.signed(component, form), f"Component {i + 1}", f"{shares[i]:.2%}")
         for i, component in enumerate(model.components[:_N_BASIS])
     )
-    return _gallery([_tile(pictures.displayable(model.mean, recipe), "Mean"), *basis])
+    return _gallery([_tile(pictures.displayable(model.mean, form), "Mean"), *basis])
 
 
 def _accuracy(snapshot: Snapshot, model: Model) -> Markup:

@@ -36,7 +36,7 @@ class Searcher:
             _check_subspace(snapshot, question.k)
         if compute.is_local:  # Otherwise it is the workers that read the codes.
             shards.prefetch(snapshot)
-        self.n = min(int(question.n), snapshot.n_images)
+        self.n = min(question.n, snapshot.n_images)
         self.plan = make_plan(snapshot, compute, self.n)
         self._snapshot, self._compute = snapshot, compute
         self._question = replace(question, n=self.n)

@@ -20,11 +20,11 @@ class Question:
     k: int | None = None
 
     def __post_init__(self) -> None:
-        checked_count("-n", self.n)
+        object.__setattr__(self, "n", checked_count("-n", self.n))
         check_choice("--metric", self.metric, METRICS)
         check_choice("--space", self.space, SPACES)
         if self.k is not None:
-            checked_count("-k", self.k)
+            object.__setattr__(self, "k", checked_count("-k", self.k))
 
     @property
     def ignores_gain(self) -> bool:

@@ -17,7 +17,7 @@ from streampca.sources import Queries
 from streampca.store import Snapshot, pixels
 from streampca.store.output_paths import Outputs
 
-_BATCH_BYTES = 16 << 20
+_READING_BYTES = 32 << 20  # For the queries and the stored images that are being read.
 # Pillow holds four bytes for each pixel. Only WebP's encoder makes a whole copy or two of them.
 _PAGE_PIXEL_BYTES, _WEBP_PAGE_PIXEL_BYTES = 4, 16
 
@@ -34,7 +34,7 @@ class Sheet:
     def allow(self, snapshot: Snapshot, row_lengths: Sequence[int]) -> None:
         """Refuse rows of these lengths if they are too many. Call it before reading their tiles."""
         n_bytes = sheet_bytes(row_lengths, snapshot.recipe, self._pixel_bytes)
-        self._local.allow("Drawing the sheet", lambda _: n_bytes + 2 * _BATCH_BYTES)
+        self._local.allow("Drawing the sheet", lambda _: n_bytes + _READING_BYTES)
 
     def save(self, snapshot: Snapshot, rows: Sequence[Sequence[Tile]]) -> None:
         pictures.save(pictures.sheet(rows, snapshot.recipe), self._location, snapshot.store.options)

@@ -15,6 +15,10 @@ def load_encoder(snapshot: Snapshot, index: StoredIndex) -> Encoder:
     return Encoder(mean, basis, index.scale)
 
 
+def encode_stored(snapshot: Snapshot, encoder: Encoder, start: int, stop: int) -> Iterator[Array]:
+    return encoder.encode(vectors.stream(snapshot, start, stop), stop - start)
+
+
 def read_codes(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
     """Blocks of the codes of positions `start` to `stop`, removed images included.
 
@@ -28,9 +32,7 @@ def read_codes(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
         if s.codes
     ]
     if len(spans) < len(segments):
-        return load_encoder(snapshot, index).encode(
-            vectors.stream(snapshot, start, stop), stop - start
-        )
+        return encode_stored(snapshot, load_encoder(snapshot, index), start, stop)
     if all(snapshot.store.cache.get(ref.path) is not None for ref, _, _ in spans):
         return (snapshot.load(ref)[0][low:high] for ref, low, high in spans)
     return read_pieces(snapshot.store.storage, [p for span in spans for p in pieces_of(*span)])

@@ -9,6 +9,7 @@ import streampca
 from streampca.errors import InputError, StoreError
 from streampca.io.disk import DiskStorage
 from streampca_cli.main import cli
+from tests.oracles import crops
 
 
 @pytest.fixture(scope="module")
@@ -214,3 +215,10 @@ def test_stored_subspaces_may_be_refitted_and_cleared_under_a_reader(tmp_path):
     ask(writer, 4, method="subspace", k=2)
     writer.compact(grace_s=0)
     assert ask(reader, 104, method="subspace", k=1) == expected
+
+
+def test_counts_may_be_arrays_of_no_axes(tmp_path):
+    archive, images = streampca.Archive(tmp_path / "s"), crops(40, 8, 8)
+    archive.index(images, 6, labels=["a", "b"] * 20)
+    found = archive.classify(images[:2], n=np.array(1), space="subspace", k=np.array(5))
+    assert [one.label for one in found] == ["a", "b"]

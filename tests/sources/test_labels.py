@@ -108,6 +108,7 @@ def test_one_label_a_row(tmp_path):
     "text",
     [
         "thumb,orig,label\n,a.png,x\nt.png,b c.png,y\n",
+        "photo,label,mask\na.png,x,m.png\nb c.png,y,n.png\nd,z,o.png\n",
         "name,label,related\na.png,x,p.png|q.png|none\nb c.png,y,r.png|s.png|none\n",
     ],
 )

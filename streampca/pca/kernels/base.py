@@ -11,7 +11,7 @@ from streampca.pca.linalg.blocks import Centering, Centred, Coordinates, regroup
 
 # For each run of columns: its slice, those columns of `codes.T @ W @ A`, and of `weights @ A`.
 Runs = Iterator[tuple[slice, Array, Array]]
-Projected = Iterator[tuple[Coordinates, Array]]  # Each block's projection, and its `linalg.norms`.
+Projected = Iterator[tuple[Coordinates, Array]]  # Each block's coordinates, and its `linalg.norms`.
 Encode = Callable[[Iterable[Array], int], Projected]  # Takes stored rows and a block's height.
 
 

@@ -59,7 +59,7 @@ def classify(
         from streampca.recognition.classify import subspaces
 
         n_queries = make_plan(snapshot, compute, 1).n_queries
-        fitted = subspaces.load(snapshot, int(question.k or DEFAULT_K), compute, keep=keep)
+        fitted = subspaces.load(snapshot, question.k or DEFAULT_K, compute, keep=keep)
 
         def guess(rows: Array) -> Guesses:
             numbers, distances = fitted.nearest(vectors.of_pixels(snapshot, rows))

@@ -36,8 +36,9 @@ def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
     stored = _stored(snapshot)
     if stored and stored.choice.stop == commit.n_rows:
         return stored
+    view = snapshot.filters and (commit.id, snapshot.filters)  # New labels change what it shows.
     # The newest choice, for a store that is not written to but grows all the same.
-    latest: list[Choice] = cache.fetch((_EXTRA, commit.lineage, snapshot.filters), list, 0)
+    latest: list[Choice] = cache.fetch((_EXTRA, commit.lineage, view), list, 0)
 
     def make() -> Templates:
         known = [c for c in latest if c.stop < commit.n_rows and c.holds_for(snapshot)]
@@ -49,9 +50,9 @@ def load(snapshot: Snapshot, compute: Compute, *, keep: bool) -> Templates:
             return Templates(choice, features, _fit(features, compute))
 
     size_bytes = 4 * n_features(snapshot.recipe) * (exemplars.MAX_EXEMPLARS + MAX_DIRECTIONS)
-    images = (commit.segments[-1].rows.path, commit.lineage, commit.removed, snapshot.filters)
+    images = (commit.segments[-1].rows.path, commit.lineage, commit.removed, view)
     templates = cache.fetch((_EXTRA, *images), make, size_bytes)
-    if keep and not snapshot.filters:
+    if keep and not view:
         _keep(snapshot, templates)
     return templates
 

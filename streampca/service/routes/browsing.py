@@ -17,7 +17,7 @@ from streampca.service.context import Reply, Work, service_of
 from streampca.service.limits import MAX_N, RefusedError
 from streampca.service.replies import PICTURE_PX, as_json, as_png, problem
 from streampca.service.schemas import Count
-from streampca.store.vectors import form
+from streampca.store import vectors
 
 router = APIRouter()
 
@@ -106,7 +106,8 @@ async def model(request: Request) -> Response:
 async def mean(request: Request) -> Response:
     """The mean image."""
     return await _answer(
-        request, lambda one: as_png(pictures.displayable(one.model.mean, form(one.snapshot())))
+        request,
+        lambda one: as_png(pictures.displayable(one.model.mean, vectors.form(one.snapshot()))),
     )
 
 
@@ -118,7 +119,7 @@ async def component(request: Request, number: Annotated[int, Path(ge=1)]) -> Res
         components = archive.model.components
         if number > len(components):
             raise RefusedError(404, f"The model has only {len(components)} components.")
-        return as_png(pictures.signed(components[number - 1], form(archive.snapshot())))
+        return as_png(pictures.signed(components[number - 1], vectors.form(archive.snapshot())))
 
     return await _answer(request, work)
 
@@ -138,9 +139,9 @@ async def synthesize(
     """The image of a code, which may stop short of the last component."""
 
     def work(archive: Archive) -> Response:
-        fitted, recipe = archive.model, form(archive.snapshot())
+        fitted, form = archive.model, vectors.form(archive.snapshot())
         fitted.checked_k(len(code))
-        return as_png(pictures.displayable(fitted.synthesise(np.array(code)), recipe))
+        return as_png(pictures.displayable(fitted.synthesise(np.array(code)), form))
 
     return await _answer(request, work)
 

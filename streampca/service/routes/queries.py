@@ -18,7 +18,7 @@ from streampca.service.context import Reply, Service, service_of
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
 from streampca.service.replies import as_json, as_png
 from streampca.service.schemas import Count
-from streampca.store.vectors import form
+from streampca.store import vectors
 
 router = APIRouter()
 
@@ -112,12 +112,12 @@ async def reconstruct(
     """The image from its first `k` components. With `Accept: image/png`, the picture alone."""
 
     def work(archive: Archive) -> Reply | Response:
-        recipe = form(archive.snapshot())
-        query = subject.decoded(archive, 1 + recipe.n_values // 200)
+        form = vectors.form(archive.snapshot())
+        query = subject.decoded(archive, 1 + form.n_values // 200)
         replies = []
         for one in archive.iter_reconstruct(query, k=k):
             assert one.pixels is not None
-            data = pictures.encode(pictures.displayable(one.pixels, recipe))
+            data = pictures.encode(pictures.displayable(one.pixels, form))
             if request.headers.get("accept", "").startswith("image/png"):
                 return Response(data, media_type="image/png")
             replies.append({"residual": one.residual, "image": data_url(data)})

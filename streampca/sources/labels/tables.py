@@ -76,14 +76,14 @@ def _split(text: str, delimiter: str, n_rows: int | None = None) -> list[_Row]:
 
 
 def _rows(text: str) -> list[_Row]:
-    """The cells, by the delimiter that splits half the rows and best parts headings and files."""
+    """The cells, by a delimiter that splits half of the rows. Headings decide, then file names."""
     scores = {}
     for delimiter in "\t;,|":
         sample = _split(text[: 2**16], delimiter, _N_SAMPLED)
         split = [row for row in sample if len(row.cells) > 1]
         if 2 * len(split) >= len(sample):
-            is_headed = any(
-                None not in map(r.column, (_NAME_HEADS, _LABEL_HEADS)) for r in split[:1]
+            is_headed = bool(split) and None not in map(
+                split[0].column, (_NAME_HEADS, _LABEL_HEADS)
             )
             scores[delimiter] = is_headed, sum(row.names_a_file for row in split), len(split)
     if scores:
@@ -125,7 +125,8 @@ def _columns(header: _Row, body: list[_Row]) -> tuple[int, int]:
     sample = [(i, cell) for row in body[:_N_SAMPLED] for i, cell in enumerate(row.cells) if cell]
     filled = sorted({column for column, _ in sample})
     n_files = Counter(column for column, cell in sample if _is_file(cell))
-    with_files = sorted(n_files, key=lambda column: (-n_files[column], column))
+    most = max(n_files.values(), default=0)
+    with_files = sorted(n_files, key=lambda column: (2 * n_files[column] <= most, column))
     name, label = header.column(_NAME_HEADS), header.column(_LABEL_HEADS)
     if name is None or (with_files and name not in with_files):
         name = next((column for column in with_files or filled if column != label), filled[0])
