@@ -94,8 +94,10 @@ def make_plan(
     def plans(workers: int) -> list[Plan]:
         """Fastest first: depth is given up, then tasks beyond one for each worker, and blocks."""
         options = [(depth, most_tasks, best_rows) for depth in (*_DEPTHS, least_depth)]
+        # Small blocks can triple the work, which only a second worker repays.
+        heights = (best_rows, *_SMALL_BLOCKS) if workers <= 2 else (best_rows,)
         for tasks in (most_tasks, min(most_tasks, workers)):
-            options += [(least_depth, tasks, size) for size in (best_rows, *_SMALL_BLOCKS)]
+            options += [(least_depth, tasks, height) for height in heights]
         if workers == 1:
             options.append((least_depth, 1, _LEAST_BLOCK_ROWS))
         return [_planned(data, dtype, held, Plan(width, *option, workers)) for option in options]
