@@ -4,6 +4,7 @@ Each message says what, where and what next.
 """
 
 import importlib
+import math
 import re
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
@@ -81,6 +82,11 @@ def checked_number(value: Any, is_valid: Callable[[float], bool], rule: str) -> 
 def checked_count(option: str, value: Any, least: int = 1) -> int:
     rule = f"{option} must be a whole number of at least {least}"
     return int(checked_number(value, lambda n: isinstance(n, int) and n >= least, rule))
+
+
+def checked_seconds(option: str, value: Any) -> float:
+    rule = f"{option} must be 0 or more seconds"
+    return float(checked_number(value, lambda seconds: 0 <= seconds < math.inf, rule))
 
 
 def check_choice(option: str, value: Any, choices: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from streampca.errors import BudgetError, InputError, checked_number
+from streampca.errors import BudgetError, InputError, checked_seconds
 from streampca.io import changes, urls
 from streampca.recipe import RecipeOptions
 from streampca.sources import Checks, Listing, Part, infer_recipe
@@ -77,9 +77,7 @@ def watch(
 
     It gives its result and the names that it could not read.
     """
-    settle_s = checked_number(
-        settle_s, lambda s: 0 <= s < math.inf, "--settle must be 0 or more seconds"
-    )
+    settle_s = checked_seconds("--settle", settle_s)
     paths = [urls.canonical(folder) for folder in folders]
     for path in paths:
         if not (urls.is_local(path) and os.path.isdir(path)):

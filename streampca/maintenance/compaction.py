@@ -4,12 +4,11 @@ On a full disk it goes in small steps, each of which makes the room for the next
 """
 
 import contextlib
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from streampca.errors import NoVarianceError, checked_number
+from streampca.errors import NoVarianceError, checked_seconds
 from streampca.indexing import pending
 from streampca.indexing.update import UpdateOptions, update
 from streampca.io.records import Record
@@ -38,10 +37,8 @@ class Compacted(Record):
 
 def compact(store: Store, grace_s: float, compute: Compute) -> Compacted:
     """Work that began over `grace_s` ago and is still uncommitted is cleared, and so is redone."""
-    grace_s = checked_number(
-        grace_s, lambda s: 0 <= s < math.inf, "--grace must be 0 or more seconds"
-    )
-    job = _Compaction(store.marked(), float(grace_s), compute)
+    grace_s = checked_seconds("--grace", grace_s)
+    job = _Compaction(store.marked(), grace_s, compute)
     if not job.fits(job.do_everything):
         with job.store.spending_reserve():
             job.do_on_a_full_disk()

@@ -14,6 +14,7 @@ from streampca.store import Commit, Segment, Snapshot, Transaction, rewrite
 from streampca.store.chunks import write_array
 from streampca.store.commit import arrays_among
 from streampca.store.edits import renumbered, shifted, shifted_weights
+from streampca.store.snapshot import within
 
 
 class Rewrite(NamedTuple):
@@ -45,14 +46,14 @@ def joined(snapshot: Snapshot) -> list[Rewrite]:
     """All that there is to do: small neighbours become one, and removed images are left out."""
     dropped = _droppable(snapshot)
     groups = _groups(snapshot, dropped)
-    planned = (Rewrite(tuple(g), _inside(dropped, g[0].start, g[-1].stop)) for g in groups)
+    planned = (Rewrite(tuple(g), within(dropped, g[0].start, g[-1].stop)) for g in groups)
     return [one for one in planned if len(one.old) > 1 or len(one.left_out)]
 
 
 def singly(snapshot: Snapshot, dropped: Array | None = None) -> list[Rewrite]:
     """Each segment that has images to drop, by itself, from the one that needs the least room."""
     dropped = _droppable(snapshot) if dropped is None else dropped
-    planned = (Rewrite((s,), _inside(dropped, s.start, s.stop)) for s in snapshot.segments)
+    planned = (Rewrite((s,), within(dropped, s.start, s.stop)) for s in snapshot.segments)
     return sorted((one for one in planned if len(one.left_out)), key=lambda one: one.new_bytes)
 
 
@@ -89,14 +90,10 @@ def _droppable(snapshot: Snapshot) -> Array:
     return np.setdiff1d(snapshot.removed, pending.owed(snapshot), assume_unique=True)
 
 
-def _inside(positions: Array, start: int, stop: int) -> Array:
-    return positions[slice(*np.searchsorted(positions, [start, stop]))]
-
-
 def _still_holds(one: Rewrite, snapshot: Snapshot, droppable: Array) -> bool:
     span = (one.old[0].start, one.old[-1].stop)
     unchanged = tuple(snapshot.overlapping(*span)) == one.old
-    return unchanged and bool(np.isin(one.left_out, _inside(droppable, *span)).all())
+    return unchanged and bool(np.isin(one.left_out, within(droppable, *span)).all())
 
 
 def _groups(snapshot: Snapshot, dropped: Array) -> Iterator[list[Segment]]:
@@ -104,7 +101,7 @@ def _groups(snapshot: Snapshot, dropped: Array) -> Iterator[list[Segment]]:
     group: list[Segment] = []
     full, n_rows, home = rewrite.full_rows(snapshot.commit), 0, None
     for segment in snapshot.segments:
-        n_left = segment.n_rows - len(_inside(dropped, segment.start, segment.stop))
+        n_left = segment.n_rows - len(within(dropped, segment.start, segment.stop))
         apart = n_left >= full or (n_left and rewrite.home(segment) != home)
         if group and (apart or n_rows >= 4 * full):
             yield group

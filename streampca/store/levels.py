@@ -2,8 +2,6 @@
 
 import contextlib
 
-import numpy as np
-
 from streampca.sources.units import Levels
 from streampca.store import pixels
 from streampca.store.links import LinkChangedError
@@ -19,9 +17,7 @@ def levels_of(snapshot: Snapshot, stop: int | None = None) -> Levels | None:
     end = commit.n_rows if stop is None else min(stop, commit.n_rows)
 
     def sample() -> list[Levels | None]:
-        n_images = end - len(snapshot.removed_in(0, end))
-        count = min(n_images, _N_SAMPLED, max(2, _SAMPLE_BYTES // recipe.row_bytes))
-        positions = snapshot.live_positions(np.arange(count) * n_images // max(count, 1))
+        positions = snapshot.spread(min(_N_SAMPLED, max(2, _SAMPLE_BYTES // recipe.row_bytes)), end)
         with contextlib.suppress(LinkChangedError):  # An ingest is how such a link is mended.
             return [Levels.of(list(pixels.take(snapshot, positions)), recipe.dtype)]
         return [None]

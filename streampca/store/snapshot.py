@@ -20,6 +20,11 @@ from streampca.store.log import Store
 _START = attrgetter("start")
 
 
+def within(positions: Array, start: int, stop: int) -> Array:
+    """Those of the sorted `positions` that lie from `start` to `stop`."""
+    return positions[slice(*np.searchsorted(positions, [start, stop]))]
+
+
 class Image(NamedTuple):
     name: str
     label: str | None
@@ -84,7 +89,7 @@ class Snapshot:
         return self.positions(self.commit.removed) if self._removed is None else self._removed
 
     def removed_in(self, start: int, stop: int) -> Array:
-        return self.removed[slice(*np.searchsorted(self.removed, [start, stop]))]
+        return within(self.removed, start, stop)
 
     def live(self, start: int, stop: int) -> Array:
         """Which positions from `start` to `stop` hold an image that is not removed."""
@@ -97,10 +102,11 @@ class Snapshot:
         positions: Array = ranks + np.searchsorted(self._live_before, ranks, side="right")
         return positions
 
-    def spread(self, count: int) -> Array:
-        """The positions of `count` evenly spaced images, or of all if there are fewer."""
-        count = min(count, self.n_images)
-        return self.live_positions(np.arange(count) * self.n_images // count)
+    def spread(self, count: int, stop: int | None = None) -> Array:
+        """The positions of up to `count` evenly spaced images, of all or of those before `stop`."""
+        n_images = self.n_images if stop is None else stop - len(self.removed_in(0, stop))
+        count = min(count, n_images)
+        return self.live_positions(np.arange(count) * n_images // max(count, 1))
 
     @cached_property
     def _live_before(self) -> Array:
