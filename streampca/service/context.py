@@ -1,10 +1,11 @@
 """What the routes share: the archive, its limits and the lanes."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, Literal
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 
 from streampca.archive import Archive
 from streampca.runtime import budget
@@ -17,6 +18,7 @@ from streampca.store import Snapshot
 
 Reply = dict[str, Any]
 Work = Callable[[Archive], Reply | Response]
+Route = Callable[..., Any]
 _LEAST_CACHE_BYTES = 64 * budget.MB
 # What a thread that answers queries holds without asking: a small picture, and a search's blocks.
 _QUERY_THREAD_BYTES = 2 * budget.SMALL_PICTURE_BYTES
@@ -79,6 +81,25 @@ def _trim_cache(snapshot: Snapshot) -> None:
     cache.trim(max(_LEAST_CACHE_BYTES, 2 * (all_bytes - pixel_bytes)))
 
 
-def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+async def _service_of(request: Request) -> Any:
+    return request.app.state.service
+
+
+ThisService = Annotated[Service, Depends(_service_of)]
+
+
+def in_lane(lane: Literal["browsing", "queries", "slow"]) -> Callable[[Route], Route]:
+    """Run a route on a thread of that lane. Its first argument is the archive, at one commit."""
+
+    def decorate(route: Route) -> Route:
+        @wraps(route)
+        async def endpoint(_service: Service, **options: Any) -> Response:
+            return await _service.answer(getattr(_service, lane), partial(route, **options))
+
+        # FastAPI fills in the parameters that it finds here, so the archive must not be one.
+        _, *own = signature(route).parameters.values()
+        service = Parameter("_service", Parameter.POSITIONAL_OR_KEYWORD, annotation=ThisService)
+        vars(endpoint)["__signature__"] = Signature([service, *own])
+        return endpoint
+
+    return decorate

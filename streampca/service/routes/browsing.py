@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Annotated, Literal
 
 import numpy as np
-from fastapi import APIRouter, Body, Path, Query, Request, Response
+from fastapi import APIRouter, Body, Path, Query, Response
 from pydantic import Field
 
 from streampca import pictures
@@ -13,7 +13,7 @@ from streampca.errors import InputError, StoreError
 from streampca.report import scatter as scattering
 from streampca.report.curve import variance_curve
 from streampca.service import ids, schemas
-from streampca.service.context import Reply, Work, service_of
+from streampca.service.context import Reply, Service, ThisService, Work, in_lane
 from streampca.service.limits import MAX_N, RefusedError
 from streampca.service.replies import PICTURE_PX, as_json, as_png, problem
 from streampca.service.schemas import Count
@@ -30,15 +30,9 @@ Cells = Annotated[int, Query(ge=1, le=32)]
 Coordinate = Annotated[float, Field(ge=-_FAR, le=_FAR)]
 
 
-async def _answer(request: Request, work: Work) -> Response:
-    service = service_of(request)
-    return await service.answer(service.browsing, work)
-
-
 @router.get("/health", response_model=schemas.Health, openapi_extra={"security": []})
-async def health(request: Request) -> Response:
+async def health(service: ThisService) -> Response:
     """Whether the store's newest commit can be read. It needs no token."""
-    service = service_of(request)
     try:
         await service.browsing.run(service.archive.snapshot)
     except StoreError:
@@ -47,108 +41,85 @@ async def health(request: Request) -> Response:
 
 
 @router.get("/api/info", response_model=schemas.Info)
-async def info(request: Request) -> Response:
+async def info(service: ThisService) -> Response:
     """What `streampca info` gives, with this service's limits."""
-    service = service_of(request)
     own = {"writable": service.writer is not None, "limits": vars(service.limits) | {"n": MAX_N}}
     return as_json((await service.browsing.run(service.archive.info)).to_json() | own)
 
 
 @router.get("/api/images", response_model=schemas.Images)
-async def images(
-    request: Request, start: Annotated[int, Query(ge=0)] = 0, n: Count = 100
-) -> Response:
+@in_lane("browsing")
+def images(archive: Archive, start: Annotated[int, Query(ge=0)] = 0, n: Count = 100) -> Reply:
     """`n` images from the `start`-th on, in the order in which they were added."""
-
-    def work(archive: Archive) -> Reply:
-        snapshot, n_images = archive.snapshot(), len(archive)
-        ranks = np.arange(min(start, n_images), min(start + n, n_images))
-        listed = ids.described(snapshot, snapshot.live_positions(ranks))
-        return {"n_images": n_images, "images": listed}
-
-    return await _answer(request, work)
+    snapshot, n_images = archive.snapshot(), len(archive)
+    ranks = np.arange(min(start, n_images), min(start + n, n_images))
+    listed = ids.described(snapshot, snapshot.live_positions(ranks))
+    return {"n_images": n_images, "images": listed}
 
 
 @router.get("/api/images/{id}/thumbnail", **schemas.picture())
-async def thumbnail(
-    request: Request,
+@in_lane("browsing")
+def thumbnail(
+    archive: Archive,
     image_id: Annotated[str, Path(alias="id", pattern=ids.PATTERN)],
     size: Annotated[int, Query(ge=8, le=2048, description="The longest side.")] = PICTURE_PX,
 ) -> Response:
     """A stored image in 8 bits, made smaller if it is over `size`."""
-
-    def work(archive: Archive) -> Response:
-        snapshot = archive.snapshot()
-        _, row = ids.stored_image(snapshot, image_id)
-        picture = pictures.displayable(row, snapshot.recipe)
-        return as_png(picture, size, "private, max-age=3600, immutable")
-
-    return await _answer(request, work)
+    snapshot = archive.snapshot()
+    _, row = ids.stored_image(snapshot, image_id)
+    picture = pictures.displayable(row, snapshot.recipe)
+    return as_png(picture, size, "private, max-age=3600, immutable")
 
 
 @router.get("/api/model", response_model=schemas.Model)
-async def model(request: Request) -> Response:
+@in_lane("browsing")
+def model(archive: Archive) -> Reply:
     """What `streampca fit` gives, with each component's variance."""
-
-    def work(archive: Archive) -> Reply:
-        fitted = archive.model
-        return fitted.to_json() | {
-            "model_version": fitted.version,
-            "explained_variance": fitted.explained_variance.tolist(),
-            "total_variance": fitted.total_variance,
-            "n_axes": scattering.n_axes(archive.snapshot()),
-        }
-
-    return await _answer(request, work)
+    fitted = archive.model
+    return fitted.to_json() | {
+        "model_version": fitted.version,
+        "explained_variance": fitted.explained_variance.tolist(),
+        "total_variance": fitted.total_variance,
+        "n_axes": scattering.n_axes(archive.snapshot()),
+    }
 
 
 @router.get("/api/model/mean", **schemas.picture())
-async def mean(request: Request) -> Response:
+@in_lane("browsing")
+def mean(archive: Archive) -> Response:
     """The mean image."""
-    return await _answer(
-        request,
-        lambda one: as_png(pictures.displayable(one.model.mean, vectors.form(one.snapshot()))),
-    )
+    return as_png(pictures.displayable(archive.model.mean, vectors.form(archive.snapshot())))
 
 
 @router.get("/api/model/components/{number}", **schemas.picture())
-async def component(request: Request, number: Annotated[int, Path(ge=1)]) -> Response:
+@in_lane("browsing")
+def component(archive: Archive, number: Annotated[int, Path(ge=1)]) -> Response:
     """A basis image, counted from 1. Mid-grey is zero."""
-
-    def work(archive: Archive) -> Response:
-        components = archive.model.components
-        if number > len(components):
-            raise RefusedError(404, f"The model has only {len(components)} components.")
-        return as_png(pictures.signed(components[number - 1], vectors.form(archive.snapshot())))
-
-    return await _answer(request, work)
+    components = archive.model.components
+    if number > len(components):
+        raise RefusedError(404, f"The model has only {len(components)} components.")
+    return as_png(pictures.signed(components[number - 1], vectors.form(archive.snapshot())))
 
 
 @router.get("/api/model/curve", **schemas.picture("image/svg+xml"))
-async def curve(request: Request) -> Response:
+@in_lane("browsing")
+def curve(archive: Archive) -> Response:
     """The share of the variance against the number of components."""
-    return await _answer(
-        request, lambda one: Response(variance_curve(one.model), media_type="image/svg+xml")
-    )
+    return Response(variance_curve(archive.model), media_type="image/svg+xml")
 
 
 @router.post("/api/synthesize", **schemas.picture())
-async def synthesize(
-    request: Request, code: Annotated[list[Coordinate], Body(embed=True)]
-) -> Response:
+@in_lane("browsing")
+def synthesize(archive: Archive, code: Annotated[list[Coordinate], Body(embed=True)]) -> Response:
     """The image of a code, which may stop short of the last component."""
-
-    def work(archive: Archive) -> Response:
-        fitted, form = archive.model, vectors.form(archive.snapshot())
-        fitted.checked_k(len(code))
-        return as_png(pictures.displayable(fitted.synthesise(np.array(code)), form))
-
-    return await _answer(request, work)
+    fitted, form = archive.model, vectors.form(archive.snapshot())
+    fitted.checked_k(len(code))
+    return as_png(pictures.displayable(fitted.synthesise(np.array(code)), form))
 
 
 @router.get("/api/scatter", response_model=schemas.Scatter)
 async def scatter(
-    request: Request,
+    service: ThisService,
     x: Axis = 1,
     y: Axis = 2,
     box: Annotated[
@@ -175,12 +146,11 @@ async def scatter(
             "colors": scattering.label_colors(point["label"] for point in points),
         }
 
-    return await _answer(request, work)
+    return await service.answer(service.browsing, work)
 
 
-async def _survey(request: Request, key: Hashable, work: Work) -> Response:
+async def _survey(service: Service, key: Hashable, work: Work) -> Response:
     """For work over the whole archive, which takes a turn at the memory and may answer 202."""
-    service = service_of(request)
 
     def in_turn(pinned: Archive) -> Reply | Response:
         with service.turns.waiting(pinned) as archive:
@@ -193,19 +163,21 @@ async def _survey(request: Request, key: Hashable, work: Work) -> Response:
 
 @router.get("/api/outliers", response_model=schemas.Outliers, responses={202: _WAITING})
 async def outliers(
-    request: Request, n: Count = 20, by: Literal["residual", "distance"] = "residual"
+    service: ThisService, n: Count = 20, by: Literal["residual", "distance"] = "residual"
 ) -> Response:
     """The `n` images that the model explains worst."""
 
     def work(archive: Archive) -> Reply:
         return {"outliers": ids.with_ids(archive.snapshot(), archive.outliers(n, by=by))}
 
-    return await _survey(request, ("outliers", n, by), work)
+    return await _survey(service, ("outliers", n, by), work)
 
 
 @router.get("/api/duplicates", response_model=schemas.Duplicates, responses={202: _WAITING})
 async def duplicates(
-    request: Request, n: Count = 20, threshold: Annotated[float | None, Query(ge=0, le=_FAR)] = None
+    service: ThisService,
+    n: Count = 20,
+    threshold: Annotated[float | None, Query(ge=0, le=_FAR)] = None,
 ) -> Response:
     """The `n` largest groups of nearly equal images, each with its first eight."""
 
@@ -221,4 +193,4 @@ async def duplicates(
         ]
         return {"n_groups": len(found), "groups": groups}
 
-    return await _survey(request, ("duplicates", n, threshold), work)
+    return await _survey(service, ("duplicates", n, threshold), work)

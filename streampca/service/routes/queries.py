@@ -14,7 +14,7 @@ from streampca.pictures.thumbnails import data_url
 from streampca.search.checks import query_checks
 from streampca.search.options import MetricName, Question, Space
 from streampca.service import ids, schemas
-from streampca.service.context import Reply, Service, service_of
+from streampca.service.context import Reply, Service, ThisService, in_lane
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
 from streampca.service.replies import as_json, as_png
 from streampca.service.schemas import Count
@@ -58,7 +58,7 @@ def _nested(name: str, replies: Iterable[Reply]) -> Reply:
 
 
 async def _subject(
-    request: Request,
+    service: ThisService,
     image: Annotated[UploadFile | None, File()] = None,
     stored: Annotated[
         str | None, Query(pattern=ids.PATTERN, description="An image's id, in place of `image`.")
@@ -67,38 +67,36 @@ async def _subject(
     source = image or stored
     if source is None or (image and stored):
         raise InputError("Give either a file as the multipart field `image`, or an id as `stored`.")
-    return _Subject(service_of(request), source)
+    return _Subject(service, source)
 
 
 Subject = Annotated[_Subject, Depends(_subject)]
 
 
 @router.post("/api/match", response_model=schemas.Matches)
-async def match(
-    subject: Subject, n: Count = 5, metric: MetricName = "ssd", space: Space = "pixels"
-) -> Response:
+@in_lane("queries")
+def match(
+    archive: Archive,
+    subject: Subject,
+    n: Count = 5,
+    metric: MetricName = "ssd",
+    space: Space = "pixels",
+) -> Reply:
     """The `n` nearest stored images. In pixel space the answer is exact."""
-
-    def work(archive: Archive) -> Reply:
-        query = subject.decoded(archive, n, any_units=Question(n, metric, space).ignores_gain)
-        replies = (
-            one.to_json() | {"matches": ids.with_ids(archive.snapshot(), one.matches)}
-            for one in archive.iter_match(query, n, metric=metric, space=space)
-        )
-        return _nested(query.name, replies)
-
-    return await subject.service.answer(subject.service.queries, work)
+    query = subject.decoded(archive, n, any_units=Question(n, metric, space).ignores_gain)
+    replies = (
+        one.to_json() | {"matches": ids.with_ids(archive.snapshot(), one.matches)}
+        for one in archive.iter_match(query, n, metric=metric, space=space)
+    )
+    return _nested(query.name, replies)
 
 
 @router.post("/api/project", response_model=schemas.Projection)
-async def project(subject: Subject, whiten: bool = False) -> Response:
+@in_lane("queries")
+def project(archive: Archive, subject: Subject, whiten: bool = False) -> Reply:
     """The image's code in the model, and the sum of squares that it leaves."""
-
-    def work(archive: Archive) -> Reply:
-        query = subject.decoded(archive, 1 + archive.model.n_components // 8)
-        return _nested(query.name, (one.to_json() for one in archive.project(query, whiten=whiten)))
-
-    return await subject.service.answer(subject.service.queries, work)
+    query = subject.decoded(archive, 1 + archive.model.n_components // 8)
+    return _nested(query.name, (one.to_json() for one in archive.project(query, whiten=whiten)))
 
 
 @router.post(
@@ -106,39 +104,37 @@ async def project(subject: Subject, whiten: bool = False) -> Response:
     response_model=schemas.Reconstruction,
     responses=schemas.picture()["responses"],
 )
-async def reconstruct(
-    request: Request, subject: Subject, k: Annotated[int | None, Query(ge=0)] = None
-) -> Response:
+@in_lane("queries")
+def reconstruct(
+    archive: Archive,
+    request: Request,
+    subject: Subject,
+    k: Annotated[int | None, Query(ge=0)] = None,
+) -> Reply | Response:
     """The image from its first `k` components. With `Accept: image/png`, the picture alone."""
-
-    def work(archive: Archive) -> Reply | Response:
-        form = vectors.form(archive.snapshot())
-        query = subject.decoded(archive, 1 + form.n_values // 200)
-        replies = []
-        for one in archive.iter_reconstruct(query, k=k):
-            assert one.pixels is not None
-            data = pictures.encode(pictures.displayable(one.pixels, form))
-            if request.headers.get("accept", "").startswith("image/png"):
-                return Response(data, media_type="image/png")
-            replies.append({"residual": one.residual, "image": data_url(data)})
-        return _nested(query.name, replies)
-
-    return await subject.service.answer(subject.service.queries, work)
+    form = vectors.form(archive.snapshot())
+    query = subject.decoded(archive, 1 + form.n_values // 200)
+    replies = []
+    for one in archive.iter_reconstruct(query, k=k):
+        assert one.pixels is not None
+        data = pictures.encode(pictures.displayable(one.pixels, form))
+        if request.headers.get("accept", "").startswith("image/png"):
+            return Response(data, media_type="image/png")
+        replies.append({"residual": one.residual, "image": data_url(data)})
+    return _nested(query.name, replies)
 
 
 @router.post("/api/preview", **schemas.picture())
-async def preview(subject: Subject) -> Response:
+@in_lane("queries")
+def preview(archive: Archive, subject: Subject) -> Response:
     """The image as the store would hold it: resized, and in the store's colour."""
-
-    def work(archive: Archive) -> Response:
-        pixels = subject.decoded(archive).pixels[0]
-        return as_png(pictures.displayable(pixels, archive.snapshot().recipe))
-
-    return await subject.service.answer(subject.service.queries, work)
+    pixels = subject.decoded(archive).pixels[0]
+    return as_png(pictures.displayable(pixels, archive.snapshot().recipe))
 
 
 @router.post("/api/classify", response_model=schemas.Verdict)
 async def classify(
+    service: ThisService,
     subject: Subject,
     method: Literal["neighbors", "subspace"] = "neighbors",
     n: Count = 1,
@@ -148,7 +144,6 @@ async def classify(
     k: Annotated[int | None, Query(ge=1, le=MAX_N)] = None,
 ) -> Response:
     """The image's label, which is null where the distance is above `reject`."""
-    service = subject.service
     is_slow = method == "subspace"  # A subspace for each label may first have to be fitted.
 
     def work(pinned: Archive) -> Reply:
@@ -163,35 +158,31 @@ async def classify(
 
 
 @router.post("/api/locate", response_model=schemas.Located)
-async def locate(
-    request: Request,
+@in_lane("slow")
+def locate(
+    pinned: Archive,
+    service: ThisService,
     image: UploadFile,
     n: Count = 1,
     scales: Annotated[str, Query(max_length=40, examples=["0.5:2"])] = "1",
-) -> Response:
+) -> Reply:
     """The `n` places in a scene that look most like the stored images."""
-    service = service_of(request)
-
-    def work(pinned: Archive) -> Reply:
-        snapshot, n_pixels = pinned.snapshot(), service.limits.n_pixels
-        with service.turns.waiting(pinned) as archive:
-            checks = query_checks(snapshot, archive.compute)
-            pixels = sources.decode_scene(image.file, snapshot.recipe, checks, max_pixels=n_pixels)
-            scene = Decoded(image.filename or "image", pixels)
-            (found,) = archive.locate(scene, n, scales=scales, max_windows=MAX_WINDOWS)
-        return found.to_json() | {"detections": ids.with_ids(snapshot, found.detections)}
-
-    return await service.answer(service.slow, work)
+    snapshot, n_pixels = pinned.snapshot(), service.limits.n_pixels
+    with service.turns.waiting(pinned) as archive:
+        checks = query_checks(snapshot, archive.compute)
+        pixels = sources.decode_scene(image.file, snapshot.recipe, checks, max_pixels=n_pixels)
+        scene = Decoded(image.filename or "image", pixels)
+        (found,) = archive.locate(scene, n, scales=scales, max_windows=MAX_WINDOWS)
+    return found.to_json() | {"detections": ids.with_ids(snapshot, found.detections)}
 
 
 @router.post("/api/images", response_model=schemas.Ingested)
 async def add_images(
-    request: Request,
+    service: ThisService,
     image: Annotated[list[UploadFile], File(max_length=MAX_FILES)],
     label: Annotated[str | None, Query(max_length=MAX_LABEL_CHARS)] = None,
 ) -> Response:
     """Store images, with `--writable`. They are durable, and are matched, once this replies."""
-    service = service_of(request)
 
     def work() -> Response:
         assert service.writer is not None  # The guard has refused the request otherwise.
