@@ -261,9 +261,8 @@ class Queries(Base):
         from streampca.store.output_paths import Outputs
 
         given = scenes if isinstance(scenes, Decoded) else as_sources(scenes)
-        search = partial(
-            locate, n=n, scales=scales, keep=self._may_keep(keep), max_windows=max_windows
-        )
+        keep = self._may_keep(keep)
+        search = partial(locate, n=n, scales=scales, keep=keep, max_windows=max_windows)
 
         def work(snapshot: Snapshot) -> Iterator[Located]:
             pictures: Iterable[tuple[str, Array]]

@@ -1,9 +1,12 @@
 """Scored boxes in a scene, and the suppression of those that overlap."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from streampca.io.records import Record
 
 
 class Box(NamedTuple):
@@ -14,6 +17,25 @@ class Box(NamedTuple):
     y: int
     width: int
     height: int
+
+
+@dataclass(frozen=True)
+class Detection(Record):
+    """A box in the scene's pixels, with (x, y) its top left, and the stored image most like it.
+
+    `score` is the correlation of their fine detail and edges: 1 for the same picture.
+    """
+
+    x: int
+    y: int
+    width: int
+    height: int
+    score: float
+    name: str
+    label: str | None
+    position: int
+
+    python_only = ("position",)
 
 
 def best_first(boxes: Iterable[Box]) -> list[Box]:

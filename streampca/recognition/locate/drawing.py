@@ -10,8 +10,8 @@ from streampca import pictures
 from streampca.arrays import Array
 from streampca.pictures.contact_sheets import in_ascii
 from streampca.recipe import Recipe
+from streampca.recognition.locate.boxes import Detection
 from streampca.recognition.locate.features import Look
-from streampca.recognition.locate.results import Detection
 from streampca.recognition.locate.sweep import Tile
 from streampca.store.output_paths import Folder
 

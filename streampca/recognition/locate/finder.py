@@ -8,11 +8,10 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.recipe import Size
 from streampca.recognition.locate import exemplars, plan, sweep, templates
-from streampca.recognition.locate.boxes import Box, best_first, suppress
+from streampca.recognition.locate.boxes import Box, Detection, best_first, suppress
 from streampca.recognition.locate.drawing import Canvas
 from streampca.recognition.locate.features import Axis
 from streampca.recognition.locate.refine import Refiner
-from streampca.recognition.locate.results import Detection
 from streampca.runtime.compute import Compute, blas_threads
 from streampca.search.engine import Searcher
 from streampca.search.options import Question

@@ -3,19 +3,32 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io.records import Record
 from streampca.recipe import Recipe, Size
 from streampca.recognition.locate import drawing, options, plan, sweep
+from streampca.recognition.locate.boxes import Detection
 from streampca.recognition.locate.features import Look
 from streampca.recognition.locate.finder import Finder
-from streampca.recognition.locate.results import Located
 from streampca.runtime.compute import Compute
 from streampca.store import Snapshot
 from streampca.store.output_paths import Folder
+
+
+@dataclass(frozen=True)
+class Located(Record):
+    """One scene's detections, best first, and the pictures that were drawn of it."""
+
+    scene: str
+    detections: list[Detection]
+    drawn: tuple[str, ...] = ()
+
+    optional = ("drawn",)
 
 
 def locate(
