@@ -9,25 +9,30 @@ from PIL.Image import Image
 
 from streampca import pictures
 from streampca.arrays import Array
+from streampca.ingest.known import with_counts
+from streampca.ingest.tally import MAX_RECORDED
+from streampca.maintenance.history import history
 from streampca.pca.model import Model
 from streampca.pictures.markup import Markup, table, tag
-from streampca.pictures.thumbnails import img
+from streampca.pictures.thumbnails import data_url, img, png
 from streampca.ranges import robust_range
 from streampca.recipe import Recipe
 from streampca.recognition.duplicates.find import find_groups
 from streampca.recognition.outliers import outliers
+from streampca.report import scatter
 from streampca.report.curve import variance_curve
-from streampca.report.plot import scatter_plot
-from streampca.report.skipped import skipped_files
 from streampca.report.summary import figures_of
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.search.sheet import stored_pictures
+from streampca.sources import Part
 from streampca.store import Snapshot, pixels, vectors
 from streampca.store.models import load_model
 
 _N_BASIS, _N_EXAMPLES, _N_STEPS, _N_OUTLIERS, _N_GROUPS, _N_MEMBERS = 23, 4, 7, 16, 24, 4
 _N_COMPARED = 500_000  # Beyond this, finding duplicates would dwarf the rest of the report.
+_N_SKIPPED = 200
+_WIDTH, _HEIGHT, _CELL, _SIDE = 960, 576, 64, 38  # Of the scatter, its grid and its thumbnails.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -72,12 +77,12 @@ def _sections(
         both = tag("div", variance_curve(model), _accuracy(snapshot, model), class_="beside")
         yield "Variance and accuracy", both
         yield "Reconstructions", _reconstructions(snapshot, model)
-        yield "Scatter", scatter_plot(snapshot)
+        yield "Scatter", _scatter(snapshot)
         yield "Outliers", _outliers(snapshot, compute)
     else:
         yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")
     yield "Duplicates", _duplicates(snapshot, compute)
-    yield "Skipped files", skipped_files(snapshot)
+    yield "Skipped files", _skipped_files(snapshot)
 
 
 def _basis(model: Model, form: Recipe) -> Markup:
@@ -129,6 +134,44 @@ def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
     return tag("div", *lines)
 
 
+def _scatter(snapshot: Snapshot) -> Markup:
+    """The first two components. Dots are coloured by label where there are few labels."""
+    found = scatter.sample(snapshot, (0, min(1, scatter.n_axes(snapshot) - 1)))
+    images = snapshot.describe(found.positions)
+    places = (found.shares() * (_WIDTH, _HEIGHT)).round().astype(int).tolist()
+    colors = scatter.label_colors(image.label for image in images)
+    dots = (
+        tag("circle", cx=x, cy=y, r=3, fill=colors.get(image.label or "", "#8a909c"))
+        for (x, y), image in zip(places, images, strict=True)
+    )
+    shown = found.spread(_WIDTH // _CELL, _HEIGHT // _CELL)
+    stored = stored_pictures(snapshot, found.positions[shown].tolist())
+    thumbnails = (
+        tag(
+            "image",
+            tag("title", images[i].name),
+            href=data_url(png(picture, 2 * _SIDE)),
+            x=places[i][0] - _SIDE // 2,
+            y=places[i][1] - _SIDE // 2,
+            width=_SIDE,
+            height=_SIDE,
+        )
+        for i, picture in zip(shown, stored, strict=True)
+    )
+    chart = tag(
+        "svg",
+        tag("g", *dots, opacity=0.6),
+        *thumbnails,
+        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
+        role="img",
+        aria_label="The images placed by their first two components",
+        class_="scatter",
+    )
+    keys = (tag("span", tag("i", style=f"background:{c}"), label) for label, c in colors.items())
+    note = f"{len(images):,} of {found.n_inside:,} images. Component 1 runs across, and 2 upwards."
+    return tag("div", tag("p", note), chart, tag("p", *keys, class_="legend"))
+
+
 def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
     found = outliers(snapshot, compute, n=_N_OUTLIERS)
     notes = [f"residual {one.score:.3g}" for one in found]
@@ -163,6 +206,28 @@ def _groups(snapshot: Snapshot, threshold: float, groups: list[Array]) -> Markup
         for group in groups[:_N_GROUPS]
     )
     return tag("div", tag("p", note), tag("div", *shown, class_="groups"))
+
+
+def _skipped_files(snapshot: Snapshot) -> Markup:
+    """The files that ingests could not read: each once, with its latest reason, newest first."""
+    reasons: dict[str, tuple[str, str]] = {}
+    is_cut = False
+    for version in reversed(history(snapshot.store)[: snapshot.commit.version]):
+        listed = version.summary.get("skipped", [])
+        is_cut |= version.summary.get("n_skipped", 0) > len(listed)
+        for one in listed:
+            reasons.setdefault(one["name"], (one["reason"], version.time[:10]))
+    if not reasons:
+        return tag("p", "The log records no skipped file.")
+    parts = (Part(name, 0, "image", 0) for name in list(reasons)[:_N_SKIPPED])
+    rows = [
+        (part.name, *reasons[part.name], "yes" if n_stored else "no")
+        for part, n_stored, _ in with_counts(snapshot, parts)
+    ]
+    note = f"{len(rows):,} of the {len(reasons):,} in the log."
+    if is_cut:
+        note += f" There were more: one commit records at most {MAX_RECORDED}."
+    return tag("div", tag("p", note), table(("File", "Reason", "Date", "In the store now"), rows))
 
 
 def _tile(picture: Image, caption: str, note: str = "", title: str | None = None) -> Markup:
