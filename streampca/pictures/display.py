@@ -55,8 +55,11 @@ def display_bytes(recipe: Recipe) -> int:
     return recipe.n_values * (4 if recipe.dtype == "uint8" else 32)
 
 
-def encode(image: Image.Image) -> bytes:
-    """As a PNG."""
+def encode(image: Image.Image, side_px: int | None = None) -> bytes:
+    """As a PNG, no larger than `side_px`. Small pictures stay small, for a browser to enlarge."""
+    if side_px:
+        image = image.copy()
+        image.thumbnail((side_px, side_px))
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()

@@ -1,11 +1,16 @@
 """Building HTML and SVG in which a plain string can only ever be text."""
 
+import base64
 import html
 from collections.abc import Iterable, Sequence
 
+from PIL.Image import Image
+
 from streampca.errors import printable
+from streampca.pictures.display import encode
 
 _VOID = ("img", "meta")
+_IMG_PX = 128
 
 
 class Markup(str):
@@ -34,3 +39,11 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     head = tag("tr", *(tag("th", title, scope="col") for title in titles))
     body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
     return tag("table", tag("thead", head), tag("tbody", *body))
+
+
+def data_url(data: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(data).decode()
+
+
+def img(picture: Image, description: str, **attributes: object) -> Markup:
+    return tag("img", src=data_url(encode(picture, _IMG_PX)), alt=description, **attributes)

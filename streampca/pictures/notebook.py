@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from PIL.Image import Image
 
-from streampca.pictures.markup import Markup, tag
-from streampca.pictures.thumbnails import img
+from streampca.pictures.markup import Markup, img, tag
 
 N_PICTURES = 8
 _PICTURE = "height:64px;max-width:128px;object-fit:contain;image-rendering:pixelated;margin:2px"

@@ -13,8 +13,7 @@ from streampca.ingest.known import with_counts
 from streampca.ingest.tally import MAX_RECORDED
 from streampca.maintenance.history import history
 from streampca.pca.model import Model
-from streampca.pictures.markup import Markup, table, tag
-from streampca.pictures.thumbnails import data_url, img, png
+from streampca.pictures.markup import Markup, data_url, img, table, tag
 from streampca.ranges import robust_range
 from streampca.recipe import Recipe
 from streampca.recognition.duplicates.find import find_groups
@@ -150,7 +149,7 @@ def _scatter(snapshot: Snapshot) -> Markup:
         tag(
             "image",
             tag("title", images[i].name),
-            href=data_url(png(picture, 2 * _SIDE)),
+            href=data_url(pictures.encode(picture, 2 * _SIDE)),
             x=places[i][0] - _SIDE // 2,
             y=places[i][1] - _SIDE // 2,
             width=_SIDE,

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from PIL.Image import Image
 
 from streampca.errors import BudgetError, InputError, NoModelError
-from streampca.pictures.thumbnails import png
+from streampca.pictures import encode
 from streampca.service.limits import RefusedError
 from streampca.sources import TooLargeError
 
@@ -32,7 +32,7 @@ def as_json(record: dict[str, Any], status: int = 200) -> Response:
 
 
 def as_png(picture: Image, side_px: int = PICTURE_PX, cache: str = "no-store") -> Response:
-    return Response(png(picture, side_px), headers={"Cache-Control": cache}, media_type="image/png")
+    return Response(encode(picture, side_px), 200, {"Cache-Control": cache}, "image/png")
 
 
 def problem(status: int, message: str) -> Response:

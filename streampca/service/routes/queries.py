@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, File, Query, Request, Response, UploadFi
 from streampca import pictures, sources
 from streampca.archive import Archive, Decoded
 from streampca.errors import InputError
-from streampca.pictures.thumbnails import data_url
+from streampca.pictures.markup import data_url
 from streampca.search.checks import query_checks
 from streampca.search.options import MetricName, Question, Space
 from streampca.service import ids, schemas
