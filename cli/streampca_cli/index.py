@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import streampca
 from streampca.runtime import budget
 from streampca_cli import option
 from streampca_cli.option import COUNT, PATH, paths, stacked, store_command
 from streampca_cli.output import Skips, counted, describe_drift, say, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from streampca import Archive, Model
     from streampca.archive import Indexed
     from streampca.indexing.fit import FitPlan
     from streampca.ingest import Ingested
@@ -120,7 +120,7 @@ def _show_ingested(done: Ingested) -> None:
     show(f"Added {counted(done.added, 'image')}{details}.")
 
 
-def _show_model(model: Model) -> None:
+def _show_model(model: streampca.Model) -> None:
     for note in model.notes:
         say(note)
     share = model.explained_variance_ratio.sum()
@@ -136,7 +136,7 @@ def _show_model(model: Model) -> None:
         show(f"Drift: {describe_drift(model.drift)}.")
 
 
-def _report(done: Ingested, model: Model | None, record: Any) -> Skips:
+def _report(done: Ingested, model: streampca.Model | None, record: Any) -> Skips:
     skips = Skips()
     for note in done.notes:
         say(note)
@@ -161,7 +161,7 @@ def _report_indexed(indexed: Indexed) -> Skips:
     _DRY_RUN,
     option.flag("--prune", "Remove images whose files are gone."),
 )
-def index(archive: Archive, dry_run: bool, **options: Any) -> None:
+def index(archive: streampca.Archive, dry_run: bool, **options: Any) -> None:
     """Add images, then fit or update the model.
 
     A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input. Run it again
@@ -180,7 +180,7 @@ def index(archive: Archive, dry_run: bool, **options: Any) -> None:
 
 
 @store_command(paths("sources", "SOURCE"), _INGEST)
-def ingest(archive: Archive, sources: tuple[str, ...], **options: Any) -> None:
+def ingest(archive: streampca.Archive, sources: tuple[str, ...], **options: Any) -> None:
     """Add images, and leave the model as it is.
 
     A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input.
@@ -194,7 +194,7 @@ def ingest(archive: Archive, sources: tuple[str, ...], **options: Any) -> None:
 
 
 @store_command(_FIT, _DRY_RUN)
-def fit(archive: Archive, dry_run: bool, **options: Any) -> None:
+def fit(archive: streampca.Archive, dry_run: bool, **options: Any) -> None:
     """Fit the model to all the images.
 
     \b
@@ -219,13 +219,13 @@ def _show_plan(plan: FitPlan) -> None:
     show_table(rows)
 
 
-def _finish_model(model: Model) -> None:
+def _finish_model(model: streampca.Model) -> None:
     _show_model(model)
     show_json([model])
 
 
 @store_command(_UPDATE)
-def update(archive: Archive, **options: Any) -> None:
+def update(archive: streampca.Archive, **options: Any) -> None:
     """Fold added and removed images into the model.
 
     Only those images are read.
@@ -238,7 +238,7 @@ def update(archive: Archive, **options: Any) -> None:
 
 
 @store_command(paths("names", "NAME"), heavy=False)
-def remove(archive: Archive, names: tuple[str, ...]) -> None:
+def remove(archive: streampca.Archive, names: tuple[str, ...]) -> None:
     """Remove images by name, folder or pattern.
 
     They leave matches at once, and the model at its next update. No file is deleted.
@@ -253,7 +253,7 @@ def remove(archive: Archive, names: tuple[str, ...]) -> None:
 
 
 @store_command(paths("others", "OTHER"), _NO_REFIT)
-def merge(archive: Archive, others: tuple[str, ...], refit: bool) -> None:
+def merge(archive: streampca.Archive, others: tuple[str, ...], refit: bool) -> None:
     """Take in other stores, with their models.
 
     \b
@@ -283,7 +283,7 @@ def merge(archive: Archive, others: tuple[str, ...], refit: bool) -> None:
         default=2.0,
     ),
 )
-def watch(archive: Archive, folders: tuple[str, ...], **options: Any) -> None:
+def watch(archive: streampca.Archive, folders: tuple[str, ...], **options: Any) -> None:
     """Keep indexing folders as files arrive.
 
     \b

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import streampca
 from streampca.runtime import budget
 from streampca_cli import option
 from streampca_cli.option import COUNT, PATH, store_command
 from streampca_cli.output import cell, counted, describe_drift, say, show, show_json, show_table
 
-if TYPE_CHECKING:
-    from streampca import Archive
-
 
 @store_command(heavy=False, reads=True)
-def info(archive: Archive) -> None:
+def info(archive: streampca.Archive) -> None:
     """Describe a store and its model.
 
     \b
@@ -63,7 +61,7 @@ def info(archive: Archive) -> None:
     option.force,
     reads=True,
 )
-def export(archive: Archive, force: bool, **wanted: Any) -> None:
+def export(archive: streampca.Archive, force: bool, **wanted: Any) -> None:
     """Write the model, the codes or the images to files.
 
     \b
@@ -80,7 +78,7 @@ def export(archive: Archive, force: bool, **wanted: Any) -> None:
     option.typed("-n", "N", COUNT, "Only the last N versions."),
     heavy=False,
 )
-def history(archive: Archive, n: int | None) -> None:
+def history(archive: streampca.Archive, n: int | None) -> None:
     """List a store's versions.
 
     Those that are kept can be queried with --at, and rolled back to.
@@ -103,7 +101,7 @@ def history(archive: Archive, n: int | None) -> None:
 
 
 @store_command(click.argument("to", metavar="VERSION", type=int), heavy=False)
-def rollback(archive: Archive, to: int) -> None:
+def rollback(archive: streampca.Archive, to: int) -> None:
     """Go back to an earlier version.
 
     This is a new commit, so it can be undone in turn.
@@ -118,7 +116,7 @@ def rollback(archive: Archive, to: int) -> None:
 
 
 @store_command(option.flag("--repair", "Give up what is damaged, keep the rest, and fit again."))
-def verify(archive: Archive, repair: bool) -> None:
+def verify(archive: streampca.Archive, repair: bool) -> None:
     """Check every checksum, and the codes against the pixels.
 
     \b
@@ -133,15 +131,14 @@ def verify(archive: Archive, repair: bool) -> None:
         show("Repaired. Index the sources again to bring back any images that were lost.")
     for problem in found.problems:
         show(f"{problem.path} {problem.fault}. {problem.remedy}")
-    if found.ok:
-        show(
-            f"Version {found.version} is whole: {counted(found.n_images, 'image')}, "
-            f"{budget.format_bytes(found.n_bytes)}."
-        )
     if not found.ok:
         raise click.ClickException(
             f"{archive.store.name} has {counted(len(found.problems), 'problem')}."
         )
+    show(
+        f"Version {found.version} is whole: {counted(found.n_images, 'image')}, "
+        f"{budget.format_bytes(found.n_bytes)}."
+    )
 
 
 @store_command(
@@ -153,7 +150,7 @@ def verify(archive: Archive, repair: bool) -> None:
         default=3600.0,
     )
 )
-def compact(archive: Archive, grace_s: float) -> None:
+def compact(archive: streampca.Archive, grace_s: float) -> None:
     """Reclaim space, and give up earlier versions.
 
     Other commands may run meanwhile.

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+import streampca
 from streampca.errors import InputError
 from streampca.runtime import budget
 
@@ -128,11 +129,9 @@ def store_command(
     def decorate(function: Command) -> click.Command:
         @functools.wraps(function)
         def run(store: str, **options: Any) -> None:
-            from streampca import Archive
-
             del options["as_json"]  # `output.is_json` reads it from click's context.
             opening = {name: options.pop(name) for name in _OPENING if name in options}
-            with Archive(store, progress=sys.stderr.isatty(), **opening) as archive:
+            with streampca.Archive(store, progress=sys.stderr.isatty(), **opening) as archive:
                 function(archive, **options)
 
         shared = [_JSON, *[_AT] * reads, *[_RESOURCES] * heavy, _STORAGE]

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import streampca
 from streampca_cli import option
 from streampca_cli.option import COUNT, PATH, paths, store_command
 from streampca_cli.output import Skips, counted, is_json, say, short, show, show_json, show_table
-
-if TYPE_CHECKING:
-    from streampca import Archive
 
 _N_CONFUSIONS_SHOWN = 3
 _voters_option = option.count(1, "Neighbours that vote.")
@@ -36,7 +34,7 @@ _voters_option = option.count(1, "Neighbours that vote.")
     ),
     reads=True,
 )
-def classify(archive: Archive, images: tuple[str, ...], **options: Any) -> None:
+def classify(archive: streampca.Archive, images: tuple[str, ...], **options: Any) -> None:
     """Give each image the label of the stored images most like it.
 
     \b
@@ -79,7 +77,7 @@ def _counts(text: str) -> list[int]:
     option.metric,
     reads=True,
 )
-def evaluate(archive: Archive, sources: tuple[str, ...], **options: Any) -> None:
+def evaluate(archive: streampca.Archive, sources: tuple[str, ...], **options: Any) -> None:
     """Measure accuracy on labelled images, to choose k.
 
     \b
@@ -118,7 +116,7 @@ def evaluate(archive: Archive, sources: tuple[str, ...], **options: Any) -> None
     option.sheet("the largest groups"),
     reads=True,
 )
-def duplicates(archive: Archive, sheet: str | None, **options: Any) -> None:
+def duplicates(archive: streampca.Archive, sheet: str | None, **options: Any) -> None:
     """List groups of near-identical images. Nothing is deleted.
 
     \b
@@ -151,7 +149,7 @@ def duplicates(archive: Archive, sheet: str | None, **options: Any) -> None:
     option.sheet("the outliers"),
     reads=True,
 )
-def outliers(archive: Archive, sheet: str | None, **options: Any) -> None:
+def outliers(archive: streampca.Archive, sheet: str | None, **options: Any) -> None:
     """List the images that the model explains worst.
 
     \b
@@ -188,7 +186,7 @@ def _scales(text: str) -> tuple[float, float]:
     option.force,
     reads=True,
 )
-def locate(archive: Archive, draw: str | None, **options: Any) -> None:
+def locate(archive: streampca.Archive, draw: str | None, **options: Any) -> None:
     """Find objects like the stored images in larger pictures.
 
     \b

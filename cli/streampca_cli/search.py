@@ -5,16 +5,14 @@ from __future__ import annotations
 import collections
 import itertools
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import streampca
 from streampca_cli import option
 from streampca_cli.option import PATH, paths, store_command
 from streampca_cli.output import Skips, cell, is_json, say, short, show, show_json, show_table
-
-if TYPE_CHECKING:
-    from streampca import Archive
 
 _N_SHOWN = 5  # Of a code's values, in a table.
 
@@ -27,7 +25,7 @@ _N_SHOWN = 5  # Of a code's values, in a table.
     option.sheet("the queries beside their matches"),
     reads=True,
 )
-def match(archive: Archive, sheet: str | None, force: bool, **options: Any) -> None:
+def match(archive: streampca.Archive, sheet: str | None, force: bool, **options: Any) -> None:
     """Find the stored images nearest to each image, exactly.
 
     \b
@@ -59,7 +57,7 @@ def match(archive: Archive, sheet: str | None, force: bool, **options: Any) -> N
     option.force,
     reads=True,
 )
-def project(archive: Archive, output: str | None, **options: Any) -> None:
+def project(archive: streampca.Archive, output: str | None, **options: Any) -> None:
     """Give images' codes in the model.
 
     \b
@@ -75,6 +73,7 @@ def project(archive: Archive, output: str | None, **options: Any) -> None:
     show_json(results)
     if output:
         collections.deque(results, maxlen=0)  # Taking the results writes them.
+        say(f"Wrote {output}.")
     elif first:
         more = " ..." if len(first[0].code) > _N_SHOWN else ""
         lines = (
@@ -82,8 +81,6 @@ def project(archive: Archive, output: str | None, **options: Any) -> None:
             for r in results
         )
         show_table(lines, ("query", "residual", "code"))
-    if output:
-        say(f"Wrote {output}.")
     skips.finish()
 
 
@@ -100,7 +97,7 @@ def project(archive: Archive, output: str | None, **options: Any) -> None:
     option.force,
     reads=True,
 )
-def reconstruct(archive: Archive, **options: Any) -> None:
+def reconstruct(archive: streampca.Archive, **options: Any) -> None:
     """Rebuild images from their codes.
 
     \b

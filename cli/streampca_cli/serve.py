@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import streampca
 from streampca.runtime import budget
 from streampca_cli import option
 from streampca_cli.option import COUNT, PATH, store_command
 from streampca_cli.output import say, show_json
-
-if TYPE_CHECKING:
-    from streampca import Archive
 
 
 @store_command(
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
     option.force,
     reads=True,
 )
-def report(archive: Archive, output: str, force: bool) -> None:
+def report(archive: streampca.Archive, output: str, force: bool) -> None:
     """Write one self-contained HTML page about a store.
 
     \b
@@ -70,7 +68,7 @@ def report(archive: Archive, output: str, force: bool) -> None:
     ),
     reads=True,
 )
-def serve(archive: Archive, writable: bool, **options: Any) -> None:
+def serve(archive: streampca.Archive, writable: bool, **options: Any) -> None:
     """Serve an HTTP API, and a page to explore a store.
 
     \b
