@@ -62,15 +62,11 @@ class Leaves:
     positions: Array  # (n_leaves, leaf_rows)
     boxes: Boxes | None = None  # None where all the points are in one leaf, unsorted.
 
-    @property
-    def n_bytes(self) -> int:
-        return self.points.nbytes + self.positions.nbytes
-
-    def sorted(self, leaf_rows: int, which: Array | None = None) -> "Leaves":
-        """The points, or those at the flat places `which`, in leaves of `leaf_rows`."""
+    def sorted(self, leaf_rows: int) -> "Leaves":
+        """The points in leaves of `leaf_rows`."""
         points, positions = self.points.reshape(self.positions.size, -1), self.positions.ravel()
         boxes = Boxes.of_points(points)
-        order = np.arange(len(points)) if which is None else which.copy()
+        order = np.arange(len(points))
         _sort(order, boxes.low, leaf_rows)
         box_of_leaves = boxes[order].grouped(leaf_rows)
         del boxes
