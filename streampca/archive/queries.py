@@ -288,16 +288,7 @@ class Queries(Base):
         from streampca.recognition.duplicates.find import duplicates
 
         page = None if sheet is None else self._sheet(sheet, force)
-
-        def work(snapshot: Snapshot) -> list[Group]:
-            groups = duplicates(snapshot, self.compute, threshold=threshold)
-            if page:
-                from streampca.recognition.sheets import duplicates_sheet
-
-                duplicates_sheet(snapshot, groups, page)
-            return groups
-
-        return self._read(work)
+        return self._read(lambda s: duplicates(s, self.compute, threshold, page))
 
     def outliers(
         self,
@@ -311,16 +302,7 @@ class Queries(Base):
         from streampca.recognition.outliers import outliers
 
         page = None if sheet is None else self._sheet(sheet, force)
-
-        def work(snapshot: Snapshot) -> list[Outlier]:
-            found = outliers(snapshot, self.compute, n=n, by=by)
-            if page:
-                from streampca.recognition.sheets import outliers_sheet
-
-                outliers_sheet(snapshot, found, page)
-            return found
-
-        return self._read(work)
+        return self._read(lambda s: outliers(s, self.compute, n, by, page))
 
     def scatter(self, axes: tuple[int, int] = (0, 1), box: Box | None = None) -> ScatterPlot:
         """A sample of the images in `box`, placed by two components, which count from 0."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from streampca.search import shards
 from streampca.store import Snapshot, vectors
 from streampca.store.codes import encode_stored, load_encoder, read_codes
 from streampca.store.models import load_model
+
+if TYPE_CHECKING:
+    from streampca.search.sheet import Sheet
 
 MEASURES = ("residual", "distance")
 _SHARD_ROWS = 1 << 16
@@ -42,7 +46,7 @@ class Outlier(Record):
 
 
 def outliers(
-    snapshot: Snapshot, compute: Compute, *, n: int = 20, by: str = "residual"
+    snapshot: Snapshot, compute: Compute, n: int, by: str = "residual", sheet: "Sheet | None" = None
 ) -> list[Outlier]:
     """The `n` images with the highest score under the current model, worst first."""
     checked_count("-n", n)
@@ -69,10 +73,16 @@ def outliers(
     ):
         worst = _highest(np.concatenate([worst, scored]), column, n)
     images = snapshot.describe(worst[:, 0].astype(np.int64))
-    return [
+    found = [
         Outlier(*image, row[column], row[1], row[2], int(row[0]))
         for image, row in zip(images, worst.tolist(), strict=True)
     ]
+    if sheet:
+        from streampca.search.sheet import number
+
+        captions = [f"{one.name}\n{number(one.score)}" for one in found]
+        sheet.draw(snapshot, [([one.position for one in found], captions)])
+    return found
 
 
 def _score(

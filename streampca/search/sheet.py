@@ -36,6 +36,11 @@ class Sheet:
         n_bytes = sheet_bytes(row_lengths, snapshot.recipe, self._pixel_bytes)
         self._local.allow("Drawing the sheet", lambda _: n_bytes + _READING_BYTES)
 
+    def draw(self, snapshot: Snapshot, rows: Sequence[tuple[Sequence[int], Sequence[str]]]) -> None:
+        """Save a sheet of stored images. Each row is their positions and their captions."""
+        self.allow(snapshot, [len(positions) for positions, _ in rows])
+        self.save(snapshot, [_stored_tiles(snapshot, *row) for row in rows])
+
     def save(self, snapshot: Snapshot, rows: Sequence[Sequence[Tile]]) -> None:
         pictures.save(pictures.sheet(rows, snapshot.recipe), self._location, snapshot.store.options)
 
@@ -55,7 +60,7 @@ def match_sheet(
     for own, result in zip(own_tiles, results, strict=True):
         captions = [f"{m.name}\n{question.metric} {number(m.distance)}" for m in result.matches]
         positions = [match.position for match in result.matches]
-        rows.append([own, *stored_tiles(snapshot, positions, captions)])
+        rows.append([own, *_stored_tiles(snapshot, positions, captions)])
     sheet.save(snapshot, rows)
     return results
 
@@ -69,7 +74,7 @@ def stored_pictures(snapshot: Snapshot, positions: Sequence[int]) -> Iterator[Im
     return (pictures.displayable(row, snapshot.recipe) for row in rows)
 
 
-def stored_tiles(
+def _stored_tiles(
     snapshot: Snapshot, positions: Sequence[int], captions: Sequence[str]
 ) -> list[Tile]:
     small = (thumbnail(p, snapshot.recipe) for p in stored_pictures(snapshot, positions))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,7 +23,11 @@ from streampca.search import shards
 from streampca.search.points import PointMap
 from streampca.store import Snapshot, vectors
 
+if TYPE_CHECKING:
+    from streampca.search.sheet import Sheet
+
 DEFAULT_SHARE = 0.04  # Of the range of the pixels' values, hot pixels aside.
+_N_GROUPS_DRAWN, _N_MEMBERS_DRAWN = 100, 10
 _COMPONENTS = 126
 _SAMPLE_BYTES = 16 * MB  # As float64.
 _PAIRS_BYTES = 100 * MB  # For pairs that wait to be measured, and their pixels.
@@ -45,16 +50,26 @@ class Group(Record):
 
 
 def duplicates(
-    snapshot: Snapshot, compute: Compute, *, threshold: float | None = None
+    snapshot: Snapshot, compute: Compute, threshold: float | None, sheet: "Sheet | None" = None
 ) -> list[Group]:
     """Every group, largest first. Two images within `threshold` are always in the same one.
 
     `threshold` is a root-mean-square difference in the pixels' own units. The default suits
-    re-saved and resized copies; 0 finds identical images.
+    re-saved and resized copies; 0 finds identical images. The largest are drawn in `sheet`.
     """
     threshold, found = find_groups(snapshot, compute, snapshot.n_images, threshold)
     names = _names(snapshot, np.concatenate(found)) if found else iter(())
-    return [Group(list(islice(names, len(group))), group.tolist(), threshold) for group in found]
+    groups = [Group(list(islice(names, len(group))), group.tolist(), threshold) for group in found]
+    if sheet:
+        sheet.draw(snapshot, [_sheet_row(group) for group in groups[:_N_GROUPS_DRAWN]])
+    return groups
+
+
+def _sheet_row(group: Group) -> tuple[list[int], list[str]]:
+    captions = group.names[:_N_MEMBERS_DRAWN]
+    if n_more := len(group.names) - len(captions):
+        captions[-1] += f"\nand {n_more:,} more"
+    return group.positions[:_N_MEMBERS_DRAWN], captions
 
 
 def find_groups(
