@@ -1,6 +1,6 @@
 """What the routes share: the archive, its limits and the lanes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial, wraps
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal
@@ -11,7 +11,7 @@ from streampca.archive import Archive
 from streampca.runtime import budget
 from streampca.service.lanes import Lane, Surveys
 from streampca.service.limits import MAX_SLOW, Limits, RefusedError
-from streampca.service.replies import as_json
+from streampca.service.replies import as_json, problem
 from streampca.service.turns import Turns
 from streampca.service.writer import Writer
 from streampca.store import Snapshot
@@ -63,6 +63,17 @@ class Service:
     async def answer(self, lane: Lane, work: Work) -> Response:
         return await lane.run(partial(self.reply, work))
 
+    async def survey(self, key: Hashable, work: Work) -> Response:
+        """For work over the whole archive, which takes a turn at the memory and may answer 202."""
+
+        def in_turn(pinned: Archive) -> Reply | Response:
+            with self.turns.waiting(pinned) as archive:
+                return work(archive)
+
+        state = (await self.browsing.run(self.archive.snapshot)).commit.id
+        found = await self.surveys.poll(key, state, partial(self.reply, in_turn))
+        return found or problem(202, "Still working. Ask again.")
+
     def close(self) -> None:
         for lane in (self.queries, self.browsing, self.slow, self.posts):
             lane.close()
@@ -88,13 +99,16 @@ async def _service_of(request: Request) -> Any:
 ThisService = Annotated[Service, Depends(_service_of)]
 
 
-def in_lane(lane: Literal["browsing", "queries", "slow"]) -> Callable[[Route], Route]:
+def in_lane(lane: Literal["browsing", "queries", "slow", "surveys"]) -> Callable[[Route], Route]:
     """Run a route on a thread of that lane. Its first argument is the archive, at one commit."""
 
     def decorate(route: Route) -> Route:
         @wraps(route)
         async def endpoint(_service: Service, **options: Any) -> Response:
-            return await _service.answer(getattr(_service, lane), partial(route, **options))
+            work = partial(route, **options)
+            if lane == "surveys":
+                return await _service.survey((route, *options.values()), work)
+            return await _service.answer(getattr(_service, lane), work)
 
         # FastAPI fills in the parameters that it finds here, so the archive must not be one.
         _, *own = signature(route).parameters.values()

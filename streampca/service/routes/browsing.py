@@ -1,6 +1,5 @@
 """The routes that describe the archive and its model, which the page is built on."""
 
-from collections.abc import Hashable
 from typing import Annotated, Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ from streampca.errors import InputError, StoreError
 from streampca.report import scatter as scattering
 from streampca.report.curve import variance_curve
 from streampca.service import ids, schemas
-from streampca.service.context import Reply, Service, ThisService, Work, in_lane
+from streampca.service.context import Reply, ThisService, in_lane
 from streampca.service.limits import MAX_N, RefusedError
 from streampca.service.replies import PICTURE_PX, as_json, as_png, problem
 from streampca.service.schemas import Count
@@ -149,48 +148,30 @@ async def scatter(
     return await service.answer(service.browsing, work)
 
 
-async def _survey(service: Service, key: Hashable, work: Work) -> Response:
-    """For work over the whole archive, which takes a turn at the memory and may answer 202."""
-
-    def in_turn(pinned: Archive) -> Reply | Response:
-        with service.turns.waiting(pinned) as archive:
-            return work(archive)
-
-    state = (await service.browsing.run(service.archive.snapshot)).commit.id
-    found = await service.surveys.poll(key, state, lambda: service.reply(in_turn))
-    return found or problem(202, "Still working. Ask again.")
-
-
 @router.get("/api/outliers", response_model=schemas.Outliers, responses={202: _WAITING})
-async def outliers(
-    service: ThisService, n: Count = 20, by: Literal["residual", "distance"] = "residual"
-) -> Response:
+@in_lane("surveys")
+def outliers(
+    archive: Archive, n: Count = 20, by: Literal["residual", "distance"] = "residual"
+) -> Reply:
     """The `n` images that the model explains worst."""
-
-    def work(archive: Archive) -> Reply:
-        return {"outliers": ids.with_ids(archive.snapshot(), archive.outliers(n, by=by))}
-
-    return await _survey(service, ("outliers", n, by), work)
+    return {"outliers": ids.with_ids(archive.snapshot(), archive.outliers(n, by=by))}
 
 
 @router.get("/api/duplicates", response_model=schemas.Duplicates, responses={202: _WAITING})
-async def duplicates(
-    service: ThisService,
+@in_lane("surveys")
+def duplicates(
+    archive: Archive,
     n: Count = 20,
     threshold: Annotated[float | None, Query(ge=0, le=_FAR)] = None,
-) -> Response:
+) -> Reply:
     """The `n` largest groups of nearly equal images, each with its first eight."""
-
-    def work(archive: Archive) -> Reply:
-        snapshot, found = archive.snapshot(), archive.duplicates(threshold)
-        groups = [
-            {
-                "n_images": len(group.positions),
-                "threshold": group.threshold,
-                "images": ids.described(snapshot, group.positions[:_N_MEMBERS]),
-            }
-            for group in found[:n]
-        ]
-        return {"n_groups": len(found), "groups": groups}
-
-    return await _survey(service, ("duplicates", n, threshold), work)
+    snapshot, found = archive.snapshot(), archive.duplicates(threshold)
+    groups = [
+        {
+            "n_images": len(group.positions),
+            "threshold": group.threshold,
+            "images": ids.described(snapshot, group.positions[:_N_MEMBERS]),
+        }
+        for group in found[:n]
+    ]
+    return {"n_groups": len(found), "groups": groups}
