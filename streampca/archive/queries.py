@@ -14,8 +14,7 @@ from streampca.archive.base import Base
 from streampca.arrays import Array
 from streampca.io import urls
 from streampca.runtime import budget
-from streampca.search.checks import query_checks
-from streampca.search.options import Question
+from streampca.search.options import Question, query_checks
 from streampca.sources.discovery.listing import as_sources
 from streampca.sources.reading.queries import OnSkip
 

@@ -1,13 +1,20 @@
-"""What a search can be asked for."""
+"""What a search can be asked: its options, and the checks that a query picture has to pass."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal, get_args
 
 from streampca.errors import check_choice, checked_count
+from streampca.runtime.budget import MB
+from streampca.runtime.compute import Compute
+from streampca.sources import Checks
+from streampca.store import Snapshot
+from streampca.store.levels import levels_of
 
 MetricName = Literal["ssd", "cosine", "correlation"]
 Space = Literal["pixels", "subspace"]
 METRICS, SPACES = get_args(MetricName), get_args(Space)
+_BATCH_BYTES = 40 * MB  # For the queries that were decoded earlier, and wait for their answers.
 
 
 @dataclass(frozen=True)
@@ -30,3 +37,12 @@ class Question:
     def ignores_gain(self) -> bool:
         """Whether the answer is the same in any units."""
         return self.metric != "ssd" and self.space == "pixels"
+
+
+def query_checks(snapshot: Snapshot, compute: Compute, *, any_units: bool = False) -> Checks:
+    """A picture must fit the memory budget, and be in the store's units."""
+    model = snapshot.commit.model
+    other_bytes = _BATCH_BYTES + (model.basis.n_bytes if model else 0)
+    levels = cache(lambda: compute.call(partial(levels_of, snapshot)))
+    admit = partial(compute.local.allow_picture, other_bytes=other_bytes)
+    return Checks(admit, None if any_units else levels)

@@ -14,7 +14,7 @@ from streampca.archive import Archive
 from streampca.errors import BudgetError, InputError, NoVarianceError, StreamPCAError
 from streampca.ingest.plan import sampling_checks
 from streampca.recipe import Recipe
-from streampca.search.checks import query_checks
+from streampca.search.options import query_checks
 from streampca.service.turns import Turns
 from streampca.sources import Named
 from streampca.sources.formats.objects import contents

@@ -11,8 +11,7 @@ from streampca import pictures, sources
 from streampca.archive import Archive, Decoded
 from streampca.errors import InputError
 from streampca.pictures.markup import data_url
-from streampca.search.checks import query_checks
-from streampca.search.options import MetricName, Question, Space
+from streampca.search.options import MetricName, Question, Space, query_checks
 from streampca.service import ids, schemas
 from streampca.service.context import Reply, Service, ThisService, in_lane
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
