@@ -43,15 +43,9 @@ _INGEST = stacked(
         "The size of a new store's images.  [default: their own if shared and at most "
         "256x256, else 64x64]",
     ),
-    click.option(
-        "--color",
-        type=click.Choice(["gray", "rgb"]),
-        help="Their colour.  [default: gray if all are]",
-    ),
-    click.option(
-        "--resize",
-        type=click.Choice(["stretch", "crop", "pad"]),
-        help="How other shapes are fitted.  [default: stretch]",
+    option.one_of("--color", "gray rgb", "Their colour.  [default: gray if all are]"),
+    option.one_of(
+        "--resize", "stretch crop pad", "How other shapes are fitted.  [default: stretch]"
     ),
     option.parsed("--patches", "WxH", _size, "Store tiles of this size instead of whole pictures."),
     option.typed("--stride", "S", COUNT, "Pixels between tiles.  [default: their size]"),
@@ -78,10 +72,10 @@ _FIT = stacked(
         click.FloatRange(0, min_open=True),
         "The excess error wanted.  [default: as before, or 3e-4]",
     ),
-    click.option(
+    option.one_of(
         "--solver",
-        type=click.Choice(["auto", "krylov", "tsqr"]),
-        help="For this fit only. tsqr is exact, and slow on large stores.  [default: auto]",
+        "auto krylov tsqr",
+        "For this fit only. tsqr is exact, and slow on large stores.  [default: auto]",
     ),
     option.typed("--seed", "S", click.IntRange(0), "For the solver's samples.  [default: 0]"),
 )

@@ -9,7 +9,7 @@ import click
 import streampca
 from streampca.runtime import budget
 from streampca_cli import option
-from streampca_cli.option import COUNT, PATH, store_command
+from streampca_cli.option import PATH, store_command
 from streampca_cli.output import cell, counted, describe_drift, say, show, show_json, show_table
 
 
@@ -74,10 +74,7 @@ def export(archive: streampca.Archive, force: bool, **wanted: Any) -> None:
     say(f"Wrote {' and '.join(wanted.values())}.")
 
 
-@store_command(
-    option.typed("-n", "N", COUNT, "Only the last N versions."),
-    heavy=False,
-)
+@store_command(option.count(None, "Only the last N versions."), heavy=False)
 def history(archive: streampca.Archive, n: int | None) -> None:
     """List a store's versions.
 

@@ -46,16 +46,17 @@ def flag(name: str, meaning: str) -> Decorator:
     return click.option(name, is_flag=True, help=meaning)
 
 
-def count(default: int, meaning: str) -> Decorator:
+def count(default: int | None, meaning: str) -> Decorator:
     return typed("-n", "N", COUNT, meaning, default=default)
+
+
+def one_of(name: str, choices: str, meaning: str, **more: Any) -> Decorator:
+    return click.option(name, type=click.Choice(choices.split()), help=meaning, **more)
 
 
 def choice(name: str, choices: str, meaning: str) -> Decorator:
     """The first of the space-separated `choices` is the default."""
-    words = choices.split()
-    return click.option(
-        name, type=click.Choice(words), default=words[0], show_default=True, help=meaning
-    )
+    return one_of(name, choices, meaning, default=choices.split()[0], show_default=True)
 
 
 def sheet(subject: str) -> Decorator:
