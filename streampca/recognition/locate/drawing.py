@@ -30,8 +30,8 @@ def working_bytes(scene: Array) -> int:
 class Canvas:
     """Collects the scores of a scene (H, W, C), at the resolution at which it will be drawn."""
 
-    def __init__(self, scene: Array, look: Look, recipe: Recipe) -> None:
-        self._look, self._recipe = look, recipe
+    def __init__(self, scene: Array, look: Look, recipe: Recipe, folder: Folder) -> None:
+        self._look, self._recipe, self._folder = look, recipe, folder
         self._step = math.ceil(max(scene.shape[:2]) / _MOST_PX)
         self._zoom = math.ceil(_LEAST_PX / max(scene.shape[:2]))
         self._pixels = scene[:: self._step, :: self._step]
@@ -55,11 +55,11 @@ class Canvas:
         heat = self._heat[pixels[0], pixels[1]]
         np.maximum(heat, best[: heat.shape[0], : heat.shape[1]], out=heat)
 
-    def write(self, detections: Sequence[Detection], name: str, folder: Folder) -> tuple[str, ...]:
+    def write(self, detections: Sequence[Detection], name: str) -> tuple[str, ...]:
         """Write both pictures of the scene `name`. Returns where."""
         drawn = {"-boxes.png": self._boxes(detections), "-heat.png": self._heat_map()}
         return tuple(
-            folder.add(pictures.encode(picture), name, suffix) for suffix, picture in drawn.items()
+            self._folder.add(pictures.encode(one), name, suffix) for suffix, one in drawn.items()
         )
 
     def _boxes(self, detections: Sequence[Detection]) -> Image.Image:

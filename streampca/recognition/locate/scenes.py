@@ -70,11 +70,9 @@ def locate(
         _check_work(name, size, windows, Look.of(recipe), most_windows)
         other_bytes = 0 if draw is None else drawing.working_bytes(scene)
         workers = plan.sweeping_threads(compute, recipe, name, scene, other_bytes)
-        if draw is None:
-            return Located(name, finder().find(scene, windows, n, workers, None))
-        canvas = drawing.Canvas(scene, finder().look, recipe)
+        canvas = None if draw is None else drawing.Canvas(scene, finder().look, recipe, draw)
         found = finder().find(scene, windows, n, workers, canvas)
-        return Located(name, found, canvas.write(found, name, draw))
+        return Located(name, found, canvas.write(found, name) if canvas else ())
 
     return itertools.starmap(search, scenes)
 
