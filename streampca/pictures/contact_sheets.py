@@ -67,9 +67,8 @@ def sheet_bytes(row_lengths: Sequence[int], recipe: Recipe, page_pixel_bytes: in
     n_lines = sum(-(-length // _SHEET_COLUMNS) for length in row_lengths)
     n_cells = n_lines * min(max(row_lengths, default=0), _SHEET_COLUMNS)
     page_bytes = n_cells * math.prod(_cell_size(tile_height, _CAPTION_LINES)) * page_pixel_bytes
-    thumbnail_bytes = min(math.prod(size), tile_width * tile_height) * (
-        4 if recipe.n_channels == 3 else 1
-    )
+    pixel_bytes = 4 if recipe.n_channels == 3 else 1
+    thumbnail_bytes = min(math.prod(size), tile_width * tile_height) * pixel_bytes
     return page_bytes + n_tiles * thumbnail_bytes + display_bytes(recipe)
 
 

@@ -111,9 +111,8 @@ class PointMap:
         coordinates[length == 0], slack[length == 0] = 0, SLACK
         points[:, REST] = np.sqrt(np.maximum(0.5 - np.vecdot(coordinates, coordinates), 0) + slack)
         points[:, BASE] = 0.5 - slack
-        _never_exclude(
-            points, ~((slack < 0.25) & (length < _HUGE)) | ((length > 0) & (length < _TINY))
-        )
+        is_too_faint = (length > 0) & (length < _TINY)
+        _never_exclude(points, ~((slack < 0.25) & (length < _HUGE)) | is_too_faint)
 
     @cached_property
     def _span(self) -> Array:

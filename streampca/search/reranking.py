@@ -55,11 +55,8 @@ class Reranker:
                 places = np.searchsorted(run, positions[inside])
                 yield _Block(run, queries[inside], places, scanning)
 
-        apply = (
-            Compute(workers=self.plan.n_threads).map
-            if len(wanted) > 2 * self.plan.block_rows
-            else map
-        )
+        is_worth_threads = len(wanted) > 2 * self.plan.block_rows
+        apply = Compute(workers=self.plan.n_threads).map if is_worth_threads else map
         for found in apply(self._measure, blocks()):
             self.top_k.add(found)
 
