@@ -6,7 +6,6 @@ An unreadable query raises, unless `on_skip` is given to hear of it. The `iter_`
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streampca import sources
@@ -261,7 +260,6 @@ class Queries(Base):
 
         given = scenes if isinstance(scenes, Decoded) else as_sources(scenes)
         keep = self._may_keep(keep)
-        search = partial(locate, n=n, scales=scales, keep=keep, max_windows=max_windows)
 
         def work(snapshot: Snapshot) -> Iterator[Located]:
             pictures: Iterable[tuple[str, Array]]
@@ -272,7 +270,7 @@ class Queries(Base):
                 pictures = sources.Scenes(given, snapshot.recipe, options, on_skip, checks)
                 allowed = Outputs(snapshot, pictures.parts, force)
             folder = None if draw is None else allowed.folder(draw)
-            return search(snapshot, pictures, self.compute, draw=folder)
+            return locate(snapshot, pictures, self.compute, n, scales, folder, keep, max_windows)
 
         return list(self._stream(work))
 

@@ -35,7 +35,6 @@ def locate(
     snapshot: Snapshot,
     scenes: Iterable[tuple[str, Array]],
     compute: Compute,
-    *,
     n: int = 1,
     scales: options.Scales = (1, 1),
     draw: Folder | None = None,
