@@ -1,7 +1,6 @@
 """An ingest from start to end: check the sources, choose the recipe, and run it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -9,26 +8,14 @@ from streampca.errors import InputError
 from streampca.ingest.known import with_counts
 from streampca.ingest.labelling import Labeller
 from streampca.ingest.plan import sampling_checks
-from streampca.ingest.run import Run
+from streampca.ingest.run import IngestOptions, Run
 from streampca.ingest.tally import Ingested
-from streampca.recipe import Recipe, RecipeOptions
+from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
 from streampca.sources import Labels, Listing, Part, estimated_rows, infer_recipe
 from streampca.sources.units import Levels, StoredLevels
 from streampca.store import Commit, Snapshot, Store, Transaction
 from streampca.store.levels import levels_of
-
-COMMIT_EVERY_S = 2.0
-
-
-@dataclass(frozen=True)
-class IngestOptions:
-    asked: RecipeOptions = field(default_factory=RecipeOptions)
-    labels: Any = None
-    link: bool = False
-    compress: bool = False
-    every: int = 1
-    accept: Callable[[Part], bool] | None = None  # Asked about each part that needs reading.
 
 
 class Survey:
@@ -80,16 +67,7 @@ def ingest(survey: Survey, resources: Callable[[], Compute]) -> Ingested:
         tally.unchanged, tally.skipped = 0, []
         if labeller:
             labeller.restart()
-        Run(
-            Snapshot(store, commit),
-            labeller,
-            compute,
-            tally,
-            link=options.link,
-            accept=options.accept,
-            commit_every_s=COMMIT_EVERY_S,
-            levels=levels,
-        ).run(listing)
+        Run(Snapshot(store, commit), options, labeller, compute, tally, levels).run(listing)
         tally.unchanged = max(tally.unchanged - n_committed, 0)  # Its own, from an earlier try.
 
     store.attempt(work)

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import chain, islice
+from typing import Any
 
 from streampca.ingest.batches import Batcher
 from streampca.ingest.known import stored_rows, with_counts
@@ -11,6 +13,7 @@ from streampca.ingest.plan import Plan, Planner
 from streampca.ingest.publish import publish
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Batch, Ingester, Postponed, Written
+from streampca.recipe import RecipeOptions
 from streampca.runtime import machine
 from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Listing, Part
@@ -18,8 +21,19 @@ from streampca.sources.units import StoredLevels
 from streampca.store import Catalogue, Snapshot
 from streampca.store.catalogue import STAMP, concatenate
 
+COMMIT_EVERY_S = 2.0
 _LOOK_AHEAD = 100_000  # Parts, to size the job.
 _MOST_HELD = 1 << 19  # Catalogue rows that wait for a commit.
+
+
+@dataclass(frozen=True)
+class IngestOptions:
+    asked: RecipeOptions = field(default_factory=RecipeOptions)
+    labels: Any = None
+    link: bool = False
+    compress: bool = False
+    every: int = 1
+    accept: Callable[[Part], bool] | None = None  # Asked about each part that needs reading.
 
 
 class Run:
@@ -28,23 +42,19 @@ class Run:
     def __init__(
         self,
         snapshot: Snapshot,
+        options: IngestOptions,
         labeller: Labeller | None,
         compute: Compute,
         tally: Ingested,
-        *,
-        link: bool,
-        accept: Callable[[Part], bool] | None,
-        commit_every_s: float,
         levels: StoredLevels | None,
     ) -> None:
         self._snapshot, self._labeller, self._levels = snapshot, labeller, levels
-        self._compute, self._tally = compute, tally
-        self._link, self._accept, self._every_s = link, accept, commit_every_s
+        self._options, self._compute, self._tally = options, compute, tally
         self._stored: set[str] = set()  # Files to read again, of which the store holds something.
         self._unchanged: list[Part] = []  # Whose labels may still change.
         self._done: list[Written] = []
         self._n_held = 0
-        self._due_s = time.monotonic() + commit_every_s
+        self._due_s = time.monotonic() + COMMIT_EVERY_S
 
     def run(self, listing: Listing) -> None:
         snapshot, recipe = self._snapshot, self._snapshot.recipe
@@ -71,7 +81,7 @@ class Run:
         snapshot, waiting = self._snapshot, list[Written | Postponed]()
         checks = Checks(plan.share, self._levels)
         ingester = Ingester(
-            snapshot.store, snapshot.recipe, snapshot.commit.compressed, self._link, checks
+            snapshot.store, snapshot.recipe, snapshot.commit.compressed, self._options.link, checks
         )
 
         def until_postponed() -> Iterator[Batch]:
@@ -101,7 +111,7 @@ class Run:
                     self._unchanged.append(part)
                     if len(self._unchanged) >= _LOOK_AHEAD // 10:
                         self._relabel_unchanged()
-            elif self._accept is None or self._accept(part):
+            elif self._options.accept is None or self._options.accept(part):
                 if n_stored:
                     self._stored.add(part.name)
                 yield part
@@ -118,7 +128,7 @@ class Run:
             self._collect(Written([], stored, [], Ingested()))
 
     def _batches(self, batcher: Batcher, parts: Iterable[Part]) -> Iterator[Batch]:
-        for batch in batcher.batches(parts, alone=self._link):
+        for batch in batcher.batches(parts, alone=self._options.link):
             again = [part for part in batch if part.name in self._stored]
             stored = stored_rows(self._snapshot, again)[0] if again else concatenate([])
             run = batch[0]
@@ -146,4 +156,4 @@ class Run:
             self._tally.add(publish(self._snapshot.store, done, self._compute, last=last))
         ended_s = time.monotonic()
         # Slow commits are spaced out, so that they take at most a sixth of the time.
-        self._due_s = ended_s + (self._every_s and max(self._every_s, 5 * (ended_s - began_s)))
+        self._due_s = ended_s + (COMMIT_EVERY_S and max(COMMIT_EVERY_S, 5 * (ended_s - began_s)))

@@ -15,7 +15,7 @@ from PIL import Image
 
 import streampca
 from streampca.errors import ConflictError, InputError, StoreError
-from streampca.ingest import batches, job, run
+from streampca.ingest import batches, run
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -54,7 +54,7 @@ def archive(tmp_path):
 @pytest.fixture
 def small_tasks(monkeypatch):
     monkeypatch.setattr(batches, "LEAST_SEGMENT_BYTES", 500)
-    monkeypatch.setattr(job, "COMMIT_EVERY_S", 0)
+    monkeypatch.setattr(run, "COMMIT_EVERY_S", 0)
 
 
 def test_nothing_is_counted_twice(tmp_path, archive, monkeypatch):

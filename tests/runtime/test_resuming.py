@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca.ingest import job
+from streampca.ingest import run
 from streampca.store import scratch
 from tests.store import kit
 
@@ -63,7 +63,7 @@ def test_checkpoints_of_other_images_are_not_used(tmp_path, monkeypatch):
 
 
 def test_an_ingest_continues_after_its_last_commit(tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "COMMIT_EVERY_S", 0)
+    monkeypatch.setattr(run, "COMMIT_EVERY_S", 0)
     expected = {}
     for seed in range(5):
         expected |= kit.save(tmp_path / "in" / f"{seed}.npy", kit.images(10, seed))

@@ -6,7 +6,7 @@ import re
 import sys
 
 import streampca
-from streampca.ingest import job
+from streampca.ingest import run
 
 _CHANGES = ("os.link", "os.rename", "os.remove")
 _listeners = []
@@ -44,7 +44,7 @@ def listening(listener):
 
 def keep_busy(store, folder, scrap, started):
     """Run every kind of writing command until killed. Each round ends with the folder's images."""
-    job.COMMIT_EVERY_S = 0
+    run.COMMIT_EVERY_S = 0
     archive = streampca.open(store, create=True, workers=2)
     started.set()
     while True:
