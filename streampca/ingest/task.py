@@ -25,7 +25,7 @@ from streampca.store.catalogue import (
     concatenate,
     digests,
 )
-from streampca.store.chunks import ArrayWriter
+from streampca.store.chunks import ArrayWriter, image_writer
 
 _FLUSH_BYTES = 2 << 20
 
@@ -127,13 +127,9 @@ class _Output:
         self._new.append(catalogue)
         ingester = self._ingester
         if not ingester.link:
-            self._writer = self._writer or ArrayWriter(
-                ingester.store.storage,
-                "images",
-                ingester.recipe.shape,
-                ingester.recipe.dtype,
-                expected_rows=self._n_coming if self._n_coming > 64 else None,
-                compressed=ingester.compressed,
+            n_rows = self._n_coming if self._n_coming > 64 else None
+            self._writer = self._writer or image_writer(
+                ingester.store.storage, ingester.recipe, n_rows, ingester.compressed
             )
             self._writer.append(pixels)
             # A container gives more than expected. Later passes need segments to share out.

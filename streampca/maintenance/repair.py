@@ -17,9 +17,9 @@ from streampca.indexing.outcome import FitJob
 from streampca.maintenance.verification import HISTORY, Problem, faulty
 from streampca.pca.options import FitOptions
 from streampca.runtime.compute import Compute
-from streampca.store import ArrayRef, Commit, Segment, Snapshot, Store, Transaction, rewrite
+from streampca.store import ArrayRef, Commit, Segment, Snapshot, Store, Transaction
 from streampca.store.catalogue import DIGEST, digests
-from streampca.store.chunks import decode, fault_of, write_array
+from streampca.store.chunks import decode, fault_of, image_writer, write_array
 from streampca.store.commit import arrays_among
 from streampca.store.edits import find_by_name, renumbered, shifted, shifted_weights
 
@@ -127,8 +127,8 @@ def _salvage(snapshot: Snapshot, ref: ArrayRef) -> _Salvage:
     if keep.any():
         kept = catalogue.select(keep)
         pieces = (rows[keep[which]] for which, rows in _remains(store, ref))
-        images = rewrite.write_images(snapshot, kept, pieces, (store, ref.compressed))
-        copy = kept.write(store.storage, images)
+        writer = image_writer(store.storage, snapshot.recipe, len(kept), ref.compressed)
+        copy = kept.write(store.storage, writer.write_all(pieces))
     return _Salvage(copy, segment.start + np.flatnonzero(~keep), lost)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import DamagedError, StoreError
 from streampca.io.storage import DiskFullError, Span, Storage
+from streampca.recipe import Recipe
 
 CHUNK_BYTES = 4 << 20
 # Reading one image means decompressing its whole chunk, so these are small.
@@ -160,6 +161,14 @@ def _as_rows(ref: ArrayRef, data: Any) -> Array:
     count = ref.chunk_rows * math.prod(ref.shape[1:])
     flat = np.frombuffer(data, np.dtype(ref.dtype).newbyteorder("<"), count)
     return flat.reshape(ref.chunk_rows, *ref.shape[1:])
+
+
+def image_writer(
+    storage: Storage, recipe: Recipe, n_rows: int | None, compressed: bool
+) -> ArrayWriter:
+    """For the pixels of a segment that is expected to hold `n_rows` images."""
+    shape, dtype = recipe.shape, recipe.dtype
+    return ArrayWriter(storage, "images", shape, dtype, expected_rows=n_rows, compressed=compressed)
 
 
 def write_array(storage: Storage, group: str, array: Array) -> ArrayRef:

@@ -10,8 +10,8 @@ from streampca.pca.encoding import N_NORMS
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.store import pixels
-from streampca.store.catalogue import Catalogue, concatenate
-from streampca.store.chunks import ArrayRef, ArrayWriter
+from streampca.store.catalogue import concatenate
+from streampca.store.chunks import ArrayWriter, image_writer
 from streampca.store.codes import read_codes
 from streampca.store.commit import Commit, Segment
 from streampca.store.log import Store
@@ -90,7 +90,8 @@ def _copy(snapshot: Snapshot, left_out: Array, into: tuple[Store, bool] | None) 
     start, index, images, codes = snapshot.segments[0].start, snapshot.commit.index, None, None
     if any(segment.images for segment in used):
         pieces = _kept(used, lambda s: (r for _, r in pixels.stream(snapshot, s.start, s.stop)))
-        images = write_images(snapshot, catalogue, pieces, (store, compressed))
+        writer = image_writer(store.storage, snapshot.recipe, len(catalogue), compressed)
+        images = writer.write_all(pieces)
     if into is None and index and any(segment.codes for segment in used):
         shape = [index.basis.shape[0] + N_NORMS]
         writer = ArrayWriter(store.storage, "codes", shape, "float32", expected_rows=len(catalogue))
@@ -107,19 +108,3 @@ def _kept(
         for rows in read(segment):
             yield rows[keep[: len(rows)]]
             keep = keep[len(rows) :]
-
-
-def write_images(
-    snapshot: Snapshot, catalogue: Catalogue, pieces: Iterable[Array], into: tuple[Store, bool]
-) -> ArrayRef:
-    """Store the pixels of a catalogue's images, in a store that is compressed or not."""
-    recipe, (store, compressed) = snapshot.recipe, into
-    writer = ArrayWriter(
-        store.storage,
-        "images",
-        recipe.shape,
-        recipe.dtype,
-        expected_rows=len(catalogue),
-        compressed=compressed,
-    )
-    return writer.write_all(pieces)
