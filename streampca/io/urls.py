@@ -147,6 +147,12 @@ def child(location: str, path: str) -> str:
     return "::".join(links)
 
 
+def image_name(file: str, member: str | None, index: int = -1) -> str:
+    """Such as "faces.tar#s7/3.tif#2": the file, any member of it, and any row, page or frame."""
+    name = file if member is None else f"{file}#{member}"
+    return name if index < 0 else f"{name}#{index}"
+
+
 def path_of(location: str) -> str:
     """The part of a location that ends in the file's name."""
     if is_local(location):

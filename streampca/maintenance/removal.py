@@ -91,7 +91,7 @@ def _spellings(name: str) -> Iterable[str]:
 def _names_of(entry: Entry) -> tuple[str, str, str]:
     """The names that cover an entry's rows, from the widest to its own."""
     file, member = entry
-    return file_on_disk(file), file, file if member is None else f"{file}#{member}"
+    return file_on_disk(file), file, urls.image_name(file, member)
 
 
 def _folders_above(name: str) -> Iterable[str]:

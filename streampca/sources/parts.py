@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from streampca.arrays import Array
 from streampca.errors import InputError, StreamPCAError
+from streampca.io.urls import image_name
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
 
@@ -55,11 +56,6 @@ class Part(NamedTuple):
         return part._replace(array=array, array_start=start)
 
 
-def image_name(file: str, member: str | None, index: int) -> str:
-    name = file if member is None else f"{file}#{member}"
-    return name if index < 0 else f"{name}#{index}"
-
-
 class Rows(NamedTuple):
     """Consecutive images of one part, in the recipe's form."""
 
@@ -71,10 +67,8 @@ class Rows(NamedTuple):
     converted: int  # How many changed colour or depth.
 
     def names(self) -> list[str]:
-        name = image_name(self.part.name, self.member, -1)
-        if self.index < 0:
-            return [name]
-        return [f"{name}#{index}" for index in range(self.index, self.index + len(self.pixels))]
+        indexes = range(self.index, self.index + len(self.pixels))
+        return [image_name(self.part.name, self.member, index) for index in indexes]
 
 
 class Skipped(NamedTuple):

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from streampca.arrays import Array
 from streampca.io.storage import Storage
+from streampca.io.urls import image_name
 from streampca.store.chunks import ArrayRef, write_array
 from streampca.store.commit import Key, Segment
 
@@ -43,9 +44,7 @@ class Catalogue:
 
     def name(self, row: int) -> str:
         entry, index = self.rows[row, : INDEX + 1].tolist()
-        member = self.members[entry]
-        name = self.files[entry] if member is None else f"{self.files[entry]}#{member}"
-        return name if index < 0 else f"{name}#{index}"
+        return image_name(self.files[entry], self.members[entry], index)
 
     def names(self) -> list[str]:
         return [self.name(row) for row in range(len(self))]

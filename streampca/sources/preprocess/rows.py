@@ -7,10 +7,11 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.io.urls import image_name
 from streampca.recipe import Recipe
 from streampca.sources import units
 from streampca.sources.decoding import Fault, Pictures
-from streampca.sources.parts import BLOCK_BYTES, image_name
+from streampca.sources.parts import BLOCK_BYTES
 from streampca.sources.preprocess import color, geometry
 
 

@@ -24,7 +24,7 @@ from streampca.sources.decoding import (
 )
 from streampca.sources.formats import images, stacks
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
-from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped, image_name
+from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped
 from streampca.sources.preprocess.rows import preprocess
 
 FILES_AHEAD = 32
@@ -68,7 +68,7 @@ def read(
                     done = _preprocessed(item, part, recipe, checks, whole)
                 for rows in done:
                     if isinstance(rows, Fault):
-                        name = image_name(part.name, rows.member, rows.number)
+                        name = urls.image_name(part.name, rows.member, rows.number)
                         yield Skipped(part, name, rows.reason, rows.error)
                     else:
                         pixels, number, member, own_label, _, _, converted = rows
