@@ -96,15 +96,9 @@ class Editor:
             same_labels = (new.row_labels() == old.row_labels()).all()
             if same_labels and (new.rows[:, STAMP:] == old.rows[:, STAMP:]).all():
                 continue
-            revised = new.write(
-                self.store.storage,
-                segment.images,
-                start=segment.start,
-                codes=segment.codes,
-                link_stamp=segment.link_stamp,
-            )
-            self.transaction.own(revised.rows, revised.strings)
-            self._put(revised)
+            written = new.write(self.store.storage, segment.images)
+            self.transaction.own(written.rows, written.strings)
+            self._put(segment._replace(rows=written.rows, strings=written.strings))
             self._touched.append(positions[places[:1]])
 
     def _put(self, segment: Segment) -> None:

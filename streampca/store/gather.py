@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -83,31 +84,26 @@ def _read_disk(storage: Storage, part: _Part) -> None:
     """Straight into the result: a match makes hundreds of these reads, of a microsecond each."""
     ref, row_bytes = part.ref, part.ref.row_bytes
     target = part.out.data.cast("B")
-    opened, file = -1, -1
-    try:
-        for run in _runs(part, _DISK_GAP_BYTES):
-            chunk, first, n_rows, low, high = run
-            if chunk != opened:
-                opened, before = chunk, file
-                file = open_to_read(f"{storage.url}/{ref.key(chunk)}")
-                if before >= 0:
-                    os.close(before)
-            if n_rows == high - low:
-                into = target[low * row_bytes : high * row_bytes]
-                if preadv(file, [into], first * row_bytes) != len(into):
-                    raise damaged(storage, ref.key(chunk), "is cut short")
-            else:
-                data = pread(file, n_rows * row_bytes, first * row_bytes)
-                _place(storage, part, run, data)
-    except (FileNotFoundError, NotADirectoryError):
-        raise damaged(storage, ref.key(opened), "is missing") from None
-    except OSError as error:
-        raise StoreError(
-            f"Cannot read {storage.url}/{ref.key(opened)}: {error.strerror}."
-        ) from error
-    finally:
-        if file >= 0:
-            os.close(file)
+    for chunk, runs in groupby(_runs(part, _DISK_GAP_BYTES), attrgetter("chunk")):
+        key = ref.key(chunk)
+        try:
+            file = open_to_read(f"{storage.url}/{key}")
+            try:
+                for run in runs:
+                    _, first, n_rows, low, high = run
+                    if n_rows == high - low:
+                        into = target[low * row_bytes : high * row_bytes]
+                        if preadv(file, [into], first * row_bytes) != len(into):
+                            raise damaged(storage, key, "is cut short")
+                    else:
+                        data = pread(file, n_rows * row_bytes, first * row_bytes)
+                        _place(storage, part, run, data)
+            finally:
+                os.close(file)
+        except (FileNotFoundError, NotADirectoryError):
+            raise damaged(storage, key, "is missing") from None
+        except OSError as error:
+            raise StoreError(f"Cannot read {storage.url}/{key}: {error.strerror}.") from error
 
 
 def _place(storage: Storage, part: _Part, run: _Run, data: bytes | None) -> None:
