@@ -4,6 +4,7 @@ import contextlib
 import errno
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent import futures
 from http import HTTPStatus
 from typing import Any
 
@@ -157,7 +158,5 @@ def _nothing_read(error: BaseException) -> bytes | None:
 def _together(call: Callable[[str], Any], items: Sequence[str]) -> Iterable[Any]:
     if len(items) < 2:
         return [call(item) for item in items]
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with futures.ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(call, items))

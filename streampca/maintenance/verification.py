@@ -15,21 +15,12 @@ from streampca.io.storage import Span
 from streampca.pca.encoding import RESIDUAL
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, Job
-from streampca.store import (
-    ArrayRef,
-    Commit,
-    Segment,
-    Snapshot,
-    Store,
-    layout,
-    links,
-    pixels,
-    vectors,
-)
+from streampca.store import ArrayRef, Commit, Segment, Snapshot, Store, layout, pixels, vectors
 from streampca.store.catalogue import DIGEST, digests
 from streampca.store.chunks import fault_of, metadata
 from streampca.store.codes import load_encoder
 from streampca.store.commit import arrays_among
+from streampca.store.links import LinkChangedError
 
 _RESTORE = "Restore it from a backup, or run `streampca verify --repair`"
 _IMAGES = f"{_RESTORE} and then index the sources again."
@@ -132,7 +123,7 @@ def _check_segment(snapshot: Snapshot, *, with_codes: bool) -> list[Problem]:
     problems = codes + _check_array(store, segment.strings, _IMAGES)
     try:
         return problems + list(_check_pixels(snapshot, segment, with_codes and not codes))
-    except links.LinkChangedError:
+    except LinkChangedError:
         return [*problems, Problem(segment.first[0], "has changed or is gone", _LINK)]
     except DamagedError:
         found = [p for r in (segment.rows, segment.images) for p in _check_array(store, r, _IMAGES)]

@@ -4,6 +4,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -102,8 +103,6 @@ def _reuse_freed_memory(client: Any) -> None:
 @contextmanager
 def _failures() -> Iterator[None]:
     """Say in a line what went wrong with the cluster itself."""
-    from concurrent.futures import CancelledError
-
     import distributed
     from distributed.comm.core import CommClosedError
 

@@ -4,6 +4,7 @@ import bisect
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent import futures
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -132,9 +133,7 @@ class Compute:
             with process_pool(self.workers) as pool:
                 yield from in_order(pool.submit, function, items, 2 * self.workers)
         else:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with blas_threads(1), ThreadPoolExecutor(self.workers) as pool:
+            with blas_threads(1), futures.ThreadPoolExecutor(self.workers) as pool:
                 yield from in_order(pool.submit, function, items, 2 * self.workers)
 
     def map_jobs(
@@ -170,8 +169,6 @@ class Compute:
             return result
 
     def run_graph(self, graph: Graph, advance: Advance) -> Any:
-        from concurrent.futures import ThreadPoolExecutor
-
         from dask.threaded import get
 
         def finished(key: Any, *_: Any) -> None:
@@ -180,7 +177,7 @@ class Compute:
         n_threads = min(self.workers, len(graph.counts))
         with (
             blas_threads(max(1, self.local_threads // n_threads)),
-            ThreadPoolExecutor(n_threads) as pool,
+            futures.ThreadPoolExecutor(n_threads) as pool,
         ):
             callbacks = [(None, None, None, finished, None)]  # The fourth is called after a task.
             return get(graph.tasks, graph.root, pool=pool, callbacks=callbacks)

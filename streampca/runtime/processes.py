@@ -1,6 +1,7 @@
 """Worker processes that end with their parent."""
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -31,7 +32,6 @@ def process_pool(workers: int) -> Iterator[Any]:
 
 def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and exit when it is killed."""
-    import signal
 
     def wait() -> None:
         if sys.platform == "win32":  # There a process keeps its parent's id for good.

@@ -11,7 +11,6 @@ from streampca.recipe import Recipe, Size
 from streampca.sources.units import StoredLevels
 
 MAX_PIXELS = 2**28  # in one picture
-MAX_FILE_BYTES = 2**31  # in one image file that has to be held whole
 
 
 class TooLargeError(InputError):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent import futures
 from itertools import chain
 
 from streampca.arrays import Array
@@ -38,10 +39,8 @@ def read_pieces(storage: Storage, wanted: Sequence[Piece]) -> Iterator[Array]:
         n_done, spare_s = n_done + 1, min(spare_s, _CACHED_GRACE_S)
         yield rows
     if wanted := wanted[n_done:]:
-        from concurrent.futures import ThreadPoolExecutor
-
         largest = max(ref.chunk_rows * ref.row_bytes for ref, _, _ in wanted)
         size = max(1, storage.batch_bytes // largest)
         batches = (wanted[first : first + size] for first in range(0, len(wanted), size))
-        with ThreadPoolExecutor(1) as pool:
+        with futures.ThreadPoolExecutor(1) as pool:
             yield from chain.from_iterable(in_order(pool.submit, fetch, batches, 1))

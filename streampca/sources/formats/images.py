@@ -1,6 +1,7 @@
 """Image files, told apart by their content and never by their names."""
 
 import io
+import logging
 import re
 import struct
 from collections.abc import Callable, Iterable
@@ -10,18 +11,12 @@ from typing import IO
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.sources.decoding import (
-    MAX_FILE_BYTES,
-    Fault,
-    Pictures,
-    Request,
-    TooLargeError,
-    first_need,
-)
+from streampca.sources.decoding import Fault, Pictures, Request, TooLargeError, first_need
 from streampca.sources.parts import BLOCK_BYTES
 from streampca.sources.preprocess import color, geometry
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+MAX_FILE_BYTES = 2**31  # in one image file that has to be held whole
 _HEAD_BYTES = 2**20  # Holds a header, with any profile and thumbnail.
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _NETPBM = rb"P([2356])" + (_GAP + rb"(\d{1,10})") * 3 + rb"\s"
@@ -106,8 +101,6 @@ def _is_beyond_pillow(png: bytes) -> bool:
 
 
 def _deep_png(data: bytes, request: Request) -> Pictures:
-    import logging
-
     from imagecodecs import png_decode
 
     from streampca.sources.formats import pillow

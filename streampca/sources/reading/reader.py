@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from concurrent import futures
 from functools import partial
 from itertools import groupby, repeat
 
@@ -13,15 +14,7 @@ from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.runtime.read_ahead import in_order
 from streampca.sources import files
-from streampca.sources.decoding import (
-    NO_CHECKS,
-    Checks,
-    Fault,
-    Item,
-    Pictures,
-    Request,
-    error_kind,
-)
+from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Item, Pictures, Request, error_kind
 from streampca.sources.formats import images, stacks
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped
@@ -143,9 +136,7 @@ def _fetched_ahead(parts: Iterable[Part], options: Options) -> Iterator[tuple[Pa
         if not is_remote:
             yield from zip(run, repeat(None))
             continue
-        from concurrent.futures import ThreadPoolExecutor
-
-        pool = ThreadPoolExecutor(FILES_AHEAD)
+        pool = futures.ThreadPoolExecutor(FILES_AHEAD)
         try:
             yield from in_order(pool.submit, partial(_fetch, options), run, AHEAD_BYTES, _weight)
         finally:
