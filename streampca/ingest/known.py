@@ -8,7 +8,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.sources import Part
 from streampca.store import Catalogue, Segment, Snapshot
-from streampca.store.catalogue import COUNT, ENTRY, INDEX, STAMP, concatenate
+from streampca.store.catalogue import COUNT, ENTRY, INDEX, STAMP
 from streampca.store.commit import Key
 from streampca.store.edits import segments_between
 
@@ -85,4 +85,4 @@ def stored_rows(snapshot: Snapshot, parts: Sequence[Part]) -> tuple[Catalogue, A
         rows = np.flatnonzero(inside & snapshot.live(segment.start, segment.stop))
         catalogues.append(catalogue.select(rows))
         positions.append(rows + segment.start)
-    return concatenate(catalogues), np.concatenate(positions)
+    return Catalogue.join(catalogues), np.concatenate(positions)

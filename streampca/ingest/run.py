@@ -19,7 +19,7 @@ from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Listing, Part
 from streampca.sources.units import StoredLevels
 from streampca.store import Catalogue, Snapshot
-from streampca.store.catalogue import STAMP, concatenate
+from streampca.store.catalogue import STAMP
 
 COMMIT_EVERY_S = 2.0
 _LOOK_AHEAD = 100_000  # Parts, to size the job.
@@ -130,7 +130,7 @@ class Run:
     def _batches(self, batcher: Batcher, parts: Iterable[Part]) -> Iterator[Batch]:
         for batch in batcher.batches(parts, alone=self._options.link):
             again = [part for part in batch if part.name in self._stored]
-            stored = stored_rows(self._snapshot, again)[0] if again else concatenate([])
+            stored, _ = stored_rows(self._snapshot, again)
             run = batch[0]
             is_whole = len(batch) == 1 and run.n_rows and len(stored) == run.stop - run.start
             if is_whole and (stored.rows[:, STAMP] == run.stamp).all():

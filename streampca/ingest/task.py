@@ -14,17 +14,7 @@ from streampca.ingest.tally import Ingested, Unreadable
 from streampca.recipe import Recipe
 from streampca.sources import Checks, Ignored, Part, Rows, estimated_rows, read
 from streampca.store import ArrayRef, Catalogue, Commit, Store
-from streampca.store.catalogue import (
-    COUNT,
-    DIGEST,
-    ENTRY,
-    INDEX,
-    LABEL,
-    N_COLUMNS,
-    STAMP,
-    concatenate,
-    digests,
-)
+from streampca.store.catalogue import COUNT, DIGEST, ENTRY, INDEX, LABEL, N_COLUMNS, STAMP, digests
 from streampca.store.chunks import ArrayWriter, image_writer
 
 _FLUSH_BYTES = 2 << 20
@@ -138,9 +128,8 @@ class _Output:
                 self._end_segment()
 
     def _end_segment(self) -> None:
-        self._segments.append(
-            (concatenate(self._new), self._writer.close() if self._writer else None)
-        )
+        images = self._writer.close() if self._writer else None
+        self._segments.append((Catalogue.join(self._new), images))
         self._new, self._writer = [], None
 
     def close(self, faulty: set[str]) -> tuple[list[tuple[Catalogue, ArrayRef | None]], Catalogue]:
@@ -148,7 +137,7 @@ class _Output:
             self._flush()
         if self._new:
             self._end_segment()
-        same = concatenate(self._same)
+        same = Catalogue.join(self._same)
         for part in self._batch.parts:
             if part.n_rows is not None:  # Other tasks read the rest of the array.
                 self._counts[part.name] = part.n_rows
@@ -172,7 +161,7 @@ def _catalogue(held: Sequence[Rows], pixels: Array) -> Catalogue:
     table[:, INDEX] += np.arange(len(table)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     table[:, DIGEST] = digests(pixels)
     files, members = [rows.part.name for rows in held], [rows.member for rows in held]
-    return concatenate([Catalogue(table, files, members, list(labels))])
+    return Catalogue.join([Catalogue(table, files, members, list(labels))])
 
 
 def _with_stored_labels(catalogue: Catalogue, stored: Catalogue, found: Array) -> Catalogue:

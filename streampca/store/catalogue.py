@@ -97,7 +97,7 @@ class Catalogue:
         self, which: Array, source: "Catalogue", columns: Sequence[int] = (LABEL, STAMP, COUNT)
     ) -> "Catalogue":
         """A copy whose rows `which` have the labels and source states of `source`'s rows."""
-        both = concatenate([self, source])
+        both = Catalogue.join([self, source])
         rows = both.rows[: len(self)]
         for column in columns:
             rows[which, column] = both.rows[len(self) :, column]
@@ -115,18 +115,19 @@ class Catalogue:
     def parse(cls, rows: Array, strings: Array) -> "Catalogue":
         return cls(rows, **json.loads(strings.tobytes()))
 
-
-def concatenate(catalogues: Iterable[Catalogue]) -> Catalogue:
-    entries: dict[Entry, int] = {}
-    labels: dict[str, int] = {}
-    pieces = [np.empty((0, N_COLUMNS), np.int64)]
-    for catalogue in catalogues:
-        rows = catalogue.rows.copy()
-        own = zip(catalogue.files, catalogue.members, strict=True)
-        new_entries = np.array([entries.setdefault(e, len(entries)) for e in own], np.int64)
-        new_labels = [labels.setdefault(label, len(labels)) for label in catalogue.labels]
-        rows[:, ENTRY] = new_entries[rows[:, ENTRY]]
-        rows[:, LABEL] = np.array([*new_labels, -1])[rows[:, LABEL]]
-        pieces.append(rows)
-    files, members = [e[0] for e in entries], [e[1] for e in entries]
-    return Catalogue(np.concatenate(pieces), files, members, list(labels))
+    @classmethod
+    def join(cls, catalogues: Iterable["Catalogue"]) -> "Catalogue":
+        """Their rows in order, with each entry and label listed once."""
+        entries: dict[Entry, int] = {}
+        labels: dict[str, int] = {}
+        pieces = [np.empty((0, N_COLUMNS), np.int64)]
+        for catalogue in catalogues:
+            rows = catalogue.rows.copy()
+            own = zip(catalogue.files, catalogue.members, strict=True)
+            new_entries = np.array([entries.setdefault(e, len(entries)) for e in own], np.int64)
+            new_labels = [labels.setdefault(label, len(labels)) for label in catalogue.labels]
+            rows[:, ENTRY] = new_entries[rows[:, ENTRY]]
+            rows[:, LABEL] = np.array([*new_labels, -1])[rows[:, LABEL]]
+            pieces.append(rows)
+        files, members = [e[0] for e in entries], [e[1] for e in entries]
+        return cls(np.concatenate(pieces), files, members, list(labels))

@@ -10,7 +10,7 @@ from streampca.pca.encoding import N_NORMS
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.store import pixels
-from streampca.store.catalogue import concatenate
+from streampca.store.catalogue import Catalogue
 from streampca.store.chunks import ArrayWriter, image_writer
 from streampca.store.codes import read_codes
 from streampca.store.commit import Commit, Segment
@@ -85,7 +85,7 @@ def copier(
 def _copy(snapshot: Snapshot, left_out: Array, into: tuple[Store, bool] | None) -> Segment:
     masks = ((s, ~np.isin(np.arange(s.start, s.stop), left_out)) for s in snapshot.segments)
     used = {segment: keep for segment, keep in masks if keep.any()}
-    catalogue = concatenate(snapshot.catalogue(s).select(keep) for s, keep in used.items())
+    catalogue = Catalogue.join(snapshot.catalogue(s).select(keep) for s, keep in used.items())
     store, compressed = into or (snapshot.store, snapshot.commit.compressed)
     start, index, images, codes = snapshot.segments[0].start, snapshot.commit.index, None, None
     if any(segment.images for segment in used):
