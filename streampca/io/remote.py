@@ -1,4 +1,4 @@
-"""Storage under a prefix of an object store, through fsspec."""
+"""Storage under a prefix of an object store, through fsspec, and the choice of it or a disk."""
 
 import contextlib
 import errno
@@ -10,11 +10,17 @@ from typing import Any
 
 from streampca.errors import StoreError
 from streampca.io import failures, filesystems, urls
+from streampca.io.disk import DiskStorage
 from streampca.io.storage import TEMPORARY, Span, Storage, new_name
 
 _CONNECTIONS = 512
 _THREADS = 32
 _memory_lock = threading.Lock()
+
+
+def open_storage(location: str, options: urls.Options = None) -> Storage:
+    path = urls.local_path(location)
+    return DiskStorage(path) if path is not None else RemoteStorage(location, options)
 
 
 class RemoteStorage(Storage):

@@ -12,7 +12,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.io import outputs, urls
-from streampca.io.backends import open_storage
+from streampca.io.remote import open_storage
 from streampca.io.storage import Storage
 from streampca.io.tables import csv_rows, writing_codes
 from streampca.pca.datasets import Dataset, split

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from streampca.errors import ConflictError, DamagedError, StoreError
 from streampca.io import urls
-from streampca.io.backends import open_storage
+from streampca.io.remote import open_storage
 from streampca.io.storage import TEMPORARY, Span, Storage, created_ms
 from streampca.store import layout, reserve, retention
 from streampca.store.cache import Cache

@@ -12,7 +12,7 @@ import zarr
 import streampca
 from streampca.errors import StreamPCAError
 from streampca.io import filesystems
-from streampca.io.backends import open_storage
+from streampca.io.remote import open_storage
 from streampca.sources import Listing, folders, read
 from streampca.sources.formats import zarrs
 from tests.sources.helpers import encoded, take

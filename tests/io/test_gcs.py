@@ -12,7 +12,7 @@ import zarr
 import streampca
 from streampca.errors import DamagedError, StoreError
 from streampca.io import filesystems
-from streampca.io.backends import open_storage
+from streampca.io.remote import open_storage
 from streampca.io.storage import Span
 from tests.store import kit
 

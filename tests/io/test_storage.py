@@ -9,7 +9,7 @@ import pytest
 
 import streampca
 from streampca.errors import StoreError
-from streampca.io.backends import open_storage
+from streampca.io.remote import open_storage
 from streampca.io.storage import Span
 from tests.store import kit
 
