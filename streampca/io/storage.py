@@ -96,11 +96,6 @@ class Storage(ABC):
     def new_name(self, tag: str | None = None) -> str:
         return new_name(tag or os.urandom(8).hex() + self.mark, self.earliest_ms)
 
-    def read_each(self, spans: Sequence[Span]) -> Iterator[bytes | None]:
-        """As `read_many`, but holding no more at once than a round trip makes worthwhile."""
-        batches = [spans] if self.remote else ([span] for span in spans)
-        return (data for batch in batches for data in self.read_many(batch))
-
     def read(self, key: str) -> bytes | None:
         return self.read_many([Span(key)])[0]
 

@@ -208,8 +208,9 @@ def read_chunks(storage: Storage, wanted: Sequence[tuple[ArrayRef, int]]) -> lis
 def read_arrays(storage: Storage, refs: Sequence[ArrayRef]) -> list[Array]:
     """Whole arrays, fetched together."""
     wanted = [(ref, chunk) for ref in refs for chunk in range(ref.n_chunks)]
-    found = storage.read_each([Span(ref.key(chunk)) for ref, chunk in wanted])
-    pieces = (decode(storage, *one, data) for one, data in zip(wanted, found, strict=True))
+    # A round trip is dear. From a disk, one chunk at a time keeps the peak of memory down.
+    batches = [wanted] if storage.remote else [[one] for one in wanted]
+    pieces = (rows for batch in batches for rows in read_chunks(storage, batch))
     arrays = []
     for ref in refs:
         if ref.n_chunks == 1:
