@@ -118,11 +118,8 @@ class _Labeller:
         """Hand on the waiting pictures: all, or the leading ones whose names begin with `stem`."""
         while self._waiting and str(self._waiting[0].member).startswith(stem):
             item = self._waiting.pop(0)
-            if (
-                self._stem
-                and isinstance(item, Pictures)
-                and str(item.member).startswith(self._stem)
-            ):
+            has_cls = self._stem and str(item.member).startswith(self._stem)
+            if has_cls and isinstance(item, Pictures):
                 item = item._replace(label=self._label or item.label)
             yield item
 

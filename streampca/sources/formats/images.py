@@ -4,8 +4,8 @@ import io
 import logging
 import re
 import struct
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import partial
 from typing import IO
 
 import numpy as np
@@ -29,7 +29,9 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
     if not data:
         raise InputError("the file is empty")
     if data[0] == 0xFF:
-        return (_jpeg_decoder()(data, request),)
+        from streampca.sources.formats import jpeg
+
+        return (jpeg.decode(data, request),)
     if data.startswith(TIFF_MAGIC):
         return decode_file(io.BytesIO(data), len(data), request)
     if data[0] == ord("P") and (header := re.match(_NETPBM, data)):
@@ -39,13 +41,6 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
     from streampca.sources.formats import pillow
 
     return (pillow.decode(data, request),)
-
-
-@cache
-def _jpeg_decoder() -> Callable[[bytes, Request], Pictures]:
-    from streampca.sources.formats.jpeg import decode
-
-    return decode
 
 
 def decode_file(file: IO[bytes], size_bytes: int, request: Request) -> Iterable[Pictures | Fault]:

@@ -32,7 +32,8 @@ def is_one_picture(shape: Shape, recipe: Recipe | None) -> bool:
 
 
 def check(shape: Shape, dtype: np.dtype[Any], recipe: Recipe | None) -> None:
-    """Refuse a stack of `shape` that cannot be read as images."""
+    """Refuse an array that cannot be read as one image or as a stack of them."""
+    shape = (1, *shape) if is_one_picture(shape, recipe) else shape
     if dtype.kind not in "buif":
         raise NotImagesError(f"it holds {dtype.name} values, and images need real numbers")
     if not 2 <= len(shape) <= 4 or 0 in shape[1:]:

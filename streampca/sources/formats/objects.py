@@ -153,14 +153,13 @@ def _array_part(array: Any, recipe: Recipe | None) -> Part:
     shape = tuple(array.shape)
     if any(math.isnan(side) for side in shape):
         raise InputError("The Dask array's shape is unknown. Call compute_chunk_sizes() on it.")
-    is_one = layouts.is_one_picture(shape, recipe)
     try:
-        layouts.check((1, *shape) if is_one else shape, array.dtype, recipe)
+        layouts.check(shape, array.dtype, recipe)
     except InputError as error:
         fits = f" The store holds {recipe.describe()} images." if recipe else ""
         raise InputError(f"Cannot use the array: {error}.{fits}") from None
     part = Part("", 0, kind, shape[0] * row_bytes(array), array=array)
-    return part if is_one else with_rows(part, array, recipe)
+    return part if layouts.is_one_picture(shape, recipe) else with_rows(part, array, recipe)
 
 
 def with_rows(part: Part, array: Any, recipe: Recipe | None) -> Part:

@@ -113,8 +113,7 @@ def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
             else:
                 part = part._replace(name=f"{part.name}#{key}", url=part.location, key=key)
         shape = tuple(stack.shape)
-        is_one = layouts.is_one_picture(shape, recipe)
-        layouts.check((1, *shape) if is_one else shape, stack.dtype, recipe)
+        layouts.check(shape, stack.dtype, recipe)
         if part.kind in ("npy", "idx") and 0 < part.size_bytes < stack.end_bytes:
             raise InputError("the file is truncated")
         if getattr(stack, "is_virtual", False):  # It would read as its fill value.
@@ -122,7 +121,7 @@ def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
         if part.kind == "zarr":
             stamp = 0 if part.pick else zarrs.stamp(part.location, options)
             part = part._replace(size_bytes=math.prod(shape) * stack.dtype.itemsize, stamp=stamp)
-        if is_one:
+        if layouts.is_one_picture(shape, recipe):
             return part
         if not shape[0]:
             raise layouts.NotImagesError("it holds no images")

@@ -75,12 +75,8 @@ def _forms(part: Part, request: Request, asked: RecipeOptions, options: Options)
     for item in decoded(part, None, request, options):
         if isinstance(item, Pictures):
             sides = item.native[::-1] if item.native else item.pixels.shape[1:3]
-            yield _Form(
-                (*sides, *item.pixels.shape[3:]),
-                item.pixels.dtype.name,
-                False,
-                partial(np.asarray, thinned(item.pixels)),
-            )
+            values = partial(np.asarray, thinned(item.pixels))
+            yield _Form((*sides, *item.pixels.shape[3:]), item.pixels.dtype.name, False, values)
             if (n_found := n_found + 1) == request.n_samples:
                 return
         elif isinstance(item, Fault) and not faults:
