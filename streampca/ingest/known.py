@@ -53,10 +53,8 @@ def with_counts(snapshot: Snapshot, parts: Iterable[Part]) -> Iterator[tuple[Par
         states: dict[str, FileState] = {}
         for segment in segments_between(snapshot, (min(names), -1), (max(names), LAST_INDEX)):
             own = _file_states(snapshot, segment)
-            found = {name: own[name] for name in names if name in own}
-            states |= found | {
-                n: _joined(states[n], found[n]) for n in states.keys() & found.keys()
-            }
+            for name in own.keys() & names:
+                states[name] = _joined(states[name], own[name]) if name in states else own[name]
         for part in page:
             stamp, n_given, n_stored = states.get(part.name, (None, 0, 0))
             yield part, n_stored, stamp == part.stamp and n_stored == n_given

@@ -135,12 +135,11 @@ def _drop(snapshot: Snapshot, dropped: Array, transaction: Transaction) -> None:
 
     model, weights = snapshot.commit.model, pending.weights(snapshot)
     if model is not None:
+        steps = np.empty(0) if weights is None else shifted_weights(weights, dropped)
         model = model._replace(
             stop=int(shifted(np.array(model.stop), dropped)),
             removed=written("models", still(snapshot.positions(model.removed))),
-            weights=None
-            if weights is None
-            else written("models", shifted_weights(weights, dropped)),
+            weights=written("models", steps),
         )
     removed = written("catalogue", still(snapshot.removed))
     transaction.set(removed=removed, model=model, extras={}, lineage=snapshot.commit.version + 1)

@@ -92,11 +92,9 @@ def _rebuild(store: Store, transaction: Transaction, hurt: set[str], compute: Co
         forgotten = base.model.weights and base.model.weights.path not in hurt
         steps = pending.weights(snapshot) if forgotten else None
         weights = None if steps is None else shifted_weights(steps, dropped)
+        rebuilt, options = Snapshot(store, transaction.state), FitOptions(**base.target)
         with contextlib.suppress(NoVarianceError):
-            job = FitJob(
-                Snapshot(store, transaction.state), FitOptions(**base.target), weights, compute
-            )
-            refit(job, None).apply(transaction)
+            refit(FitJob(rebuilt, options, weights, compute), None).apply(transaction)
     return [name for one in salvaged for name in one.lost]
 
 

@@ -141,9 +141,8 @@ class Compute:
     ) -> Iterator[T]:
         """As `map`, over the jobs' arguments, and showing the progress."""
         with self.progress(title, sum(job.n_images for job in jobs)) as advance:
-            for job, result in zip(
-                jobs, self.map(function, [j.argument for j in jobs]), strict=True
-            ):
+            results = self.map(function, [job.argument for job in jobs])
+            for job, result in zip(jobs, results, strict=True):
                 advance(job.n_images)
                 yield result
 

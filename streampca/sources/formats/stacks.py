@@ -136,9 +136,8 @@ def pictures(
     with open_stack(part, options) as stack:
         if part.n_rows is None and not part.stop:
             _expect(stack, stack.shape[0], stack.shape, request)
-            yield Pictures(
-                layouts.as_pictures(objects.take(stack, 0, stack.shape[0])[None], recipe)
-            )
+            picture = objects.take(stack, 0, stack.shape[0])
+            yield Pictures(layouts.as_pictures(picture[None], recipe))
             return
         start, stop = part.start - part.array_start, part.stop - part.array_start
         if stop > stack.shape[0]:
