@@ -17,6 +17,7 @@ RESIDUAL = -3  # The norm of what the basis leaves of (image - mean).
 LEVEL = -2  # The image's average value times sqrt(D). With SPREAD, it gives the image's norm.
 SPREAD = -1  # The norm of (image - its own average value).
 N_NORMS = 3
+_LEAST_NORM = 1e-37  # Derived: it is just above float32's least normal number.
 _BLOCK_VALUES = 24 << 20
 _MANY_VALUES = 1 << 23  # They repay preparing the basis for a kernel.
 
@@ -56,5 +57,6 @@ def _codes(coordinates: Coordinates, norms: Array) -> Array:
     codes = np.empty((len(norms), coordinates.codes.shape[1] + N_NORMS), np.float32)
     codes[:, :RESIDUAL] = coordinates.codes
     codes[:, RESIDUAL] = np.sqrt(coordinates.residuals)
-    codes[:, LEVEL:] = norms
+    # Only a flat image may round to zero.
+    codes[:, LEVEL:] = np.sign(norms) * np.maximum(np.abs(norms), _LEAST_NORM)
     return codes
