@@ -20,7 +20,7 @@ import streampca
 
 RANDOMIZED = "sklearn sklearn:randomized:200:2"
 COVARIANCE = "sklearn:covariance_eigh faiss"
-# name: (arguments of data.crops, k, the peers' settings)
+# name: (arguments of data.crops or a function that gives the path, k, the peers' settings)
 CASES = {
     "main": (
         (100_000, 64),
@@ -44,11 +44,19 @@ CASES = {
     "float32": ((20_000, 56, True, 2, "float32"), 100, f"{RANDOMIZED} torch:200:2"),
     "wide": ((10_000, 128), 100, f"{RANDOMIZED} torch:200:2"),
     "widest": ((2000, 256), 100, f"{RANDOMIZED} torch:200:2 faiss"),
+    "movie": (
+        partial(data.movie, 3000, 512),
+        100,
+        "sklearn sklearn:randomized:150:3 sklearn:randomized:200:2 torch:200:2",
+    ),
+    "movie-k20": (partial(data.movie, 3000, 512), 20, "sklearn sklearn:randomized:50:2 torch:50:2"),
     "tall": ((5_000_000, 16, False), 10, f"sklearn {COVARIANCE}"),
 }
 
 
 def source_of(arguments):
+    if callable(arguments):
+        return arguments()
     if arguments is not None:
         names = ("n_images", "side", "color", "seed", "dtype")
         return data.crops(**dict(zip(names, arguments, strict=False)))

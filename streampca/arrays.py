@@ -1,13 +1,38 @@
-"""The array type that annotations share, and buffers for the processor's widest loads."""
+"""The array types that annotations share, and buffers for the processor's widest loads."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 LINE_BYTES = 64
+RUN_VALUES = 8192  # `Rows` that are not in memory are kept in runs of so many columns.
+
+
+class Rows(Protocol):
+    """A few long rows, (m, D): an array, or a stand-in for one that is too large to hold.
+
+    Of a stand-in, `rows[:k]` and `rows * factor` are stand-ins too, `rows[:, run]` reads a run of
+    columns, and `np.asarray(rows)` reads everything.
+    """
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __len__(self) -> int: ...
+
+    def __array__(self) -> Array: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+    def __setitem__(self, key: Any, values: Array, /) -> None: ...
+
+    def __mul__(self, factor: float, /) -> Any: ...
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

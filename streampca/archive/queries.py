@@ -16,6 +16,7 @@ from streampca.runtime import budget
 from streampca.search.options import Question, query_checks
 from streampca.sources.discovery.listing import as_sources
 from streampca.sources.reading.queries import OnSkip
+from streampca.store.long_rows import held_bytes
 
 if TYPE_CHECKING:
     from streampca.pca.model import Model
@@ -79,7 +80,7 @@ class Queries(Base):
         """The model, if the budget has room to use it."""
         stored, n_values = self.snapshot().commit.model, self.snapshot().recipe.n_values
         # Beside the basis: a batch of queries, and one image's float64 forms.
-        n_bytes = 80 * budget.MB + 32 * n_values + (stored.basis.n_bytes if stored else 0)
+        n_bytes = 80 * budget.MB + 32 * n_values + held_bytes(self.store, stored and stored.basis)
         self._local.allow("Projecting", lambda _: n_bytes)
         return self.model
 

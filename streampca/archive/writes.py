@@ -117,7 +117,7 @@ class Writes(Base):
         every: int = 1,
     ) -> FitPlan:
         """What `fit` would do with these arguments, once any `sources` were ingested."""
-        from streampca.indexing.fit import plan_fit
+        from streampca.indexing.fit import foreseen, plan_fit
 
         if sources is not None:
             survey = self._survey(sources, locals())
@@ -126,7 +126,7 @@ class Writes(Base):
             recipe, n_images = vectors.form(self.snapshot()), len(self)
         fit_options = self._fit_options(k=k, tol=tol, solver=solver, seed=seed)
         compute = self.compute if self.store.exists() else self._local
-        return plan_fit(self.store, recipe, n_images, fit_options, compute)
+        return plan_fit(foreseen(self.store, recipe), n_images, fit_options, compute)
 
     def update(self, *, forget: float = 1.0, reindex: bool = False, refit: bool = True) -> Model:
         """Fold in what was added or removed since the model, reading only those images."""

@@ -123,7 +123,9 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Past the data's rank come components of zero variance, so that shapes are as asked."""
         k, n_features = max(int(options.k), pca.k), len(pca.mean)
         variances = np.pad(pca.variances, (0, k - pca.k))
-        self.components_ = padded(pca.components, k, np.random.default_rng(0)).astype(dtype)
+        self.components_ = padded(np.asarray(pca.components), k, np.random.default_rng(0)).astype(
+            dtype
+        )
         self.n_components_ = self._n_features_out = k
         self.n_samples_ = self.n_samples_seen_ = pca.n_images
         self.mean_ = pca.mean

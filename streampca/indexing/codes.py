@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.pca.encoding import N_NORMS, Encoder, block_rows
+from streampca.pca.encoding import N_NORMS, Encoder, as_codes, block_rows
 from streampca.pca.kernels.base import Workload
 from streampca.pca.kernels.choice import choose
-from streampca.pca.linalg.blocks import make_centering
+from streampca.pca.linalg.blocks import Coordinates
 from streampca.pca.solver.passes import weighted_gram
 from streampca.pca.solver.plan import reading_bytes
-from streampca.pca.state import PCAState
+from streampca.pca.state import Codes, PCAState, index_centering
 from streampca.recipe import Recipe
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute, Job
@@ -23,12 +23,16 @@ from streampca.store.chunks import ArrayWriter, write_array
 from streampca.store.codes import encode_stored, load_encoder
 from streampca.store.commit import StoredIndex
 from streampca.store.datasets import weights_at
+from streampca.store.long_rows import held_bytes, write_rows
 
 _TASK_BYTES = 16 << 20
 
 
+SegmentCodes = dict[tuple[int, int], ArrayRef]  # By each segment's first position and its stop.
+
+
 class Encoded(NamedTuple):
-    codes: dict[tuple[int, int], ArrayRef]  # By each segment's first position and its stop.
+    codes: SegmentCodes
     weight: float
     sums: Array  # Weighted, of the codes of the images that are not removed.
     squares: Array  # Likewise, of their outer products.
@@ -41,25 +45,36 @@ class Encoded(NamedTuple):
 
 def write_index(snapshot: Snapshot, pca: PCAState) -> StoredIndex:
     """An index in the components of `pca`. Its version is still to be set."""
-    storage, dtype = snapshot.store.storage, vectors.form(snapshot).dtype
-    spread = np.sqrt(pca.total / pca.weight / len(pca.mean))
-    centering = make_centering(pca.mean, spread, dtype, "float32")
-    mean = write_array(storage, "models", pca.mean.astype(centering.origin.dtype))
-    basis = write_array(storage, "models", pca.components.astype(np.float32, copy=False))
-    return StoredIndex(0, pca.n_images, mean, basis, centering.scale)
+    store, dtype = snapshot.store, vectors.form(snapshot).dtype
+    origin, scale, _ = index_centering(pca.mean, pca.total, pca.weight, dtype)
+    mean = write_array(store.storage, "models", origin)
+    (basis,) = write_rows(store, pca.components, "float32")
+    return StoredIndex(0, pca.n_images, mean, basis, scale)
 
 
-def for_encoding(store: Store, recipe: Recipe, k: int, compute: Compute) -> Compute:
+def for_encoding(store: Store, recipe: Recipe, basis_bytes: int, compute: Compute) -> Compute:
     """With as many tasks at once as fit the budget."""
-    basis_bytes = 4 * k * recipe.n_values
     task_bytes = (
         reading_bytes(store.storage.batch_bytes, recipe.row_bytes)
         + 2 * block_rows(recipe.n_values) * recipe.row_bytes
         + basis_bytes  # A kernel's own form of the basis.
         + 8 * budget.MB
     )
-    held_bytes = 5 * basis_bytes  # With the model's own, which is wider.
-    return compute.allow("Writing the codes", lambda tasks: held_bytes + tasks * task_bytes).compute
+    own_bytes = 5 * basis_bytes  # With the model's own, which is wider.
+    return compute.allow("Writing the codes", lambda tasks: own_bytes + tasks * task_bytes).compute
+
+
+def write_codes(snapshot: Snapshot, index: StoredIndex, found: Codes) -> SegmentCodes:
+    """Write the codes that a fit found for all the snapshot's images. Removed ones get zeros."""
+    (coordinates, squares), norms = found
+    scaled = Coordinates(coordinates / index.scale, squares / index.scale**2)
+    live = snapshot.live(0, snapshot.commit.n_rows)
+    codes = np.zeros((len(live), coordinates.shape[1] + N_NORMS), np.float32)
+    codes[live] = as_codes(scaled, norms / index.scale)
+    spans = [(segment.start, segment.stop) for segment in snapshot.segments]
+    return {
+        span: write_array(snapshot.store.storage, "codes", codes[slice(*span)]) for span in spans
+    }
 
 
 def encode(
@@ -82,7 +97,8 @@ def encode(
         else:
             groups.append([segment])
     jobs = [Job(snapshot.cut(g[0].start, g[-1].stop), g[-1].stop - g[0].start) for g in groups]
-    compute = for_encoding(snapshot.store, vectors.form(snapshot), index.basis.shape[0], compute)
+    store = snapshot.store
+    compute = for_encoding(store, vectors.form(snapshot), held_bytes(store, index.basis), compute)
     shared = functools.partial(_load_encoder, snapshot.cut(0, 0), index)
     return compute.reduce("Encoding", functools.partial(_encode, weights), jobs, _add, shared)
 

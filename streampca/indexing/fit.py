@@ -9,19 +9,21 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError
 from streampca.indexing import pending
-from streampca.indexing.codes import encode, for_encoding, write_index
+from streampca.indexing.codes import encode, for_encoding, write_codes, write_index
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.io.records import Record
 from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
+from streampca.pca.solver import ScatterOperator
 from streampca.pca.solver.plan import n_tasks
-from streampca.pca.state import PCAState, WarmStart
+from streampca.pca.state import Codes, PCAState, WarmStart
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
 from streampca.store import Commit, Snapshot, Store, Transaction, links, vectors
 from streampca.store.datasets import StoredRange
+from streampca.store.long_rows import StoreWorkspace
 from streampca.store.models import load_pca, write_pca
 from streampca.store.scratch import Checkpoints
 
@@ -47,30 +49,41 @@ def _all_images(snapshot: Snapshot, weights: Array | None) -> StoredRange:
     return StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
 
 
-def blank_images(store: Store, recipe: Recipe, n_images: int) -> ArrayData:
-    """Images to plan with. They take no memory."""
-    return ArrayData(
-        np.broadcast_to(np.zeros((), recipe.dtype), (n_images, *recipe.shape)),
-        read_bytes=store.storage.batch_bytes,
-    )
+@dataclass(frozen=True)
+class _Blank(ArrayData):
+    """Images to plan with. They take no memory, and cost as much to read as the store's own."""
+
+    least_run: int = 1
 
 
-def plan_fit(
-    store: Store, recipe: Recipe, n_images: int, target: FitOptions, compute: Compute
-) -> FitPlan:
+def foreseen(store: Store, recipe: Recipe) -> Snapshot:
+    """The store to plan for, which need not exist yet."""
+    return Snapshot(store, replace(store.head() if store.exists() else Commit(), recipe=recipe))
+
+
+def blank_images(snapshot: Snapshot, n_images: int) -> ArrayData:
+    form, storage = vectors.form(snapshot), snapshot.store.storage
+    images = np.broadcast_to(np.zeros((), form.dtype), (n_images, *form.shape))
+    return _Blank(images, read_bytes=storage.batch_bytes, least_run=vectors.least_run(snapshot))
+
+
+def plan_fit(snapshot: Snapshot, n_images: int, target: FitOptions, compute: Compute) -> FitPlan:
     """Raises where the fit would be refused. No image is read, or need be there yet."""
-    data = blank_images(store, recipe, n_images)
+    data, form = blank_images(snapshot, n_images), vectors.form(snapshot)
     plan = solver.first_plan(data, target, compute)
-    for_encoding(store, recipe, min(max(int(target.k), 1), plan.width), compute)
+    is_wide = solver.is_wide_solve(ScatterOperator(added=data), target, compute)
+    if not is_wide:  # Otherwise the solver finds the codes itself.
+        k = min(max(int(target.k), 1), plan.width)
+        for_encoding(snapshot.store, form, 4 * k * form.n_values, compute)
     return FitPlan(
         data.n_images,
-        recipe.n_values,
+        form.n_values,
         "tsqr" if solver.is_exact(data, target) else "krylov",
         plan.width,
-        min(plan.max_tasks, n_tasks(data)),
+        plan.max_tasks if is_wide else min(plan.max_tasks, n_tasks(data)),
         plan.workers,
         plan.block_rows,
-        n_images * recipe.row_bytes,
+        n_images * form.row_bytes,
         plan.peak_bytes,
     )
 
@@ -78,10 +91,11 @@ def plan_fit(
 def fit(store: Store, target: FitOptions, compute: Compute) -> Model:
     def work(commit: Commit) -> Model:
         snapshot = Snapshot(store, commit)
-        n_images = _all_images(snapshot, None).n_images
-        plan_fit(store, vectors.form(snapshot), n_images, target, compute)  # It may refuse.
+        data = _all_images(snapshot, None)
+        plan_fit(snapshot, data.n_images, target, compute)  # It may refuse.
         job = FitJob(snapshot, target, pending.weights(snapshot), compute)
-        outcome = _fitted(job, _warm(snapshot, target))
+        is_wide = solver.is_wide_solve(ScatterOperator(added=data), target, compute)
+        outcome = _fitted(job, None if is_wide else _warm(snapshot, target))
 
         def change(transaction: Transaction) -> None:
             now = transaction.base.model
@@ -104,7 +118,8 @@ def _warm(snapshot: Snapshot, target: FitOptions) -> WarmStart | None:
     if repeated and not n_pending and model.metadata["cold"] and model.metadata["reached"]:
         return None
     with contextlib.suppress(DamagedError):  # A fit is how a damaged model is replaced.
-        return WarmStart(load_pca(snapshot).basis, n_pending < model.metadata["n_images"] // 4)
+        basis = np.asarray(load_pca(snapshot).basis)
+        return WarmStart(basis, n_pending < model.metadata["n_images"] // 4)
     return None
 
 
@@ -115,23 +130,40 @@ def refit(job: FitJob, warm: WarmStart | None) -> Outcome:
     return replace(outcome, job=job)
 
 
+class _Indexer:
+    """Writes a fit's index, and its images' codes."""
+
+    def __init__(self, job: FitJob) -> None:
+        self._job = job
+
+    def encode(self, pca: PCAState) -> Array:
+        snapshot, _, weights, compute = self._job
+        self.index = write_index(snapshot, pca)
+        encoded = encode(snapshot, snapshot.segments, self.index, weights, compute)
+        self.codes = encoded.codes
+        return encoded.scatter
+
+    def keep(self, pca: PCAState, codes: Codes) -> None:
+        self.index = write_index(self._job.snapshot, pca)
+        self.codes = write_codes(self._job.snapshot, self.index, codes)
+
+
 def _fitted(job: FitJob, warm: WarmStart | None) -> Outcome:
     """A model and an index of all the snapshot's images."""
     snapshot, target, weights, compute = job
-    store, data, written = snapshot.store, _all_images(snapshot, weights), []
+    store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(job)
     links.check(snapshot)
-
-    def measure(pca: PCAState) -> Array:
-        index = write_index(snapshot, pca)
-        encoded = encode(snapshot, snapshot.segments, index, weights, compute)
-        written.append((index, encoded.codes))
-        return encoded.scatter
-
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
     checkpoints = Checkpoints(store, repr(inputs))
     pca = solver.fit(
-        data, target, compute, warm=warm, measure=measure, checkpoint=checkpoints.recall
+        data,
+        target,
+        compute,
+        warm=warm,
+        indexer=indexer,
+        checkpoint=checkpoints.recall,
+        workspace=StoreWorkspace(store),
     )
     checkpoints.clear()
     # Updates compare their drift with what a fit can reach on these images.
@@ -140,4 +172,4 @@ def _fitted(job: FitJob, warm: WarmStart | None) -> Outcome:
     stored = write_pca(store, pca, snapshot.commit.n_rows, **metadata)
     resumed = f"Resumed an interrupted fit: {checkpoints.n_resumed} of its passes were done."
     notes = (resumed,) if checkpoints.n_resumed else ()
-    return Outcome(job, pca, stored, *written[0], notes)
+    return Outcome(job, pca, stored, indexer.index, indexer.codes, notes)

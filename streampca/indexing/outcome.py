@@ -1,17 +1,19 @@
 """What a new model is to be, and that model once it is written but not yet committed."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
 from streampca.arrays import Array
 from streampca.errors import ConflictError
+from streampca.indexing.codes import SegmentCodes
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.pca.state import PCAState
 from streampca.runtime.compute import Compute
-from streampca.store import ArrayRef, Commit, Snapshot, Transaction, vectors
+from streampca.store import Commit, Snapshot, Transaction, vectors
 from streampca.store.chunks import write_array
-from streampca.store.commit import StoredIndex, StoredModel
+from streampca.store.commit import StoredIndex, StoredModel, arrays_among
 from streampca.store.models import as_model
 
 
@@ -28,7 +30,7 @@ class Outcome:
     pca: PCAState
     stored: StoredModel
     index: StoredIndex | None  # None keeps the one in use.
-    codes: dict[tuple[int, int], ArrayRef] = field(default_factory=dict)
+    codes: SegmentCodes = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
     def apply(self, transaction: Transaction) -> None:
@@ -57,8 +59,10 @@ class Outcome:
 
     def discard(self, commit: Commit) -> None:
         """Delete those of its arrays that `commit` does not use."""
-        own = (*self.stored, *(self.index or ()), *self.codes.values())
-        self.job.snapshot.store.discard(own, commit)
+        used = arrays_among((*self.stored, *(self.index or ()), *self.codes.values()))
+        # A wide model that did not change goes on with its arrays, which earlier versions need.
+        earlier = self.job.snapshot.commit.arrays()
+        self.job.snapshot.store.discard((used[p] for p in used.keys() - earlier.keys()), commit)
 
     def committed(self, commit: Commit) -> Model:
         """Finish after `commit`: its model, with what the user should know."""
@@ -76,4 +80,9 @@ class Outcome:
                 f"against {target.variance_tol:.2%}. Run `streampca fit` to go further."
             )
         model = as_model(pca, vectors.form(self.job.snapshot).shape, commit.model)
+        if (
+            math.prod(model.basis.shape) * model.basis.dtype.itemsize
+            <= self.job.compute.room_bytes // 2
+        ):
+            model = replace(model, basis=model.components)  # It then outlasts its version.
         return replace(model, notes=tuple(notes))

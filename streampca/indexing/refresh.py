@@ -5,14 +5,16 @@ from dataclasses import asdict
 
 from streampca.errors import BudgetError, NoVarianceError
 from streampca.indexing.codes import for_encoding
-from streampca.indexing.fit import blank_images, fit, plan_fit
+from streampca.indexing.fit import blank_images, fit, foreseen, plan_fit
 from streampca.indexing.update import UpdateOptions, update
+from streampca.pca import solver
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
-from streampca.pca.solver.plan import make_update_plan, width_for
+from streampca.pca.solver.wide.plan import Sizes
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
 from streampca.store import Commit, Store
+from streampca.store.long_rows import held_bytes
 
 _MANY_IMAGES = 10**6  # With more, a solve needs no more memory.
 
@@ -32,18 +34,20 @@ def check_budget(
 
     Counting takes a listing, so it is left out where any number of images would fit.
     """
-    commit = store.head() if store.exists() else Commit()
+    snapshot = foreseen(store, recipe)
+    commit = snapshot.commit
 
     def plan(n_new: int) -> None:
         n_images, model = commit.n_images + n_new, commit.model
         if model is None or not _can_update(commit, target):
             if n_images > 1:
-                plan_fit(store, recipe, n_images, target, compute)
+                plan_fit(snapshot, n_images, target, compute)
         elif n_new:
-            width = width_for(model.metadata["k"], n_images, recipe.n_values, lasting=True)
-            data = blank_images(store, recipe, n_new)
-            make_update_plan(data, width, "float32", compute, [model.basis.shape[0]])
-            for_encoding(store, recipe, model.metadata["k"], compute)
+            data, widths = blank_images(snapshot, n_new), model.eigenvalues.shape
+            solver.plan_update(Sizes(data, model.metadata["k"], n_images, widths), compute)
+            for_encoding(
+                store, recipe, held_bytes(store, commit.index and commit.index.basis), compute
+            )
 
     try:
         plan(_MANY_IMAGES)

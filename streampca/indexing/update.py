@@ -25,6 +25,7 @@ from streampca.runtime.compute import Compute
 from streampca.store import Commit, Snapshot, Store, Transaction
 from streampca.store.datasets import StoredPositions, StoredRange
 from streampca.store.links import LinkChangedError
+from streampca.store.long_rows import StoreWorkspace
 from streampca.store.models import load_model, load_pca, write_pca
 
 
@@ -89,7 +90,7 @@ def advance(
     job: FitJob, priors: Sequence[PCAState], added: Dataset, owed: Array, options: UpdateOptions
 ) -> Outcome:
     """The model of the snapshot's images, which are those of `priors` with `added`, less `owed`."""
-    snapshot, target, weights, compute = job
+    snapshot, target, weights, _ = job
     commit, first = snapshot.commit, priors[0]
     if not commit.n_images:
         raise NoVarianceError(f"{snapshot.store.name} holds no images now, so it has no model.")
@@ -98,11 +99,14 @@ def advance(
     before = Snapshot(snapshot.store, commit, np.setdiff1d(snapshot.removed, owed))
     removed = StoredPositions(before, owed, weights) if len(owed) else None
     scatter = ScatterOperator(priors, added if added.n_images else None, removed)
-    pca, new_explained, failure = _updated(scatter, target, compute)
+    pca, new_explained, failure = _updated(scatter, job)
     renew = options.reindex or not commit.index or commit.n_images >= 2 * commit.index.n_images
-    if cause := failure or _inaccuracy(pca, target, metadata, options, renew):
+    if cause := failure or _inaccuracy(pca, target, metadata, options, renew and pca.is_in_memory):
         warm = WarmStart(pca.basis, settled=pca.n_images == commit.n_images, signs=first.basis)
         outcome = refit(job, warm)
+        if not failure and _has_changes(scatter) and not pca.is_in_memory:
+            for rows in (pca.basis, pca.sketch):
+                StoreWorkspace(snapshot.store).discard(rows)
         note = f"Refitted the model on all the images, because {cause}."
         outcome = replace(outcome, notes=(*outcome.notes, note))
     else:
@@ -116,17 +120,18 @@ def _has_changes(scatter: ScatterOperator) -> bool:
     return bool(scatter.added or scatter.removed or len(scatter.priors) > 1)
 
 
-def _updated(
-    scatter: ScatterOperator, target: FitOptions, compute: Compute
-) -> tuple[PCAState, float | None, str]:
+def _updated(scatter: ScatterOperator, job: FitJob) -> tuple[PCAState, float | None, str]:
     """What `solver.update` gives and "". Where that cannot work: the first prior, and the cause."""
     unchanged = replace(scatter.priors[0], passes=0.0)
     if scatter.n_removed >= scatter.n_images:
         return unchanged, None, "most of its images were removed"
     if not _has_changes(scatter):
         return unchanged, None, ""
+    if solver.needs_refit(scatter, job.target, job.compute):
+        return unchanged, None, "that takes less memory than removing images this large"
     try:
-        return *solver.update(scatter, target, compute), ""
+        workspace = StoreWorkspace(job.snapshot.store)
+        return *solver.update(scatter, job.target, job.compute, workspace), ""
     except LinkChangedError:
         return unchanged, None, "a linked array has changed"
     except NoVarianceError:
@@ -134,11 +139,15 @@ def _updated(
 
 
 def _inaccuracy(
-    pca: PCAState, target: FitOptions, metadata: dict[str, Any], options: UpdateOptions, renew: bool
+    pca: PCAState,
+    target: FitOptions,
+    metadata: dict[str, Any],
+    options: UpdateOptions,
+    measures: bool,
 ) -> str:
     """Why an updated model is too inaccurate to keep, or "" if it will do."""
     # Writing a new index measures the variances, so their bias is then no reason to refit.
-    bias = pca.eigenvalue_bias / weakest(pca.eigenvalues[: pca.k]) if renew else 0
+    bias = pca.eigenvalue_bias / weakest(pca.eigenvalues[: pca.k]) if measures else 0
     foreseen = replace(pca, variance_error=pca.variance_error - bias)
     if pca.error < 1 and not (options.refit and _drifted(foreseen, target, metadata)):
         return ""
@@ -162,7 +171,8 @@ def _indexed(job: FitJob, pca: PCAState, metadata: dict[str, Any], renew: bool) 
     if renew or index is None:
         fresh = write_index(snapshot, pca)
         encoded = encode(snapshot, snapshot.segments, fresh, weights, compute)
-        pca, codes = pca.measured(encoded.scatter), encoded.codes
+        # Measuring changes the sketch, and a wide model's is already written.
+        pca, codes = pca.measured(encoded.scatter) if pca.is_in_memory else pca, encoded.codes
     elif uncoded := [segment for segment in snapshot.segments if segment.codes is None]:
         codes = encode(snapshot, uncoded, index, weights, compute).codes
     stored = write_pca(snapshot.store, pca, snapshot.commit.n_rows, **metadata | {"cold": False})

@@ -6,7 +6,6 @@ from streampca.indexing import pending
 from streampca.io.records import Record
 from streampca.pca.model import Drift
 from streampca.store import Snapshot
-from streampca.store.commit import FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def describe(snapshot: Snapshot) -> Info:
     return Info(
         snapshot.store.name,
         commit.version,
-        FORMAT_VERSION,
+        commit.format,
         snapshot.n_images,
         recipe.shape if recipe else None,
         recipe.dtype if recipe else None,

@@ -21,6 +21,7 @@ from streampca.store.chunks import fault_of, metadata
 from streampca.store.codes import load_encoder
 from streampca.store.commit import arrays_among
 from streampca.store.links import LinkChangedError
+from streampca.store.long_rows import held_bytes
 
 _RESTORE = "Restore it from a backup, or run `streampca verify --repair`"
 _IMAGES = f"{_RESTORE} and then index the sources again."
@@ -75,7 +76,7 @@ def _verify(store: Store, compute: Compute, commit: Commit) -> Verified:
     with_codes = not hurt & arrays_among(commit.index or ()).keys()
     # A task holds the index's basis, a segment's codes, and a chunk in floating point.
     codes_bytes = max((s.codes.n_bytes for s in commit.segments if s.codes), default=0)
-    task_bytes = (commit.index.basis.n_bytes if commit.index else 0) + codes_bytes + 48 * MB
+    task_bytes = held_bytes(store, commit.index and commit.index.basis) + codes_bytes + 48 * MB
     task_bytes += 16 * commit.recipe.n_values if commit.recipe else 0
     compute, _ = compute.allow("Verifying", lambda tasks: tasks * task_bytes)
     check = functools.partial(_check_segment, with_codes=with_codes)
@@ -97,6 +98,8 @@ def faulty(store: Store, commit: Commit) -> dict[str, bytes]:
     expected = layout.nodes() | arrays
     found = store.storage.read_many([Span(key) for key in expected])
     wrong = {k: v for (k, v), data in zip(expected.items(), found, strict=True) if data != v}
+    if store.storage.read(layout.ROOT) in layout.roots():  # It keeps the format it was made in.
+        wrong.pop(layout.ROOT, None)
     if store.read_commits([commit.version]) == [None]:
         wrong[layout.slot(commit.version)] = commit.to_bytes()
     latest = store.storage.read(layout.LATEST)  # A crash may come before it is first written.
@@ -108,7 +111,7 @@ def faulty(store: Store, commit: Commit) -> dict[str, bytes]:
 def _check_array(store: Store, ref: ArrayRef | None, remedy: str) -> list[Problem]:
     if ref is None:
         return []
-    problems, step = [], max(1, _BATCH_BYTES // (ref.chunk_rows * ref.row_bytes))
+    problems, step = [], max(1, _BATCH_BYTES // ref.chunk_bytes)
     for first in range(0, ref.n_chunks, step):
         keys = [ref.key(chunk) for chunk in range(first, min(first + step, ref.n_chunks))]
         for key, data in zip(keys, store.storage.read_many(list(map(Span, keys))), strict=True):

@@ -28,8 +28,15 @@ class Dataset(Protocol):
     def read_bytes(self) -> int:
         """About how much `stream` reads at a time."""
 
+    @property
+    def least_run(self) -> int:
+        """The fewest of an image's values that are worth a read. D or more rules out `read_run`."""
+
     def stream(self) -> Pieces:
         """Weights and rows."""
+
+    def read_run(self, start: int, stop: int, run: slice) -> Array:
+        """A run of the values of the images of those ranks. Unlike `stream`, it may not check."""
 
     def part(self, start: int, stop: int) -> Self:
         """The images of those ranks. It pickles small."""
@@ -69,6 +76,16 @@ class ArrayData:
     @property
     def dtype(self) -> str:
         return str(np.dtype(self.array.dtype).name)
+
+    @property
+    def least_run(self) -> int:
+        is_plain = isinstance(self.array, np.ndarray) and self.array.ndim == 2
+        return 1 if is_plain else math.prod(self.shape)
+
+    def read_run(self, start: int, stop: int, run: slice) -> Array:
+        rows = self._rows[start:stop]
+        which = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        return np.asarray(self.array[which, run])
 
     def stream(self) -> Pieces:
         rows, chunk = self._rows, chunk_rows(self.array)

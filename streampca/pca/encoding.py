@@ -7,7 +7,7 @@ from itertools import starmap
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.kernels.base import Encode, Kernel
 from streampca.pca.kernels.floats import FLOATS
 from streampca.pca.linalg.blocks import Centering, Coordinates, block_rows_for
@@ -35,15 +35,16 @@ class Encoder:
     """
 
     mean: Array  # (D,), float32 where the stored type fits that.
-    basis: Array  # (k, D) float32
+    basis: Rows  # (k, D) float32
     scale: float
     kernel: Kernel = FLOATS  # Another may hold a copy of the basis, in its own form.
 
     def encode(self, pieces: Iterable[Array], n_rows: int) -> Iterator[Array]:
         """The codes of `n_rows` rows, in order, in blocks."""
         is_many = n_rows * len(self.mean) >= _MANY_VALUES
-        encode = self._prepared if is_many else self._prepare(FLOATS)
-        return starmap(_codes, encode(pieces, min(n_rows, block_rows(len(self.mean)))))
+        is_whole = isinstance(self.basis, np.ndarray)  # Only FLOATS reads a basis in runs.
+        encode = self._prepared if is_many and is_whole else self._prepare(FLOATS)
+        return starmap(as_codes, encode(pieces, min(n_rows, block_rows(len(self.mean)))))
 
     def _prepare(self, kernel: Kernel) -> Encode:
         return kernel.encoder(Centering(self.mean, self.scale, "float32"), self.basis)
@@ -53,7 +54,7 @@ class Encoder:
         return self._prepare(self.kernel)
 
 
-def _codes(coordinates: Coordinates, norms: Array) -> Array:
+def as_codes(coordinates: Coordinates, norms: Array) -> Array:
     codes = np.empty((len(norms), coordinates.codes.shape[1] + N_NORMS), np.float32)
     codes[:, :RESIDUAL] = coordinates.codes
     codes[:, RESIDUAL] = np.sqrt(coordinates.residuals)

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.errors import InputError, checked_number
 from streampca.pca.linalg import projection, slabs
 from streampca.recipe import Recipe
@@ -27,7 +28,7 @@ class Model:
 
     shape: tuple[int, ...]
     mean: Array  # (D,)
-    components: Array  # (k, D), orthonormal.
+    basis: Rows  # The components. Those of a very wide model stay in its store until they are used.
     explained_variance: Array  # (k,)
     total_variance: float
     n_images: int
@@ -38,9 +39,18 @@ class Model:
     drift: Drift | None = None
     notes: tuple[str, ...] = field(default=())  # What that fit or update had to say.
 
+    @cached_property
+    def components(self) -> Array:
+        """(k, D), orthonormal."""
+        return np.asarray(self.basis)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled model stands alone, and holds nothing that opens its store."""
+        return vars(self) | {"basis": self.components}
+
     @property
     def n_components(self) -> int:
-        return len(self.components)
+        return len(self.basis)
 
     @property
     def explained_variance_ratio(self) -> Array:
@@ -66,7 +76,7 @@ class Model:
 
         form, shares = Recipe(self.shape, dtype), self.explained_variance_ratio
         titled = [(displayable(self.mean, form), "Mean")]
-        for i, component in enumerate(self.components[: notebook.N_PICTURES - 1]):
+        for i, component in enumerate(self.basis[: notebook.N_PICTURES - 1]):
             titled.append((signed(component, form), f"Component {i + 1}: {shares[i]:.1%}"))
         return notebook.card(f"Model of {self.n_images:,} images", self.figures(), titled)
 
@@ -96,7 +106,7 @@ class Model:
     def analyse(self, rows: Array, k: int | None = None) -> tuple[Array, Array]:
         """The codes of (n, D) rows in float64, and the sums of squares that they leave."""
         mean = self.mean.astype(np.float64, copy=False)
-        found = projection.project(rows, mean, self.components[:k])
+        found = projection.project(rows, mean, self.basis[:k])
         return found.codes, found.residuals
 
     def project(self, images: Any, *, whiten: bool = False) -> Array:
@@ -129,7 +139,7 @@ class Model:
         """(..., *shape) images of codes that may stop short of the last component."""
         images = np.empty((*codes.shape[:-1], math.prod(self.shape)))
         for columns in slabs.runs(len(self.mean)):
-            piece = self.components[: codes.shape[-1], columns].astype(np.float64)
+            piece = self.basis[: codes.shape[-1], columns].astype(np.float64)
             images[..., columns] = codes @ piece + self.mean[columns]
         return images.reshape(*codes.shape[:-1], *self.shape)
 

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.linalg import tall
+from streampca.pca.linalg.blocks import Centering, Coordinates, make_centering
 from streampca.pca.linalg.estimate import residual_sketch, typical, weakest
 from streampca.pca.options import FitOptions
 
@@ -18,9 +20,22 @@ _MEASURABLE = 1e-10
 class WarmStart:
     """An earlier basis for a fit to start from."""
 
-    basis: Array
+    basis: Rows
     settled: bool = True  # It was fitted on about these images, so no sample would improve it.
-    signs: Array | None = None  # A basis whose signs to follow.
+    signs: Rows | None = None  # A basis whose signs to follow.
+
+
+class Codes(NamedTuple):
+    """Of a fit's images, in the pixels' units, about the origin of `index_centering`."""
+
+    coordinates: Coordinates
+    norms: Array  # `linalg.norms`.
+
+
+def index_centering(mean: Array, total: float, weight: float, stored: str) -> Centering:
+    """The coordinates in which images of type `stored` get their codes."""
+    centering = make_centering(mean, np.sqrt(total / weight / len(mean)), stored, "float32")
+    return centering._replace(origin=mean.astype(centering.origin.dtype))
 
 
 def bias_factor(corrected_bias: float) -> int:
@@ -40,9 +55,9 @@ class PCAState:
     weight: float  # Equals `n_images` unless earlier images were partly forgotten.
     mean: Array  # (D,) float64
     total: float  # The trace of the scatter matrix.
-    basis: Array  # (l, D)
+    basis: Rows  # (l, D)
     eigenvalues: Array  # (l,)
-    sketch: Array  # (N_PROBES, D)
+    sketch: Rows  # (N_PROBES, D)
     k: int
     error: float = 0.0  # The estimated excess error.
     variance_error: float = 0.0
@@ -51,8 +66,18 @@ class PCAState:
     passes: float = 0.0
 
     @property
-    def components(self) -> Array:
-        return self.basis[: self.k]
+    def components(self) -> Rows:
+        components: Rows = self.basis[: self.k]
+        return components
+
+    @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self.basis, np.ndarray)
+
+    def in_memory(self) -> "PCAState":
+        if self.is_in_memory:
+            return self
+        return replace(self, basis=np.asarray(self.basis), sketch=np.asarray(self.sketch, float))
 
     @property
     def _freedom(self) -> float:
@@ -74,13 +99,16 @@ class PCAState:
         A direction that later images strengthen would otherwise start from nothing, and on sorted
         archives that costs several times the error.
         """
-        usual = typical(self.sketch, self.total - self.eigenvalues.sum())
+        usual = typical(np.asarray(self.sketch), self.total - self.eigenvalues.sum())
         if usual < tall.GRAM_RESOLUTION * self.eigenvalues[0]:  # The sketch holds only rounding.
             return 0.0
         return min(usual, 0.98 * float(self.eigenvalues[-1]))  # Kept directions stay above it.
 
-    def measured(self, gram: Array) -> "PCAState":
-        """With the variances that the images' codes show, from the codes' (k, k) scatter matrix."""
+    def measured(self, gram: Array, probed: Array | None = None) -> "PCAState":
+        """With the variances that the images' codes show, from the codes' (k, k) scatter matrix.
+
+        `probed` is `probes @ components.T`, where that is known.
+        """
         if self.basis.dtype == np.float64 and self.variance_error < 1e-5:
             return self  # It is more precise than float32 codes.
         if self.eigenvalues[self.k - 1] < _MEASURABLE * self.eigenvalues[0]:
@@ -91,7 +119,7 @@ class PCAState:
         return replace(
             self,
             eigenvalues=eigenvalues,
-            sketch=residual_sketch(self.sketch, gain, self.components),
+            sketch=residual_sketch(self.sketch, gain, self.components, probed),
             variance_error=self.variance_error - bias / weakest(self.eigenvalues[: self.k]),
             corrected_bias=self.corrected_bias + bias / bias_factor(self.corrected_bias),
             eigenvalue_bias=0.0,

@@ -16,6 +16,7 @@ from streampca.runtime.compute import Compute, Job
 from streampca.search import shards
 from streampca.store import Snapshot, vectors
 from streampca.store.codes import encode_stored, load_encoder, read_codes
+from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
 
 if TYPE_CHECKING:
@@ -53,8 +54,10 @@ def outliers(
     check_choice("--by", by, MEASURES)
     model, commit = load_model(snapshot), snapshot.commit
     n = min(int(n), snapshot.n_images)
-    held_bytes = 4 * model.components.nbytes + _RECORD_BYTES * n
-    compute, _ = compute.allow("Finding outliers", lambda tasks: held_bytes + tasks * _TASK_BYTES)
+    own_bytes = (
+        4 * held_bytes(snapshot.store, commit.model and commit.model.basis) + _RECORD_BYTES * n
+    )
+    compute, _ = compute.allow("Finding outliers", lambda tasks: own_bytes + tasks * _TASK_BYTES)
     index = commit.index
     assert index is not None
     # After an update the codes are in an earlier basis, so the pixels have to be read.
@@ -63,7 +66,7 @@ def outliers(
         encoder = load_encoder(snapshot, index)
     else:
         mean = model.mean.astype(index.mean.dtype)
-        encoder = Encoder(mean, model.components.astype(np.float32), index.scale)
+        encoder = Encoder(mean, model.basis, index.scale)
     deviations = np.sqrt(model.explained_variance)
     cut = [s._replace(coded=s.coded and current) for s in shards.cut(snapshot, _SHARD_ROWS)]
     jobs = [Job((snapshot.cut(s.start, s.stop), s), s.stop - s.start) for s in cut]
@@ -107,7 +110,7 @@ def _score(
     for row in np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist():
         # Too large for float32 codes.
         image = vectors.take(snapshot, [shard.start + row])
-        parts = Decomposition(image, encoder.mean.astype(np.float64), encoder.basis)
+        parts = Decomposition(image, encoder.mean.astype(np.float64), np.asarray(encoder.basis))
         table[row, 1:] = parts.residuals()[0], np.linalg.norm(parts.codes / deviations)
     return _highest(table[snapshot.live(shard.start, shard.stop)], column, n)
 

@@ -26,6 +26,7 @@ from streampca.runtime.compute import Compute
 from streampca.search.sheet import stored_pictures
 from streampca.sources import Part
 from streampca.store import Snapshot, pixels, vectors
+from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
 
 _N_BASIS, _N_EXAMPLES, _N_STEPS, _N_OUTLIERS, _N_GROUPS, _N_MEMBERS = 23, 4, 7, 16, 24, 4
@@ -41,7 +42,9 @@ def render(snapshot: Snapshot, compute: Compute) -> str:
         raise snapshot.empty()
     stored = snapshot.commit.model
     # The model and the index's basis, batches of rows, and a reconstruction's float64 forms.
-    n_bytes = 2 * (stored.basis.n_bytes if stored else 0) + 40 * (MB + snapshot.recipe.n_values)
+    n_bytes = 2 * held_bytes(snapshot.store, stored and stored.basis) + 40 * (
+        MB + snapshot.recipe.n_values
+    )
     compute.allow("Writing the report", lambda _: n_bytes)
     model = load_model(snapshot) if stored else None
     title = snapshot.store.name.rpartition("/")[2]
@@ -88,7 +91,7 @@ def _basis(model: Model, form: Recipe) -> Markup:
     shares = model.explained_variance_ratio
     basis = (
         _tile(pictures.signed(component, form), f"Component {i + 1}", f"{shares[i]:.2%}")
-        for i, component in enumerate(model.components[:_N_BASIS])
+        for i, component in enumerate(model.basis[:_N_BASIS])
     )
     return _gallery([_tile(pictures.displayable(model.mean, form), "Mean"), *basis])
 

@@ -33,6 +33,11 @@ class Metric(ABC):
         margins of error. For each pair, this is several times cheaper than `pairs`."""
 
 
+def least_table_rows(n_values: int) -> int:
+    """Four, unless so many would take over 32 MB in float64."""
+    return min(max((4 << 20) // n_values, 1), 4)
+
+
 def make_metric(queries: Array, stored_dtype: str, metric: str) -> Metric:
     if stored_dtype == "uint8" and queries.shape[1] <= _MAX_INTEGER_VALUES:
         with np.errstate(invalid="ignore"):
@@ -96,7 +101,9 @@ class _FloatMetric(Metric):
     def __init__(self, queries: Array, metric: str) -> None:
         self._metric = metric
         self._queries = self._vectors(queries)
-        self.table_rows = max(4, _TABLE_BYTES // (8 * queries.shape[1]))
+        self.table_rows = max(
+            least_table_rows(queries.shape[1]), _TABLE_BYTES // (8 * queries.shape[1])
+        )
 
     def _vectors(self, rows: Array) -> Array:
         return rows if self._metric == "ssd" else directions(rows, self._metric)
@@ -130,7 +137,7 @@ class _ByteMetric(Metric):
     def __init__(self, queries: Array, metric: str) -> None:
         self._metric = metric
         self._queries = queries
-        self.table_rows = max(4, _TABLE_BYTES // queries.shape[1])
+        self.table_rows = max(least_table_rows(queries.shape[1]), _TABLE_BYTES // queries.shape[1])
         self._moments = self._measure_moments(queries)
 
     def _measure_moments(self, rows: Array) -> Array:

@@ -10,6 +10,7 @@ from streampca.runtime.compute import Compute
 from streampca.sources import Checks
 from streampca.store import Snapshot
 from streampca.store.levels import levels_of
+from streampca.store.long_rows import held_bytes
 
 MetricName = Literal["ssd", "cosine", "correlation"]
 Space = Literal["pixels", "subspace"]
@@ -42,7 +43,7 @@ class Question:
 def query_checks(snapshot: Snapshot, compute: Compute, *, any_units: bool = False) -> Checks:
     """A picture must fit the memory budget, and be in the store's units."""
     model = snapshot.commit.model
-    other_bytes = _BATCH_BYTES + (model.basis.n_bytes if model else 0)
+    other_bytes = _BATCH_BYTES + held_bytes(snapshot.store, model and model.basis)
     levels = cache(lambda: compute.call(partial(levels_of, snapshot)))
     admit = partial(compute.local.allow_picture, other_bytes=other_bytes)
     return Checks(admit, None if any_units else levels)

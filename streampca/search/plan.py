@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from streampca.runtime.budget import CACHE_SHARE, MB
 from streampca.runtime.compute import Compute
+from streampca.search.metrics import least_table_rows
 from streampca.store import Snapshot, vectors
+from streampca.store.long_rows import held_bytes
 
 _MAX_QUERIES = 1024
 _MAX_SHARD_ROWS = 1 << 18
@@ -28,12 +30,13 @@ def make_plan(snapshot: Snapshot, compute: Compute, n: int) -> Plan:
     float_row_bytes = 8 * form.n_values
     point_bytes = 4 * (index.basis.shape[0] if index else 0) + 80
     query_bytes = float_row_bytes + 3 * form.row_bytes + _RESULT_BYTES * n + 100_000
-    basis_bytes = index.basis.n_bytes if index else 0
+    basis_bytes = held_bytes(snapshot.store, index and index.basis)
     most_threads = min(compute.inside_task.workers, _MAX_THREADS)
-    thread_bytes = 20 * MB + 16 * float_row_bytes
-    held_bytes = 40 * MB + 8 * query_bytes + basis_bytes
+    n_rows = least_table_rows(form.n_values)
+    thread_bytes = 20 * MB + 4 * n_rows * float_row_bytes
+    own_bytes = 40 * MB + 2 * n_rows * query_bytes + basis_bytes
     allowed, room_bytes = replace(compute.local, workers=most_threads).allow(
-        "Matching", lambda threads: held_bytes + threads * thread_bytes, share=1 - CACHE_SHARE
+        "Matching", lambda threads: own_bytes + threads * thread_bytes, share=1 - CACHE_SHARE
     )
     # At most, the queries take 3 shares, a shard's points 1.5, the pairs 1 and the blocks 0.5.
     n_threads, share = allowed.workers, int((room_bytes - basis_bytes) * (1 - CACHE_SHARE) / 5.2)

@@ -16,6 +16,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.encoding import LEVEL, RESIDUAL, SPREAD, Encoder
+from streampca.pca.linalg import slabs, tall
 from streampca.search.metrics import centre_rows, directions, squared_differences
 
 REST, BASE = -2, -1
@@ -90,8 +91,9 @@ class PointMap:
     def _landmarks(self) -> tuple[Array, float]:
         """The coordinates of the mean and of a flat image of length 1, and the mean's length."""
         mean = self.encoder.mean.astype(np.float64) / self.encoder.scale
-        both = np.stack([mean, np.full(len(mean), len(mean) ** -0.5)])
-        coordinates = np.stack([both @ row for row in self.encoder.basis], axis=1)
+        coordinates = tall.inner(
+            np.stack([mean, np.full(len(mean), len(mean) ** -0.5)]), self.encoder.basis
+        )
         return coordinates.astype(np.float32), float(np.linalg.norm(mean))
 
     def _lengths(self, codes: Array) -> Array:
@@ -117,12 +119,15 @@ class PointMap:
     @cached_property
     def _span(self) -> Array:
         """(k + 1, k + 1): the mean and the components, in an orthonormal basis of their span."""
-        encoder = self.encoder
-        vectors = np.vstack([encoder.mean / np.float64(encoder.scale), encoder.basis[: self.k]])
+        mean, basis = self.encoder.mean / np.float64(self.encoder.scale), self.encoder.basis
+        averages = np.zeros((self.k + 1, 1))
         if self.metric == "correlation":
-            centre_rows(vectors)
-        span = np.zeros((self.k + 1, self.k + 1))
-        triangle = np.asarray(np.linalg.qr(vectors.T, mode="r"))
+            centre_rows(mean[None])
+            averages[1:] = tall.inner(basis[: self.k], np.full((1, len(mean)), 1 / len(mean)))
+        triangle, span = np.empty((0, self.k + 1)), np.zeros((self.k + 1, self.k + 1))
+        for run in slabs.runs(len(mean)):
+            vectors = np.vstack([mean[run], basis[: self.k, run]]) - averages
+            triangle = tall.triangle(np.concatenate([triangle, vectors.T]))
         span[:, : len(triangle)] = triangle.T
         return span
 

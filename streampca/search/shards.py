@@ -12,6 +12,7 @@ from streampca.search.points import PointMap
 from streampca.store import Snapshot
 from streampca.store.catalogue import N_COLUMNS
 from streampca.store.codes import load_encoder, read_codes
+from streampca.store.long_rows import held_bytes
 
 LEAF_ROWS = 512
 _NEWEST_ROWS = 8192
@@ -68,7 +69,7 @@ def load_point_map(snapshot: Snapshot, metric: str, space: str, k: int | None) -
     return snapshot.store.cache.fetch(
         ("point_map", index.basis.path, metric, space, k),
         lambda: PointMap(load_encoder(snapshot, index), metric, space, k),
-        index.basis.n_bytes,
+        held_bytes(snapshot.store, index.basis),
     )
 
 

@@ -15,14 +15,14 @@ class Cache:
     """Least recently used first out. Keys name immutable arrays, so nothing goes stale."""
 
     def __init__(self, capacity_bytes: int = 64 << 20) -> None:
-        self._wanted_bytes, self._ceiling_bytes = capacity_bytes, sys.maxsize
+        self.wanted_bytes, self._ceiling_bytes = capacity_bytes, sys.maxsize
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._size_bytes = 0
         self._lock = threading.Lock()
 
     @property
     def capacity_bytes(self) -> int:
-        return min(self._wanted_bytes, self._ceiling_bytes)
+        return min(self.wanted_bytes, self._ceiling_bytes)
 
     def get(self, key: Hashable) -> Any:
         with self._lock:
@@ -41,7 +41,7 @@ class Cache:
         self.trim(self.capacity_bytes)
 
     def resize(self, capacity_bytes: int) -> None:
-        self._wanted_bytes = capacity_bytes
+        self.wanted_bytes = capacity_bytes
         self.trim(self.capacity_bytes)
 
     def make_way(self, free_bytes: int) -> None:

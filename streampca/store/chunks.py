@@ -1,4 +1,4 @@
-"""Write-once Zarr v3 arrays, chunked along their first axis, read and written without `zarr`.
+"""Write-once Zarr v3 arrays, chunked along one axis, read and written without `zarr`.
 
 An uncompressed chunk is its raw bytes and a CRC32C, so one row is one range read.
 """
@@ -32,6 +32,7 @@ class ArrayRef(NamedTuple):
     dtype: str
     chunk_rows: int
     compressed: bool = False
+    chunk_columns: int | None = None  # Given where each chunk is a run of columns of every row.
 
     @property
     def row_bytes(self) -> int:
@@ -43,9 +44,21 @@ class ArrayRef(NamedTuple):
 
     @property
     def n_chunks(self) -> int:
+        if self.chunk_columns:
+            return -(-self.shape[1] // self.chunk_columns)
         return -(-self.shape[0] // self.chunk_rows)
 
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return (self.chunk_rows, *([self.chunk_columns] if self.chunk_columns else self.shape[1:]))
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk_shape) * np.dtype(self.dtype).itemsize
+
     def key(self, chunk: int) -> str:
+        if self.chunk_columns:
+            return f"{self.path}/c.0.{chunk}"
         return f"{self.path}/c.{chunk}" + ".0" * (len(self.shape) - 1)
 
 
@@ -93,10 +106,10 @@ class ArrayWriter:
 
     def _flush(self) -> None:
         ref = self._ref
-        data = self._bytes[: ref.chunk_rows * ref.row_bytes + 4]
+        data = self._bytes[: ref.chunk_bytes + 4]
         if ref.compressed:
             data = np.frombuffer(bytearray(_zstd().encode(data[:-4])) + bytes(4), np.uint8)
-        data[-4:].view("<u4")[0] = google_crc32c.value(data[:-4])
+        _seal(data)
         key, send_bytes = ref.key((self.n_rows - 1) // ref.chunk_rows), self._storage.send_bytes
         self._unsent[key] = bytes(data) if send_bytes else data  # A chunk that waits needs a copy.
         if sum(map(len, self._unsent.values())) >= send_bytes:
@@ -133,7 +146,7 @@ class ArrayWriter:
 def metadata(ref: ArrayRef) -> bytes:
     """The array's `zarr.json`."""
     zstd = {"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}
-    grid = {"chunk_shape": [ref.chunk_rows, *ref.shape[1:]]}
+    grid = {"chunk_shape": ref.chunk_shape}
     document = {
         "zarr_format": 3,
         "node_type": "array",
@@ -158,9 +171,22 @@ def _zstd() -> Any:
 
 
 def _as_rows(ref: ArrayRef, data: Any) -> Array:
-    count = ref.chunk_rows * math.prod(ref.shape[1:])
-    flat = np.frombuffer(data, np.dtype(ref.dtype).newbyteorder("<"), count)
-    return flat.reshape(ref.chunk_rows, *ref.shape[1:])
+    flat = np.frombuffer(data, np.dtype(ref.dtype).newbyteorder("<"), math.prod(ref.chunk_shape))
+    return flat.reshape(ref.chunk_shape)
+
+
+def _seal(data: Array) -> None:
+    """Fill the last four bytes with the checksum of the others."""
+    data[-4:].view("<u4")[0] = google_crc32c.value(data[:-4])
+
+
+def encode_columns(ref: ArrayRef, values: Array) -> Array:
+    """The bytes of a chunk that is a run of columns. The last run may be short."""
+    data = np.empty(ref.chunk_bytes + 4, np.uint8)
+    padded = _as_rows(ref, data)
+    padded[:, : values.shape[1]], padded[:, values.shape[1] :] = values, 0
+    _seal(data)
+    return data
 
 
 def image_writer(
@@ -186,7 +212,7 @@ def fault_of(ref: ArrayRef, data: bytes | None) -> str | None:
     """What is wrong with the bytes of one of the array's chunks, if anything."""
     if data is None:
         return "is missing"
-    if not ref.compressed and len(data) != ref.chunk_rows * ref.row_bytes + 4:
+    if not ref.compressed and len(data) != ref.chunk_bytes + 4:
         return "has the wrong length"
     return None if google_crc32c.value(data) == _CRC_RESIDUE else "fails its checksum"
 
@@ -196,6 +222,8 @@ def decode(storage: Storage, ref: ArrayRef, chunk: int, data: Any) -> Array:
     if fault := fault_of(ref, data):
         raise damaged(storage, ref.key(chunk), fault)
     rows = _as_rows(ref, _zstd().decode(memoryview(data)[:-4]) if ref.compressed else data)
+    if ref.chunk_columns:
+        return rows[:, : ref.shape[1] - chunk * ref.chunk_columns]
     return rows[: ref.shape[0] - chunk * ref.chunk_rows]
 
 
@@ -217,8 +245,9 @@ def read_arrays(storage: Storage, refs: Sequence[ArrayRef]) -> list[Array]:
             arrays.append(next(pieces))
             continue
         array = np.empty(ref.shape, ref.dtype)
-        for start in range(0, ref.shape[0], ref.chunk_rows):
-            array[start : start + ref.chunk_rows] = next(pieces)
+        step, axis = (ref.chunk_columns, 1) if ref.chunk_columns else (ref.chunk_rows, 0)
+        for place in np.split(array, range(step, ref.shape[axis], step), axis):
+            place[...] = next(pieces)
         array.flags.writeable = False
         arrays.append(array)
     return arrays

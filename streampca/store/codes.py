@@ -6,13 +6,14 @@ from streampca.arrays import Array
 from streampca.pca.encoding import Encoder
 from streampca.store import vectors
 from streampca.store.commit import StoredIndex
+from streampca.store.long_rows import load_rows
 from streampca.store.pieces import pieces_of, read_pieces
 from streampca.store.snapshot import Snapshot
 
 
 def load_encoder(snapshot: Snapshot, index: StoredIndex) -> Encoder:
-    mean, basis = snapshot.load(index.mean, index.basis)
-    return Encoder(mean, basis, index.scale)
+    snapshot.prefetch(index)
+    return Encoder(snapshot.load(index.mean)[0], load_rows(snapshot, index.basis), index.scale)
 
 
 def encode_stored(snapshot: Snapshot, encoder: Encoder, start: int, stop: int) -> Iterator[Array]:

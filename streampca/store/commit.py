@@ -16,7 +16,7 @@ from streampca.errors import StoreError
 from streampca.recipe import Recipe
 from streampca.store.chunks import ArrayRef
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # The fields that have other names in the format.
 _STORED_KEYS = {"eigenvalues": "scatters", "metadata": "facts"}
@@ -58,6 +58,7 @@ class StoredModel(NamedTuple):
     eigenvalues: ArrayRef
     sketch: ArrayRef
     metadata: dict[str, Any]
+    spare: ArrayRef | None = None  # The directions that follow those of `basis`.
 
 
 class StoredIndex(NamedTuple):
@@ -97,6 +98,7 @@ class Commit:
     pinned: tuple[int, ...] = ()  # Those of `kept` that outlive the recent ones.
     horizon_ms: int = 0  # Arrays begun before this and not yet committed may have been deleted.
     expired: bool = False  # Only the fields up to `summary` remain.
+    format: int = field(default=FORMAT_VERSION, compare=False)  # That in which it was read.
 
     @property
     def n_rows(self) -> int:
@@ -114,9 +116,8 @@ class Commit:
         )
 
     def to_bytes(self) -> bytes:
-        document = {"format": FORMAT_VERSION} | {
-            f.name: _plain(getattr(self, f.name)) for f in fields(self)
-        }
+        document = {f.name: _plain(getattr(self, f.name)) for f in fields(self)}
+        document["format"] = FORMAT_VERSION
         return _sealed(json.dumps(document, separators=(",", ":")).encode())
 
     @classmethod
@@ -126,7 +127,7 @@ class Commit:
         if data != _sealed(body):
             return None
         document = json.loads(body)
-        check_format(document.pop("format"), store_name)
+        check_format(document["format"], store_name)
         document.update(
             recipe=document["recipe"] and Recipe.from_json(document["recipe"]),
             segments=tuple(Segment(**dict(_typed(s))) for s in document["segments"]),

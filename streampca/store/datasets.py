@@ -34,6 +34,10 @@ class _Stored:
     def read_bytes(self) -> int:
         return self.snapshot.store.storage.batch_bytes
 
+    @property
+    def least_run(self) -> int:
+        return vectors.least_run(self.snapshot)
+
 
 @dataclass(frozen=True)
 class StoredRange(_Stored):
@@ -54,6 +58,9 @@ class StoredRange(_Stored):
     def _positions(self, ranks: Array) -> Array:
         earlier = self.start - len(self.snapshot.removed_in(0, self.start))
         return self.snapshot.live_positions(ranks + earlier)
+
+    def read_run(self, start: int, stop: int, run: slice) -> Array:
+        return vectors.take_run(self.snapshot, self._positions(np.arange(start, stop)), run)
 
     def part(self, start: int, stop: int) -> "StoredRange":
         first, last = self._positions(np.array([start, stop - 1])).tolist()
@@ -81,6 +88,9 @@ class StoredPositions(_Stored):
             positions = self.positions[start : start + max(step, 1)]
             rows = vectors.take(self.snapshot, positions, check=self.check)
             yield weights_at(self.weights, positions), rows
+
+    def read_run(self, start: int, stop: int, run: slice) -> Array:
+        return vectors.take_run(self.snapshot, self.positions[start:stop], run)
 
     def part(self, start: int, stop: int) -> "StoredPositions":
         positions = self.positions[start:stop]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import NamedTuple
@@ -80,30 +81,35 @@ def _runs(part: _Part, gap_bytes: int) -> Iterator[_Run]:
     return map(_Run, *(column.tolist() for column in columns))
 
 
+@contextmanager
+def opened(storage: Storage, key: str) -> Iterator[int]:
+    """The descriptor of a chunk's file on a disk. Failures to open or read it name the chunk."""
+    try:
+        file = open_to_read(f"{storage.url}/{key}")
+        try:
+            yield file
+        finally:
+            os.close(file)
+    except (FileNotFoundError, NotADirectoryError):
+        raise damaged(storage, key, "is missing") from None
+    except OSError as error:
+        raise StoreError(f"Cannot read {storage.url}/{key}: {error.strerror}.") from error
+
+
 def _read_disk(storage: Storage, part: _Part) -> None:
     """Straight into the result: a match makes hundreds of these reads, of a microsecond each."""
     ref, row_bytes = part.ref, part.ref.row_bytes
     target = part.out.data.cast("B")
     for chunk, runs in groupby(_runs(part, _DISK_GAP_BYTES), attrgetter("chunk")):
-        key = ref.key(chunk)
-        try:
-            file = open_to_read(f"{storage.url}/{key}")
-            try:
-                for run in runs:
-                    _, first, n_rows, low, high = run
-                    if n_rows == high - low:
-                        into = target[low * row_bytes : high * row_bytes]
-                        if preadv(file, [into], first * row_bytes) != len(into):
-                            raise damaged(storage, key, "is cut short")
-                    else:
-                        data = pread(file, n_rows * row_bytes, first * row_bytes)
-                        _place(storage, part, run, data)
-            finally:
-                os.close(file)
-        except (FileNotFoundError, NotADirectoryError):
-            raise damaged(storage, key, "is missing") from None
-        except OSError as error:
-            raise StoreError(f"Cannot read {storage.url}/{key}: {error.strerror}.") from error
+        with opened(storage, key := ref.key(chunk)) as file:
+            for run in runs:
+                _, first, n_rows, low, high = run
+                if n_rows == high - low:
+                    into = target[low * row_bytes : high * row_bytes]
+                    if preadv(file, [into], first * row_bytes) != len(into):
+                        raise damaged(storage, key, "is cut short")
+                else:
+                    _place(storage, part, run, pread(file, n_rows * row_bytes, first * row_bytes))
 
 
 def _place(storage: Storage, part: _Part, run: _Run, data: bytes | None) -> None:

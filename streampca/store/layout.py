@@ -21,6 +21,11 @@ def _group(**attributes: Any) -> bytes:
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
+def roots() -> list[bytes]:
+    """The root's `zarr.json` in each format, oldest first."""
+    return [_group(streampca={"format": version + 1}) for version in range(FORMAT_VERSION)]
+
+
 def nodes() -> dict[str, bytes]:
     """The `zarr.json` of the root and of each folder in it.
 
@@ -28,8 +33,7 @@ def nodes() -> dict[str, bytes]:
     """
     empty = metadata(ArrayRef("", (0,), "uint8", 1))
     folders = dict.fromkeys(GROUPS, _group()) | dict.fromkeys((LOG, SCRATCH), empty)
-    root = {ROOT: _group(streampca={"format": FORMAT_VERSION})}
-    return root | {f"{folder}/zarr.json": data for folder, data in folders.items()}
+    return {ROOT: roots()[-1]} | {f"{folder}/zarr.json": data for folder, data in folders.items()}
 
 
 def format_of(root: bytes | None) -> int | None:

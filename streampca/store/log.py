@@ -15,7 +15,7 @@ from streampca.io.remote import open_storage
 from streampca.io.storage import TEMPORARY, Span, Storage, created_ms
 from streampca.store import layout, reserve, retention
 from streampca.store.cache import Cache
-from streampca.store.commit import Commit, arrays_among, check_format
+from streampca.store.commit import FORMAT_VERSION, Commit, arrays_among, check_format
 from streampca.store.layout import LATEST, RESERVE, ROOT, slot
 from streampca.store.restarts import restarting
 
@@ -241,6 +241,7 @@ class Store:
             id=os.urandom(16).hex(),
             time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             command=command,
+            format=FORMAT_VERSION,
             summary={**transaction.summary, "n_images": state.n_images},
         )
 

@@ -1,7 +1,9 @@
 """A model's form in a store."""
 
+from dataclasses import replace
 from typing import Any
 
+from streampca.arrays import Rows
 from streampca.errors import NoModelError
 from streampca.pca.model import Drift, Model
 from streampca.pca.state import PCAState
@@ -9,6 +11,7 @@ from streampca.store import vectors
 from streampca.store.chunks import write_array
 from streampca.store.commit import StoredModel
 from streampca.store.log import Store
+from streampca.store.long_rows import StoredRows, load_rows, write_rows
 from streampca.store.snapshot import Snapshot
 
 # The key in a model's metadata for each of the state's numbers.
@@ -23,20 +26,30 @@ def _stored(snapshot: Snapshot) -> StoredModel:
 
 
 def load_pca(snapshot: Snapshot) -> PCAState:
-    stored = _stored(snapshot)
-    names = ("mean", "basis", "eigenvalues", "sketch")
-    arrays = snapshot.load(*(getattr(stored, name) for name in names))
-    fields: dict[str, Any] = dict(zip(names, arrays, strict=True))
-    return PCAState(**fields, **{name: stored.metadata[key] for name, key in _KEYS.items()})
+    """The basis and the sketch of a wide model stay in the store, and are read in runs."""
+    stored, store = _stored(snapshot), snapshot.store
+    basis: Rows
+    sketch: Rows
+    if stored.basis.chunk_columns:
+        mean, eigenvalues = snapshot.load(stored.mean, stored.eigenvalues)
+        basis = StoredRows.of(store, *filter(None, (stored.basis, stored.spare)))
+        sketch = StoredRows.of(store, stored.sketch)
+    else:
+        refs = stored.mean, stored.eigenvalues, stored.basis, stored.sketch
+        mean, eigenvalues, basis, sketch = snapshot.load(*refs)
+    numbers = {name: stored.metadata[key] for name, key in _KEYS.items()}
+    return PCAState(mean=mean, basis=basis, eigenvalues=eigenvalues, sketch=sketch, **numbers)
 
 
 def write_pca(store: Store, pca: PCAState, stop: int, **metadata: Any) -> StoredModel:
     """Store a PCA's arrays. Its version, removed images and weights are still to be set."""
-    arrays = (pca.mean, pca.basis, pca.eigenvalues, pca.sketch)
-    mean, basis, eigenvalues, sketch = (write_array(store.storage, "models", a) for a in arrays)
+    mean, eigenvalues = (
+        write_array(store.storage, "models", a) for a in (pca.mean, pca.eigenvalues)
+    )
+    (basis, *spare), (sketch,) = (write_rows(store, rows) for rows in (pca.basis, pca.sketch))
     metadata |= {key: getattr(pca, name) for name, key in _KEYS.items()}
     metadata["explained"] = float(pca.eigenvalues[: pca.k].sum() / pca.total)
-    return StoredModel(0, stop, None, None, mean, basis, eigenvalues, sketch, metadata)
+    return StoredModel(0, stop, None, None, mean, basis, eigenvalues, sketch, metadata, *spare)
 
 
 def as_model(pca: PCAState, shape: tuple[int, ...], stored: StoredModel | None = None) -> Model:
@@ -57,4 +70,6 @@ def as_model(pca: PCAState, shape: tuple[int, ...], stored: StoredModel | None =
 
 
 def load_model(snapshot: Snapshot) -> Model:
-    return as_model(load_pca(snapshot), vectors.form(snapshot).shape, _stored(snapshot))
+    stored = _stored(snapshot)
+    pca = replace(load_pca(snapshot), basis=load_rows(snapshot, stored.basis))
+    return as_model(pca, vectors.form(snapshot).shape, stored)

@@ -39,7 +39,7 @@ def read_pieces(storage: Storage, wanted: Sequence[Piece]) -> Iterator[Array]:
         n_done, spare_s = n_done + 1, min(spare_s, _CACHED_GRACE_S)
         yield rows
     if wanted := wanted[n_done:]:
-        largest = max(ref.chunk_rows * ref.row_bytes for ref, _, _ in wanted)
+        largest = max(ref.chunk_bytes for ref, _, _ in wanted)
         size = max(1, storage.batch_bytes // largest)
         batches = (wanted[first : first + size] for first in range(0, len(wanted), size))
         with futures.ThreadPoolExecutor(1) as pool:

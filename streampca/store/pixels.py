@@ -1,11 +1,11 @@
 """Reading stored pixels as (n, D) rows: in sequence for passes, and by position for matches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.store import links
+from streampca.store import columns, links
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.gather import read_rows
 from streampca.store.pieces import Piece, pieces_of, read_pieces
@@ -64,10 +64,19 @@ def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = 
         wanted, places = np.unique(positions, return_inverse=True)
         return take(snapshot, wanted, check=check).take(places, axis=0)
 
+    return _read_at(snapshot, positions, lambda now: read_rows(now, positions, check))
+
+
+def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Array:
+    """A run of the columns of the rows at sorted `positions`, by byte range and unchecked."""
+    return _read_at(snapshot, positions, lambda now: columns.read_run(now, positions, run))
+
+
+def _read_at(snapshot: Snapshot, positions: Array, read: Callable[[Snapshot], Array]) -> Array:
     def newer(failed: Snapshot) -> Snapshot | None:
         return _after_joining(failed, int(positions[0]), int(positions[-1]) + 1)
 
-    return next(restarting(lambda s, _: [read_rows(s, positions, check)], snapshot, newer))
+    return next(restarting(lambda now, _: [read(now)], snapshot, newer))
 
 
 def batches(snapshot: Snapshot, positions: Sequence[int] | Array) -> Iterator[Array]:

@@ -15,6 +15,7 @@ from streampca.store.chunks import ArrayWriter, image_writer
 from streampca.store.codes import read_codes
 from streampca.store.commit import Commit, Segment
 from streampca.store.log import Store
+from streampca.store.long_rows import held_bytes
 from streampca.store.snapshot import Snapshot
 
 _LEAST_JOINED = 4
@@ -63,7 +64,7 @@ def for_copying(snapshot: Snapshot, compute: Compute) -> Compute:
     )
     task_bytes = 40 * MB + 4 * _row_bytes(commit) + names_bytes
     if commit.index and not all(segment.codes for segment in commit.segments):
-        task_bytes += commit.index.basis.n_bytes  # It may have to encode some images.
+        task_bytes += held_bytes(snapshot.store, commit.index.basis)  # It may encode some images.
     return compute.allow("Copying the images", lambda tasks: tasks * task_bytes).compute
 
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from streampca.arrays import Array
 from streampca.pca.transforms import Identity, Transform
 from streampca.recipe import Recipe
-from streampca.store import pixels
+from streampca.store import columns, pixels
 from streampca.store.snapshot import Snapshot
 
 
 def transform_of(snapshot: Snapshot) -> Transform:
-    """Format 1 records no transform, so it is always the identity."""
+    """A store records no transform, so it is always the identity."""
     return Identity()
 
 
@@ -42,3 +42,14 @@ def live_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[Arr
 def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = True) -> Array:
     """The vectors at `positions`, in that order."""
     return of_pixels(snapshot, pixels.take(snapshot, positions, check=check))
+
+
+def least_run(snapshot: Snapshot) -> int:
+    """The fewest of a vector's values that are worth a read: all, if they cannot be read apart."""
+    is_plain = isinstance(transform_of(snapshot), Identity)
+    return columns.least_run(snapshot) if is_plain else form(snapshot).n_values
+
+
+def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Array:
+    """A run of the values of each vector, where `least_run` is less than all. It is unchecked."""
+    return pixels.take_run(snapshot, positions, run)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.datasets import Dataset
 from streampca.pca.linalg.blocks import Centering, Centred, Coordinates, regrouped
 
@@ -71,7 +71,7 @@ class Kernel(ABC):
         """The second product."""
 
     @abstractmethod
-    def encoder(self, centering: Centering, basis: Array) -> Encode:
+    def encoder(self, centering: Centering, basis: Rows) -> Encode:
         """Projection onto `basis`, (k, D), as accurate as `Encoder` promises. It must pickle."""
 
     def operands(self, rows: Array) -> Sequence[Array]:

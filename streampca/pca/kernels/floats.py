@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.datasets import Dataset
 from streampca.pca.kernels.base import Block, Encode, Kernel, Projected, Reader, Runs, Workload
 from streampca.pca.linalg.blocks import Centering, is_converted_whole
@@ -43,11 +43,11 @@ class FloatKernel(Kernel):
             products = (slab.T @ shares).T
             yield columns, products[:-1], products[-1]
 
-    def encoder(self, centering: Centering, basis: Array) -> Encode:
+    def encoder(self, centering: Centering, basis: Rows) -> Encode:
         return functools.partial(_encode, centering, basis)
 
 
-def _encode(centering: Centering, basis: Array, pieces: Iterable[Array], height: int) -> Projected:
+def _encode(centering: Centering, basis: Rows, pieces: Iterable[Array], height: int) -> Projected:
     measured = ((norms(rows, centering.scale), rows) for rows in pieces)
     for block_norms, images in centering.blocks(measured, height):
         yield images.project(basis, "float64"), block_norms

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.datasets import Dataset
 from streampca.pca.kernels.base import Block, Encode, Projected, Reader, Runs, Workload
 from streampca.pca.kernels.floats import FloatKernel
@@ -65,7 +65,8 @@ class Int8Kernel(FloatKernel):
             return quantize.combinations(block.codes.T.copy(), rows, centering.origin)
         return super().combinations(block)
 
-    def encoder(self, centering: Centering, basis: Array) -> Encode:
+    def encoder(self, centering: Centering, basis: Rows) -> Encode:
+        basis = np.asarray(basis)
         errors = quantize.fine_steps(basis) / np.sqrt(6)  # Dither and rounding each add step^2/12.
         if errors.max() > _COORDINATE_ERROR or np.linalg.norm(errors) > _CODE_ERROR:
             return super().encoder(centering, basis)

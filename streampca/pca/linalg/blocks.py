@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array, aligned
+from streampca.arrays import Array, Rows, aligned
 
 _SLAB = 256  # 256 squares of 8-bit differences sum to less than 2^24, which float32 holds exactly.
 _CACHE_VALUES = 1 << 19
@@ -88,7 +88,7 @@ class Centred(NamedTuple):
     def strips(self) -> Iterable[Array]:
         return self.centering.strips(self.rows) if self.centering else [self.rows]
 
-    def project(self, rows: Array, dtype: str) -> Coordinates:
+    def project(self, rows: Rows, dtype: str) -> Coordinates:
         """Each image's products with `rows`, summed in `dtype`, and its sum of squares."""
         codes, squares = np.zeros((len(self.rows), len(rows)), dtype), np.zeros(len(self.rows))
         for columns, slab in self.slabs():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.linalg import tall
 
 N_PROBES = 16  # Chosen. A squared length then has a standard error of at most 35%.
@@ -50,7 +50,9 @@ def probes(n_values: int) -> Array:
 
     stream = hashlib.shake_128(b"streampca probes").digest(N_PROBES * n_values // 8)
     bits = np.unpackbits(np.frombuffer(stream, np.uint8)).view(np.int8)
-    return (2 * bits - 1).reshape(N_PROBES, n_values)
+    bits *= 2
+    bits -= 1
+    return bits.reshape(N_PROBES, n_values)
 
 
 def n_resolved(values: Array) -> int:
@@ -79,10 +81,17 @@ def weakest(values: Array) -> float:
     return float(values[-max(1, len(values) // _WEAKEST_PART) :].mean())
 
 
-def residual_sketch(sketch: Array, values: Array | float, basis: Array) -> Array:
-    """The sketch of a matrix, less that of its approximation, in float64."""
+def residual_sketch(
+    sketch: Rows, values: Array | float, basis: Rows, probed: Array | None = None
+) -> Array:
+    """The sketch of a matrix, less that of its approximation, in float64.
+
+    `probed` is `probes @ basis.T`, where that is known.
+    """
+    basis = np.asarray(basis)
+    probed = tall.inner(probes(basis.shape[1]), basis) if probed is None else probed
     unit = np.abs(values).max() or 1.0  # The values may be outside float32's range.
-    weights = tall.inner(probes(basis.shape[1]), basis) * (values / unit)
+    weights = probed * (values / unit)
     left: Array = np.multiply(tall.combine_rows(weights, basis), -unit, dtype=np.float64)
     left += sketch
     return left

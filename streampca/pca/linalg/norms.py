@@ -27,7 +27,8 @@ def norms(rows: Array, scale: float) -> Array:
     if rows.dtype == np.uint8:
         return byte_norms(integers.sums(rows), integers.dots(rows, rows), n_values) / scale
     if n_values >= _LONG_ROW and rows.dtype in (np.uint16, np.int16):
-        return byte_norms(*_moments(rows, "int64"), n_values) / scale
+        sums, squares = _moments(rows, "int64")
+        return byte_norms(sums, squares, n_values) / scale
     if n_values >= _LONG_ROW and rows.dtype == np.float32:
         sums, squares = _moments(rows, "float64")
         both = _float_norms(0, sums, squares, n_values)

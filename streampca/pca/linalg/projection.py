@@ -5,13 +5,13 @@ The mean's dtype sets the precision.
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.linalg.blocks import Centering, Centred, Coordinates
 
 _BLOCK_ROWS = 1024
 
 
-def project(rows: Array, mean: Array, basis: Array) -> Coordinates:
+def project(rows: Array, mean: Array, basis: Rows) -> Coordinates:
     """For any number of rows, with no converted copy of all the rows or of the basis."""
     centering = Centering(mean, 1.0, mean.dtype.name)
     codes, squares = np.empty((len(rows), len(basis)), mean.dtype), np.empty(len(rows))

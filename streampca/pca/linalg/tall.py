@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.linalg import slabs
 
 # A Gram matrix in float64 resolves eigenvalues down to this share of its largest: 1e4 times
@@ -12,7 +12,7 @@ GRAM_RESOLUTION = 1e-12
 QR_RESOLUTION = GRAM_RESOLUTION**2
 
 
-def inner(a: Array, b: Array) -> Array:
+def inner(a: Rows, b: Rows) -> Array:
     """`a @ b.T`, multiplied in the rows' own precision and summed in float64."""
     out = np.zeros((len(a), len(b)))
     for part in slabs.over(lambda run: a[:, run] @ b[:, run].T, a.shape[1], out.size):
@@ -88,7 +88,7 @@ def right_singular(matrix: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
-def resolution(rows: Array) -> float:
+def resolution(rows: Rows) -> float:
     """The least share of a Gram matrix's largest eigenvalue that is not rounding noise."""
     return 4e-7 if rows.dtype == np.float32 else GRAM_RESOLUTION
 
@@ -131,19 +131,42 @@ def extended(basis: Array, rows: Array) -> Array:
     return np.concatenate([basis, extension(basis, rows)])
 
 
-def flip_signs(basis: Array, previous: Array | None = None) -> Array:
-    """Fix signs in place: a row agrees with the one of `previous` that it most resembles.
+def gram_root(gram: Array) -> Array:
+    """Short rows that have this Gram matrix, each right in proportion to its own length."""
+    lengths = np.sqrt(np.diag(gram))
+    units = np.where(lengths > 0, lengths, 1)
+    values, vectors = eigen(gram / units / units[:, None])
+    rows: Array = lengths[:, None] * vectors.T * np.sqrt(np.maximum(values, 0))
+    return rows
 
-    Otherwise the first of its largest entries is positive.
+
+def extremes(rows: Array) -> Array:
+    """The first of each row's largest entries. Those that only rounding tells apart are equal."""
+    found = np.empty(len(rows))
+    for number, row in enumerate(rows):
+        sizes = np.abs(row)
+        found[number] = row[np.argmax(sizes >= sizes.max() * (1 - 1e-5))]
+    return found
+
+
+def signs(rows: Array, overlaps: Array) -> Array:
+    """What makes each row agree with the earlier row that it most resembles, given `overlaps`.
+
+    Where it resembles none, its extreme entry is to be positive.
     """
-    overlaps = np.zeros((len(basis), 1)) if previous is None else inner(basis, previous)
-    for number, (row, overlap) in enumerate(zip(basis, overlaps, strict=True)):
+    found = np.zeros(len(rows))
+    for number, overlap in enumerate(overlaps if overlaps.size else ()):
         # The same place wins where it is still alike, so a user's column keeps its direction.
         alike = number < len(overlap) and abs(overlap[number]) > 0.1
-        sign = overlap[number if alike else np.argmax(np.abs(overlap))]
-        if abs(sign) <= 0.1:
-            sizes = np.abs(row)
-            sign = row[np.argmax(sizes >= sizes.max() * (1 - 1e-5))]
-        if sign < 0:
-            np.negative(row, out=row)
+        found[number] = overlap[number if alike else np.argmax(np.abs(overlap))]
+    for number in np.flatnonzero(np.abs(found) <= 0.1).tolist():
+        found[number] = extremes(rows[number : number + 1])[0]
+    return np.where(found < 0, -1, 1)
+
+
+def flip_signs(basis: Array, previous: Rows | None = None) -> Array:
+    """Give the rows their `signs`, in place."""
+    overlaps = np.empty(0) if previous is None else inner(basis, previous)
+    for number in np.flatnonzero(signs(basis, overlaps) < 0):
+        np.negative(basis[number], out=basis[number])
     return basis

@@ -1,7 +1,23 @@
 """The one solver behind fit, update, merge and remove. It never forms the covariance."""
 
 from streampca.pca.solver.scatter import ScatterOperator
-from streampca.pca.solver.solve import first_plan, fit, update
+from streampca.pca.solver.solve import (
+    first_plan,
+    fit,
+    is_wide_solve,
+    needs_refit,
+    plan_update,
+    update,
+)
 from streampca.pca.solver.start import is_exact
 
-__all__ = ["ScatterOperator", "first_plan", "fit", "is_exact", "update"]
+__all__ = [
+    "ScatterOperator",
+    "first_plan",
+    "fit",
+    "is_exact",
+    "is_wide_solve",
+    "needs_refit",
+    "plan_update",
+    "update",
+]

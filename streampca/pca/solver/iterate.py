@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,12 @@ from streampca.pca.linalg.estimate import (
     estimate,
     gains_from,
     n_resolved,
-    residual_sketch,
     weakest,
     with_faint,
 )
 from streampca.pca.options import ALL_VARIANCE
 from streampca.pca.solver.scatter import Product
-from streampca.pca.solver.state import PrecisionError, SolverState
+from streampca.pca.solver.state import BaseState, PrecisionError
 from streampca.pca.state import PCAState, bias_factor
 
 # docs/accuracy.md says what lies behind each of these.
@@ -60,7 +60,7 @@ def needs_float64(
     return bool(tail < _LEAST_TAIL * total or phantom + unseen > _NEGLIGIBLE * tol * tail)
 
 
-def _judged_total(state: SolverState, eigenvalues: Array, total: float) -> float:
+def _judged_total(state: BaseState, eigenvalues: Array, total: float) -> float:
     """`total`, plus the last eigenvalue if these are all N - 1 or D and so leave nothing.
 
     The excess error is a share of this less the sum of the eigenvalues.
@@ -69,9 +69,8 @@ def _judged_total(state: SolverState, eigenvalues: Array, total: float) -> float
     return total + float(eigenvalues[-1]) * is_all
 
 
-def _outside(product: Product, components: Array) -> Outside:
+def _outside(rows: Array, components: Array) -> Outside:
     """A rare class can escape both the samples and the sketch, but not the worst rows."""
-    rows = product.worst_rows - product.offset.astype(components.dtype)
     tall.add_combined_rows(rows, -tall.inner(rows, components), components)
     values, vectors = tall.eigen(tall.inner(rows, rows))
     directions = tall.combine_rows(vectors[: N_AUGMENTATION // 2], rows)
@@ -88,11 +87,20 @@ def _changes(eigenvalues: Array, history: Sequence[Array]) -> Array:
     return steps * max(len(history), 1)
 
 
+class Approximation(NamedTuple):
+    """Eigenpairs, and what shows their errors. The rows may be in any orthonormal coordinates."""
+
+    eigenvalues: Array  # (l,)
+    basis: Array  # (l, D)
+    sketch: Array  # (N_PROBES, D), of what they leave of the scatter matrix.
+    worst_rows: Array  # The worst-explained images, less the mean. They are overwritten.
+
+
 @dataclass(frozen=True)
 class Iterate:
     """In working coordinates. Its errors are this solve's own, not those of the priors."""
 
-    state: SolverState
+    state: BaseState
     product: Product
     eigenvalues: Array  # (l,)
     basis: Array  # (l, D)
@@ -105,28 +113,28 @@ class Iterate:
     @classmethod
     def of(
         cls,
-        state: SolverState,
+        state: BaseState,
         product: Product,
-        eigenvalues: Array,
-        basis: Array,
+        approximation: Approximation,
         history: Sequence[Array] = (),
     ) -> "Iterate":
         """`history` has the eigenvalues that the earlier passes gave."""
+        eigenvalues, basis, sketch, worst_rows = approximation
         wanted = min(state.options.count(eigenvalues, product.total) or state.width, state.width)
         k, sides = min(wanted, len(eigenvalues)), (state.scatter.n_images, state.n_values)
         if state.centering.dtype == "float32" and (
             k < wanted or needs_float64(eigenvalues, k, product.total, state.options.tol, sides)
         ):
             raise PrecisionError
-        sketch = residual_sketch(product.sketch, eigenvalues - state.noise_floor, basis)
-        outside, changes = _outside(product, basis[:k]), _changes(eigenvalues[:k], history)
+        outside, changes = _outside(worst_rows, basis[:k]), _changes(eigenvalues[:k], history)
         return cls(state, product, eigenvalues, basis, k, k < wanted, sketch, outside, changes)
 
     @cached_property
     def errors(self) -> Errors:
         state, values, k, trace = self.state, self.eigenvalues, self.k, self.product.total
         # E's trace, less what the priors had left out already.
-        earlier = sum(s.total - (s.eigenvalues - s.noise_floor).sum() for s in state.scatter.priors)
+        priors, floor = state.scatter.priors, state.noise_floor_of
+        earlier = sum(pca.total - (pca.eigenvalues - floor(pca)).sum() for pca in priors)
         left = trace - earlier / state.centering.scale**2 - (values - state.noise_floor).sum()
         # A tiny batch leaves little but rounding, which would otherwise look like a large error.
         least = state.noise_floor / _NOISE_FLOOR_PART
@@ -158,7 +166,7 @@ class Iterate:
         if self.seeks_faint and self.changes[-1] >= self.eigenvalues[self.k - 1]:
             return math.inf  # The last component is new, so the next pass may show fainter ones.
         variance, share = errors.variance, 1.0
-        if scatter.priors or self.basis.dtype == np.float64:  # No measurement will follow.
+        if scatter.priors or self.state.centering.dtype == "float64":  # No measurement will follow.
             variance += errors.eigenvalue_bias / weakest(self.eigenvalues[: self.k])
         if scatter.priors:
             # Errors add up over updates, so each may bring only its own images' part of them.
@@ -175,18 +183,16 @@ class Iterate:
             error_ratio = max(error_ratio, min(unsettled, _MOST_TIGHTENING * error_ratio))
         return error_ratio
 
-    def conclude(self) -> PCAState:
-        """The state in the pixels' units, with the errors of all that went into it."""
+    def conclude(self, inherited: Array | float) -> PCAState:
+        """The state in the pixels' units, with the errors of all that went into it.
+
+        `inherited` is what the priors add to its sketch, in those units.
+        """
         state, product, basis, k = self.state, self.product, self.basis, self.k
         options, priors, unit = state.options, state.scatter.priors, state.centering.scale**2
         own_bias = self.errors.eigenvalue_bias * unit
         values, total, sketch = self.eigenvalues * unit, product.total * unit, self.sketch * unit
-        # A stored sketch is of the scatter matrix less the eigenpairs alone, with no noise floor.
-        for pca in priors:
-            sketch += residual_sketch(pca.sketch, -pca.noise_floor, pca.basis)
-        if priors:
-            sketch = residual_sketch(sketch, state.noise_floor * unit, basis)
-        tall.flip_signs(basis, state.warm.signs if state.warm else None)
+        sketch += inherited
         outside = self.outside._replace(eigenvalue=self.outside.eigenvalue * unit)
         judged, left = _judged_total(state, values[:k], total), total - values.sum()
         errors = estimate(values, basis, k, sketch, outside, total=judged, left=left)

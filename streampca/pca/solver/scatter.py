@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, Rows
 from streampca.pca.datasets import Dataset
 from streampca.pca.kernels.base import Operand
 from streampca.pca.linalg import tall
@@ -78,9 +78,9 @@ class ScatterOperator:
             weight, sums, squares = weight - gone.weight, sums - gone.sums, squares - gone.squares
             products -= gone.products
 
-        def add(directions: Array, eigenvalues: Array) -> None:
+        def add(directions: Rows, eigenvalues: Array) -> None:
             """Add the term `directions.T @ diag(eigenvalues) @ directions` to the matrix."""
-            directions = directions.astype(rows.dtype, copy=False)
+            directions = np.asarray(directions, rows.dtype)
             overlaps = [tall.inner(these, directions) for these in (rows, probes(n_values))]
             tall.add_combined_rows(products, np.concatenate(overlaps) * eigenvalues, directions)
 

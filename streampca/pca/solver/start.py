@@ -58,7 +58,7 @@ def start(state: SolverState) -> Start:
     if warm is not None:
         if state.options.k < 1:
             state.plan_for(max(len(warm.basis) * 3 // 5, 1))
-        basis = tall.cholesky_qr(warm.basis[: state.width].astype(dtype))
+        basis = tall.cholesky_qr(np.array(warm.basis[: state.width], dtype))
         if warm.settled and len(basis) >= 0.8 * state.width:
             return Start(_widened(state, basis))
         return Start(_sampled(state, basis, FLOATS))
@@ -94,12 +94,12 @@ def _from_all(state: SolverState) -> Start:
 def _from_priors(state: SolverState) -> Array:
     scatter, centering = state.scatter, state.centering
     first, *others = scatter.priors
-    basis = first.basis.astype(centering.dtype, copy=False)
+    basis = np.asarray(first.basis, centering.dtype)
     if basis is not first.basis:
         basis = tall.cholesky_qr(basis)
     # Where these span every term, one pass is exact.
     shifts = [(pca.mean - centering.origin) / centering.scale for pca in scatter.priors]
-    more = [np.array(shifts, centering.dtype), *(pca.basis for pca in others)]
+    more = [np.array(shifts, centering.dtype), *(np.asarray(pca.basis) for pca in others)]
     for data in (scatter.added, scatter.removed):
         if data and data.n_images <= state.width // 2:
             more.append(_images(state, data, data.n_images))

@@ -2,6 +2,9 @@
 
 import functools
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,11 +18,11 @@ from streampca.pca.options import FitOptions
 from streampca.pca.solver.passes import Passes
 from streampca.pca.solver.plan import Plan, make_plan, make_update_plan, width_for
 from streampca.pca.solver.scatter import ScatterOperator
-from streampca.pca.state import WarmStart
+from streampca.pca.state import PCAState, WarmStart
 from streampca.runtime.compute import Compute
 
 _FIRST_GUESS = 48  # Components, for a share of the variance.
-_N_GLIMPSED = 64
+_FEW_GLIMPSED, _MOST_GLIMPSED, _GLIMPSED_VALUES = 8, 64, 1 << 22
 
 
 class PrecisionError(ArithmeticError):
@@ -31,12 +34,73 @@ def no_variance(n_images: int) -> NoVarianceError:
     return NoVarianceError(f"{cause}, so nothing varies and there are no components to find.")
 
 
-def first_k(options: FitOptions) -> int:
-    return int(options.k) if options.k >= 1 else _FIRST_GUESS
+def first_k(options: FitOptions, priors: Sequence[PCAState] = ()) -> int:
+    if options.k >= 1:
+        return int(options.k)
+    return max((pca.k for pca in priors), default=_FIRST_GUESS)
 
 
-class SolverState:
-    """Only its own methods change it."""
+def no_images(scatter: ScatterOperator) -> Dataset:
+    """What a merge reads."""
+    return ArrayData(scatter.priors[0].mean[None][:0])
+
+
+class BaseState(ABC):
+    """What a solve has on either side of the images. Only its own methods change it."""
+
+    def __init__(
+        self,
+        scatter: ScatterOperator,
+        options: FitOptions,
+        compute: Compute,
+        warm: WarmStart | None,
+        dtype: str,
+        n_passes: float,
+    ) -> None:
+        self.scatter, self.options, self.compute, self.warm = scatter, options, compute, warm
+        read = [data for data in (scatter.added, scatter.removed) if data] or [no_images(scatter)]
+        self.data: Dataset = max(read, key=lambda data: data.n_images)
+        self.n_values, self.n_passes = scatter.n_values, n_passes
+        self.rng = np.random.default_rng(options.seed)
+        self.centering = _choose_centering(scatter, self.data.dtype, dtype, compute)
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The directions kept."""
+
+    @abstractmethod
+    def width_for(self, k: int) -> int: ...
+
+    @abstractmethod
+    def plan_for(self, k: int) -> None: ...
+
+    @abstractmethod
+    def noise_floor_of(self, prior: PCAState) -> float:
+        """The eigenvalue that it is taken to have in each direction that it did not keep."""
+
+    @property
+    def noise_floor(self) -> float:
+        """That of all the priors, in working coordinates."""
+        return sum(map(self.noise_floor_of, self.scatter.priors)) / self.centering.scale**2
+
+    def count_read(self, share: float = 1.0) -> None:
+        """Record that a share of the images was read once more."""
+        self.n_passes += share
+
+    def grow(self, eigenvalues: Array, total: float) -> bool:
+        """Keep more directions if a share of the variance needs them, and say whether it did."""
+        k = self.options.count(eigenvalues, total)
+        if k is None and len(eigenvalues) < self.width:
+            return False
+        if self.width_for(k or self.width) <= self.width * (1 if k is None else 1.15):
+            return False
+        self.plan_for(k or self.width)
+        return True
+
+
+class SolverState(BaseState):
+    """On the long side, where the iterate's rows are as long as an image."""
 
     def __init__(
         self,
@@ -47,38 +111,34 @@ class SolverState:
         dtype: str,
         n_passes: float = 0.0,
     ) -> None:
-        self.scatter, self.options, self.compute, self.warm = scatter, options, compute, warm
-        read = [data for data in (scatter.added, scatter.removed) if data]
-        read = read or [ArrayData(scatter.priors[0].mean[None][:0])]  # A merge reads no images.
-        self.data: Dataset = max(read, key=lambda data: data.n_images)
-        self.n_values, self.n_passes = scatter.n_values, n_passes
-        self.rng = np.random.default_rng(options.seed)
-        self.centering = _choose_centering(scatter, self.data.dtype, dtype, compute)
-        _, scale, dtype = self.centering
-        self.noise_floor = sum(pca.noise_floor for pca in scatter.priors) / scale**2
+        super().__init__(scatter, options, compute, warm, dtype, n_passes)
+        (_, scale, dtype), data = self.centering, self.data
         tol = 0 if scatter.priors else options.tol  # The errors of quantized updates would add up.
-        workload = Workload(self.data.dtype, self.n_values, self.data.n_images, tol, dtype, scale)
-        earlier = [pca.k for pca in scatter.priors] if options.k < 1 else []
-        plan = self._plan(max(earlier, default=first_k(options)))
+        workload = Workload(data.dtype, self.n_values, data.n_images, tol, dtype, scale)
+        plan = self._plan(first_k(options, scatter.priors))
         self.passes = Passes(self.centering, plan, compute, workload)
+        # Only now is it known that there is room for them.
+        self.scatter = replace(scatter, priors=[pca.in_memory() for pca in scatter.priors])
 
     @property
     def width(self) -> int:
         return self.passes.plan.width
 
-    def count_read(self, share: float = 1.0) -> None:
-        """Record that a share of the images was read once more."""
-        self.n_passes += share
+    def width_for(self, k: int) -> int:
+        return width_for(k, self.scatter.n_images, self.n_values, lasting=bool(self.scatter.priors))
 
     def plan_for(self, k: int) -> None:
         self.passes = self.passes._replace(plan=self._plan(k))
 
     def _plan(self, k: int) -> Plan:
         priors = self.scatter.priors
-        planning = (self.data, self._width_for(k), self.centering.dtype, self.compute)
+        planning = (self.data, self.width_for(k), self.centering.dtype, self.compute)
         if priors:
             return make_update_plan(*planning, [len(pca.basis) for pca in priors])
         return make_plan(*planning, held=len(self.warm.basis) if self.warm else 0)
+
+    def noise_floor_of(self, prior: PCAState) -> float:
+        return prior.noise_floor
 
     def stop_quantizing(self) -> None:
         self.passes = self.passes._replace(workload=self.passes.workload._replace(tol=0))
@@ -86,19 +146,6 @@ class SolverState:
     def new_krylov(self) -> Krylov:
         definite, dtype = not self.scatter.removed, self.centering.dtype
         return Krylov(self.n_values, dtype, definite=definite, noise_floor=self.noise_floor)
-
-    def _width_for(self, k: int) -> int:
-        return width_for(k, self.scatter.n_images, self.n_values, lasting=bool(self.scatter.priors))
-
-    def grow(self, eigenvalues: Array, total: float) -> bool:
-        """Keep more directions if a share of the variance needs them, and say whether it did."""
-        k = self.options.count(eigenvalues, total)
-        if k is None and len(eigenvalues) < self.width:
-            return False
-        if self._width_for(k or self.width) <= self.width * (1 if k is None else 1.15):
-            return False
-        self.plan_for(k or self.width)
-        return True
 
 
 def _choose_centering(
@@ -110,7 +157,8 @@ def _choose_centering(
     ]
     if scatter.added:
         n_images = scatter.added.n_images
-        ranks = np.linspace(0, n_images - 1, min(n_images, _N_GLIMPSED)).astype(np.int64)
+        n_wanted = np.clip(_GLIMPSED_VALUES // scatter.n_values, _FEW_GLIMPSED, _MOST_GLIMPSED)
+        ranks = np.linspace(0, n_images - 1, min(n_images, n_wanted)).astype(np.int64)
         sample = scatter.added.sample(ranks)
         mean, spread, weight = compute.call(functools.partial(_glimpse, sample))
         terms.append((mean, spread, weight * n_images + 1e-300))

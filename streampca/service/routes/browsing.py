@@ -94,7 +94,7 @@ def mean(archive: Archive) -> Response:
 @in_lane("browsing")
 def component(archive: Archive, number: Annotated[int, Path(ge=1)]) -> Response:
     """A basis image, counted from 1. Mid-grey is zero."""
-    components = archive.model.components
+    components = archive.model.basis
     if number > len(components):
         raise RefusedError(404, f"The model has only {len(components)} components.")
     return as_png(pictures.signed(components[number - 1], vectors.form(archive.snapshot())))

@@ -1,0 +1,6 @@
+"""The solver on the short side, for far fewer images than values. docs/fitting.md has the method.
+
+The scatter matrix is M'M, for a matrix M with a row for each image. Here the iterate Q is as long
+as a column of M, and the components come from the rows of W = Q M. Tasks make and read W in runs
+of columns, so nothing of its size has to be in memory.
+"""

@@ -1,0 +1,236 @@
+"""Which solves are wide, how they are cut into tasks, and the memory that they will take."""
+
+import bisect
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import RUN_VALUES, Rows
+from streampca.pca.datasets import Dataset
+from streampca.pca.linalg.estimate import N_PROBES
+from streampca.pca.options import FitOptions
+from streampca.pca.solver.plan import N_WORST_ROWS, Plan, least_plan, reading_bytes, width_for
+from streampca.pca.solver.scatter import ScatterOperator
+from streampca.pca.solver.state import BaseState, first_k, no_images
+from streampca.pca.state import PCAState, WarmStart
+from streampca.pca.workspace import Workspace
+from streampca.runtime import budget
+from streampca.runtime.compute import Compute
+
+# docs/accuracy.md says what lies behind each of these.
+LEAST_VALUES, _VALUES_PER_IMAGE, _LEAST_BANDS = 1 << 16, 8, 4
+_TILE_ROWS, _SURVEY_BYTES, _MOST_PARTS = 512, 32 << 20, 32
+_BINS_PER_ROW, _FINEST, _COARSEST, _BINNED_BYTES = 100, 16, 64, 200 * budget.MB
+_SLACK_BYTES = 16 * budget.MB  # For a task's small buffers.
+
+
+class Sizes(NamedTuple):
+    """All that a plan needs to know of a solve."""
+
+    data: Dataset  # The images to read, which may be none.
+    k: int
+    n_images: int  # With those of the earlier states.
+    earlier_widths: Sequence[int] = ()  # The directions that each of those keeps.
+    held_bytes: int = 0  # Of theirs, in memory.
+
+    @classmethod
+    def of(cls, scatter: ScatterOperator, options: FitOptions, warm: WarmStart | None) -> "Sizes":
+        priors = scatter.priors
+        arrays: list[Rows | None] = [a for pca in priors for a in (pca.mean, pca.basis, pca.sketch)]
+        arrays += [warm.signs] if warm and not priors else []
+        held_bytes = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+        widths = [len(pca.basis) for pca in priors]
+        data = scatter.added or no_images(scatter)
+        return cls(data, first_k(options, priors), scatter.n_images, widths, held_bytes)
+
+    @property
+    def n_values(self) -> int:
+        return math.prod(self.data.shape)
+
+    @property
+    def n_rows(self) -> int:
+        """Those of M."""
+        return self.data.n_images + sum(width + 1 for width in self.earlier_widths)
+
+
+def is_wide(sizes: Sizes, compute: Compute) -> bool:
+    """Whether the short side is the faster, or the only one to fit the budget."""
+    data, n_values = sizes.data, sizes.n_values
+    if n_values < LEAST_VALUES or sizes.n_rows >= n_values:
+        return False
+    is_faster = n_values >= max(_VALUES_PER_IMAGE * sizes.n_images, _LEAST_BANDS * data.least_run)
+    return is_faster or not fits_long_side(sizes, compute)
+
+
+def fits_long_side(sizes: Sizes, compute: Compute, dtype: str = "float32") -> bool:
+    widths = sizes.earlier_widths
+    width = width_for(sizes.k, sizes.n_images, sizes.n_values, lasting=bool(widths))
+    # An update holds two Krylov blocks, and the earlier states.
+    n_bytes = least_plan(sizes.data, width, dtype).peak_bytes * (2 if widths else 1)
+    return n_bytes + 4 * sum(widths) * sizes.n_values <= compute.room_bytes
+
+
+def wide_width(k: int, n_images: int, *, lasting: bool) -> int:
+    """The directions kept for `k` components."""
+    spare = max(64, min(2 * k, 150 + k // 2)) if lasting else max(43, min(3 * k // 4, 50 + k // 4))
+    return max(1, min(k + spare, n_images - 1))
+
+
+class WidePlan(NamedTuple):
+    sizes: Sizes
+    dtype: str
+    width: int  # Directions kept.
+    band: int  # The columns of one task.
+    n_bins: int
+    is_in_memory: bool  # Whether the workspace is.
+
+    @property
+    def bands(self) -> list[slice]:
+        n_values = self.sizes.n_values
+        return [slice(at, min(at + self.band, n_values)) for at in range(0, n_values, self.band)]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether M has so few rows that Q may span them all, which makes one pass exact."""
+        return self.sizes.n_rows <= 2 * self.width + 1
+
+    @property
+    def tile_rows(self) -> int:
+        """So that the last tile is as tall as the others."""
+        n_images = max(self.sizes.data.n_images, 1)
+        return -(-n_images // -(-n_images // _TILE_ROWS))
+
+    @property
+    def survey_rows(self) -> int:
+        return max(1, _SURVEY_BYTES // self._row_bytes)
+
+    @property
+    def n_parts(self) -> int:
+        """The survey's tasks. They depend on the data alone, as the bands do."""
+        n_blocks = -(-self.sizes.data.n_images // self.survey_rows)
+        return max(1, min(n_blocks, _MOST_PARTS))
+
+    @property
+    def most_rows(self) -> int:
+        """Of W: those kept from the last pass, the new ones, and two sketches."""
+        return min(3 * self.width + 2 * N_WORST_ROWS, self.sizes.n_rows) + 2 * N_PROBES
+
+    @property
+    def _row_bytes(self) -> int:
+        return self.sizes.n_values * np.dtype(self.sizes.data.dtype).itemsize
+
+    @property
+    def _reading_bytes(self) -> int:
+        return reading_bytes(self.sizes.data.read_bytes, self._row_bytes)
+
+    def _held_bytes(self) -> int:
+        """The probes, a few float64 images such as the mean, and the rows on the short side."""
+        short_bytes = 8 * self.most_rows * (4 * self.sizes.n_rows + 10 * self.most_rows)
+        return self.sizes.held_bytes + (N_PROBES + 40) * self.sizes.n_values + short_bytes
+
+    def survey_bytes(self, n_tasks: int) -> int:
+        itemsize, earlier_rows = (
+            np.dtype(self.dtype).itemsize,
+            max(self.sizes.earlier_widths or [0]),
+        )
+        block_bytes = min(self.survey_rows, self.sizes.data.n_images) * self._row_bytes
+        # The norms take an image in float64. An earlier basis is read four runs at a time.
+        task_bytes = self._reading_bytes + block_bytes + 16 * self.sizes.n_values + _SLACK_BYTES
+        task_bytes += 4 * earlier_rows * RUN_VALUES * itemsize
+        binned_bytes = (self.sizes.n_rows + 3 * self.width) * self.n_bins * itemsize
+        return self._held_bytes() + binned_bytes + n_tasks * task_bytes
+
+    def pass_bytes(self, n_rows: int, n_tasks: int) -> int:
+        """While W has `n_rows`."""
+        data, n_values = self.sizes.data, self.sizes.n_values
+        itemsize, earlier_rows = np.dtype(self.dtype).itemsize, sum(self.sizes.earlier_widths)
+        # A task has its band of W, of the rows made from it, and of one of them on its way.
+        task_bytes = self.band * (3 * n_rows + 2 * earlier_rows) * itemsize + _SLACK_BYTES
+        task_bytes += 2 * self.band * self.tile_rows * np.dtype(data.dtype).itemsize
+        task_bytes += self._reading_bytes * (data.least_run >= n_values)
+        # Codes that are being summed, or that wait in the tree of sums.
+        n_sums = n_tasks + len(self.bands).bit_length()
+        sums_bytes = 8 * n_sums * (self.sizes.n_rows + n_rows) * n_rows
+        # W and what is made from it: all of them, or the runs that were read last.
+        long_values = 2 * n_values if self.is_in_memory else 3 * RUN_VALUES
+        long_bytes = (long_values * n_rows + 3 * RUN_VALUES * earlier_rows) * itemsize
+        return self._held_bytes() + long_bytes + sums_bytes + n_tasks * task_bytes
+
+    def peak_bytes(self, n_tasks: int) -> int:
+        return max(self.survey_bytes(n_tasks), self.pass_bytes(self.most_rows, n_tasks))
+
+    def allowed(self, compute: Compute) -> Plan:
+        """The most that it will take. Raises if even one task at a time exceeds the budget."""
+        workers = min(compute.allow(self.title, self.peak_bytes).compute.workers, len(self.bands))
+        peak_bytes = self.peak_bytes(workers if compute.is_local else 0) + budget.BASE_BYTES
+        return Plan(self.width, 3, len(self.bands), self.tile_rows, workers, peak_bytes)
+
+    @property
+    def title(self) -> str:
+        return f"Keeping {self.width} directions of {self.sizes.n_values:,} values"
+
+
+def make_wide_plan(sizes: Sizes, dtype: str, compute: Compute, *, is_in_memory: bool) -> WidePlan:
+    n_values, room_bytes = sizes.n_values, compute.room_bytes
+    width = wide_width(
+        sizes.k, min(sizes.n_images, sizes.n_rows), lasting=bool(sizes.earlier_widths)
+    )
+    most_bins = min(_BINNED_BYTES, room_bytes // 3) // (np.dtype(dtype).itemsize * sizes.n_rows)
+    n_bins = min(n_values // _FINEST, max(_BINS_PER_ROW * width, n_values // _COARSEST), most_bins)
+    plan = WidePlan(sizes, dtype, width, RUN_VALUES, max(n_bins, 256), is_in_memory)
+    # Where a read costs as much as a longer one, the bands are as wide as two tasks have room for.
+    bands = range(2 * RUN_VALUES, sizes.data.least_run + RUN_VALUES, RUN_VALUES)
+    n_wider = bisect.bisect(
+        bands, room_bytes, key=lambda band: plan._replace(band=band).pass_bytes(plan.most_rows, 2)
+    )
+    return plan._replace(band=RUN_VALUES * (1 + n_wider))
+
+
+class WideState(BaseState):
+    """On the short side, where the iterate's rows have a value for each image."""
+
+    def __init__(
+        self,
+        scatter: ScatterOperator,
+        options: FitOptions,
+        compute: Compute,
+        warm: WarmStart | None,
+        dtype: str,
+        n_passes: float,
+        workspace: Workspace,
+    ) -> None:
+        self.workspace, self._sizes = workspace, Sizes.of(scatter, options, warm)
+        compute = compute.local if workspace.is_in_memory else compute
+        super().__init__(scatter, options, compute, warm, dtype, n_passes)
+        self.shape = self._sizes.data.shape
+        self.plan_for(self._sizes.k)
+
+    @property
+    def width(self) -> int:
+        return self.plan.width
+
+    def plan_for(self, k: int) -> None:
+        sizes, is_in_memory = self._sizes._replace(k=k), self.workspace.is_in_memory
+        self.plan = make_wide_plan(
+            sizes, self.centering.dtype, self.compute, is_in_memory=is_in_memory
+        )
+        self.plan.allowed(self.compute)
+
+    def width_for(self, k: int) -> int:
+        sizes = self._sizes
+        return wide_width(k, min(sizes.n_images, sizes.n_rows), lasting=bool(self.scatter.priors))
+
+    def noise_floor_of(self, prior: PCAState) -> float:
+        """So few images leave most directions with no variance at all."""
+        return 0.0
+
+    def for_survey(self) -> Compute:
+        return self.compute.allow(self.plan.title, self.plan.survey_bytes).compute
+
+    def for_pass(self, n_rows: int) -> Compute:
+        """With as many tasks at once as fit while W has `n_rows`."""
+        need = functools.partial(self.plan.pass_bytes, n_rows)
+        return self.compute.allow(self.plan.title, need).compute

@@ -1,0 +1,41 @@
+"""Where the wide solver keeps rows as long as an image: in memory, or in a store."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from streampca.arrays import Rows
+
+
+class Workspace(Protocol):
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether its rows take this process's memory, where a cluster's tasks cannot write."""
+
+    def empty(self, counts: Sequence[int], n_values: int, dtype: str, *, lasting: bool) -> Rows:
+        """`sum(counts)` rows for tasks to fill, each a whole number of runs of RUN_VALUES columns.
+
+        The rows of each count can be read without the others. Only `lasting` rows may be kept.
+        """
+
+    def keep(self, rows: Rows) -> None:
+        """Make rows durable, once they are filled."""
+
+    def discard(self, rows: Rows) -> None: ...
+
+
+class InMemory:
+    is_in_memory = True
+
+    def empty(self, counts: Sequence[int], n_values: int, dtype: str, *, lasting: bool) -> Rows:
+        return np.empty((sum(counts), n_values), dtype)
+
+    def keep(self, rows: Rows) -> None:
+        """An array lasts while it is in use."""
+
+    def discard(self, rows: Rows) -> None:
+        """An array goes once it is not in use."""
+
+
+IN_MEMORY = InMemory()

@@ -1,0 +1,176 @@
+"""A wide model's arrays, which are written and read in runs of columns, and never held whole."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from streampca.arrays import RUN_VALUES, Array, Rows
+from streampca.errors import StoreError
+from streampca.pca.linalg import slabs
+from streampca.store.cache import Cache
+from streampca.store.chunks import ArrayRef, encode_columns, metadata, read_chunks, write_array
+from streampca.store.layout import SCRATCH
+from streampca.store.log import Store
+from streampca.store.snapshot import Snapshot
+
+_CHUNKS_HELD = 3  # By each `StoredRows`: enough for threads that read neighbouring columns.
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRows:
+    """`Rows`: the first `n_rows` of some arrays, one after another, times `factor`."""
+
+    store: Store
+    refs: tuple[ArrayRef, ...]
+    n_rows: int
+    factor: float = 1.0
+    _recent: Cache = field(init=False)
+
+    def __post_init__(self) -> None:
+        run_bytes = sum(ref.chunk_bytes + 1024 for ref in self.refs)
+        object.__setattr__(self, "_recent", Cache(_CHUNKS_HELD * run_bytes))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredRows, (self.store, self.refs, self.n_rows, self.factor)
+
+    @classmethod
+    def of(cls, store: Store, *refs: ArrayRef) -> "StoredRows":
+        return cls(store, refs, sum(ref.shape[0] for ref in refs))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.n_rows, self.refs[0].shape[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.refs[0].dtype)
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def __mul__(self, factor: float) -> "StoredRows":
+        return replace(self, factor=self.factor * factor)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self._read(slice(None), slice(None)).astype(dtype or self.dtype, copy=False)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(np.asarray(self))
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            return self._read(*key)
+        which = range(self.n_rows)[key]
+        if isinstance(which, int):
+            return self._read(slice(which, which + 1), slice(None))[0]
+        assert (which.start, which.step) == (0, 1)
+        refs = tuple(ref for ref, first in self._placed() if first < max(which.stop, 1))
+        return replace(self, refs=refs, n_rows=which.stop)
+
+    def __setitem__(self, key: tuple[slice, slice], values: Array) -> None:
+        """Write whole runs of all the rows. Tasks may write other runs at the same time."""
+        start = key[1].start // RUN_VALUES
+        for number, run in enumerate(np.hsplit(values, range(0, values.shape[1], RUN_VALUES)[1:])):
+            chunks = {
+                ref.key(start + number): encode_columns(ref, run[first : first + ref.shape[0]])
+                for ref, first in self._placed()
+            }
+            self.store.storage.write_many(chunks)
+
+    def _placed(self) -> Iterator[tuple[ArrayRef, int]]:
+        """Each array, with the number of its first row."""
+        first = 0
+        for ref in self.refs:
+            yield ref, first
+            first += ref.shape[0]
+
+    def _read(self, rows: slice, columns: slice) -> Array:
+        which, (start, stop, _) = range(self.n_rows)[rows], columns.indices(self.shape[1])
+        width = self.refs[0].chunk_shape[1]
+        numbers = range(start // width, -(-stop // width))
+
+        def piece(number: int) -> Array:
+            own = slice(max(start - number * width, 0), stop - number * width)
+            return self._run(number)[which.start : which.stop, own]
+
+        if len(numbers) == 1:
+            found = piece(numbers[0])
+        else:
+            found = np.empty((len(which), stop - start), self.dtype)
+            for number in numbers:
+                first = max(number * width - start, 0)
+                found[:, first : (number + 1) * width - start] = piece(number)
+        return found if self.factor == 1 else found * self.factor
+
+    def _run(self, number: int) -> Array:
+        def read() -> Array:
+            chunks = read_chunks(self.store.storage, [(ref, number) for ref in self.refs])
+            return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
+
+        return self._recent.fetch(number, read, sum(ref.chunk_bytes for ref in self.refs))
+
+
+def _is_held(store: Store, ref: ArrayRef) -> bool:
+    return not ref.chunk_columns or ref.n_bytes <= store.cache.wanted_bytes // 2
+
+
+def load_rows(snapshot: Snapshot, ref: ArrayRef) -> Rows:
+    """The array itself, unless it can be read in runs and would crowd the store's cache."""
+    store = snapshot.store
+    return snapshot.load(ref)[0] if _is_held(store, ref) else StoredRows.of(store, ref)
+
+
+def write_rows(store: Store, rows: Rows, dtype: str | None = None) -> tuple[ArrayRef, ...]:
+    """The arrays of `store` that hold `rows` as `dtype`. They are written unless they are there."""
+    dtype = dtype or rows.dtype.name
+    if not isinstance(rows, StoredRows):
+        return (write_array(store.storage, "models", np.asarray(rows, dtype)),)
+    is_there = rows.store.name == store.name
+    if is_there and (rows.dtype.name, rows.factor) == (dtype, 1):
+        return rows.refs
+    workspace = StoreWorkspace(store)
+    copy = workspace.empty([ref.shape[0] for ref in rows.refs], rows.shape[1], dtype, lasting=True)
+    for run in slabs.runs(rows.shape[1], RUN_VALUES):
+        copy[:, run] = rows[:, run]
+    workspace.keep(copy)
+    return copy.refs
+
+
+def held_bytes(store: Store, ref: ArrayRef | None) -> int:
+    """The memory that `load_rows` of that array takes."""
+    if ref is None:
+        return 0
+    return ref.n_bytes if _is_held(store, ref) else (_CHUNKS_HELD + 1) * ref.chunk_bytes
+
+
+@dataclass(frozen=True)
+class StoreWorkspace:
+    """The solver's `Workspace` in a store: work in `scratch`, and results among the models."""
+
+    store: Store
+    is_in_memory = False
+
+    def empty(
+        self, counts: Sequence[int], n_values: int, dtype: str, *, lasting: bool
+    ) -> StoredRows:
+        folder, storage = "models" if lasting else SCRATCH, self.store.storage
+        refs = (
+            ArrayRef(f"{folder}/{storage.new_name()}", (n, n_values), dtype, n, False, RUN_VALUES)
+            for n in counts
+            if n
+        )
+        return StoredRows.of(self.store, *refs)
+
+    def keep(self, rows: Rows) -> None:
+        assert isinstance(rows, StoredRows)
+        for ref in rows.refs:
+            self.store.storage.write(f"{ref.path}/zarr.json", metadata(ref))
+            self.store.storage.sync(ref.path)
+
+    def discard(self, rows: Rows) -> None:
+        assert isinstance(rows, StoredRows)
+        with contextlib.suppress(StoreError):  # `compact` reclaims what is left.
+            self.store.storage.delete(*(ref.path for ref in rows.refs))
