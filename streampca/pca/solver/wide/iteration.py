@@ -76,7 +76,7 @@ class WideIteration:
         eigenvalues = [pca.eigenvalues / state.centering.scale**2 for pca in priors]
         roots = np.sqrt(np.concatenate([weights, *eigenvalues]))
         unit = np.pad(np.sqrt(weights / weights.sum()), (0, len(roots) - len(weights)))
-        self._weighting, self._survey = Weighting(roots, unit), found._replace(binned=np.empty(0))
+        self._weighting, self._survey = Weighting(roots, unit), found._replace(binned=[])
         return start(state, self._weighting, found.binned)
 
     def _step(self, rows: Array, before: Ritz | None) -> Sequence[Any]:

@@ -21,8 +21,8 @@ from streampca.runtime import budget
 from streampca.runtime.compute import Compute
 
 # docs/accuracy.md says what lies behind each of these.
-LEAST_VALUES, _VALUES_PER_IMAGE, _LEAST_BANDS = 1 << 16, 8, 4
-_TILE_ROWS, _SURVEY_BYTES, _MOST_PARTS = 512, 32 << 20, 32
+LEAST_VALUES, _VALUES_PER_IMAGE, _LEAST_BANDS, _AMPLE_RUNS = 1 << 16, 8, 4, 4
+_TILE_ROWS, _SURVEY_BYTES, _MOST_PARTS = 256, 16 << 20, 32
 _BINS_PER_ROW, _FINEST, _COARSEST, _BINNED_BYTES = 100, 16, 64, 200 * budget.MB
 _SLACK_BYTES = 16 * budget.MB  # For a task's small buffers.
 
@@ -105,7 +105,7 @@ class WidePlan(NamedTuple):
 
     @property
     def survey_rows(self) -> int:
-        return max(1, _SURVEY_BYTES // self._row_bytes)
+        return max(8, _SURVEY_BYTES // self._row_bytes)
 
     @property
     def n_parts(self) -> int:
@@ -181,12 +181,22 @@ def make_wide_plan(sizes: Sizes, dtype: str, compute: Compute, *, is_in_memory: 
     most_bins = min(_BINNED_BYTES, room_bytes // 3) // (np.dtype(dtype).itemsize * sizes.n_rows)
     n_bins = min(n_values // _FINEST, max(_BINS_PER_ROW * width, n_values // _COARSEST), most_bins)
     plan = WidePlan(sizes, dtype, width, RUN_VALUES, max(n_bins, 256), is_in_memory)
-    # Where a read costs as much as a longer one, the bands are as wide as two tasks have room for.
-    bands = range(2 * RUN_VALUES, sizes.data.least_run + RUN_VALUES, RUN_VALUES)
-    n_wider = bisect.bisect(
-        bands, room_bytes, key=lambda band: plan._replace(band=band).pass_bytes(plan.most_rows, 2)
-    )
-    return plan._replace(band=RUN_VALUES * (1 + n_wider))
+    return plan._replace(band=_band(plan, compute))
+
+
+def _band(plan: WidePlan, compute: Compute) -> int:
+    """Long reads are cheaper, but each worker should get bands, and two tasks must fit."""
+    n_values, least_run = plan.sizes.n_values, plan.sizes.data.least_run
+    wanted = max(least_run, min(_AMPLE_RUNS * least_run, n_values // (2 * compute.workers)))
+    bands = range(2 * RUN_VALUES, wanted + RUN_VALUES, RUN_VALUES)
+
+    def need(band: int) -> int:
+        return plan._replace(band=band).pass_bytes(plan.most_rows, 2)
+
+    widest = RUN_VALUES * (1 + bisect.bisect(bands, compute.room_bytes, key=need))
+    n_bands = -(-n_values // widest)
+    n_bands += n_bands % 2  # So that two workers end together.
+    return -(-n_values // (n_bands * RUN_VALUES)) * RUN_VALUES
 
 
 class WideState(BaseState):

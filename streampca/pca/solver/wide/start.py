@@ -1,38 +1,52 @@
 """The first rows on the short side: the leading ones of the binned images."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.pca.linalg import tall
-from streampca.pca.linalg.krylov import nystrom
+from streampca.pca.linalg import slabs, tall
+from streampca.pca.solver.state import PrecisionError
 from streampca.pca.solver.wide.matrix import Weighting
 from streampca.pca.solver.wide.plan import WideState
 
+_SLAB_BINS = 512
 _N_STEPS = 3  # Calibrated on a noisy movie and on crops of photographs: one pass then suffices.
 _SHIFT = 0.9  # Times the least Ritz value.
 
 
-def start(state: WideState, weighting: Weighting, binned: Array) -> Array:
+def start(state: WideState, weighting: Weighting, binned: Sequence[Array]) -> Array:
     """Orthonormal rows at right angles to the mean's direction."""
-    unit, n_rows = weighting.unit[None], len(binned)
+    unit, n_rows, dtype = weighting.unit[None], len(weighting.unit), state.centering.dtype
     if state.plan.is_complete:
-        return np.linalg.qr(unit.T, mode="complete")[0].T[1:]
-
-    def times_gram(rows: Array) -> Array:
-        combined = tall.combine_rows(weighting.shares(rows), binned)
-        return weighting.centred(tall.inner(binned, combined))
-
-    def widened(rows: Array) -> Array:
-        return weighting.widened(tall.extension(unit, rows), state.width, state.rng)
-
+        return np.asarray(np.linalg.qr(unit.T, mode="complete")[0]).T[1:]
     # One image from each of `width` equal parts of the archive.
     ranks = ((np.arange(state.width) + state.rng.random()) * n_rows / state.width).astype(np.int64)
-    rows = weighting.centred(tall.inner(binned, binned[ranks])).astype(binned.dtype)
-    rows = widened(np.linalg.qr(rows.T)[0].T.astype(np.float64))
+    products = weighting.centred(_times(binned, lambda slab: slab[ranks], state.width))
+    rows = tall.orth(products)
     for _ in range(_N_STEPS):
-        products = times_gram(rows)
+        rows = weighting.widened(rows, state.width, state.rng)
+        shares = weighting.shares(rows).astype(dtype)
+        products = weighting.centred(_times(binned, shares.__matmul__, state.width))
         # Iterating with G - shift * I damps the eigenvalues just below the rows' own.
         shift = _SHIFT * max(float(np.linalg.eigvalsh(tall.inner(rows, products))[0]), 0)
-        shifted = (products - shift * rows).astype(binned.dtype)
-        rows = widened(nystrom(rows.astype(binned.dtype), shifted, len(rows))[1].astype(np.float64))
-    return rows
+        rows = tall.orth(products - shift * rows)
+    return weighting.widened(tall.extension(unit, rows), state.width, state.rng)
+
+
+def _times(binned: Sequence[Array], combine: Callable[[Array], Array], width: int) -> Array:
+    """`B @ combine(B).T` for the binned rows B, where `combine` gives `width` rows."""
+    n_rows, n_bins = sum(map(len, binned)), binned[0].shape[1]
+
+    def product(run: slice) -> Array:
+        total = np.zeros((n_rows, width), binned[0].dtype)
+        for first in range(run.start, min(run.stop, n_bins), _SLAB_BINS):
+            columns = slice(first, min(first + _SLAB_BINS, run.stop))
+            slab = np.concatenate([block[:, columns] for block in binned])
+            total += slab @ combine(slab).T
+        return total
+
+    products: Array = sum(slabs.over(product, n_bins, n_rows * width), np.zeros((n_rows, width)))
+    if not np.isfinite(products).all():
+        raise PrecisionError
+    return products / (np.abs(products).max() or 1)
