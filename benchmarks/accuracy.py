@@ -109,13 +109,15 @@ def changes(folder):
             report(f"{title}, {what} removed", rest, oracle.truth(rest), model, refitted)
 
 
-def hard(_):
+def hard(_, *, short=False):
     """The test suite's hard spectra, on seeds that no factor was calibrated on."""
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    from tests.pca.hard import judge, sweep
+    from tests.pca.hard import SHAPES, SHORT_SHAPES, judge, sweep
 
     harness.header("hard spectra with a fault", "excess error", "estimate", "passes", "faults")
-    cases = [case for seed in (201, 202, 203) for case in sweep(seed)]
+    cases = [
+        case for seed in (201, 202, 203) for case in sweep(seed, SHORT_SHAPES if short else SHAPES)
+    ]
     n_faulty = 0
     for case in cases:
         excess, estimate, passes, faults = judge(case)
@@ -126,8 +128,13 @@ def hard(_):
     print(f"{n_faulty} of {len(cases)} fits.")
 
 
+def hard_wide(folder):
+    """The same spectra, solved on the short side."""
+    hard(folder, short=True)
+
+
 if __name__ == "__main__":
     harness.describe_machine()
-    for name in sys.argv[1:] or ("fits", "updates", "changes", "peer", "hard"):
+    for name in sys.argv[1:] or ("fits", "updates", "changes", "peer", "hard", "hard_wide"):
         with tempfile.TemporaryDirectory() as scratch:
             globals()[name](scratch)

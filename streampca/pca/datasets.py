@@ -79,13 +79,14 @@ class ArrayData:
 
     @property
     def least_run(self) -> int:
-        is_plain = isinstance(self.array, np.ndarray) and self.array.ndim == 2
+        array = self.array  # Only then is a flat view of it free.
+        is_plain = isinstance(array, np.ndarray) and (array.ndim == 2 or array.flags.c_contiguous)
         return 1 if is_plain else math.prod(self.shape)
 
     def read_run(self, start: int, stop: int, run: slice) -> Array:
         rows = self._rows[start:stop]
         which = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
-        return np.asarray(self.array[which, run])
+        return np.asarray(self.array).reshape(len(self.array), -1)[which, run]
 
     def stream(self) -> Pieces:
         rows, chunk = self._rows, chunk_rows(self.array)

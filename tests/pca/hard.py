@@ -4,13 +4,16 @@ Each kind takes (rng, n_images, side, k) and gives float64 rows of side x side v
 """
 
 import functools
+import math
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from streampca.pca.datasets import ArrayData
 from streampca.pca.options import FitOptions
 from streampca.pca.solver import fit
+from streampca.pca.solver.wide import plan
 from streampca.runtime.compute import Compute
 from tests.oracles import crops, spectrum
 
@@ -147,6 +150,8 @@ KINDS = {
 # Images, and their side. Bytes of the "large" shape are multiplied in 8 bits, and the "few" give
 # their answer from a Gram matrix.
 SHAPES = {"tall": (6000, 20), "large": (4200, 32), "wide": (700, 56), "few": (190, 80)}
+# These are solved on the short side, which `judge` opens to images so small.
+SHORT_SHAPES = {"short": (400, 64), "shorter": (300, 128)}
 
 
 class Case(NamedTuple):
@@ -158,18 +163,21 @@ class Case(NamedTuple):
     seed: int
 
     def images(self):
-        (n_images, side), rng = SHAPES[self.shape], np.random.default_rng(self.seed)
+        (n_images, side), rng = (
+            (SHAPES | SHORT_SHAPES)[self.shape],
+            np.random.default_rng(self.seed),
+        )
         rows = KINDS[self.kind](rng, n_images, side, self.k)
         if np.dtype(self.dtype).kind == "u":
             rows = np.rint((rows - rows.min()) / np.ptp(rows) * np.iinfo(self.dtype).max)
         return rows.astype(self.dtype).reshape(n_images, side, side)
 
 
-def sweep(seed):
+def sweep(seed, shapes=SHAPES):
     """Every kind in every shape, with the type, k and tolerance drawn from `seed`."""
     rng = np.random.default_rng(seed)
     for kind in KINDS:
-        for shape in SHAPES:
+        for shape in shapes:
             dtype = rng.choice(["uint8", "uint16", "float32", "float32", "float64"])
             k = rng.choice([5, 10, 20, 20, 50])
             tol = rng.choice([3e-4, 3e-4, 3e-4, 3e-4, 1e-2, 1e-6])
@@ -186,7 +194,8 @@ class Verdict(NamedTuple):
 def judge(case):
     """Fit a case, and compare the result with a float64 oracle."""
     images, options = case.images(), FitOptions(case.k, case.tol, seed=case.seed % 100)
-    pca = fit(ArrayData(images), options, Compute(workers=1))
+    with mock.patch.object(plan, "LEAST_VALUES", 0 if case.shape in SHORT_SHAPES else math.inf):
+        pca = fit(ArrayData(images), options, Compute(workers=1))
     _, x, variances = spectrum(images)
     if variances[case.k :].sum() < 1e-7 * variances[0]:  # Too near the Gram matrix's rounding.
         variances = np.linalg.svdvals(x) ** 2

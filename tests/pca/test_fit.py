@@ -5,7 +5,7 @@ import streampca
 from streampca.errors import InputError
 from streampca.pca.datasets import ArrayData
 from streampca.pca.options import FitOptions
-from streampca.pca.solver import fit, solve
+from streampca.pca.solver import fit, stopping
 from streampca.runtime.compute import Compute
 from streampca.store.models import as_model
 from tests.oracles import archive_of, assert_contract, crops, errors, planted, spectrum
@@ -89,7 +89,7 @@ def test_a_rare_class_larger_than_the_worst_rows_is_found_with_any_seed(common):
 
 
 def test_a_fit_that_stops_short_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(solve, "MAX_PASSES", 2)
+    monkeypatch.setattr(stopping, "MAX_PASSES", 2)
     images = np.random.default_rng(0).integers(0, 256, (3000, 900), np.uint8)
     model = archive_of(tmp_path, images).fit(20)
     excess, _ = errors(model, spectrum(images))

@@ -95,7 +95,7 @@ def _from_priors(state: SolverState) -> Array:
     scatter, centering = state.scatter, state.centering
     first, *others = scatter.priors
     basis = np.asarray(first.basis, centering.dtype)
-    if basis is not first.basis:
+    if basis.dtype != first.basis.dtype:
         basis = tall.cholesky_qr(basis)
     # Where these span every term, one pass is exact.
     shifts = [(pca.mean - centering.origin) / centering.scale for pca in scatter.priors]

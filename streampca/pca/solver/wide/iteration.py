@@ -69,6 +69,8 @@ class WideIteration:
 
     def _start(self) -> Array:
         state, priors = self._state, self._state.scatter.priors
+        if state.scatter.n_images < 2:
+            raise no_variance(1)
         found = survey(state, self._terms)
         if not np.isfinite(found.squares).all():
             raise PrecisionError
