@@ -1,6 +1,6 @@
-"""Every command at 1x and 10x the images, and one store that is larger than the memory.
+"""Every command at 1x and 10x the images, very large frames, and a store larger than memory.
 
-python benchmarks/large.py [tenfold] [beyond]
+python benchmarks/large.py [tenfold] [frames] [beyond]
 """
 
 import os
@@ -60,6 +60,24 @@ def tenfold(folder):
         )
 
 
+def frames(folder):
+    """The model is over three times the cap."""
+    harness.header("500 frames of 2048x2048, k = 100, --memory 1GB", "seconds", "peak MB")
+    store, more = folder / "frames.zarr", data.movie(20, 2048, photons=990)
+    np.save(query := folder / "query.npy", np.load(more)[5:6])
+    for name, *words in (
+        ("ingest", data.movie(500, 2048)),
+        ("fit", "-k", 100),
+        ("project", query),
+        ("match", query),
+        ("reconstruct", query, "-o", folder / "rebuilt"),
+        ("ingest", more),
+        ("update",),
+    ):
+        run = command(name, store, *words, "--memory", "1GB")
+        harness.row(name, run.seconds, run.peak_mb)
+
+
 def beyond(folder):
     """The source is one file under many names, so only the store needs the room."""
     source, store = data.crops(100_000, 64), folder / "large.zarr"
@@ -90,6 +108,6 @@ def beyond(folder):
 
 if __name__ == "__main__":
     harness.describe_machine()
-    for job in sys.argv[1:] or ("tenfold", "beyond"):
+    for job in sys.argv[1:] or ("tenfold", "frames", "beyond"):
         with tempfile.TemporaryDirectory(dir=data.FOLDER) as scratch:
             globals()[job](Path(scratch))

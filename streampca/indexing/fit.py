@@ -78,7 +78,7 @@ def plan_fit(snapshot: Snapshot, n_images: int, target: FitOptions, compute: Com
     return FitPlan(
         data.n_images,
         form.n_values,
-        "tsqr" if solver.is_exact(data, target) else "krylov",
+        "tsqr" if solver.is_exact(data, target) and not is_wide else "krylov",
         plan.width,
         plan.max_tasks if is_wide else min(plan.max_tasks, n_tasks(data)),
         plan.workers,

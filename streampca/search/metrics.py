@@ -34,8 +34,8 @@ class Metric(ABC):
 
 
 def least_table_rows(n_values: int) -> int:
-    """Four, unless so many would take over 32 MB in float64."""
-    return min(max((4 << 20) // n_values, 1), 4)
+    """Four, unless so many would take over 8 MB in float64."""
+    return min(max((1 << 20) // n_values, 1), 4)
 
 
 def make_metric(queries: Array, stored_dtype: str, metric: str) -> Metric:

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,10 @@ class StoredRows:
     refs: tuple[ArrayRef, ...]
     n_rows: int
     factor: float = 1.0
-    _recent: Cache = field(init=False)
 
-    def __post_init__(self) -> None:
-        run_bytes = sum(ref.chunk_bytes + 1024 for ref in self.refs)
-        object.__setattr__(self, "_recent", Cache(_CHUNKS_HELD * run_bytes))
+    @cached_property
+    def _recent(self) -> Cache:
+        return Cache(_CHUNKS_HELD * sum(ref.chunk_bytes + 1024 for ref in self.refs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredRows, (self.store, self.refs, self.n_rows, self.factor)

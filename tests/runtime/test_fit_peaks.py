@@ -9,12 +9,21 @@ from tests.runtime.peaks import linux_only, run
 pytestmark = linux_only
 
 
-def test_no_square_matrix_exists_for_large_images(tmp_path):
-    store = archive_of(tmp_path, crops(600, 256, 256)).store.name
-    done = run("fit", store, "--memory", "2GB")
-    assert json.loads(done.stdout)["n_components"] == 100
+def test_a_model_larger_than_the_budget_is_fitted_updated_and_used(tmp_path):
+    """With its spare directions and its sketch, the model takes 380 MB."""
+    rng, cap = np.random.default_rng(0), ("--memory", "350MB")
+    frames = rng.integers(0, 40, (73, 1024, 1024), np.uint8)
+    frames += np.kron(crops(73, 256, 256)[..., 0] // 2, np.ones((4, 4), np.uint8))
+    store = archive_of(tmp_path, frames[:72]).store.name
+    np.save(more := tmp_path / "more.npy", frames[72:])
+    plan = json.loads(run("fit", store, "-k", 60, "--dry-run", *cap).stdout)
+    done = run("fit", store, "-k", 60, *cap)
     assert json.loads(done.stdout)["estimated_error"] <= 3e-4
-    assert done.peak_bytes < 2e9
+    assert done.peak_bytes <= plan["peak_bytes"] <= 350e6
+    for command, *words in (["index"], ["match"], ["reconstruct", "-o", tmp_path / "out"]):
+        done = run(command, store, more, *words, *cap)
+        assert done.status == 0, done.stderr
+        assert done.peak_bytes <= 350e6
 
 
 @pytest.mark.parametrize("solver", ["auto", "tsqr"])

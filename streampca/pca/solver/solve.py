@@ -96,10 +96,11 @@ def update(
 def first_plan(data: Dataset, options: FitOptions, compute: Compute) -> Plan:
     """The plan with which a fit begins. Raises if none fits the budget."""
     width = width_for(first_k(options), data.n_images, math.prod(data.shape))
+    dtype = "float64" if _is_beyond_float32(options) or is_exact(data, options) else "float32"
+    if is_wide_solve(ScatterOperator(added=data), options, compute):
+        sizes = Sizes(data, first_k(options), data.n_images)
+        return make_wide_plan(sizes, dtype, compute, is_in_memory=False).allowed(compute)
     if not is_exact(data, options):
-        dtype = "float64" if _is_beyond_float32(options) else "float32"
-        if is_wide(sizes := Sizes(data, first_k(options), data.n_images), compute):
-            return make_wide_plan(sizes, dtype, compute, is_in_memory=False).allowed(compute)
         return make_plan(data, width, dtype, compute)
     least_bytes = least_plan(data, width, "float64").peak_bytes
     compute.allow("The tsqr solver", lambda _: max(least_bytes, tsqr.peak_bytes(data, 1)))
@@ -123,9 +124,7 @@ def needs_refit(scatter: ScatterOperator, options: FitOptions, compute: Compute)
 
 def is_wide_solve(scatter: ScatterOperator, options: FitOptions, compute: Compute) -> bool:
     """Whether it runs on the short side, which cannot take images out."""
-    if scatter.removed or (
-        scatter.added and not scatter.priors and is_exact(scatter.added, options)
-    ):
+    if scatter.removed or (options.solver == "tsqr" and not scatter.priors):
         return False
     return is_wide(Sizes.of(scatter, options, None), compute)
 

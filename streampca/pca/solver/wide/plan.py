@@ -140,7 +140,7 @@ class WidePlan(NamedTuple):
         # The norms take an image in float64. An earlier basis is read four runs at a time.
         task_bytes = self._reading_bytes + block_bytes + 16 * self.sizes.n_values + _SLACK_BYTES
         task_bytes += 4 * earlier_rows * RUN_VALUES * itemsize
-        binned_bytes = (self.sizes.n_rows + 3 * self.width) * self.n_bins * itemsize
+        binned_bytes = self.sizes.n_rows * self.n_bins * itemsize
         return self._held_bytes() + binned_bytes + n_tasks * task_bytes
 
     def pass_bytes(self, n_rows: int, n_tasks: int) -> int:
