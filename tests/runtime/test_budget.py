@@ -114,7 +114,7 @@ def test_a_job_waits_until_its_memory_is_free():
 
 def test_index_refuses_a_fit_or_an_update_before_it_copies_anything(tmp_path):
     wide = np.random.default_rng(0).integers(0, 256, (150, 256, 512), np.uint8)
-    tight = streampca.Archive(tmp_path / "s", memory="450MB")
+    tight = streampca.Archive(tmp_path / "s", memory="190MB")
     with pytest.raises(BudgetError, match="Keeping"):
         tight.index(wide, 100)
     assert not (tmp_path / "s").exists()

@@ -100,12 +100,12 @@ def test_a_newer_format_is_refused_naming_both_versions(tmp_path, monkeypatch):
     archive, _ = kit.indexed(tmp_path / "store", tmp_path / "a.npy")
     shutil.copytree(tmp_path / "store", tmp_path / "newer")
     root = tmp_path / "newer" / "zarr.json"
-    root.write_text(root.read_text().replace('"format": 1', '"format": 2'))
+    root.write_text(root.read_text().replace('"format": 2', '"format": 3'))
     with monkeypatch.context() as later_release:
-        later_release.setattr("streampca.store.commit.FORMAT_VERSION", 2)
+        later_release.setattr("streampca.store.commit.FORMAT_VERSION", 3)
         archive.remove(f"{tmp_path}/a.npy#0")
     for store in ("store", "newer"):
-        with pytest.raises(StoreError, match=r"format version 2, .* up to version 1"):
+        with pytest.raises(StoreError, match=r"format version 3, .* up to version 2"):
             streampca.open(tmp_path / store, create=True)
 
 

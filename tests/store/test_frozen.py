@@ -41,6 +41,7 @@ def test_a_store_of_format_1_opens_whole_and_goes_on(tmp_path, no_fsync, store):
 
     archive = streampca.open(tmp_path / store)
     assert archive.verify().problems == []
+    assert archive.info().format_version == 1
     kit.assert_holds(archive, expected)
     kit.assert_matches(archive, expected, stacks["third"] // 2)
     kit.assert_models(archive.model, dict(list(expected.items())[:-3]), weights[:-3])
@@ -61,3 +62,4 @@ def test_a_store_of_format_1_opens_whole_and_goes_on(tmp_path, no_fsync, store):
     kit.assert_models(model, expected, weights)
     archive.compact()
     assert archive.verify().ok
+    assert streampca.open(tmp_path / store).info().format_version == 2
