@@ -10,6 +10,7 @@ from streampca.pca.linalg import slabs
 GRAM_RESOLUTION = 1e-12
 # A QR factor holds their roots to the same share, and so reaches its square.
 QR_RESOLUTION = GRAM_RESOLUTION**2
+_SMALL_TRIANGLE = 48  # Chosen: rows for which halving saves less than its calls cost.
 
 
 def inner(a: Rows, b: Rows) -> Array:
@@ -95,7 +96,18 @@ def resolution(rows: Rows) -> float:
 
 def inverse_root(gram: Array) -> Array:
     """The inverse of the Cholesky factor."""
-    return np.linalg.inv(np.linalg.cholesky(gram))
+    return _inverse_of_lower(np.linalg.cholesky(gram))
+
+
+def _inverse_of_lower(lower: Array) -> Array:
+    """By halves, so that matrix products do the work. NumPy has no triangular solver."""
+    if len(lower) <= _SMALL_TRIANGLE:
+        return np.linalg.inv(lower)
+    half, inverse = len(lower) // 2, np.zeros_like(lower)
+    first, second = _inverse_of_lower(lower[:half, :half]), _inverse_of_lower(lower[half:, half:])
+    inverse[:half, :half], inverse[half:, half:] = first, second
+    inverse[half:, :half] = -second @ (lower[half:, :half] @ first)
+    return inverse
 
 
 def cholesky_qr(rows: Array) -> Array:
