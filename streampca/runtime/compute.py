@@ -70,6 +70,10 @@ class Compute:
         """For work in this process that keeps each thread busy. More would only spin and wait."""
         return min(self.local.workers, n_cores())
 
+    def task_threads(self, n_tasks: int) -> int:
+        """The threads that each task may keep busy, where no more than `n_tasks` run at once."""
+        return max(1, self.local_threads // min(self.workers, n_tasks)) if self.is_local else 1
+
     @property
     def room_bytes(self) -> int:
         """The budget beyond the interpreter's own, for a job that does not have to raise it."""
@@ -175,7 +179,7 @@ class Compute:
 
         n_threads = min(self.workers, len(graph.counts))
         with (
-            blas_threads(max(1, self.local_threads // n_threads)),
+            blas_threads(self.task_threads(n_threads)),
             futures.ThreadPoolExecutor(n_threads) as pool,
         ):
             callbacks = [(None, None, None, finished, None)]  # The fourth is called after a task.

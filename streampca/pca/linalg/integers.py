@@ -1,5 +1,7 @@
 """Exact products of uint8 rows, as int64. Rows are (n, D), each contiguous."""
 
+import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,12 +9,14 @@ import numkong
 import numpy as np
 
 from streampca.arrays import LINE_BYTES, Array, aligned
+from streampca.pca.linalg import slabs
 
 # NumKong sums 8-bit products in 32 bits, which holds this many of them.
 _SLAB = 2**31 // 255**2
 # Longer rows fall out of the processor's cache, which halves the speed of a matrix product.
-_CACHED_SLAB, _CACHED_BYTES = 2048, 1 << 19
-_STRIP = 512
+# Calibrated on Zen 5, whose cores have 1 MB each, over slabs of 1,024 to 6,144 values.
+_CACHED_SLAB, _CACHED_BYTES = 4096, 1 << 19
+STRIP = 256
 
 
 def has_instructions() -> bool:
@@ -39,20 +43,38 @@ def squared_differences(left: Array, right: Array) -> Array:
     return _by_slabs(numkong.sqeuclidean, left, right)
 
 
+def _pack(few: Array, depth: int = 0) -> Any:
+    """With zeros to make up `depth` values, and perhaps a row of them.
+
+    Calibrated on Zen 5: NumKong 7.8 has a tiling of its own for a multiple of 4 rows, which takes
+    1.2 to 1.5 times as long.
+    """
+    lacking = (int(len(few) % 4 == 0), max(depth - few.shape[1], 0))
+    return numkong.dots_pack(np.pad(few, [(0, n) for n in lacking]) if any(lacking) else few)
+
+
 class Packed:
     """A few rows, laid out once for any number of products."""
 
     def __init__(self, few: Array) -> None:
-        self._n_rows, starts = len(few), range(0, few.shape[1], _CACHED_SLAB)
-        self._slabs = {at: numkong.dots_pack(few[:, at : at + _CACHED_SLAB]) for at in starts}
+        self._n_rows, n_values = few.shape
+        width = _whole_lines(-(-n_values // -(-n_values // _CACHED_SLAB)))
+        self._slabs = [(run, _pack(few[:, run])) for run in slabs.runs(n_values, width)]
+        self._dtype = np.int32 if n_values <= _SLAB else np.int64
+
+    def strip_dots(self, strip: Array) -> Array:
+        """`strip @ few.T` for about `STRIP` rows, in int32 where that holds any such product."""
+        parts = (np.asarray(numkong.dots_packed(strip[:, run], few)) for run, few in self._slabs)
+        total = next(parts).view(np.int32).astype(self._dtype, copy=False)
+        for part in parts:
+            total += part.view(np.int32)
+        return total[:, : self._n_rows]
 
     def dots(self, many: Array) -> Array:
         """`many @ few.T`."""
-        total = np.zeros((len(many), self._n_rows), np.int64)
-        for first in range(0, len(many), _STRIP):
-            strip, sums = many[first : first + _STRIP], total[first : first + _STRIP]
-            for at, packed in self._slabs.items():
-                sums += np.asarray(numkong.dots_packed(strip[:, at : at + _CACHED_SLAB], packed))
+        total = np.empty((len(many), self._n_rows), np.int64)
+        for run in slabs.runs(len(many), STRIP):
+            total[run] = self.strip_dots(many[run])
         return total
 
 
@@ -64,29 +86,49 @@ def sums(rows: Array) -> Array:
     return all_dots(rows, np.ones_like(rows[:1]))[:, 0]
 
 
-def combinations(shares: Array, rows: Array) -> Iterator[tuple[slice, Array]]:
-    """`(rows - 128).T @ shares.T` in int32, by runs of columns of `rows`, for int8 `shares`.
+class _Transposer:
+    """Turns (n, width) uint8 into its transpose less 128, as (width, depth) int8, for n <= depth.
 
-    NumKong multiplies rows by rows, so each run is transposed. NumPy moves a word nearly as fast
-    as a byte: so transpose words, and then cast out their first bytes, their second, and so on.
+    NumPy moves a word nearly as fast as a byte: so transpose words, and then cast out their first
+    bytes, their second, and so on.
+    """
+
+    def __init__(self, depth: int, width: int) -> None:
+        # With an odd number of lines to a row, a column does not fall in one set of the cache.
+        self._staged = aligned((depth, width | LINE_BYTES), np.uint8)[:, :width]
+        self._memory = aligned((width * depth + 8,), np.uint8)
+        self._turned = aligned((width // 8, 8, depth), np.int8)
+        # Word [i, j, k] begins with byte j of word [i, 0, k].
+        self._words = np.ndarray(self._turned.shape, "<u8", self._memory, 0, (8 * depth, 1, 8))
+
+    def __call__(self, rows: Array) -> Array:
+        self._staged[: len(rows), : rows.shape[1]] = rows
+        self._words[:, 0] = self._staged.view("<u8").T
+        self._memory ^= 128
+        self._turned[...] = self._words
+        return self._turned.reshape(-1, len(self._staged))[: rows.shape[1]]
+
+
+def combinations(
+    shares: Array, rows: Array, finish: Callable[[slice, Array], Any] = lambda *found: found
+) -> Iterator[Any]:
+    """Each run of columns of `rows`, with its `(rows - 128).T @ shares.T` in int32.
+
+    `shares` are int8. NumKong multiplies rows by rows, so each run is transposed. The thread that
+    makes a pair also puts it through `finish`.
     """
     depth, n_values = _whole_lines(len(rows)), rows.shape[1]
     width = min(_whole_lines(_CACHED_BYTES // depth), _whole_lines(n_values))
-    packed = numkong.dots_pack(np.pad(shares, [(0, 0), (0, depth - len(rows))]))
-    # With an odd number of lines to a row, a column does not fall in one set of the cache.
-    staged = aligned((depth, width | LINE_BYTES), np.uint8)[:, :width]
-    memory = aligned((width * depth + 8,), np.uint8)
-    words = [memory[at:][: width * depth].view("<u8").reshape(-1, depth) for at in range(8)]
-    turned = aligned((width // 8, 8, depth), np.int8)
-    for start in range(0, n_values, width):
-        run = rows[:, start : start + width]
-        staged[: len(rows), : run.shape[1]] = run
-        words[0][...] = staged.view("<u8").T
-        memory ^= 128
-        for at, shifted in enumerate(words):
-            turned[:, at] = shifted
-        products = numkong.dots_packed(turned.reshape(width, depth)[: run.shape[1]], packed)
-        yield slice(start, start + run.shape[1]), np.asarray(products)
+    packed, transposer_of = (
+        _pack(shares, depth),
+        functools.cache(lambda _: _Transposer(depth, width)),
+    )
+
+    def multiply(run: slice) -> Any:
+        turned = transposer_of(threading.get_ident())(rows[:, run])
+        return finish(run, np.asarray(numkong.dots_packed(turned, packed))[:, : len(shares)])
+
+    return slabs.shared(multiply, slabs.runs(n_values, width))
 
 
 def _whole_lines(n_bytes: int) -> int:

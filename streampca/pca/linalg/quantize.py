@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.pca.linalg import integers
+from streampca.pca.linalg import integers, slabs
 
 _LARGEST = 127
 _STRONG = 10  # A row this many times the size of the weak ones gets a second plane.
@@ -85,13 +85,18 @@ class Projector:
         unsigned = np.concatenate([quantized.planes.view(np.uint8), origin, np.ones_like(origin)])
         unsigned[:-2] ^= 128  # Adds 128, which the row of ones takes out again.
         self._quantized, self._packed = quantized, integers.Packed(unsigned)
-        self._at_origin = self._packed.dots(origin)[0]
+        self._at_origin = self._packed.strip_dots(origin)[0]
 
     def __call__(self, images: Array) -> Projected:
-        dots, raw_squares = self._packed.dots(images), integers.dots(images, images)
-        raw_sums = dots[:, -1].copy()
+        strips = slabs.runs(len(images), integers.STRIP)
+        found = slabs.shared(lambda run: self._project(images[run]), strips)
+        return Projected(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _project(self, images: Array) -> Projected:
+        dots, raw_squares = self._packed.strip_dots(images), integers.dots(images, images)
+        along_origin, raw_sums = dots[:, -2:].astype(np.int64).T
+        squares = raw_squares - 2 * along_origin + self._at_origin[-2]
         dots -= self._at_origin
-        squares = raw_squares - 2 * dots[:, -2] - self._at_origin[-2]
         dots -= 128 * dots[:, -1:]
         return Projected(self._quantized.joined(dots), squares, raw_sums, raw_squares)
 
@@ -107,6 +112,9 @@ def combinations(
     quantized = Quantized.of(shares, sizes > _STRONG * np.sort(sizes)[len(sizes) // 8])
     planes = np.concatenate([quantized.planes, np.ones_like(quantized.planes[:1])])
     totals, shift = planes.sum(axis=1, dtype=np.int32), origin.astype(np.int32) - 128
-    for columns, products in integers.combinations(planes, images):
+
+    def finish(columns: slice, products: Array) -> tuple[slice, Array, Array]:
         products -= shift[columns, None] * totals
-        yield columns, quantized.joined(products).T, products[:, -1]
+        return columns, quantized.joined(products).T, products[:, -1]
+
+    return integers.combinations(planes, images, finish)

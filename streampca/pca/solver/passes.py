@@ -11,6 +11,7 @@ from streampca.arrays import Array
 from streampca.pca.datasets import Dataset, split
 from streampca.pca.kernels.base import Kernel, Operand, Reader, Workload
 from streampca.pca.kernels.choice import choose
+from streampca.pca.linalg import slabs
 from streampca.pca.linalg.blocks import Centering
 from streampca.pca.linalg.estimate import N_PROBES
 from streampca.pca.solver.plan import N_WORST_ROWS, Plan, n_tasks
@@ -73,7 +74,8 @@ class Passes(NamedTuple):
         """Combine `task(reader, arrays)` over the parts of `data`."""
         centering, plan, compute, _ = self
         parts = split(data, min(n_parts or n_tasks(data), plan.max_tasks))
-        leaf = functools.partial(_leaf, task, centering.scale, centering.dtype, plan.block_rows)
+        n_threads = compute.task_threads(min(plan.workers, len(parts)))
+        leaf = functools.partial(_leaf, task, *centering[1:], plan.block_rows, n_threads)
         if self.quantizes:
             # BLAS's threads change the last bits, and quantizing would magnify that.
             compute = replace(compute, workers=min(plan.workers, len(parts)))
@@ -85,11 +87,17 @@ class Passes(NamedTuple):
 
 
 def _leaf(
-    task: Task[T], scale: float, dtype: str, block_rows: int, shared: Sequence[Array], data: Dataset
+    task: Task[T],
+    scale: float,
+    dtype: str,
+    block_rows: int,
+    n_threads: int,
+    shared: Sequence[Array],
+    data: Dataset,
 ) -> T:
     reader = Reader(data, Centering(shared[0], scale, dtype), block_rows)
     # Overflow shows in the sums, and the solver then starts again in float64.
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"), slabs.threads(n_threads):
         return task(reader, shared[1:])
 
 
