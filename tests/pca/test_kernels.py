@@ -1,7 +1,9 @@
 """The contract that every kernel keeps, against float64."""
 
 import pickle
+import threading
 
+import numkong
 import numpy as np
 import pytest
 
@@ -143,3 +145,22 @@ def test_a_full_pass_keeps_the_dct_only_where_it_saves_work(stored, n_rows, chos
     rows, operand = choice.for_pass(Workload(stored, N_VALUES), Operand(DCT, coefficients))
     assert type(operand.kernel) is chosen
     np.testing.assert_allclose(operand.kernel.representable(operand.rows.copy()), rows, rtol=1e-6)
+
+
+def test_spare_threads_share_an_8_bit_task_and_change_no_bits(images, centering, monkeypatch):
+    monkeypatch.setattr("streampca.runtime.compute.n_cores", lambda: 4)
+    names, real = set(), numkong.dots_packed
+
+    def recorded(*arguments):
+        names.add(threading.current_thread().name)
+        return real(*arguments)
+
+    monkeypatch.setattr(numkong, "dots_packed", recorded)
+    data, found = ArrayData(images), []
+    operand = Operand(Int8Kernel(), basis_for(FLOATS, data, centering))
+    for workers in (1, 3):
+        plan, compute = Plan(WIDTH, 1, 1, 512, 1), Compute(workers=workers)
+        passes = Passes(centering, plan, compute, Workload("uint8", N_VALUES))
+        found.append(passes.multiply("", data, operand, probe=True))
+        assert (len(names) > 1) == (workers > 1)
+    np.testing.assert_equal(*found)

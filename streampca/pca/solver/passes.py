@@ -160,6 +160,7 @@ def _gram(kernel: type[Kernel], reader: Reader, operands: Sequence[Array]) -> Ar
 
 
 def weighted_gram(codes: Array, weights: Array) -> Array:
-    scaled = codes * np.sqrt(weights)[:, None]
+    """In the codes' precision, which leaves an entry right in proportion to its two columns."""
+    scaled = codes * np.sqrt(weights).astype(codes.dtype)[:, None]
     gram: Array = scaled.T @ scaled
     return gram

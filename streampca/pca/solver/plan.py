@@ -25,6 +25,11 @@ _SLACK_BYTES = 12 * budget.MB  # For a task's small buffers.
 _DEPTHS, _SMALL_BLOCKS, _LEAST_BLOCK_ROWS = (3, 2), (256, 128, 64), 32
 _READS_HELD = 4  # By a task, with those that it fetches ahead.
 _N_SQUARES, _N_SKETCHES = 10, 5  # Float64 temporaries: over the Krylov rows, and of the sketch.
+# Calibrated on crops of photographs at k = 500: after 1.55 widths a second pass followed.
+_BROAD = 1.7
+# Derived: with fewer images for each row, `start` would sample over 0.7 of them. And with fewer
+# values for each row, `truncated_dct` has too few coefficients.
+_SAMPLED, _DCT_PART = 400, 16
 
 
 class Plan(NamedTuple):
@@ -45,6 +50,19 @@ def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) ->
     ample, lean = max(64, min(2 * k, 150 + k // 2)), max(21, min(k + 11, 35 + k // 4))
     width = k + (ample if lasting or n_images * n_values * (k + ample) <= _CHEAP_WORK else lean)
     return max(1, min(n_values if width > _NEARLY_ALL * n_values else width, n_images - 1))
+
+
+def broad_width(data: Dataset, plan: Plan) -> int:
+    """The rows of a first pass that needs no samples, or 0 where samples are the better buy.
+
+    They are the better buy where they are a small share of the images, or can be multiplied in the
+    few coordinates of a DCT. Neither holds for a wide basis.
+    """
+    n_values, n_rows = math.prod(data.shape), int(_BROAD * plan.width)
+    is_dear = data.n_images * n_values * plan.width > _CHEAP_WORK and plan.depth == _DEPTHS[0]
+    samples_are_dear = data.n_images <= _SAMPLED * plan.width and n_values < _DCT_PART * plan.width
+    is_narrow = 4 * max(data.shape) <= n_rows <= min(n_values // 2, data.n_images // 4)
+    return n_rows if is_dear and samples_are_dear and is_narrow else 0
 
 
 def n_tasks(data: Dataset, least_images: int = 500) -> int:
@@ -68,11 +86,17 @@ def _planned(data: Dataset, dtype: str, held: int, plan: Plan) -> Plan:
     row_bytes = n_values * np.dtype(dtype).itemsize
     workers, height = min(workers, tasks), min(height, max(data.n_images, 1))
     kernels = [k for k in KERNELS if k.suits(Workload(data.dtype, n_values, data.n_images))]
-    block_bytes = max(kernel.block_bytes(data, dtype, height, width, rows) for kernel in kernels)
     read_bytes = reading_bytes(data.read_bytes, n_values * np.dtype(data.dtype).itemsize)
-    task_bytes = read_bytes + block_bytes + 2 * N_WORST_ROWS * row_bytes + _SLACK_BYTES
     n_partials = workers + tasks.bit_length() - (tasks == 1)  # Running, or waiting in the tree.
-    passing = (2 * depth - 1 + n_partials) * rows * row_bytes + workers * task_bytes
+
+    def pass_bytes(n_rows: int, n_arrays: int) -> int:
+        block_bytes = max(k.block_bytes(data, dtype, height, width, n_rows) for k in kernels)
+        task_bytes = read_bytes + block_bytes + 2 * N_WORST_ROWS * row_bytes + _SLACK_BYTES
+        return (n_arrays + n_partials) * n_rows * row_bytes + workers * task_bytes
+
+    passing = pass_bytes(rows, 2 * depth - 1)
+    if n_broad := broad_width(data, plan):
+        passing = max(passing, pass_bytes(n_broad + N_PROBES, 2))
     square_bytes = 8 * _N_SQUARES * (depth * rows) ** 2
     slab_bytes = rows * row_bytes * min(n_values, 1 << 15) // n_values  # 8 threads' 4,096 columns.
     finishing = (3 * depth + 1) * rows * row_bytes + square_bytes + slab_bytes

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,8 +17,10 @@ from streampca.pca.kernels.floats import FLOATS
 from streampca.pca.linalg import tall
 from streampca.pca.linalg.blocks import Centering
 from streampca.pca.linalg.krylov import nystrom
+from streampca.pca.linalg.separable import separable_basis
 from streampca.pca.options import FitOptions
 from streampca.pca.solver import tsqr
+from streampca.pca.solver.plan import broad_width
 from streampca.pca.solver.state import PrecisionError, SolverState, no_variance
 from streampca.runtime.compute import blas_threads
 
@@ -26,6 +29,7 @@ _EXACT_IMAGES, _EXACT_WORK = 512, 2e8
 _N_RUNS = 160  # A sample is runs of neighbours, at least twice this many, so it takes few reads.
 _ENOUGH_PER_COMPONENT = 380  # Sampled images, after which one pass mostly meets the tolerance.
 _SHIFT = 0.9  # Times the basis's least Ritz value.
+_IMAGES_PER_ROW = 2  # Of a separable start. Calibrated on crops of photographs: 4 did no better.
 
 
 class Start(NamedTuple):
@@ -62,6 +66,8 @@ def start(state: SolverState) -> Start:
         if warm.settled and len(basis) >= 0.8 * state.width:
             return Start(_widened(state, basis))
         return Start(_sampled(state, basis, FLOATS))
+    if (rows := _separable(state)) is not None:
+        return Start(rows)
     kernel = _sampling_kernel(state)
     return Start(_sampled(state, np.empty((0, 0), dtype), kernel), kernel)
 
@@ -107,16 +113,33 @@ def _from_priors(state: SolverState) -> Array:
     return _widened(state, basis) if scatter.n_added > state.width // 2 else basis
 
 
+def _separable(state: SolverState) -> Array | None:
+    """More rows than the basis has, from which one pass often suffices, if the images suit them."""
+    n_rows = broad_width(state.data, state.passes.plan)
+    if not n_rows or state.options.k < 1:
+        return None
+    images = _images(state, state.data, _IMAGES_PER_ROW * n_rows)
+    images -= images.mean(axis=0)
+    rows = separable_basis(images, state.data.shape, n_rows)
+    state.count_read(len(images) / state.data.n_images)
+    return rows if _holds_differences(state, lambda few: tall.inner(few, rows)) else None
+
+
 def _sampling_kernel(state: SolverState) -> Kernel:
     """The DCT, if it saves work and a few images differ mostly in its frequencies."""
     dct = truncated_dct(state.data.shape, state.width, state.centering.dtype)
     if dct is None or state.options.k < 1:
         return FLOATS
+    return dct if _holds_differences(state, dct.shrink) else FLOATS
+
+
+def _holds_differences(state: SolverState, coefficients: Callable[[Array], Array]) -> bool:
+    """Whether a few images differ mostly inside the space that has these `coefficients`."""
     differences = tall.orth(_images(state, state.data, 16))
     if not len(differences):  # They are all the same, as in an archive that is mostly blank.
-        return FLOATS
-    kept = dct.shrink(differences)
-    return dct if 2 * (np.vecdot(kept, kept) > 0.5).sum() > len(kept) else FLOATS
+        return False
+    kept = coefficients(differences)
+    return bool(2 * (np.vecdot(kept, kept) > 0.5).sum() > len(kept))
 
 
 def _steps(state: SolverState, kernel: Kernel) -> list[_Step]:
