@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from streampca.arrays import Array, Rows
 from streampca.pca.datasets import Dataset
@@ -51,6 +51,7 @@ class Kernel(ABC):
 
     quantizes = False  # Whether its products are rougher than the working precision.
     is_reduced = False  # Whether Q is in coordinates of its own, fewer than D.
+    order: Literal["C", "F"] = "C"  # How `combinations` lie in memory. Their sum should lie alike.
 
     @abstractmethod
     def suits(self, workload: Workload) -> bool:

@@ -40,7 +40,7 @@ class FloatKernel(Kernel):
         shares[:, -1] = block.weights
         np.multiply(block.codes, shares[:, -1:], out=shares[:, :-1])
         for columns, slab in block.images.slabs():
-            products = (slab.T @ shares).T
+            products = shares.T @ slab
             yield columns, products[:-1], products[-1]
 
     def encoder(self, centering: Centering, basis: Rows) -> Encode:

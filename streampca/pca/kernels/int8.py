@@ -26,6 +26,7 @@ _COORDINATE_ERROR, _CODE_ERROR = 1.5e-6, 2e-5
 
 class Int8Kernel(FloatKernel):
     quantizes = True
+    order = "F"
 
     def suits(self, workload: Workload) -> bool:
         is_plain = (workload.stored, workload.dtype, workload.scale) == ("uint8", "float32", 1)

@@ -107,7 +107,7 @@ def _multiply(
     n_rows, dtype = len(operands[0]), reader.centering.dtype
     n_values = len(reader.centering.origin) if probe else operands[0].shape[1]
     # Not `zeros`: its pages would fault twice, once for reading and once for writing.
-    products = np.full((n_rows + N_PROBES * probe, n_values), 0, dtype, order="F")
+    products = np.full((n_rows + N_PROBES * probe, n_values), 0, dtype, order=kernel.order)
     total = Moments(0.0, np.zeros(n_values), 0.0, products, products[:0].copy(), np.empty(0))
     for block in kernel.blocks(reader, operands, probe=probe):
         weights, codes, squares = block.weights, block.codes, block.squares

@@ -41,6 +41,10 @@ class Plan(NamedTuple):
     peak_bytes: int = 0
 
 
+def _is_cheap(n_images: int, n_values: int, width: int) -> bool:
+    return n_images * n_values * width <= _CHEAP_WORK
+
+
 def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) -> int:
     """The directions kept for `k` components.
 
@@ -48,7 +52,7 @@ def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) ->
     Both curves of spare directions are chosen.
     """
     ample, lean = max(64, min(2 * k, 150 + k // 2)), max(21, min(k + 11, 35 + k // 4))
-    width = k + (ample if lasting or n_images * n_values * (k + ample) <= _CHEAP_WORK else lean)
+    width = k + (ample if lasting or _is_cheap(n_images, n_values, k + ample) else lean)
     return max(1, min(n_values if width > _NEARLY_ALL * n_values else width, n_images - 1))
 
 
@@ -59,7 +63,7 @@ def broad_width(data: Dataset, plan: Plan) -> int:
     few coordinates of a DCT. Neither holds for a wide basis.
     """
     n_values, n_rows = math.prod(data.shape), int(_BROAD * plan.width)
-    is_dear = data.n_images * n_values * plan.width > _CHEAP_WORK and plan.depth == _DEPTHS[0]
+    is_dear = not _is_cheap(data.n_images, n_values, plan.width) and plan.depth == _DEPTHS[0]
     samples_are_dear = data.n_images <= _SAMPLED * plan.width and n_values < _DCT_PART * plan.width
     is_narrow = 4 * max(data.shape) <= n_rows <= min(n_values // 2, data.n_images // 4)
     return n_rows if is_dear and samples_are_dear and is_narrow else 0
@@ -144,4 +148,11 @@ def make_update_plan(
 ) -> Plan:
     """Each earlier model is held too: its basis, and 32 rows' worth of its float64 sketch."""
     held = sum(earlier + 2 * N_PROBES for earlier in earlier_widths)
-    return make_plan(data, width, dtype, compute, held=held, least_depth=2)
+    plan = make_plan(data, width, dtype, compute, held=held, least_depth=2)
+    # An update's algebra runs on BLAS's threads, which then spin for about as long as a cheap pass
+    # takes. Tasks would have to share the cores with them, while a single task uses them.
+    return (
+        plan._replace(max_tasks=1)
+        if _is_cheap(data.n_images, math.prod(data.shape), width)
+        else plan
+    )

@@ -81,8 +81,13 @@ class ScatterOperator:
         def add(directions: Rows, eigenvalues: Array) -> None:
             """Add the term `directions.T @ diag(eigenvalues) @ directions` to the matrix."""
             directions = np.asarray(directions, rows.dtype)
-            overlaps = [tall.inner(these, directions) for these in (rows, probes(n_values))]
-            tall.add_combined_rows(products, np.concatenate(overlaps) * eigenvalues, directions)
+            # A first pass begins with a prior's eigenvectors, which its term only scales.
+            n_own = len(directions) * np.array_equal(rows[: len(directions)], directions)
+            for number in range(n_own):
+                products[number] += float(eigenvalues[number]) * rows[number]
+            overlaps = [tall.inner(these, directions) for these in (rows[n_own:], probes(n_values))]
+            weights = np.concatenate(overlaps) * eigenvalues
+            tall.add_combined_rows(products[n_own:], weights, directions)
 
         for pca, shift in zip(self.priors, shifts, strict=True):
             add(pca.basis, (pca.eigenvalues - pca.noise_floor) / centering.scale**2)
@@ -106,7 +111,7 @@ class ScatterOperator:
 def _explained(moments: Moments, rows: Array, centre: Array) -> float | None:
     """The share of the squares about `centre` that lies along `rows`."""
     weight, sums, squares, products = moments[:4]
-    along_centre, along_sums = tall.inner(np.array([centre, sums]), rows)
+    along_centre, along_sums = tall.inner(np.array([centre, sums], rows.dtype), rows)
     along = np.vecdot(rows, products[: len(rows)]).sum(dtype=np.float64)
     along += along_centre @ (weight * along_centre - 2 * along_sums)
     squares += centre @ (weight * centre - 2 * sums)
