@@ -8,7 +8,8 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 LINE_BYTES = 64
-RUN_VALUES = 8192  # `Rows` that are not in memory are kept in runs of so many columns.
+WIDE_VALUES = 1 << 16  # From so many values, a model is stored in runs of columns,
+RUN_VALUES = 8192  # each so long.
 
 
 class Rows(Protocol):

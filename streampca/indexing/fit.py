@@ -16,16 +16,15 @@ from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
-from streampca.pca.solver import ScatterOperator
 from streampca.pca.solver.plan import n_tasks
 from streampca.pca.state import Codes, PCAState, WarmStart
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
 from streampca.store import Commit, Snapshot, Store, Transaction, links, vectors
 from streampca.store.datasets import StoredRange
-from streampca.store.long_rows import StoreWorkspace
 from streampca.store.models import load_pca, write_pca
 from streampca.store.scratch import Checkpoints
+from streampca.store.workspace import StoreWorkspace
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class FitPlan(Record):
     block_rows: int
     pass_bytes: int
     peak_bytes: int
+    is_wide: bool  # Whether it iterates on the short side.
 
 
 def _all_images(snapshot: Snapshot, weights: Array | None) -> StoredRange:
@@ -70,8 +70,7 @@ def blank_images(snapshot: Snapshot, n_images: int) -> ArrayData:
 def plan_fit(snapshot: Snapshot, n_images: int, target: FitOptions, compute: Compute) -> FitPlan:
     """Raises where the fit would be refused. No image is read, or need be there yet."""
     data, form = blank_images(snapshot, n_images), vectors.form(snapshot)
-    plan = solver.first_plan(data, target, compute)
-    is_wide = solver.is_wide_solve(ScatterOperator(added=data), target, compute)
+    plan, is_wide = solver.first_plan(data, target, compute)
     if not is_wide:  # Otherwise the solver finds the codes itself.
         k = min(max(int(target.k), 1), plan.width)
         for_encoding(snapshot.store, form, 4 * k * form.n_values, compute)
@@ -85,17 +84,17 @@ def plan_fit(snapshot: Snapshot, n_images: int, target: FitOptions, compute: Com
         plan.block_rows,
         n_images * form.row_bytes,
         plan.peak_bytes,
+        is_wide,
     )
 
 
 def fit(store: Store, target: FitOptions, compute: Compute) -> Model:
     def work(commit: Commit) -> Model:
         snapshot = Snapshot(store, commit)
-        data = _all_images(snapshot, None)
-        plan_fit(snapshot, data.n_images, target, compute)  # It may refuse.
+        n_images = _all_images(snapshot, None).n_images
+        plan = plan_fit(snapshot, n_images, target, compute)  # It may refuse.
         job = FitJob(snapshot, target, pending.weights(snapshot), compute)
-        is_wide = solver.is_wide_solve(ScatterOperator(added=data), target, compute)
-        outcome = _fitted(job, None if is_wide else _warm(snapshot, target))
+        outcome = _fitted(job, None if plan.is_wide else _warm(snapshot, target))
 
         def change(transaction: Transaction) -> None:
             now = transaction.base.model
@@ -143,7 +142,7 @@ class _Indexer:
         self.codes = encoded.codes
         return encoded.scatter
 
-    def keep(self, pca: PCAState, codes: Codes) -> None:
+    def take(self, pca: PCAState, codes: Codes) -> None:
         self.index = write_index(self._job.snapshot, pca)
         self.codes = write_codes(self._job.snapshot, self.index, codes)
 
@@ -156,20 +155,21 @@ def _fitted(job: FitJob, warm: WarmStart | None) -> Outcome:
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
     checkpoints = Checkpoints(store, repr(inputs))
-    pca = solver.fit(
-        data,
-        target,
-        compute,
-        warm=warm,
-        indexer=indexer,
-        checkpoint=checkpoints.recall,
-        workspace=StoreWorkspace(store),
-    )
-    checkpoints.clear()
-    # Updates compare their drift with what a fit can reach on these images.
-    metadata: dict[str, Any] = {"cold": warm is None, "reached": pca.meets(target)}
-    metadata["floor"] = [pca.error, pca.variance_error]
-    stored = write_pca(store, pca, snapshot.commit.n_rows, **metadata)
+    with StoreWorkspace(store, "fit") as workspace:
+        pca = solver.fit(
+            data,
+            target,
+            compute,
+            warm=warm,
+            indexer=indexer,
+            checkpoint=checkpoints.recall,
+            workspace=workspace,
+        )
+        checkpoints.clear()
+        # Updates compare their drift with what a fit can reach on these images.
+        metadata: dict[str, Any] = {"cold": warm is None, "reached": pca.meets(target)}
+        metadata["floor"] = [pca.error, pca.variance_error]
+        stored = write_pca(store, pca, snapshot.commit.n_rows, **metadata)
     resumed = f"Resumed an interrupted fit: {checkpoints.n_resumed} of its passes were done."
     notes = (resumed,) if checkpoints.n_resumed else ()
-    return Outcome(job, pca, stored, indexer.index, indexer.codes, notes)
+    return Outcome(job, workspace, pca, stored, indexer.index, indexer.codes, notes)

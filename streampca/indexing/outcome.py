@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from streampca.arrays import Array
 from streampca.errors import ConflictError
 from streampca.indexing.codes import SegmentCodes
@@ -15,6 +17,7 @@ from streampca.store import Commit, Snapshot, Transaction, vectors
 from streampca.store.chunks import write_array
 from streampca.store.commit import StoredIndex, StoredModel, arrays_among
 from streampca.store.models import as_model
+from streampca.store.workspace import StoreWorkspace
 
 
 class FitJob(NamedTuple):
@@ -27,6 +30,7 @@ class FitJob(NamedTuple):
 @dataclass(frozen=True)
 class Outcome:
     job: FitJob
+    workspace: StoreWorkspace
     pca: PCAState
     stored: StoredModel
     index: StoredIndex | None  # None keeps the one in use.
@@ -67,6 +71,7 @@ class Outcome:
     def committed(self, commit: Commit) -> Model:
         """Finish after `commit`: its model, with what the user should know."""
         self.discard(commit)
+        self.workspace.clear()
         pca, target, notes = self.pca, self.job.target, list(self.notes)
         if pca.k < target.k:
             notes.append(
@@ -80,9 +85,7 @@ class Outcome:
                 f"against {target.variance_tol:.2%}. Run `streampca fit` to go further."
             )
         model = as_model(pca, vectors.form(self.job.snapshot).shape, commit.model)
-        if (
-            math.prod(model.basis.shape) * model.basis.dtype.itemsize
-            <= self.job.compute.room_bytes // 2
-        ):
-            model = replace(model, basis=model.components)  # It then outlasts its version.
+        n_bytes = math.prod(model.basis.shape) * model.basis.dtype.itemsize
+        if n_bytes <= self.job.compute.room_bytes // 2:  # In memory, it outlasts its version.
+            model = replace(model, basis=np.asarray(model.basis))
         return replace(model, notes=tuple(notes))

@@ -10,7 +10,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import ConflictError, NoVarianceError, checked_number
 from streampca.indexing import pending
-from streampca.indexing.codes import encode, write_index
+from streampca.indexing.codes import Encoded, encode, write_index
 from streampca.indexing.fit import fit, refit
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.pca import solver
@@ -23,10 +23,11 @@ from streampca.pca.solver.scatter import ScatterOperator
 from streampca.pca.state import PCAState, WarmStart
 from streampca.runtime.compute import Compute
 from streampca.store import Commit, Snapshot, Store, Transaction
+from streampca.store.commit import StoredIndex
 from streampca.store.datasets import StoredPositions, StoredRange
 from streampca.store.links import LinkChangedError
-from streampca.store.long_rows import StoreWorkspace
 from streampca.store.models import load_model, load_pca, write_pca
+from streampca.store.workspace import StoreWorkspace
 
 
 @dataclass(frozen=True)
@@ -99,20 +100,24 @@ def advance(
     before = Snapshot(snapshot.store, commit, np.setdiff1d(snapshot.removed, owed))
     removed = StoredPositions(before, owed, weights) if len(owed) else None
     scatter = ScatterOperator(priors, added if added.n_images else None, removed)
-    pca, new_explained, failure = _updated(scatter, job)
     renew = options.reindex or not commit.index or commit.n_images >= 2 * commit.index.n_images
-    if cause := failure or _inaccuracy(pca, target, metadata, options, renew and pca.is_in_memory):
-        warm = WarmStart(pca.basis, settled=pca.n_images == commit.n_images, signs=first.basis)
-        outcome = refit(job, warm)
-        if not failure and _has_changes(scatter) and not pca.is_in_memory:
-            for rows in (pca.basis, pca.sketch):
-                StoreWorkspace(snapshot.store).discard(rows)
-        note = f"Refitted the model on all the images, because {cause}."
-        outcome = replace(outcome, notes=(*outcome.notes, note))
-    else:
-        outcome = _indexed(job, pca, metadata, renew)
-    if _has_changes(scatter):
-        outcome.stored.metadata["drift"] = vars(_drift(first, outcome.pca, new_explained))
+    with StoreWorkspace(snapshot.store, "update") as workspace:
+        pca, new_explained, failure = _updated(scatter, job, workspace)
+        # Measuring the variances changes the sketch, so that must not be written yet.
+        measures = renew and pca.is_in_memory
+        if cause := failure or _inaccuracy(pca, target, metadata, options, measures):
+            warm = WarmStart(pca.basis, settled=pca.n_images == commit.n_images, signs=first.basis)
+            outcome = refit(job, warm)
+            workspace.discard_results()
+            note = f"Refitted the model on all the images, because {cause}."
+            outcome = replace(outcome, notes=(*outcome.notes, note))
+        else:
+            index, encoded = _encoded(job, pca, renew)
+            pca = pca.measured(encoded.scatter) if encoded and measures else pca
+            stored = write_pca(snapshot.store, pca, commit.n_rows, **metadata | {"cold": False})
+            outcome = Outcome(job, workspace, pca, stored, index, encoded.codes if encoded else {})
+        if _has_changes(scatter):
+            outcome.stored.metadata["drift"] = vars(_drift(first, outcome.pca, new_explained))
     return outcome
 
 
@@ -120,7 +125,9 @@ def _has_changes(scatter: ScatterOperator) -> bool:
     return bool(scatter.added or scatter.removed or len(scatter.priors) > 1)
 
 
-def _updated(scatter: ScatterOperator, job: FitJob) -> tuple[PCAState, float | None, str]:
+def _updated(
+    scatter: ScatterOperator, job: FitJob, workspace: StoreWorkspace
+) -> tuple[PCAState, float | None, str]:
     """What `solver.update` gives and "". Where that cannot work: the first prior, and the cause."""
     unchanged = replace(scatter.priors[0], passes=0.0)
     if scatter.n_removed >= scatter.n_images:
@@ -130,7 +137,6 @@ def _updated(scatter: ScatterOperator, job: FitJob) -> tuple[PCAState, float | N
     if solver.needs_refit(scatter, job.target, job.compute):
         return unchanged, None, "that takes less memory than removing images this large"
     try:
-        workspace = StoreWorkspace(job.snapshot.store)
         return *solver.update(scatter, job.target, job.compute, workspace), ""
     except LinkChangedError:
         return unchanged, None, "a linked array has changed"
@@ -164,19 +170,14 @@ def _drifted(pca: PCAState, target: FitOptions, metadata: dict[str, Any]) -> boo
     )
 
 
-def _indexed(job: FitJob, pca: PCAState, metadata: dict[str, Any], renew: bool) -> Outcome:
-    """Encode the images that have no code or, to `renew` the index, all of them."""
+def _encoded(job: FitJob, pca: PCAState, renew: bool) -> tuple[StoredIndex | None, Encoded | None]:
+    """To `renew` the index, a new one and all the codes. Otherwise the codes that are lacking."""
     snapshot, _, weights, compute = job
-    index, fresh, codes = snapshot.commit.index, None, {}
-    if renew or index is None:
+    if renew or (index := snapshot.commit.index) is None:
         fresh = write_index(snapshot, pca)
-        encoded = encode(snapshot, snapshot.segments, fresh, weights, compute)
-        # Measuring changes the sketch, and a wide model's is already written.
-        pca, codes = pca.measured(encoded.scatter) if pca.is_in_memory else pca, encoded.codes
-    elif uncoded := [segment for segment in snapshot.segments if segment.codes is None]:
-        codes = encode(snapshot, uncoded, index, weights, compute).codes
-    stored = write_pca(snapshot.store, pca, snapshot.commit.n_rows, **metadata | {"cold": False})
-    return Outcome(job, pca, stored, fresh, codes)
+        return fresh, encode(snapshot, snapshot.segments, fresh, weights, compute)
+    uncoded = [segment for segment in snapshot.segments if segment.codes is None]
+    return None, encode(snapshot, uncoded, index, weights, compute) if uncoded else None
 
 
 def _drift(old: PCAState, new: PCAState, new_explained: float | None) -> Drift:

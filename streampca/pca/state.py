@@ -104,26 +104,29 @@ class PCAState:
             return 0.0
         return min(usual, 0.98 * float(self.eigenvalues[-1]))  # Kept directions stay above it.
 
-    def measured(self, gram: Array, probed: Array | None = None) -> "PCAState":
+    def with_variances_of(self, gram: Array) -> "PCAState":
         """With the variances that the images' codes show, from the codes' (k, k) scatter matrix.
 
-        `probed` is `probes @ components.T`, where that is known.
+        The sketch is still that of the earlier eigenvalues.
         """
-        if self.basis.dtype == np.float64 and self.variance_error < 1e-5:
-            return self  # It is more precise than float32 codes.
         if self.eigenvalues[self.k - 1] < _MEASURABLE * self.eigenvalues[0]:
             return self
-        eigenvalues = np.concatenate([tall.eigen(gram)[0], self.eigenvalues[self.k :]])
-        gain = (eigenvalues - self.eigenvalues)[: self.k]
         bias = self.eigenvalue_bias
         return replace(
             self,
-            eigenvalues=eigenvalues,
-            sketch=residual_sketch(self.sketch, gain, self.components, probed),
+            eigenvalues=np.concatenate([tall.eigen(gram)[0], self.eigenvalues[self.k :]]),
             variance_error=self.variance_error - bias / weakest(self.eigenvalues[: self.k]),
             corrected_bias=self.corrected_bias + bias / bias_factor(self.corrected_bias),
             eigenvalue_bias=0.0,
         )
+
+    def measured(self, gram: Array) -> "PCAState":
+        """`with_variances_of` float32 codes, and with the sketch to match."""
+        if self.basis.dtype == np.float64 and self.variance_error < 1e-5:
+            return self  # It is more precise than they are.
+        pca = self.with_variances_of(gram)
+        gain = (pca.eigenvalues - self.eigenvalues)[: self.k]
+        return replace(pca, sketch=residual_sketch(self.sketch, gain, self.components))
 
     def meets(self, options: FitOptions) -> bool:
         return self.error <= options.tol and self.variance_error <= options.variance_tol

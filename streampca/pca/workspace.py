@@ -16,10 +16,10 @@ class Workspace(Protocol):
     def empty(self, counts: Sequence[int], n_values: int, dtype: str, *, lasting: bool) -> Rows:
         """`sum(counts)` rows for tasks to fill, each a whole number of runs of RUN_VALUES columns.
 
-        The rows of each count can be read without the others. Only `lasting` rows may be kept.
+        The rows of each count can be read without the others. Only `lasting` rows may be sealed.
         """
 
-    def keep(self, rows: Rows) -> None:
+    def seal(self, rows: Rows) -> None:
         """Make rows durable, once they are filled."""
 
     def discard(self, rows: Rows) -> None: ...
@@ -31,7 +31,7 @@ class InMemory:
     def empty(self, counts: Sequence[int], n_values: int, dtype: str, *, lasting: bool) -> Rows:
         return np.empty((sum(counts), n_values), dtype)
 
-    def keep(self, rows: Rows) -> None:
+    def seal(self, rows: Rows) -> None:
         """An array lasts while it is in use."""
 
     def discard(self, rows: Rows) -> None:

@@ -60,6 +60,10 @@ class StoredModel(NamedTuple):
     metadata: dict[str, Any]
     spare: ArrayRef | None = None  # The directions that follow those of `basis`.
 
+    @property
+    def directions_bytes(self) -> int:
+        return self.basis.n_bytes + (self.spare.n_bytes if self.spare else 0)
+
 
 class StoredIndex(NamedTuple):
     """The basis in which the segments' codes are written."""

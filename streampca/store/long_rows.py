@@ -1,6 +1,5 @@
 """A wide model's arrays, which are written and read in runs of columns, and never held whole."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arrays import RUN_VALUES, Array, Rows
-from streampca.errors import StoreError
+from streampca.arrays import RUN_VALUES, WIDE_VALUES, Array, Rows
+from streampca.errors import ConflictError, DamagedError
 from streampca.pca.linalg import slabs
 from streampca.store.cache import Cache
 from streampca.store.chunks import ArrayRef, encode_columns, metadata, read_chunks, write_array
-from streampca.store.layout import SCRATCH
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
 
@@ -39,6 +37,29 @@ class StoredRows:
     @classmethod
     def of(cls, store: Store, *refs: ArrayRef) -> "StoredRows":
         return cls(store, refs, sum(ref.shape[0] for ref in refs))
+
+    @classmethod
+    def empty(
+        cls,
+        store: Store,
+        folder: str,
+        counts: Sequence[int],
+        n_values: int,
+        dtype: str,
+        tag: str = "",
+    ) -> "StoredRows":
+        """New arrays of so many rows, still to be filled. Each name has the hex digits `tag`."""
+        storage, refs = store.storage, []
+        for n_rows in filter(None, counts):
+            path = f"{folder}/{storage.new_name().replace('-', f'-{tag}')}"
+            refs.append(ArrayRef(path, (n_rows, n_values), dtype, n_rows, False, RUN_VALUES))
+        return cls.of(store, *refs)
+
+    def seal(self) -> None:
+        """Make the arrays durable, once they are filled."""
+        for ref in self.refs:
+            self.store.storage.write(f"{ref.path}/zarr.json", metadata(ref))
+            self.store.storage.sync(ref.path)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,7 +87,8 @@ class StoredRows:
         which = range(self.n_rows)[key]
         if isinstance(which, int):
             return self._read(slice(which, which + 1), slice(None))[0]
-        assert (which.start, which.step) == (0, 1)
+        if (which.start, which.step) != (0, 1):
+            return self._read(key, slice(None))
         refs = tuple(ref for ref, first in self._placed() if first < max(which.stop, 1))
         return replace(self, refs=refs, n_rows=which.stop)
 
@@ -88,18 +110,18 @@ class StoredRows:
             first += ref.shape[0]
 
     def _read(self, rows: slice, columns: slice) -> Array:
-        which, (start, stop, _) = range(self.n_rows)[rows], columns.indices(self.shape[1])
+        n_rows, (start, stop, _) = len(range(self.n_rows)[rows]), columns.indices(self.shape[1])
         width = self.refs[0].chunk_shape[1]
         numbers = range(start // width, -(-stop // width))
 
         def piece(number: int) -> Array:
             own = slice(max(start - number * width, 0), stop - number * width)
-            return self._run(number)[which.start : which.stop, own]
+            return self._run(number)[: self.n_rows][rows, own]
 
         if len(numbers) == 1:
             found = piece(numbers[0])
         else:
-            found = np.empty((len(which), stop - start), self.dtype)
+            found = np.empty((n_rows, stop - start), self.dtype)
             for number in numbers:
                 first = max(number * width - start, 0)
                 found[:, first : (number + 1) * width - start] = piece(number)
@@ -107,10 +129,22 @@ class StoredRows:
 
     def _run(self, number: int) -> Array:
         def read() -> Array:
-            chunks = read_chunks(self.store.storage, [(ref, number) for ref in self.refs])
+            try:
+                chunks = read_chunks(self.store.storage, [(ref, number) for ref in self.refs])
+            except DamagedError:
+                self._check_kept()
+                raise
             return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
         return self._recent.fetch(number, read, sum(ref.chunk_bytes for ref in self.refs))
+
+    def _check_kept(self) -> None:
+        """Arrays that no kept version uses were cleared away, which is no damage."""
+        if self.refs[0].path not in self.store.attempt(self.store.arrays_in_use):
+            raise ConflictError(
+                f"The model that was being read from {self.store.name} has been replaced and "
+                "cleared away. Run the command again, or take `archive.model` again."
+            ) from None
 
 
 def _is_held(store: Store, ref: ArrayRef) -> bool:
@@ -123,19 +157,23 @@ def load_rows(snapshot: Snapshot, ref: ArrayRef) -> Rows:
     return snapshot.load(ref)[0] if _is_held(store, ref) else StoredRows.of(store, ref)
 
 
-def write_rows(store: Store, rows: Rows, dtype: str | None = None) -> tuple[ArrayRef, ...]:
-    """The arrays of `store` that hold `rows` as `dtype`. They are written unless they are there."""
-    dtype = dtype or rows.dtype.name
-    if not isinstance(rows, StoredRows):
+def write_rows(
+    store: Store, rows: Rows, dtype: str | None = None, n_first: int | None = None
+) -> tuple[ArrayRef, ...]:
+    """The arrays of `store` that hold `rows` as `dtype`. They are written unless they are there.
+
+    Wide rows are written in runs, and any after the `n_first` go in a second array.
+    """
+    dtype, n_first = dtype or rows.dtype.name, n_first or len(rows)
+    if isinstance(rows, StoredRows):
+        if (rows.store.name, rows.dtype.name, rows.factor) == (store.name, dtype, 1):
+            return rows.refs
+    elif rows.shape[1] < WIDE_VALUES:
         return (write_array(store.storage, "models", np.asarray(rows, dtype)),)
-    is_there = rows.store.name == store.name
-    if is_there and (rows.dtype.name, rows.factor) == (dtype, 1):
-        return rows.refs
-    workspace = StoreWorkspace(store)
-    copy = workspace.empty([ref.shape[0] for ref in rows.refs], rows.shape[1], dtype, lasting=True)
+    copy = StoredRows.empty(store, "models", [n_first, len(rows) - n_first], rows.shape[1], dtype)
     for run in slabs.runs(rows.shape[1], RUN_VALUES):
         copy[:, run] = rows[:, run]
-    workspace.keep(copy)
+    copy.seal()
     return copy.refs
 
 
@@ -144,33 +182,3 @@ def held_bytes(store: Store, ref: ArrayRef | None) -> int:
     if ref is None:
         return 0
     return ref.n_bytes if _is_held(store, ref) else (_CHUNKS_HELD + 1) * ref.chunk_bytes
-
-
-@dataclass(frozen=True)
-class StoreWorkspace:
-    """The solver's `Workspace` in a store: work in `scratch`, and results among the models."""
-
-    store: Store
-    is_in_memory = False
-
-    def empty(
-        self, counts: Sequence[int], n_values: int, dtype: str, *, lasting: bool
-    ) -> StoredRows:
-        folder, storage = "models" if lasting else SCRATCH, self.store.storage
-        refs = (
-            ArrayRef(f"{folder}/{storage.new_name()}", (n, n_values), dtype, n, False, RUN_VALUES)
-            for n in counts
-            if n
-        )
-        return StoredRows.of(self.store, *refs)
-
-    def keep(self, rows: Rows) -> None:
-        assert isinstance(rows, StoredRows)
-        for ref in rows.refs:
-            self.store.storage.write(f"{ref.path}/zarr.json", metadata(ref))
-            self.store.storage.sync(ref.path)
-
-    def discard(self, rows: Rows) -> None:
-        assert isinstance(rows, StoredRows)
-        with contextlib.suppress(StoreError):  # `compact` reclaims what is left.
-            self.store.storage.delete(*(ref.path for ref in rows.refs))

@@ -46,7 +46,8 @@ def write_pca(store: Store, pca: PCAState, stop: int, **metadata: Any) -> Stored
     mean, eigenvalues = (
         write_array(store.storage, "models", a) for a in (pca.mean, pca.eigenvalues)
     )
-    (basis, *spare), (sketch,) = (write_rows(store, rows) for rows in (pca.basis, pca.sketch))
+    basis, *spare = write_rows(store, pca.basis, n_first=pca.k)
+    (sketch,) = write_rows(store, pca.sketch)
     metadata |= {key: getattr(pca, name) for name, key in _KEYS.items()}
     metadata["explained"] = float(pca.eigenvalues[: pca.k].sum() / pca.total)
     return StoredModel(0, stop, None, None, mean, basis, eigenvalues, sketch, metadata, *spare)

@@ -15,7 +15,7 @@ def _n_recent(state: Commit) -> int:
     if state.model is None or state.recipe is None:
         return RECENT
     room_bytes = max(_SMALL_BYTES, state.n_rows * state.recipe.row_bytes // 10)
-    return max(_LEAST_RECENT, min(RECENT, room_bytes // state.model.basis.n_bytes))
+    return max(_LEAST_RECENT, min(RECENT, room_bytes // state.model.directions_bytes))
 
 
 def apply(base: Commit, state: Commit, *, pin: bool) -> Commit:

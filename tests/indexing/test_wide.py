@@ -9,11 +9,12 @@ import pytest
 import zarr
 
 import streampca
-from streampca.errors import DamagedError
+from streampca.errors import ConflictError, DamagedError
 from streampca.pca.linalg.estimate import probes
-from streampca.pca.solver import solve
+from streampca.pca.solver import sides
 from streampca.store import long_rows, scratch
 from streampca.store.models import load_pca
+from streampca.store.workspace import StoreWorkspace
 from tests.oracles import assert_contract, crops, rows_of, spectrum
 from tests.runtime.test_resuming import opened
 from tests.store import kit
@@ -45,7 +46,7 @@ def in_runs(monkeypatch):
 def fitted(path, n_images=110, **options):
     archive = streampca.open(path, create=True, **options)
     archive.index(frames()[:n_images], K)
-    assert archive.snapshot().commit.model.basis.chunk_columns
+    assert archive.plan().is_wide
     return archive
 
 
@@ -62,7 +63,7 @@ def test_a_fit_meets_the_contract_in_one_pass_and_answers_in_runs(tmp_path, in_r
     model = archive.model
     assert not isinstance(model.basis, np.ndarray)
     assert_contract(model, exact(110))
-    assert model.passes == 2  # The survey, and one pass.
+    assert model.passes == 2  # The preview, and one pass.
     assert (model.components.max(axis=1) > -model.components.min(axis=1)).all()
     assert_sketch_is_exact(archive, images)
     assert archive.verify().problems == []  # It encodes every image again.
@@ -130,7 +131,7 @@ def test_wide_stores_merge(tmp_path):
 def test_images_are_removed_on_the_long_side_or_by_a_refit(tmp_path, monkeypatch, has_room):
     archive = fitted(tmp_path / "s", 21)
     archive.remove(archive.snapshot().describe([20])[0].name)
-    monkeypatch.setattr(solve, "fits_long_side", lambda *_: has_room)
+    monkeypatch.setattr(sides, "long_side_bytes", lambda *_: 0 if has_room else 10**12)
     model = archive.update()
     assert ["less memory" in note for note in model.notes] == ([] if has_room else [True])
     assert_contract(model, exact(20))
@@ -139,11 +140,11 @@ def test_images_are_removed_on_the_long_side_or_by_a_refit(tmp_path, monkeypatch
 
 @pytest.mark.parametrize("how", ["compress", "link"])
 def test_images_that_are_read_whole_go_wide_where_nothing_else_fits(tmp_path, monkeypatch, how):
-    monkeypatch.setattr("streampca.pca.solver.wide.plan.fits_long_side", lambda *_: False)
+    monkeypatch.setattr(sides, "long_side_bytes", lambda *_: 10**12)
     archive = streampca.open(tmp_path / "s", create=True)
     np.save(tmp_path / "x.npy", frames()[:20])
     archive.index(tmp_path / "x.npy", K, **{how: True})
-    assert archive.snapshot().commit.model.basis.chunk_columns
+    assert archive.plan().is_wide
     assert_contract(archive.model, exact(20))
 
 
@@ -162,7 +163,7 @@ def test_a_flipped_bit_is_named(tmp_path, in_runs, group):
 
 
 def test_a_cluster_on_s3_gives_what_threads_on_a_disk_do(tmp_path, cluster, s3, monkeypatch):
-    monkeypatch.setattr("streampca.pca.solver.wide.plan._LEAST_BANDS", 0)
+    monkeypatch.setattr(sides, "_LEAST_BANDS", 0)
     monkeypatch.setattr("streampca.store.columns._REMOTE_RUN_BYTES", 1 << 16)
     options = {"scheduler": cluster.scheduler_address, "storage_options": s3.options}
     with fitted(f"{s3.url}/s", 12, **options) as remote:
@@ -183,4 +184,39 @@ def test_a_fit_resumes_from_its_last_pass(tmp_path, monkeypatch, stop_at, n_made
     assert "Pass 1" not in rest
     assert f"{n_made or ''} of its passes" in model.notes[0]
     assert_contract(model, spectrum(noise))
+    assert kit.orphans(archive) == set()
+
+
+def test_a_checkpoint_s_verdict_does_not_hold_for_another_tolerance(tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "CHECKPOINT_AFTER_S", 0)
+    with pytest.raises(KeyboardInterrupt):
+        opened(tmp_path / "s", [], "Writing").index(frames()[:100], K, tol=1e-2)
+    assert opened(tmp_path / "s", []).fit(K, tol=1e-7).estimated_error <= 1e-7
+
+
+def test_a_model_of_the_long_side_is_stored_in_runs_too(tmp_path, in_runs):
+    archive = streampca.open(tmp_path / "s", create=True)
+    archive.index(frames()[:10], K, solver="tsqr")
+    assert not isinstance(archive.model.basis, np.ndarray)
+    assert_contract(archive.index(frames()[10:12]).model, exact(12))
+
+
+def test_a_model_that_was_cleared_away_is_not_called_damaged(tmp_path, in_runs):
+    archive = fitted(tmp_path / "s", 10)
+    model = archive.model
+    archive.fit(K + 1)
+    archive.compact()
+    with pytest.raises(ConflictError, match=r"take `archive\.model` again"):
+        model.project(frames()[0])
+
+
+def test_failed_and_killed_jobs_leave_nothing_once_the_command_is_repeated(tmp_path):
+    archive = fitted(tmp_path / "s", 10)
+    with pytest.raises(KeyboardInterrupt):
+        opened(tmp_path / "s", [], "Encoding").index(frames()[10:12])
+    assert kit.orphans(archive) == set()
+    left = StoreWorkspace(archive.store, "update").empty([1], 9, "float32", lasting=False)
+    left[:, 0:] = np.ones((1, 9))
+    assert len(kit.orphans(archive)) == 1
+    archive.update()
     assert kit.orphans(archive) == set()

@@ -12,8 +12,7 @@ import numpy as np
 
 from streampca.pca.datasets import ArrayData
 from streampca.pca.options import FitOptions
-from streampca.pca.solver import fit
-from streampca.pca.solver.wide import plan
+from streampca.pca.solver import fit, sides
 from streampca.runtime.compute import Compute
 from tests.oracles import crops, spectrum
 
@@ -194,7 +193,7 @@ class Verdict(NamedTuple):
 def judge(case):
     """Fit a case, and compare the result with a float64 oracle."""
     images, options = case.images(), FitOptions(case.k, case.tol, seed=case.seed % 100)
-    with mock.patch.object(plan, "LEAST_VALUES", 0 if case.shape in SHORT_SHAPES else math.inf):
+    with mock.patch.object(sides, "LEAST_VALUES", 0 if case.shape in SHORT_SHAPES else math.inf):
         pca = fit(ArrayData(images), options, Compute(workers=1))
     _, x, variances = spectrum(images)
     if variances[case.k :].sum() < 1e-7 * variances[0]:  # Too near the Gram matrix's rounding.

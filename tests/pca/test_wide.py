@@ -8,7 +8,7 @@ from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
 from streampca.pca.linalg import tall
 from streampca.pca.options import FitOptions
-from streampca.pca.solver.wide import plan
+from streampca.pca.solver import sides
 from streampca.pca.solver.wide.binning import Binning
 from streampca.runtime.compute import Compute
 from streampca.store.models import as_model
@@ -18,12 +18,12 @@ from tests.pca.hard import Case, judge
 
 @pytest.fixture(autouse=True)
 def small_images_count_as_wide(monkeypatch):
-    monkeypatch.setattr(plan, "LEAST_VALUES", 0)
+    monkeypatch.setattr(sides, "LEAST_VALUES", 0)
 
 
 def fit(rows, k, **options):
     data, options = ArrayData(rows), FitOptions(k, solver="krylov", **options)
-    assert solver.is_wide_solve(solver.ScatterOperator(added=data), options, Compute())
+    assert solver.first_plan(data, options, Compute())[1]
     return solver.fit(data, options, Compute(workers=1))
 
 
@@ -80,3 +80,14 @@ def test_a_gram_matrix_s_root_keeps_short_rows_beside_long_ones():
     rows = np.random.default_rng(0).standard_normal((4, 50)) * lengths[:, None]
     root = tall.gram_root(rows @ rows.T)
     np.testing.assert_allclose(root @ root.T, rows @ rows.T, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("share", "k"), [(0.99, 148), (1.0, 149)])
+def test_a_share_is_reached_after_the_first_pass_has_spanned_every_image(share, k):
+    assert fit(planted(150, 1600, np.ones(149))[0], share).k == k
+
+
+def test_the_side_that_fits_the_budget_is_taken():
+    images = ArrayData(np.broadcast_to(np.uint8(0), (8192, 65536)))
+    plans = [solver.first_plan(images, FitOptions(100), Compute(mb * 10**6)) for mb in (450, 1000)]
+    assert [is_wide for _, is_wide in plans] == [False, True]

@@ -81,17 +81,11 @@ def weakest(values: Array) -> float:
     return float(values[-max(1, len(values) // _WEAKEST_PART) :].mean())
 
 
-def residual_sketch(
-    sketch: Rows, values: Array | float, basis: Rows, probed: Array | None = None
-) -> Array:
-    """The sketch of a matrix, less that of its approximation, in float64.
-
-    `probed` is `probes @ basis.T`, where that is known.
-    """
+def residual_sketch(sketch: Rows, values: Array | float, basis: Rows) -> Array:
+    """The sketch of a matrix, less that of its approximation, in float64."""
     basis = np.asarray(basis)
-    probed = tall.inner(probes(basis.shape[1]), basis) if probed is None else probed
     unit = np.abs(values).max() or 1.0  # The values may be outside float32's range.
-    weights = probed * (values / unit)
+    weights = tall.inner(probes(basis.shape[1]), basis) * (values / unit)
     left: Array = np.multiply(tall.combine_rows(weights, basis), -unit, dtype=np.float64)
     left += sketch
     return left

@@ -20,7 +20,7 @@ from streampca.pca.linalg.estimate import (
     with_faint,
 )
 from streampca.pca.options import ALL_VARIANCE
-from streampca.pca.solver.scatter import Product
+from streampca.pca.solver.scatter import Totals
 from streampca.pca.solver.state import BaseState, PrecisionError
 from streampca.pca.state import PCAState, bias_factor
 
@@ -101,7 +101,7 @@ class Iterate:
     """In working coordinates. Its errors are this solve's own, not those of the priors."""
 
     state: BaseState
-    product: Product
+    totals: Totals
     eigenvalues: Array  # (l,)
     basis: Array  # (l, D)
     k: int
@@ -114,24 +114,24 @@ class Iterate:
     def of(
         cls,
         state: BaseState,
-        product: Product,
+        totals: Totals,
         approximation: Approximation,
         history: Sequence[Array] = (),
     ) -> "Iterate":
         """`history` has the eigenvalues that the earlier passes gave."""
         eigenvalues, basis, sketch, worst_rows = approximation
-        wanted = min(state.options.count(eigenvalues, product.total) or state.width, state.width)
+        wanted = min(state.options.count(eigenvalues, totals.trace) or state.width, state.width)
         k, sides = min(wanted, len(eigenvalues)), (state.scatter.n_images, state.n_values)
         if state.centering.dtype == "float32" and (
-            k < wanted or needs_float64(eigenvalues, k, product.total, state.options.tol, sides)
+            k < wanted or needs_float64(eigenvalues, k, totals.trace, state.options.tol, sides)
         ):
             raise PrecisionError
         outside, changes = _outside(worst_rows, basis[:k]), _changes(eigenvalues[:k], history)
-        return cls(state, product, eigenvalues, basis, k, k < wanted, sketch, outside, changes)
+        return cls(state, totals, eigenvalues, basis, k, k < wanted, sketch, outside, changes)
 
     @cached_property
     def errors(self) -> Errors:
-        state, values, k, trace = self.state, self.eigenvalues, self.k, self.product.total
+        state, values, k, trace = self.state, self.eigenvalues, self.k, self.totals.trace
         # E's trace, less what the priors had left out already.
         priors, floor = state.scatter.priors, state.noise_floor_of
         earlier = sum(pca.total - (pca.eigenvalues - floor(pca)).sum() for pca in priors)
@@ -171,14 +171,14 @@ class Iterate:
         if scatter.priors:
             # Errors add up over updates, so each may bring only its own images' part of them.
             heaviest = max(pca.weight for pca in scatter.priors)
-            share = max(1 - heaviest / self.product.weight, scatter.n_removed / scatter.n_images)
+            share = max(1 - heaviest / self.totals.weight, scatter.n_removed / scatter.n_images)
             share = min(max(share, _LEAST_UPDATE), 1) / _UPDATE_PART
         # A bound says little of the true error, so a fit goes on until it is too small to matter.
         tol = options.tol * (_NEGLIGIBLE if errors.is_bound and not scatter.priors else 1)
         error_ratio = max(errors.excess / tol, variance / options.variance_tol) / share
         if options.k < ALL_VARIANCE and self.k > 1 and not scatter.priors:
             # Go on while k - 1 components might yet gain what they lack of the share.
-            lacking = options.k * self.product.total - self.eigenvalues[: self.k - 1].sum()
+            lacking = options.k * self.totals.trace - self.eigenvalues[: self.k - 1].sum()
             unsettled = _SHORTFALL_MARGIN * errors.shortfall / lacking
             error_ratio = max(error_ratio, min(unsettled, _MOST_TIGHTENING * error_ratio))
         return error_ratio
@@ -188,10 +188,10 @@ class Iterate:
 
         `inherited` is what the priors add to its sketch, in those units.
         """
-        state, product, basis, k = self.state, self.product, self.basis, self.k
+        state, totals, basis, k = self.state, self.totals, self.basis, self.k
         options, priors, unit = state.options, state.scatter.priors, state.centering.scale**2
         own_bias = self.errors.eigenvalue_bias * unit
-        values, total, sketch = self.eigenvalues * unit, product.total * unit, self.sketch * unit
+        values, total, sketch = self.eigenvalues * unit, totals.trace * unit, self.sketch * unit
         sketch += inherited
         outside = self.outside._replace(eigenvalue=self.outside.eigenvalue * unit)
         judged, left = _judged_total(state, values[:k], total), total - values.sum()
@@ -209,8 +209,8 @@ class Iterate:
             cancelled |= any(n_resolved(pca.eigenvalues) < pca.k for pca in priors)
         return PCAState(
             n_images=state.scatter.n_images,
-            weight=product.weight,
-            mean=state.centering.origin + product.offset * state.centering.scale,
+            weight=totals.weight,
+            mean=totals.mean(state.centering),
             total=total,
             basis=basis,
             eigenvalues=values,

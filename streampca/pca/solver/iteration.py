@@ -68,7 +68,7 @@ class _Iteration:
         eigenvalues, basis = krylov.finish(state.width)
         if len(eigenvalues):
             return self._judged(product, eigenvalues, basis)
-        if product.total <= 0 or len(self._explained) > 1:
+        if product.totals.trace <= 0 or len(self._explained) > 1:
             raise no_variance(state.scatter.n_images)
         augmentation = np.concatenate([product.worst_rows, product.sketch])
         self._next = Start(krylov.next_rows(basis, augmentation, 0))
@@ -76,14 +76,14 @@ class _Iteration:
 
     def _judged(self, product: Product, eigenvalues: Array, basis: Array) -> Iterate:
         sketch = residual_sketch(product.sketch, eigenvalues - self._state.noise_floor, basis)
-        worst_rows = product.worst_rows - product.offset.astype(basis.dtype)
+        worst_rows = product.worst_rows - product.totals.offset.astype(basis.dtype)
         approximation = Approximation(eigenvalues, basis, sketch, worst_rows)
-        return Iterate.of(self._state, product, approximation, self._stopping.history)
+        return Iterate.of(self._state, product.totals, approximation, self._stopping.history)
 
     def _prepare_next(self, iterate: Iterate) -> bool:
         """Choose the next pass's rows, or return False if there should be no next pass."""
         state = self._state
-        if self._stopping.is_done(iterate.eigenvalues, iterate.product.total, iterate.error_ratio):
+        if self._stopping.is_done(iterate.eigenvalues, iterate.totals.trace, iterate.error_ratio):
             return False
         if len(self._explained) == _QUANTIZED_PASSES and state.passes.quantizes:
             state.stop_quantizing()
@@ -97,7 +97,9 @@ def _multiply(state: SolverState, title: str, block: Start) -> tuple[Array, Arra
     rows, operand = choice.for_pass(state.passes.workload, Operand(block.kernel, block.rows))
     products, product = state.scatter.matmat(state.passes, title, rows, operand)
     state.count_read()
-    if not all(np.isfinite(found).all() for found in (products, product.sketch, product.total)):
+    if not all(
+        np.isfinite(found).all() for found in (products, product.sketch, product.totals.trace)
+    ):
         raise PrecisionError
     return rows, products, product
 

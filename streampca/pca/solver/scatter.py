@@ -16,6 +16,7 @@ from streampca.arrays import Array, Rows
 from streampca.pca.datasets import Dataset
 from streampca.pca.kernels.base import Operand
 from streampca.pca.linalg import tall
+from streampca.pca.linalg.blocks import Centering
 from streampca.pca.linalg.estimate import N_PROBES, probes
 from streampca.pca.solver.passes import Moments, Passes
 from streampca.pca.state import PCAState
@@ -24,13 +25,23 @@ from streampca.pca.state import PCAState
 Checkpoint = Callable[[Sequence[Array], Callable[[], Sequence[Any]]], Sequence[Any]]
 
 
+class Totals(NamedTuple):
+    """The exact sums of all the images, in working coordinates."""
+
+    weight: float
+    offset: Array  # The mean less the origin.
+    trace: float  # The scatter matrix's.
+
+    def mean(self, centering: Centering) -> Array:
+        mean: Array = centering.origin + self.offset * centering.scale
+        return mean
+
+
 class Product(NamedTuple):
     """What else a pass finds, in working coordinates, about the exact mean."""
 
     sketch: Array  # The scatter matrix times each probe.
-    weight: float
-    offset: Array  # The mean less the origin.
-    total: float  # The scatter matrix's trace.
+    totals: Totals
     worst_rows: Array
     new_explained: float | None  # Meant for rows that begin with the first prior's components.
 
@@ -58,6 +69,18 @@ class ScatterOperator:
     def n_values(self) -> int:
         return math.prod(self.added.shape) if self.added else len(self.priors[0].mean)
 
+    def shifts(self, centering: Centering) -> list[Array]:
+        """The priors' means, in working coordinates."""
+        return [(pca.mean - centering.origin) / centering.scale for pca in self.priors]
+
+    def totals(self, centering: Centering, weight: float, sums: Array, squares: float) -> Totals:
+        """From the weighted sums, about the origin, of the images that were read."""
+        for pca, shift in zip(self.priors, self.shifts(centering), strict=True):
+            weight, sums = weight + pca.weight, sums + pca.weight * shift
+            squares += pca.total / centering.scale**2 + pca.weight * (shift @ shift)
+        offset = sums / weight
+        return Totals(float(weight), offset, float(squares - weight * (offset @ offset)))
+
     def matmat(
         self, passes: Passes, title: str, rows: Array, operand: Operand
     ) -> tuple[Array, Product]:
@@ -69,8 +92,7 @@ class ScatterOperator:
             products = np.zeros((len(rows) + N_PROBES, n_values), rows.dtype)
             total = Moments(0.0, np.zeros(n_values), 0.0, products, rows[:0], np.empty(0))
         weight, sums, squares, products, worst_rows, _ = total
-        shifts = [(pca.mean - centering.origin) / centering.scale for pca in self.priors]
-        explained = None
+        shifts, explained = self.shifts(centering), None
         if self.priors and self.added:
             explained = _explained(total, rows[: self.priors[0].k], shifts[0])
         if self.removed:
@@ -89,14 +111,12 @@ class ScatterOperator:
             weights = np.concatenate(overlaps) * eigenvalues
             tall.add_combined_rows(products[n_own:], weights, directions)
 
-        for pca, shift in zip(self.priors, shifts, strict=True):
+        for pca in self.priors:
             add(pca.basis, (pca.eigenvalues - pca.noise_floor) / centering.scale**2)
-            weight, sums = weight + pca.weight, sums + pca.weight * shift
-            squares += pca.total / centering.scale**2 + pca.weight * (shift @ shift)
-        offset = sums / weight
-        add(np.array([*shifts, offset]), np.array([*(s.weight for s in self.priors), -weight]))
-        sketch, trace = products[len(rows) :].copy(), float(squares - weight * (offset @ offset))
-        product = Product(sketch, float(weight), offset, trace, worst_rows, explained)
+        totals = self.totals(centering, weight, sums, squares)
+        weights = [*(pca.weight for pca in self.priors), -totals.weight]
+        add(np.array([*shifts, totals.offset]), np.array(weights))
+        product = Product(products[len(rows) :].copy(), totals, worst_rows, explained)
         return products[: len(rows)], product
 
     def _read(self, passes: Passes, title: str, data: Dataset, operand: Operand) -> Moments:

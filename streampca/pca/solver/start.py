@@ -104,7 +104,7 @@ def _from_priors(state: SolverState) -> Array:
     if basis.dtype != first.basis.dtype:
         basis = tall.cholesky_qr(basis)
     # Where these span every term, one pass is exact.
-    shifts = [(pca.mean - centering.origin) / centering.scale for pca in scatter.priors]
+    shifts = scatter.shifts(centering)
     more = [np.array(shifts, centering.dtype), *(np.asarray(pca.basis) for pca in others)]
     for data in (scatter.added, scatter.removed):
         if data and data.n_images <= state.width // 2:

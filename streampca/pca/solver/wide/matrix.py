@@ -64,10 +64,10 @@ class Weighting(NamedTuple):
     roots: Array  # Of each image's weight, and of each earlier direction's eigenvalue.
     unit: Array  # u: the roots of the images and means alone, at length 1.
 
-    def shares(self, rows: Array) -> Array:
+    def coefficients(self, rows: Array) -> Array:
         """S such that `S @ X` is `rows @ M`, for rows at right angles to u."""
-        shares: Array = rows * self.roots
-        return shares
+        scaled: Array = rows * self.roots
+        return scaled
 
     def centred(self, codes: Array) -> Array:
         """`V @ M.T`, from `codes` = `X @ V.T`."""

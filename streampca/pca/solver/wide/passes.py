@@ -2,17 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from streampca.arrays import Array, Rows
 from streampca.pca.linalg import slabs, tall
-from streampca.pca.linalg.blocks import Centering
+from streampca.pca.linalg.blocks import Centering, Centred
 from streampca.pca.linalg.estimate import N_PROBES
 from streampca.pca.solver.wide.matrix import Term, tiles
-from streampca.pca.solver.wide.plan import WideState
+from streampca.pca.solver.wide.state import WideState
 from streampca.runtime.compute import Job
 
 T = TypeVar("T", bound=tuple[Any, ...])
@@ -20,43 +20,43 @@ _GRAM_COLUMNS = 1024  # So many of each row stay in the processor's cache, in fl
 _AMPLIFYING = 4  # Chosen. Rows that cancel more than so many times are combined in float64.
 
 
-class Long(NamedTuple):
-    """Rows of D values in the workspace."""
+class Combined(NamedTuple):
+    """Rows of D values that a pass made. Others are given by their coefficients in these."""
 
-    rows: Rows
+    rows: Rows  # In the workspace.
     gram: Array  # In float64.
 
-    def in_precision(self, weights: Array) -> Array:
-        """`weights`, in the least precision that leaves `weights @ rows` its own digits."""
-        parts = np.square(weights) @ np.diag(self.gram)
-        cancels = parts > _AMPLIFYING**2 * np.vecdot(weights @ self.gram, weights)
-        return weights if cancels.any() else weights.astype(self.rows.dtype)
+    def squares(self, coefficients: Array) -> Array:
+        """The squared lengths of `coefficients @ rows`."""
+        squares: Array = np.maximum(np.vecdot(coefficients @ self.gram, coefficients), 0)
+        return squares
 
-
-class Projection(NamedTuple):
-    """Of the terms' rows, onto some rows V."""
-
-    codes: Array
-    squares: Array
-    extremes: list[Array]  # For each band, the first of the largest entries of each row of V.
+    def in_precision(self, coefficients: Array) -> Array:
+        """`coefficients`, in the least precision that leaves their rows all their digits."""
+        parts = np.square(coefficients) @ np.diag(self.gram)
+        cancels = parts > _AMPLIFYING**2 * self.squares(coefficients)
+        return coefficients if cancels.any() else coefficients.astype(self.rows.dtype)
 
 
 class _Reader(NamedTuple):
+    """A task gets the origin apart from this, as it is too large to go in the graph."""
+
     terms: Sequence[Term]
-    centering: Centering  # A task puts in the origin, which is too large to go in the graph.
+    scale: float
+    dtype: str
     height: int
 
-    def tiles(self, origin: Array, run: slice) -> Any:
-        return tiles(self.terms, self.centering._replace(origin=origin), run, self.height)
+    def tiles(self, origin: Array, run: slice) -> Iterator[tuple[slice, Centred]]:
+        return tiles(self.terms, Centering(origin, self.scale, self.dtype), run, self.height)
 
 
 class WidePasses:
-    """What it puts in the workspace is discarded when `cleanup` closes."""
+    """X is the matrix of some terms' rows. Working rows are discarded when `cleanup` closes."""
 
     def __init__(self, state: WideState, cleanup: contextlib.ExitStack) -> None:
         self._state, self._cleanup = state, cleanup
 
-    def _scratch(self, n_rows: int, dtype: str) -> Rows:
+    def _working_rows(self, n_rows: int, dtype: str) -> Rows:
         workspace = self._state.workspace
         rows = workspace.empty([n_rows], self._state.n_values, dtype, lasting=False)
         if not workspace.is_in_memory:  # There the callback would keep them alive.
@@ -67,13 +67,13 @@ class WidePasses:
         """`rows` in a form that is small to send to a cluster."""
         if self._state.compute.is_local or not isinstance(rows, np.ndarray):
             return rows
-        copy = self._scratch(len(rows), rows.dtype.name)
+        copy = self._working_rows(len(rows), rows.dtype.name)
         copy[:, 0:] = rows
         return copy
 
     def _reader(self, terms: Sequence[Term]) -> _Reader:
-        centering = self._state.centering._replace(origin=np.empty(0))
-        return _Reader(terms, centering, self._state.plan.tile_rows)
+        _, scale, dtype = self._state.centering
+        return _Reader(terms, scale, dtype, self._state.plan.tile_rows)
 
     def _over_bands(
         self, title: str, task: Callable[..., T], arrays: Sequence[Array], n_rows: int
@@ -91,58 +91,61 @@ class WidePasses:
         self,
         title: str,
         terms: Sequence[Term],
-        shares: Array,
+        coefficients: Array,
         kept: tuple[Array, Rows] | None,
         sketches: Sequence[Rows],
-    ) -> tuple[Long, Array]:
-        """New long rows, and the last row of `shares @ X` summed in float64.
+    ) -> tuple[Combined, Array]:
+        """New combined rows, and the last row of `coefficients @ X`, summed in float64.
 
-        They are, in order: some weights times earlier long rows, if any are `kept`; the other
-        rows of `shares @ X`; and the sum of the `sketches`, if there are any.
+        The rows are, in order: those `kept` from the last pass, which are given as coefficients
+        and its rows; the other rows of `coefficients @ X`; and the sum of any `sketches`.
         """
         origin, _, dtype = self._state.centering
-        weights, earlier = kept or (np.empty((0, 0)), None)
-        n_rows = len(weights) + len(shares) - 1 + N_PROBES * bool(sketches)
-        rows = self._scratch(n_rows, dtype)
+        of_earlier, earlier = kept or (np.empty((0, 0)), None)
+        n_rows = len(of_earlier) + len(coefficients) - 1 + (N_PROBES if sketches else 0)
+        rows = self._working_rows(n_rows, dtype)
         task = functools.partial(_combine, self._reader(terms), earlier, sketches, rows)
-        arrays = [origin, weights.astype(dtype), shares.astype(dtype)]
-        gram, sums = self._over_bands(title, task, arrays, max(n_rows, weights.shape[1]))
+        arrays = [origin, of_earlier.astype(dtype), coefficients.astype(dtype)]
+        gram, sums = self._over_bands(title, task, arrays, max(n_rows, of_earlier.shape[1]))
         if earlier is not None:
             self._state.workspace.discard(earlier)
-        return Long(rows, gram), np.concatenate(sums)
+        return Combined(rows, gram), np.concatenate(sums)
 
     def project(
-        self, terms: Sequence[Term], origin: Array, weights: Array, long: Long, more: Rows | None
-    ) -> Projection:
-        """Onto `weights @ long.rows` and then `more`, about `origin`."""
-        task = functools.partial(_project, self._reader(terms), long.rows, more)
-        arrays = [origin, long.in_precision(weights)]
-        return Projection(*self._over_bands("Projecting", task, arrays, len(long.rows)))
+        self,
+        terms: Sequence[Term],
+        origin: Array,
+        combined: Combined,
+        coefficients: Array,
+        more: Rows | None,
+    ) -> tuple[Array, Array, Array]:
+        """X's codes about `origin`, in V = `coefficients @ combined.rows` and then in `more`.
 
-    def gram_with(self, term: Term, origin: Array, long: Long) -> Array:
-        """The Gram matrix of the long rows followed by a few images less `origin`."""
-        task = functools.partial(_overlaps, self._reader([term]), long.rows)
-        (last,) = self._over_bands("Checking", task, [origin], len(long.rows))
-        return np.block([[long.gram, last[:, : len(long.gram)].T], [last]])
+        Also X's sums of squares, and the `tall.extremes` of V in each band, (len(V), bands).
+        """
+        task = functools.partial(_project, self._reader(terms), combined.rows, more)
+        arrays = [origin, combined.in_precision(coefficients)]
+        codes, squares, extremes = self._over_bands("Projecting", task, arrays, len(combined.rows))
+        return codes, squares, np.column_stack(extremes)
 
-    def write(self, long: Long, basis: Array, k: int, sketch: Array) -> tuple[Rows, Rows]:
-        """Those two combinations of the long rows, to last."""
+    def gram_with(self, few: Term, origin: Array, combined: Combined) -> Array:
+        """The Gram matrix of the combined rows followed by a few images less `origin`."""
+        task = functools.partial(_overlaps, self._reader([few]), combined.rows)
+        (last,) = self._over_bands("Estimating", task, [origin], len(combined.rows))
+        return np.block([[combined.gram, last[:, : len(combined.gram)].T], [last]])
+
+    def write(self, combined: Combined, basis: Array, k: int, sketch: Array) -> tuple[Rows, Rows]:
+        """A basis of `k` components and a sketch, to last, from their coefficients."""
         state, (_, scale, dtype) = self._state, self._state.centering
         empty = functools.partial(state.workspace.empty, n_values=state.n_values, lasting=True)
         # In the pixels' units, a sketch may be outside float32's range.
-        made = (
-            empty([k, len(basis) - k], dtype=dtype),
-            empty([N_PROBES], dtype=dtype if scale == 1 else "float64"),
-        )
-        with contextlib.ExitStack() as on_failure:
-            for rows in made:
-                on_failure.callback(state.workspace.discard, rows)
-            task = functools.partial(_write, long.rows, made)
-            arrays = [long.in_precision(basis), sketch.astype(made[1].dtype)]
-            self._over_bands("Writing", task, arrays, len(long.rows))
-            for rows in made:
-                state.workspace.keep(rows)
-            on_failure.pop_all()
+        sketch_dtype = dtype if scale == 1 else "float64"
+        made = empty([k, len(basis) - k], dtype=dtype), empty([N_PROBES], dtype=sketch_dtype)
+        arrays = [combined.in_precision(basis), sketch.astype(sketch_dtype)]
+        task = functools.partial(_write, combined.rows, made)
+        self._over_bands("Writing", task, arrays, len(combined.rows))
+        for rows in made:
+            state.workspace.seal(rows)
         return made
 
 
@@ -173,31 +176,30 @@ def _combine(
     rows: Rows,
     run: slice,
     origin: Array,
-    weights: Array,
-    shares: Array,
+    of_earlier: Array,
+    coefficients: Array,
 ) -> tuple[Array, list[Array]]:
-    band, sums = (
-        np.full((len(rows), run.stop - run.start), 0, rows.dtype),
-        np.zeros(run.stop - run.start),
-    )
+    sums = np.zeros(run.stop - run.start)
+    # Not `zeros`: its pages would fault twice, once for reading and once for writing.
+    band = np.full((len(rows), len(sums)), 0, rows.dtype)
     if earlier is not None:
-        band[: len(weights)] = weights @ earlier[:, run]
-    new = band[len(weights) :][: len(shares) - 1]
+        band[: len(of_earlier)] = of_earlier @ earlier[:, run]
+    new = band[len(of_earlier) :][: len(coefficients) - 1]
     for places, images in reader.tiles(origin, run):
         for columns, slab in images.slabs():
-            products = shares[:, places] @ slab
+            products = coefficients[:, places] @ slab
             new[:, columns] += products[:-1]
             sums[columns] += products[-1]
     for sketch in sketches:
-        band[-N_PROBES:] += sketch[:, run].astype(np.float64) / reader.centering.scale**2
+        band[-N_PROBES:] += sketch[:, run].astype(np.float64) / reader.scale**2
     rows[:, run] = band
     return _inner(band, band), [sums]
 
 
 def _project(
-    reader: _Reader, rows: Rows, more: Rows | None, run: slice, origin: Array, weights: Array
+    reader: _Reader, rows: Rows, more: Rows | None, run: slice, origin: Array, coefficients: Array
 ) -> tuple[Array, Array, list[Array]]:
-    onto = (weights @ rows[:, run]).astype(rows.dtype, copy=False)
+    onto = (coefficients @ rows[:, run]).astype(rows.dtype, copy=False)
     extremes = tall.extremes(onto)
     if more is not None:
         onto = np.concatenate([onto, more[:, run]], dtype=rows.dtype)
@@ -207,13 +209,13 @@ def _project(
 
 
 def _overlaps(reader: _Reader, rows: Rows, run: slice, origin: Array) -> tuple[Array]:
-    tiles = reader.tiles(origin, run)
-    few = np.concatenate([images.take(np.arange(len(images.rows))) for _, images in tiles])
+    blocks = [images.take(np.arange(len(images.rows))) for _, images in reader.tiles(origin, run)]
+    few = np.concatenate(blocks)
     return (np.hstack([_inner(few, rows[:, run]), _inner(few, few)]),)
 
 
-def _write(rows: Rows, made: Sequence[Rows], run: slice, *weights: Array) -> tuple[()]:
+def _write(rows: Rows, made: Sequence[Rows], run: slice, *coefficients: Array) -> tuple[()]:
     band = rows[:, run]
-    for out, own in zip(made, weights, strict=True):
+    for out, own in zip(made, coefficients, strict=True):
         out[:, run] = own @ band
     return ()

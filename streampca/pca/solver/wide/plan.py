@@ -1,7 +1,6 @@
-"""Which solves are wide, how they are cut into tasks, and the memory that they will take."""
+"""How a solve on the short side is cut into tasks, and the memory that it will take."""
 
 import bisect
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,17 +11,17 @@ from streampca.arrays import RUN_VALUES, Rows
 from streampca.pca.datasets import Dataset
 from streampca.pca.linalg.estimate import N_PROBES
 from streampca.pca.options import FitOptions
-from streampca.pca.solver.plan import N_WORST_ROWS, Plan, least_plan, reading_bytes, width_for
+from streampca.pca.solver.plan import N_WORST_ROWS, Plan, reading_bytes, width_for
 from streampca.pca.solver.scatter import ScatterOperator
-from streampca.pca.solver.state import BaseState, first_k, no_images
-from streampca.pca.state import PCAState, WarmStart
+from streampca.pca.solver.state import first_k, no_images
+from streampca.pca.state import WarmStart
 from streampca.pca.workspace import Workspace
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
 
 # docs/accuracy.md says what lies behind each of these.
-LEAST_VALUES, _VALUES_PER_IMAGE, _LEAST_BANDS, _AMPLE_RUNS = 1 << 16, 8, 4, 4
-_TILE_ROWS, _SURVEY_BYTES, _MOST_PARTS = 256, 16 << 20, 32
+_AMPLE_RUNS = 4
+_TILE_ROWS, _PREVIEW_BYTES, _MOST_PARTS = 256, 16 << 20, 32
 _BINS_PER_ROW, _FINEST, _COARSEST, _BINNED_BYTES = 100, 16, 64, 200 * budget.MB
 _SLACK_BYTES = 16 * budget.MB  # For a task's small buffers.
 
@@ -34,17 +33,25 @@ class Sizes(NamedTuple):
     k: int
     n_images: int  # With those of the earlier states.
     earlier_widths: Sequence[int] = ()  # The directions that each of those keeps.
-    held_bytes: int = 0  # Of theirs, in memory.
+    earlier_bytes: int = 0  # What those take in memory.
+    is_in_memory: bool = False  # Whether the workspace is.
 
     @classmethod
-    def of(cls, scatter: ScatterOperator, options: FitOptions, warm: WarmStart | None) -> "Sizes":
+    def of(
+        cls,
+        scatter: ScatterOperator,
+        options: FitOptions,
+        warm: WarmStart | None = None,
+        workspace: Workspace | None = None,
+    ) -> "Sizes":
         priors = scatter.priors
         arrays: list[Rows | None] = [a for pca in priors for a in (pca.mean, pca.basis, pca.sketch)]
         arrays += [warm.signs] if warm and not priors else []
-        held_bytes = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+        n_bytes = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
         widths = [len(pca.basis) for pca in priors]
         data = scatter.added or no_images(scatter)
-        return cls(data, first_k(options, priors), scatter.n_images, widths, held_bytes)
+        is_in_memory = workspace is not None and workspace.is_in_memory
+        return cls(data, first_k(options, priors), scatter.n_images, widths, n_bytes, is_in_memory)
 
     @property
     def n_values(self) -> int:
@@ -55,28 +62,13 @@ class Sizes(NamedTuple):
         """Those of M."""
         return self.data.n_images + sum(width + 1 for width in self.earlier_widths)
 
-
-def is_wide(sizes: Sizes, compute: Compute) -> bool:
-    """Whether the short side is the faster, or the only one to fit the budget."""
-    data, n_values = sizes.data, sizes.n_values
-    if n_values < LEAST_VALUES or sizes.n_rows >= n_values:
-        return False
-    is_faster = n_values >= max(_VALUES_PER_IMAGE * sizes.n_images, _LEAST_BANDS * data.least_run)
-    return is_faster or not fits_long_side(sizes, compute)
-
-
-def fits_long_side(sizes: Sizes, compute: Compute, dtype: str = "float32") -> bool:
-    widths = sizes.earlier_widths
-    width = width_for(sizes.k, sizes.n_images, sizes.n_values, lasting=bool(widths))
-    # An update holds two Krylov blocks, and the earlier states.
-    n_bytes = least_plan(sizes.data, width, dtype).peak_bytes * (2 if widths else 1)
-    return n_bytes + 4 * sum(widths) * sizes.n_values <= compute.room_bytes
-
-
-def wide_width(k: int, n_images: int, *, lasting: bool) -> int:
-    """The directions kept for `k` components."""
-    spare = max(64, min(2 * k, 150 + k // 2)) if lasting else max(43, min(3 * k // 4, 50 + k // 4))
-    return max(1, min(k + spare, n_images - 1))
+    @property
+    def width(self) -> int:
+        """The directions to keep."""
+        k, n_rows = self.k, min(self.n_images, self.n_rows)
+        if self.earlier_widths:
+            return width_for(k, n_rows, self.n_values, lasting=True)
+        return max(1, min(k + max(43, min(3 * k // 4, 50 + k // 4)), n_rows - 1))
 
 
 class WidePlan(NamedTuple):
@@ -85,7 +77,6 @@ class WidePlan(NamedTuple):
     width: int  # Directions kept.
     band: int  # The columns of one task.
     n_bins: int
-    is_in_memory: bool  # Whether the workspace is.
 
     @property
     def bands(self) -> list[slice]:
@@ -104,13 +95,13 @@ class WidePlan(NamedTuple):
         return -(-n_images // -(-n_images // _TILE_ROWS))
 
     @property
-    def survey_rows(self) -> int:
-        return max(8, _SURVEY_BYTES // self._row_bytes)
+    def preview_rows(self) -> int:
+        return max(8, _PREVIEW_BYTES // self._row_bytes)
 
     @property
     def n_parts(self) -> int:
-        """The survey's tasks. They depend on the data alone, as the bands do."""
-        n_blocks = -(-self.sizes.data.n_images // self.survey_rows)
+        """The preview's tasks. They depend on the data alone, as the bands do."""
+        n_blocks = -(-self.sizes.data.n_images // self.preview_rows)
         return max(1, min(n_blocks, _MOST_PARTS))
 
     @property
@@ -126,22 +117,20 @@ class WidePlan(NamedTuple):
     def _reading_bytes(self) -> int:
         return reading_bytes(self.sizes.data.read_bytes, self._row_bytes)
 
-    def _held_bytes(self) -> int:
+    def _client_bytes(self) -> int:
         """The probes, a few float64 images such as the mean, and the rows on the short side."""
         short_bytes = 8 * self.most_rows * (4 * self.sizes.n_rows + 10 * self.most_rows)
-        return self.sizes.held_bytes + (N_PROBES + 40) * self.sizes.n_values + short_bytes
+        return self.sizes.earlier_bytes + (N_PROBES + 40) * self.sizes.n_values + short_bytes
 
-    def survey_bytes(self, n_tasks: int) -> int:
-        itemsize, earlier_rows = (
-            np.dtype(self.dtype).itemsize,
-            max(self.sizes.earlier_widths or [0]),
-        )
-        block_bytes = min(self.survey_rows, self.sizes.data.n_images) * self._row_bytes
+    def preview_bytes(self, n_tasks: int) -> int:
+        itemsize = np.dtype(self.dtype).itemsize
+        earlier_rows = max(self.sizes.earlier_widths, default=0)
+        block_bytes = min(self.preview_rows, self.sizes.data.n_images) * self._row_bytes
         # The norms take an image in float64. An earlier basis is read four runs at a time.
         task_bytes = self._reading_bytes + block_bytes + 16 * self.sizes.n_values + _SLACK_BYTES
         task_bytes += 4 * earlier_rows * RUN_VALUES * itemsize
         binned_bytes = self.sizes.n_rows * self.n_bins * itemsize
-        return self._held_bytes() + binned_bytes + n_tasks * task_bytes
+        return self._client_bytes() + binned_bytes + n_tasks * task_bytes
 
     def pass_bytes(self, n_rows: int, n_tasks: int) -> int:
         """While W has `n_rows`."""
@@ -150,17 +139,18 @@ class WidePlan(NamedTuple):
         # A task has its band of W, of the rows made from it, and of one of them on its way.
         task_bytes = self.band * (3 * n_rows + 2 * earlier_rows) * itemsize + _SLACK_BYTES
         task_bytes += 2 * self.band * self.tile_rows * np.dtype(data.dtype).itemsize
-        task_bytes += self._reading_bytes * (data.least_run >= n_values)
-        # Codes that are being summed, or that wait in the tree of sums.
+        task_bytes += self._reading_bytes if data.least_run >= n_values else 0
+        # Codes or Gram matrices that are being summed, or that wait in the tree of sums.
         n_sums = n_tasks + len(self.bands).bit_length()
-        sums_bytes = 8 * n_sums * (self.sizes.n_rows + n_rows) * n_rows
+        n_codes = self.sizes.n_rows * (self.width + (self.sizes.k if earlier_rows else 0))
+        sums_bytes = 8 * n_sums * max(n_codes, n_rows**2)
         # W and what is made from it: all of them, or the runs that were read last.
-        long_values = 2 * n_values if self.is_in_memory else 3 * RUN_VALUES
+        long_values = 2 * n_values if self.sizes.is_in_memory else 3 * RUN_VALUES
         long_bytes = (long_values * n_rows + 3 * RUN_VALUES * earlier_rows) * itemsize
-        return self._held_bytes() + long_bytes + sums_bytes + n_tasks * task_bytes
+        return self._client_bytes() + long_bytes + sums_bytes + n_tasks * task_bytes
 
     def peak_bytes(self, n_tasks: int) -> int:
-        return max(self.survey_bytes(n_tasks), self.pass_bytes(self.most_rows, n_tasks))
+        return max(self.preview_bytes(n_tasks), self.pass_bytes(self.most_rows, n_tasks))
 
     def allowed(self, compute: Compute) -> Plan:
         """The most that it will take. Raises if even one task at a time exceeds the budget."""
@@ -173,14 +163,11 @@ class WidePlan(NamedTuple):
         return f"Keeping {self.width} directions of {self.sizes.n_values:,} values"
 
 
-def make_wide_plan(sizes: Sizes, dtype: str, compute: Compute, *, is_in_memory: bool) -> WidePlan:
-    n_values, room_bytes = sizes.n_values, compute.room_bytes
-    width = wide_width(
-        sizes.k, min(sizes.n_images, sizes.n_rows), lasting=bool(sizes.earlier_widths)
-    )
+def make_wide_plan(sizes: Sizes, dtype: str, compute: Compute) -> WidePlan:
+    n_values, width, room_bytes = sizes.n_values, sizes.width, compute.room_bytes
     most_bins = min(_BINNED_BYTES, room_bytes // 3) // (np.dtype(dtype).itemsize * sizes.n_rows)
     n_bins = min(n_values // _FINEST, max(_BINS_PER_ROW * width, n_values // _COARSEST), most_bins)
-    plan = WidePlan(sizes, dtype, width, RUN_VALUES, max(n_bins, 256), is_in_memory)
+    plan = WidePlan(sizes, dtype, width, RUN_VALUES, max(n_bins, 256))
     return plan._replace(band=_band(plan, compute))
 
 
@@ -197,50 +184,3 @@ def _band(plan: WidePlan, compute: Compute) -> int:
     n_bands = -(-n_values // widest)
     n_bands += n_bands % 2  # So that two workers end together.
     return -(-n_values // (n_bands * RUN_VALUES)) * RUN_VALUES
-
-
-class WideState(BaseState):
-    """On the short side, where the iterate's rows have a value for each image."""
-
-    def __init__(
-        self,
-        scatter: ScatterOperator,
-        options: FitOptions,
-        compute: Compute,
-        warm: WarmStart | None,
-        dtype: str,
-        n_passes: float,
-        workspace: Workspace,
-    ) -> None:
-        self.workspace, self._sizes = workspace, Sizes.of(scatter, options, warm)
-        compute = compute.local if workspace.is_in_memory else compute
-        super().__init__(scatter, options, compute, warm, dtype, n_passes)
-        self.shape = self._sizes.data.shape
-        self.plan_for(self._sizes.k)
-
-    @property
-    def width(self) -> int:
-        return self.plan.width
-
-    def plan_for(self, k: int) -> None:
-        sizes, is_in_memory = self._sizes._replace(k=k), self.workspace.is_in_memory
-        self.plan = make_wide_plan(
-            sizes, self.centering.dtype, self.compute, is_in_memory=is_in_memory
-        )
-        self.plan.allowed(self.compute)
-
-    def width_for(self, k: int) -> int:
-        sizes = self._sizes
-        return wide_width(k, min(sizes.n_images, sizes.n_rows), lasting=bool(self.scatter.priors))
-
-    def noise_floor_of(self, prior: PCAState) -> float:
-        """So few images leave most directions with no variance at all."""
-        return 0.0
-
-    def for_survey(self) -> Compute:
-        return self.compute.allow(self.plan.title, self.plan.survey_bytes).compute
-
-    def for_pass(self, n_rows: int) -> Compute:
-        """With as many tasks at once as fit while W has `n_rows`."""
-        need = functools.partial(self.plan.pass_bytes, n_rows)
-        return self.compute.allow(self.plan.title, need).compute

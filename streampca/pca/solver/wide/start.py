@@ -8,7 +8,7 @@ from streampca.arrays import Array
 from streampca.pca.linalg import slabs, tall
 from streampca.pca.solver.state import PrecisionError
 from streampca.pca.solver.wide.matrix import Weighting
-from streampca.pca.solver.wide.plan import WideState
+from streampca.pca.solver.wide.state import WideState
 
 _SLAB_BINS = 512
 _N_STEPS = 3  # Calibrated on a noisy movie and on crops of photographs: one pass then suffices.
@@ -26,8 +26,8 @@ def start(state: WideState, weighting: Weighting, binned: Sequence[Array]) -> Ar
     rows = tall.orth(products)
     for _ in range(_N_STEPS):
         rows = weighting.widened(rows, state.width, state.rng)
-        shares = weighting.shares(rows).astype(dtype)
-        products = weighting.centred(_times(binned, shares.__matmul__, state.width))
+        coefficients = weighting.coefficients(rows).astype(dtype)
+        products = weighting.centred(_times(binned, coefficients.__matmul__, state.width))
         # Iterating with G - shift * I damps the eigenvalues just below the rows' own.
         shift = _SHIFT * max(float(np.linalg.eigvalsh(tall.inner(rows, products))[0]), 0)
         rows = tall.orth(products - shift * rows)

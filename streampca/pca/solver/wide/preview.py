@@ -14,13 +14,13 @@ from streampca.pca.linalg.estimate import N_PROBES, probes
 from streampca.pca.linalg.norms import norms
 from streampca.pca.solver.wide.binning import Binning
 from streampca.pca.solver.wide.matrix import Earlier, Images, Term
-from streampca.pca.solver.wide.plan import WideState
+from streampca.pca.solver.wide.state import WideState
 from streampca.runtime.compute import Job
 
 _SLAB_VALUES = 1 << 18  # So many stay in the processor's cache, with what is made of them.
 
 
-class Survey(NamedTuple):
+class Preview(NamedTuple):
     """For each row of the terms, in working coordinates."""
 
     binned: list[Array]  # Blocks of (n, bins). Joining them would double their memory.
@@ -30,35 +30,35 @@ class Survey(NamedTuple):
     norms: Array  # `linalg.norms`.
 
 
-def survey(state: WideState, terms: Sequence[Term]) -> Survey:
+def preview(state: WideState, terms: Sequence[Term]) -> Preview:
     plan, centering, jobs = state.plan, state.centering, []
     for term in terms:
         if isinstance(term, Images):
             jobs += [Job(Images(part), part.n_images) for part in split(term.data, plan.n_parts)]
         else:
             jobs.append(Job(term, 0))
-    binning = Binning.of(state.shape, plan.n_bins, centering.dtype)
-    task = functools.partial(_task, binning, centering.scale, centering.dtype, plan.survey_rows)
+    binning = Binning.of(state.data.shape, plan.n_bins, centering.dtype)
+    task = functools.partial(_task, binning, centering.scale, centering.dtype, plan.preview_rows)
     with state.compute.broadcast([centering.origin]) as shared:
-        found = state.for_survey().reduce("Surveying", task, jobs, _joined, shared)
+        found = state.for_preview().reduce("Previewing", task, jobs, _joined, shared)
     state.count_read()
     return found
 
 
-def _joined(a: Survey, b: Survey) -> Survey:
-    return Survey(a.binned + b.binned, *map(np.concatenate, zip(a[1:], b[1:], strict=True)))
+def _joined(a: Preview, b: Preview) -> Preview:
+    return Preview(a.binned + b.binned, *map(np.concatenate, zip(a[1:], b[1:], strict=True)))
 
 
 def _task(
     binning: Binning, scale: float, dtype: str, height: int, shared: Sequence[Array], term: Term
-) -> Survey:
+) -> Preview:
     centering = term.centering(Centering(shared[0], scale, dtype))
     # Overflow shows in the sums, and the solver then starts again in float64.
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(term, Earlier):
-            return Survey(*_block(binning, centering, term.rows), np.empty(0), np.empty((0, 2)))
+            return Preview(*_block(binning, centering, term.rows), np.empty(0), np.empty((0, 2)))
         blocks = (
-            Survey(*_block(binning, centering, rows), weights, norms(rows, scale))
+            Preview(*_block(binning, centering, rows), weights, norms(rows, scale))
             for weights, rows in regrouped(term.data.stream(), min(height, term.data.n_images))
         )
         return functools.reduce(_joined, blocks)
