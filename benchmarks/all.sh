@@ -7,7 +7,7 @@ run() {
     shift
     "$python" "$(dirname "$0")/$script.py" "$@"
 }
-for script in fit products reader accuracy update ingest match recognition service interfaces large; do
+for script in fit products reader accuracy update ingest export match recognition service interfaces large; do
     run "$script"
 done
 for part in workers s3 compression; do run cluster "$part"; done

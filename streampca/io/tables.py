@@ -1,11 +1,15 @@
 """Tables and codes as files."""
 
 import csv
-import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from types import SimpleNamespace
 from typing import IO, Any
+
+import numpy as np
 
 from streampca.arrays import Array
 from streampca.io import urls
@@ -15,37 +19,81 @@ from streampca.io.outputs import suffix_of, writing
 # length is the mark by which we know our own files.
 _NPY_HEADER_BYTES = 448
 NPY_START = b"\x93NUMPY\1\0" + (_NPY_HEADER_BYTES - 10).to_bytes(2, "little")
+_FORMULA_STARTS = tuple("=+-@\t\r\n")
+_QUOTED = '",\r\n'  # A cell that holds one of these is put in quotes.
+_BLOCK_VALUES = 1 << 14  # Their text stays in the processor's cache.
+
+Rows = Sequence[Sequence[Any]]
 
 
 def inert(cell: Any) -> Any:
     """A cell that a spreadsheet shows as text instead of running it as a formula."""
-    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
+    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
     return f"'{cell}" if risky and not re.fullmatch(r"-\d+(\.\d+)?", cell) else cell
 
 
-@contextmanager
-def csv_rows(file: IO[bytes]) -> Iterator[Callable[[Sequence[Any]], object]]:
-    """A function that adds a row to a CSV file."""
-    text = io.TextIOWrapper(file, "utf-8", errors="surrogateescape", newline="")
-    writer = csv.writer(text)
-    yield lambda row: writer.writerow(map(inert, row))
-    text.detach()
+def _is_plain(column: Sequence[Any]) -> bool:
+    """Whether every cell is text that needs neither quotes nor `inert`."""
+    try:
+        text = "".join(column)
+    except TypeError:
+        return False
+    starts = {cell[:1] for cell in column}
+    return starts.isdisjoint((" ", *_FORMULA_STARTS)) and not any(c in text for c in _QUOTED)
+
+
+def _lines(rows: Rows) -> list[bytes]:
+    """Rows of two cells or more as CSV, without the ends of the lines."""
+    columns = [["" if c is None else c for c in column] for column in zip(*rows, strict=True)]
+    if all(map(_is_plain, columns)):
+        lines: Iterable[str] = map(",".join, zip(*columns, strict=True))
+    else:
+        line_of = csv.writer(SimpleNamespace(write=str)).writerow  # It returns what `write` does.
+        lines = (line_of(map(inert, row)).removesuffix("\r\n") for row in rows)
+    return [line.encode("utf-8", "surrogateescape") for line in lines]
+
+
+def _decimals(codes: Array) -> list[bytes]:
+    """For each row, the shortest decimals that read back as its values, with commas between."""
+    import orjson  # Many times faster than `repr`.
+
+    if not np.isfinite(codes).all():  # JSON has only "null" for NaN and infinity.
+        return [",".join(map(repr, code)).encode() for code in codes.tolist()]
+    codes = np.ascontiguousarray(codes, np.float64)
+    return [orjson.dumps(code, None, orjson.OPT_SERIALIZE_NUMPY)[1:-1] for code in codes]
+
+
+def write_csv(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
+    rows = iter(rows)
+    while block := list(islice(rows, _BLOCK_VALUES)):
+        file.write(b"\r\n".join([*_lines(block), b""]))
+
+
+def _write_with_codes(file: IO[bytes], rows: Rows, codes: Array) -> None:
+    step = max(1, _BLOCK_VALUES // codes.shape[1])
+    for start in range(0, len(codes), step):
+        block = slice(start, start + step)
+        pieces: list[Any] = [b"", b",", b"", b"\r\n"] * len(codes[block])
+        pieces[::4], pieces[2::4] = _lines(rows[block]), _decimals(codes[block])
+        file.write(b"".join(pieces))
 
 
 @contextmanager
 def writing_codes(
     location: urls.Location, options: urls.Options, titles: Sequence[str], k: int
-) -> Iterator[Callable[[Sequence[Any], Array], object]]:
-    """A function that adds a row of (cells, code): to a CSV under `titles`, or alone to a .npy."""
+) -> Iterator[Callable[[Rows, Array], object]]:
+    """A function that adds rows of cells and their (n, k) codes to a CSV under `titles`.
+
+    A .npy file takes only the codes.
+    """
     suffix = suffix_of(location, ".npy", ".csv")
     with writing(location, options) as file:
         if suffix == ".csv":
-            with csv_rows(file) as add:
-                add([*titles, *(f"pc{number + 1}" for number in range(k))])
-                yield lambda cells, code: add([*cells, *code.tolist()])
+            write_csv(file, [[*titles, *(f"pc{number + 1}" for number in range(k))]])
+            yield partial(_write_with_codes, file)
             return
         file.seek(_NPY_HEADER_BYTES)  # The header holds the count, which is known only at the end.
-        yield lambda _, code: file.write(code.data)
+        yield lambda _, codes: file.write(codes.data)
         shape = ((file.tell() - _NPY_HEADER_BYTES) // (8 * k), k)
         header = repr({"descr": "<f8", "fortran_order": False, "shape": shape}).encode()
         file.seek(0)

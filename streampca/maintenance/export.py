@@ -14,7 +14,7 @@ from streampca.errors import InputError
 from streampca.io import outputs, urls
 from streampca.io.remote import open_storage
 from streampca.io.storage import Storage
-from streampca.io.tables import csv_rows, writing_codes
+from streampca.io.tables import write_csv, writing_codes
 from streampca.pca.datasets import Dataset, split
 from streampca.pca.model import Model
 from streampca.pca.solver.plan import reading_bytes
@@ -55,10 +55,9 @@ def export(
     if codes:
         _write_codes(snapshot, compute, codes)
     if names:
-        with outputs.writing(names, options) as file, csv_rows(file) as add:
-            add(("name", "label"))
-            for _, image in snapshot.images():
-                add(image)
+        with outputs.writing(names, options) as file:
+            write_csv(file, [("name", "label")])
+            write_csv(file, (image for _, image in snapshot.images()))
     if images:
         _write_images(snapshot, storage, compute)
 
@@ -72,11 +71,11 @@ def _write_model(model: Model, location: urls.Location, options: urls.Options) -
 def _write_codes(snapshot: Snapshot, compute: Compute, location: urls.Location) -> None:
     k, options = load_model(snapshot).n_components, snapshot.store.options
     is_table = outputs.suffix_of(location, ".npy", ".csv") == ".csv"
-    cells = (image for _, image in snapshot.images()) if is_table else itertools.repeat(())
-    codes = itertools.chain.from_iterable(stored_codes(snapshot, compute))
+    cells = (image for _, image in snapshot.images()) if is_table else iter(())
+    blocks = stored_codes(snapshot, compute)
     with writing_codes(location, options, ("name", "label"), k) as add:
-        for row in zip(cells, codes, strict=is_table):
-            add(*row)
+        for codes in blocks:
+            add(list(itertools.islice(cells, len(codes))), codes)
 
 
 def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:

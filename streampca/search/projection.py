@@ -53,7 +53,7 @@ def saved(
     if (first := next(results, None)) is not None:
         with writing_codes(location, options, ("query", "residual"), len(first.code)) as add:
             for result in itertools.chain([first], results):
-                add((result.query, result.residual), result.code)
+                add([(result.query, result.residual)], result.code[None])
                 yield result
 
 
