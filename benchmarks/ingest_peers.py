@@ -1,4 +1,4 @@
-"""What ingest is measured against: python benchmarks/ingest_peers.py NAME FOLDER SIDE STORE"""
+"""What ingest is measured against: python benchmarks/ingest_peers.py NAME SOURCE SIDE STORE"""
 
 import os
 import sys
@@ -41,6 +41,51 @@ def bare(folder, side, _):
     n_runs = 8 * os.cpu_count()
     with ProcessPoolExecutor() as pool:
         list(pool.map(_decode, [paths[n::n_runs] for n in range(n_runs)], [side] * n_runs))
+
+
+def _over_chunks(unpack, path):
+    """`unpack(path, first rows of chunks)` in a process for each core."""
+    from concurrent.futures import ProcessPoolExecutor
+
+    import h5py
+
+    with h5py.File(path) as file:
+        starts = range(0, len(file["x"]), file["x"].chunks[0])
+    step = -(-len(starts) // (8 * os.cpu_count()))
+    runs = [starts[first : first + step] for first in range(0, len(starts), step)]
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(unpack, [path] * len(runs), runs))
+
+
+def _read(path, starts):
+    import h5py
+
+    with h5py.File(path) as file:
+        array = file["x"]
+        step = starts.step * max(1, 2**20 // (starts.step * array[0].nbytes))
+        for start in range(starts.start, starts.stop, step):
+            array[start : min(start + step, starts.stop)]
+
+
+def _inflate(path, starts):
+    import h5py
+    from imagecodecs import deflate_decode
+
+    with h5py.File(path) as file:
+        array = file["x"]
+        out, corner = bytearray(starts.step * array[0].nbytes), (0,) * (array.ndim - 1)
+        for start in starts:
+            deflate_decode(array.id.read_direct_chunk((start, *corner))[1], out=out)
+
+
+def h5(path, *_):
+    """Only h5py's reading of the array, on all cores."""
+    _over_chunks(_read, path)
+
+
+def inflate(path, *_):
+    """Only the inflating of its chunks by libdeflate, on all cores. Shuffled bytes stay so."""
+    _over_chunks(_inflate, path)
 
 
 def listing(folder, *_):

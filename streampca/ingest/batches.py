@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from streampca.io.urls import Options
 from streampca.recipe import Recipe
-from streampca.sources import Part, estimated_rows
+from streampca.sources import Part, cut, estimated_rows
 
 LEAST_SEGMENT_BYTES = 64 << 20
 MOST_SEGMENT_BYTES = 4 << 30
@@ -23,16 +24,24 @@ class Limits(NamedTuple):
 def estimated_s(part: Part, recipe: Recipe) -> float:
     """Roughly one core's time to read the part."""
     if part.n_rows is not None:
-        return (part.stop - part.start) * (1e-6 + recipe.row_bytes / 600e6)
+        unpacking_s = part.row_bytes / 150e6 if part.holds_lock else 0
+        return (part.stop - part.start) * (1e-6 + recipe.row_bytes / 600e6 + unpacking_s)
     return 6e-5 + part.size_bytes / 40e6 + recipe.row_bytes / 600e6
 
 
 class Batcher:
     """Tasks grow with the store and the job, so that segments and commits stay few."""
 
-    def __init__(self, recipe: Recipe, n_stored: int, workers: int, first: Sequence[Part]) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        n_stored: int,
+        workers: int,
+        first: Sequence[Part],
+        options: Options = None,
+    ) -> None:
         """`first` are the first parts, or all of them."""
-        self._recipe, self._workers = recipe, workers
+        self._recipe, self._workers, self._options = recipe, workers, options
         self.total_s = sum(estimated_s(part, recipe) for part in first)
         self.n_expected = sum(estimated_rows(part, recipe) for part in first)
         self._n_stored, self._n_cut, self._cut_s = n_stored, 0, 0.0
@@ -54,11 +63,14 @@ class Batcher:
         )
 
     def batches(self, parts: Iterable[Part], *, alone: bool) -> Iterator[list[Part]]:
-        """With `alone`, no two parts share a batch."""
+        """A piece of a file has a batch to itself. With `alone`, every part has."""
         batch: list[Part] = []
         limits, seconds, n_rows = self.limits(), 0.0, 0
         for whole in parts:
-            for part in self._runs(whole, limits):
+            for part in (self._runs if whole.n_rows else self._pieces)(whole, limits):
+                if part.piece and batch:
+                    yield batch
+                    batch = []
                 batch.append(part)
                 seconds += estimated_s(part, self._recipe)
                 n_rows += estimated_rows(part, self._recipe)
@@ -70,10 +82,23 @@ class Batcher:
         if batch:
             yield batch
 
-    def _runs(self, part: Part, limits: Limits) -> Iterable[Part]:
-        """An array in even runs of whole source chunks. Any other part stays whole."""
-        if part.n_rows is None:
+    def _pieces(self, part: Part, limits: Limits) -> Iterable[Part]:
+        """A file in pieces, if it would otherwise keep one worker busy while others wait.
+
+        Cutting reads all of its headers here, so a job of many shards leaves them whole.
+        """
+        seconds = estimated_s(part, self._recipe)
+        if seconds <= limits.seconds or self._workers == 1:
             return (part,)
+        fraction = seconds / max(self.total_s, self._cut_s, seconds)
+        if fraction <= 1 / 4 and fraction * self._workers < 2:
+            return (part,)
+        n_pieces = int(seconds / limits.seconds) + 1
+        return cut(part, n_pieces, round(fraction * self._workers), self._options)
+
+    def _runs(self, part: Part, limits: Limits) -> Iterable[Part]:
+        """An array in even runs of whole source chunks."""
+        n_rows = part.n_rows or 0
         shares = (
             estimated_s(part, self._recipe) / limits.seconds,
             estimated_rows(part, self._recipe) / limits.n_rows,
@@ -81,7 +106,7 @@ class Batcher:
         n_runs = int(max(shares)) + 1
         if n_runs > self._workers:  # Whole rounds keep every worker busy, here and in a fit.
             n_runs += -n_runs % self._workers
-        step = -(-part.n_rows // (n_runs * part.chunk_rows)) * part.chunk_rows
-        if step >= part.n_rows:
+        step = -(-n_rows // (n_runs * part.chunk_rows)) * part.chunk_rows
+        if step >= n_rows:
             return (part,)
-        return (part.slice(start, start + step) for start in range(0, part.n_rows, step))
+        return (part.slice(start, start + step) for start in range(0, n_rows, step))

@@ -1,20 +1,28 @@
 """Committing what tasks wrote. Names are matched here again, as others may have added them."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
-from streampca.ingest.known import stored_rows
+from streampca.ingest.known import span_of, stored_rows
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Written
 from streampca.runtime.compute import Compute
+from streampca.sources import Part
 from streampca.store import ArrayRef, Catalogue, Segment, Snapshot, Store, Transaction, rewrite
-from streampca.store.catalogue import ENTRY, STAMP
-from streampca.store.edits import Editor, find_by_name
+from streampca.store.catalogue import COUNT, ENTRY, STAMP
+from streampca.store.chunks import write_array
+from streampca.store.edits import Editor, find_by_name, segments_between
 
 
 def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last: bool) -> Ingested:
     """One commit of `batches`. The last of an ingest also joins the store's small segments."""
+    joined = [batch.joined for batch in batches if batch.joined]
+    for batch, (part, n_images) in product(batches, joined):
+        if batch.cut and batch.cut.name == part.name:  # This spares `_finish_pieces` a write.
+            for catalogue in (batch.same, *(catalogue for catalogue, _ in batch.segments)):
+                catalogue.rows[:, COUNT] = n_images
     new = [(c, _segment(store, c, images)) for batch in batches for c, images in batch.segments]
 
     def change(transaction: Transaction) -> Ingested:
@@ -27,6 +35,8 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
             _add(editor, catalogue, segment, tally)
         for batch in batches:
             _drop_stale(editor, batch, tally)
+        for part, n_images in joined:
+            _finish_pieces(editor, part, n_images, tally)
         editor.finish()
         if last and (tally.added or tally.replaced):
             _join_tail(editor.snapshot, transaction, compute)
@@ -46,15 +56,15 @@ def _segment(store: Store, catalogue: Catalogue, images: ArrayRef | None) -> Seg
 def _add(editor: Editor, catalogue: Catalogue, segment: Segment, tally: Ingested) -> None:
     positions, same = find_by_name(editor.snapshot, catalogue)
     editor.revise(positions[same], catalogue.select(same))
-    replaced = positions[(positions >= 0) & ~same]
-    if not same.all():
+    # A container may hold one name twice. Its last image of that name stands.
+    twins = catalogue.rows_named(catalogue, np.ones(len(catalogue), bool))
+    repeated = twins != np.arange(len(catalogue))
+    replaced = positions[(positions >= 0) & ~same & ~repeated]
+    if not (same | repeated).all():
         start = editor.append(segment).start
-        # A container may hold one name twice. Its last image of that name stands.
-        twins = catalogue.rows_named(catalogue, np.ones(len(catalogue), bool))
-        repeated = twins != np.arange(len(catalogue))
         editor.remove(np.concatenate([replaced, start + np.flatnonzero(same | repeated)]))
         tally.added += int(((positions < 0) & ~repeated).sum())
-    tally.unchanged += int(same.sum())
+    tally.unchanged += int((same & ~repeated).sum())
     tally.replaced += len(np.unique(replaced))
 
 
@@ -66,6 +76,27 @@ def _drop_stale(editor: Editor, batch: Written, tally: Ingested) -> None:
     stale = positions[stored.rows[:, STAMP] != current[stored.rows[:, ENTRY]]]
     editor.remove(stale)
     tally.removed += len(stale)
+
+
+def _finish_pieces(editor: Editor, part: Part, n_images: int, tally: Ingested) -> None:
+    """Give the rows of a file that was read in pieces its count, and remove its stale ones."""
+    snapshot, transaction = editor.snapshot, editor.transaction
+    segments = {segment.start: segment for segment in snapshot.segments}
+    for segment in segments_between(snapshot, *span_of([part])):
+        catalogue = snapshot.catalogue(segment)
+        rows = catalogue.rows.copy()
+        is_own = np.array([file == part.name for file in catalogue.files])[rows[:, ENTRY]]
+        is_own &= snapshot.live(segment.start, segment.stop)
+        is_current = is_own & (rows[:, STAMP] == part.stamp)
+        stale = segment.start + np.flatnonzero(is_own & ~is_current)
+        editor.remove(stale)
+        tally.removed += len(stale)
+        if (rows[is_current, COUNT] != n_images).any():
+            rows[is_current, COUNT] = n_images
+            written = write_array(editor.store.storage, "catalogue", rows)
+            transaction.own(written)
+            segments[segment.start] = segment._replace(rows=written)
+    transaction.set(segments=tuple(segments.values()))
 
 
 def _join_tail(snapshot: Snapshot, transaction: Transaction, compute: Compute) -> None:

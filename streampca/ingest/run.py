@@ -9,6 +9,7 @@ from typing import Any
 from streampca.ingest.batches import Batcher
 from streampca.ingest.known import stored_rows, with_counts
 from streampca.ingest.labelling import Labeller
+from streampca.ingest.pieces import Joiner, StoredPieces
 from streampca.ingest.plan import Plan, Planner
 from streampca.ingest.publish import publish
 from streampca.ingest.tally import Ingested
@@ -60,13 +61,14 @@ class Run:
         snapshot, recipe = self._snapshot, self._snapshot.recipe
         parts = self._to_read(listing)
         first = list(islice(parts, _LOOK_AHEAD))
-        batcher = Batcher(recipe, snapshot.commit.n_rows, self._compute.workers, first)
+        n_stored, options = snapshot.commit.n_rows, snapshot.store.options
+        batcher = Batcher(recipe, n_stored, self._compute.workers, first, options)
         total = batcher.n_expected if len(first) < _LOOK_AHEAD else None
         if first:
             planner = Planner(snapshot, self._compute, first, batcher.total_s)
             batches = self._batches(batcher, chain(first, parts))
             with self._compute.progress("Reading", total) as advance:
-                for written in self._written(batches, planner.usual(), planner):
+                for written in map(Joiner(), self._written(batches, planner.usual(), planner)):
                     advance(written.n_images)
                     self._collect(written)
         self._relabel_unchanged()
@@ -130,8 +132,14 @@ class Run:
     def _batches(self, batcher: Batcher, parts: Iterable[Part]) -> Iterator[Batch]:
         for batch in batcher.batches(parts, alone=self._options.link):
             again = [part for part in batch if part.name in self._stored]
-            stored, _ = stored_rows(self._snapshot, again)
             run = batch[0]
+            if run.piece:
+                if not run.piece.start:
+                    pieces = StoredPieces(stored_rows(self._snapshot, again)[0])
+                    self._stored.discard(run.name)
+                yield Batch(batch, pieces.take(run.piece), batcher.limits().n_rows)
+                continue
+            stored, _ = stored_rows(self._snapshot, again)
             is_whole = len(batch) == 1 and run.n_rows and len(stored) == run.stop - run.start
             if is_whole and (stored.rows[:, STAMP] == run.stamp).all():
                 # An earlier ingest of this array got this far.

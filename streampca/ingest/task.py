@@ -12,7 +12,7 @@ from streampca.ingest.batches import LEAST_SEGMENT_BYTES
 from streampca.ingest.plan import OverShareError
 from streampca.ingest.tally import Ingested, Unreadable
 from streampca.recipe import Recipe
-from streampca.sources import Checks, Ignored, Part, Rows, estimated_rows, read
+from streampca.sources import Checks, Ignored, Part, Piece, Rows, estimated_rows, read
 from streampca.store import ArrayRef, Catalogue, Commit, Store
 from streampca.store.catalogue import COUNT, DIGEST, ENTRY, INDEX, LABEL, N_COLUMNS, STAMP, digests
 from streampca.store.chunks import ArrayWriter, image_writer
@@ -33,6 +33,8 @@ class Written(NamedTuple):
     same: Catalogue  # Images that the store holds already, with their sources' new state.
     complete: list[Part]  # Parts that were stored before, and now read without a fault.
     tally: Ingested
+    cut: Part | None = None  # The piece that was read, if the batch was one.
+    joined: tuple[Part, int] | None = None  # A file whose pieces this completes, and its count.
 
     @property
     def n_images(self) -> int:
@@ -75,6 +77,9 @@ class Ingester:
                 faulty.add(item.part.name)
         segments, same = output.close(faulty)
         tally.unchanged = len(same)
+        if (part := batch.parts[0]).piece:
+            ends = Piece(part.piece.start, part.piece.stop)
+            return Written(segments, same, [], tally, part._replace(piece=ends))
         again = set(batch.stored.files) - faulty
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]
         return Written(segments, same, complete, tally)
@@ -90,6 +95,7 @@ class _Output:
         self._counts: Counter[str] = Counter()
         self._new: list[Catalogue] = []
         self._same: list[Catalogue] = []
+        self._is_replaced = np.zeros(len(batch.stored), bool)
         self._writer: ArrayWriter | None = None
         self._segments: list[tuple[Catalogue, ArrayRef | None]] = []
         self._n_coming = sum(estimated_rows(part, ingester.recipe) for part in batch.parts)
@@ -109,6 +115,9 @@ class _Output:
         if len(stored := self._batch.stored):
             found = stored.rows_named(catalogue, np.ones(len(stored), bool))
             same = (found >= 0) & (stored.rows[found, DIGEST] == catalogue.rows[:, DIGEST])
+            # A container may hold a name twice. Once one of them is written, the later one is too.
+            self._is_replaced[found[(found >= 0) & ~same]] = True
+            same &= ~self._is_replaced[found]
             catalogue = _with_stored_labels(catalogue, stored, found)
             self._same.append(catalogue.select(same))
             catalogue, pixels = catalogue.select(~same), pixels[~same]
@@ -141,7 +150,9 @@ class _Output:
         for part in self._batch.parts:
             if part.n_rows is not None:  # Other tasks read the rest of the array.
                 self._counts[part.name] = part.n_rows
-            elif part.name in faulty:  # It is never taken for done, so a rerun reports it again.
+            elif part.name in faulty or part.piece:
+                # It is not taken for done: a rerun reports the fault again, and a file in pieces
+                # is counted when its last one is committed.
                 self._counts[part.name] = -1
         for catalogue in (same, *(catalogue for catalogue, _ in self._segments)):
             counts = np.array([self._counts[file] for file in catalogue.files], np.int64)

@@ -8,10 +8,11 @@ from streampca.sources.decoding import Checks, TooLargeError
 from streampca.sources.discovery.listing import Listing
 from streampca.sources.formats.objects import Named
 from streampca.sources.labels.labels import Labels
-from streampca.sources.parts import Ignored, Part, Rows, Skipped
+from streampca.sources.parts import Ignored, Part, Piece, Rows, Skipped
 from streampca.sources.reading.costs import certain_rows, decode_bytes, estimated_rows, reader_bytes
 from streampca.sources.reading.infer_recipe import infer_recipe
 from streampca.sources.reading.linked import open_array, read_rows
+from streampca.sources.reading.pieces import cut
 from streampca.sources.reading.queries import Batch, Queries, Scenes
 from streampca.sources.reading.reader import read
 from streampca.sources.reading.uploads import decode, decode_scene
@@ -24,12 +25,14 @@ __all__ = [
     "Listing",
     "Named",
     "Part",
+    "Piece",
     "Queries",
     "Rows",
     "Scenes",
     "Skipped",
     "TooLargeError",
     "certain_rows",
+    "cut",
     "decode",
     "decode_bytes",
     "decode_scene",

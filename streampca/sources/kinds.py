@@ -20,6 +20,7 @@ KEYED_KINDS = ("hdf5", "npz")  # Files whose arrays have names, as in `data.h5#x
 OBJECT_KINDS = ("numpy", "dask", "sliceable")
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_HIDDEN_STEP = re.compile(rf"/(?:\.(?!\.?/)|(?:{'|'.join(map(re.escape, _SYSTEM_FOLDERS))})/)")
 _LONG_SUFFIX = re.compile(r"(?P<tar>\.tar\.(gz|bz2|xz))$|(idx\d?-ubyte|\.idx)(?P<gz>\.gz)?$")
 # Only these Pillow plugins ever see a user's bytes. Others run programs or open further files.
 _FORMATS = (
@@ -69,10 +70,7 @@ def image_format(head: bytes) -> str | None:
 
 def is_hidden(path: str) -> bool:
     """Whether a relative path leads through a hidden name or a system's own folder."""
-    return any(
-        step in _SYSTEM_FOLDERS or (step.startswith(".") and step not in (".", ".."))
-        for step in path.split("/")
-    )
+    return _HIDDEN_STEP.search(f"/{path}/") is not None
 
 
 def file_on_disk(name: str) -> str:

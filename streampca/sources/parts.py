@@ -1,5 +1,6 @@
 """The records that listing and reading hand out."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from streampca.arrays import Array
@@ -9,8 +10,17 @@ from streampca.io.urls import image_name
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
 
 
+class Piece(NamedTuple):
+    """Consecutive members of a tar or zip file, or pages of a TIFF."""
+
+    start: int  # Offsets in the file, or in what it inflates to.
+    stop: int | None  # None for the last piece.
+    names: Sequence[str] | None = None  # Of the members or pages, if they are known.
+    entries: Sequence[Any] = ()  # A zip's directory entries, or the numbers of the pages.
+
+
 class Part(NamedTuple):
-    """One file or array, or a run of an array's rows.
+    """One file or array, a piece of a file, or a run of an array's rows.
 
     `n_rows` is set where rows can be read in any order, and counts those of the whole array.
     `start` and `stop` bound the rows that this part stands for.
@@ -32,6 +42,8 @@ class Part(NamedTuple):
     problem: str | None = None  # Why the part cannot be read, if listing found that out.
     array_start: int = 0  # The row at which `array` begins.
     row_bytes: int = 0  # Of one row as the array holds it.
+    holds_lock: bool = False  # Whether the array's library unpacks it for one thread at a time.
+    piece: Piece | None = None
 
     def __repr__(self) -> str:
         rows = "" if self.n_rows is None else f", rows {self.start}:{self.stop}"

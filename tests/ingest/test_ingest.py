@@ -16,12 +16,9 @@ from PIL import Image
 import streampca
 from streampca.errors import ConflictError, InputError, StoreError
 from streampca.ingest import batches, run
+from tests.ingest.helpers import contents, counts, pictures
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
-
-
-def pictures(n_images, seed=0):
-    return np.random.default_rng(seed).integers(0, 256, (n_images, 6, 9), np.uint8)
 
 
 def save(folder, images, first=0):
@@ -31,19 +28,8 @@ def save(folder, images, first=0):
     return folder
 
 
-def contents(archive):
-    pixels = archive.images.compute()
-    return {
-        i.name: (i.label, row.tobytes()) for i, row in zip(archive.catalogue(), pixels, strict=True)
-    }
-
-
 def labels(archive):
     return [image.label for image in archive.catalogue()]
-
-
-def counts(done):
-    return done.added, done.unchanged, done.replaced, done.removed
 
 
 @pytest.fixture

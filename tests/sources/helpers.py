@@ -1,4 +1,6 @@
 import io
+import tarfile
+import zipfile
 from typing import NamedTuple
 
 import numpy as np
@@ -70,3 +72,17 @@ def idx(array):
 
 def gap(a, b):
     return np.abs(np.asarray(a, float) - b).mean()
+
+
+def pack(path, members):
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, data in members.items():
+                archive.writestr(name, data)
+        return path
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return path

@@ -8,7 +8,8 @@ import pytest
 
 from streampca.recipe import Recipe
 from streampca.sources import Queries
-from tests.sources.helpers import encoded, gap, noise, put, smooth, take
+from streampca.sources.formats.tars import Tar
+from tests.sources.helpers import encoded, gap, noise, pack, put, smooth, take
 
 PICTURES = noise(4, 6, 7)
 RECIPE = Recipe((6, 7), "uint8")
@@ -24,20 +25,6 @@ MEMBERS = {
     "d/dog.1.cls": b"pug",
     "d/dog.2#.png": encoded(PICTURES[3]),
 }
-
-
-def pack(path, members):
-    if path.suffix == ".zip":
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, data in members.items():
-                archive.writestr(name, data)
-        return path
-    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
-    return path
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.zip"])
@@ -69,6 +56,41 @@ def test_the_sample_is_spread_over_a_container(tmp_path, name):
     gray, color = encoded(PICTURES[0]), encoded(noise(6, 7, 3))
     members = {f"{number}.png": gray if number < 200 else color for number in range(250)}
     assert take(pack(tmp_path / name, members)).recipe.shape == (6, 7, 3)
+
+
+@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_the_short_way_through_a_tar_finds_what_tarfile_does(form, mode):
+    names = ["a.png", "d" * 90 + "/" + "e" * 90, "é \udcff", "é" * 40 + "=\n", "f" * 100]
+    kinds = {"folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
+    file = io.BytesIO()
+    # tarfile takes over at the link or, in a PAX file, at the name that is not UTF-8.
+    with tarfile.open(fileobj=file, mode=mode, format=form) as tar:
+        for number, name in enumerate(["folder", *names[3:], *names, "link", *names]):
+            info = tarfile.TarInfo(name)
+            info.type, info.mtime = kinds.get(name, tarfile.REGTYPE), 1.5
+            info.size = 256 * number * info.isfile()
+            tar.addfile(info, io.BytesIO(noise(info.size, seed=number).tobytes()))
+    file.seek(0)
+    with tarfile.open(fileobj=file) as tar:
+        expected = [
+            (i.name, i.offset, i.size and tar.extractfile(i).read()) for i in tar if not i.isdir()
+        ]
+    ours = Tar(io.BytesIO(file.getvalue()), len(file.getvalue()))
+    assert [(m.name, m.offset, m.size_bytes and ours.read(m)) for m in ours.members()] == expected
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+def test_a_flipped_bit_in_a_zip_costs_only_its_member(tmp_path, method):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w", method) as archive:
+        for number, picture in enumerate(PICTURES):
+            archive.writestr(f"{number}.pgm", b"P5 7 6 255\n" + picture.tobytes())
+        place = archive.infolist()[2].header_offset - 20
+    data = bytearray(path.read_bytes())
+    data[place] ^= 4
+    taken = take(put(path, bytes(data)), RECIPE)
+    assert list(taken.skipped) == [f"{path}#1.pgm"]
+    assert np.array_equal(taken.pixels, PICTURES[[0, 2, 3]])
 
 
 def film(path, frames, rotation=0):

@@ -1,156 +1,131 @@
 """Images inside tar and zip files, in the order in which they were packed."""
 
 import posixpath
-import tarfile
-import zipfile
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import IO, Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator
+from typing import IO
 
-from streampca.errors import InputError
 from streampca.io import urls
 from streampca.sources.decoding import Fault, Item, Pictures, Request, fault
 from streampca.sources.formats import images
+from streampca.sources.formats.members import Container, Member, in_samples, label_stem
+from streampca.sources.formats.tars import Tar
+from streampca.sources.formats.zips import Zip
 from streampca.sources.kinds import is_hidden, kind_of_name
-from streampca.sources.parts import BLOCK_BYTES, Part
+from streampca.sources.parts import BLOCK_BYTES, Part, Piece
 
 _MOST_LABEL_BYTES = 1024
 _MOST_WAITING = 16
 
 
-class _Member(NamedTuple):
-    name: str
-    size_bytes: int
-    open: Callable[[], Any]
-    place: float  # From 0 to 1 through the file.
+def open_container(file: IO[bytes], part: Part) -> Container:
+    if part.kind == "tar":
+        return Tar(file, part.size_bytes, part.piece.start if part.piece else 0)
+    return Zip(file, part.piece.entries if part.piece else None)
 
 
-class _StrictInfo(tarfile.TarInfo):
-    """tarfile takes a header that is cut short or damaged for the end of the archive."""
+def _within(members: Iterable[Member], piece: Piece) -> Iterator[tuple[Member, bool]]:
+    """As `in_samples`, for the samples that begin inside the piece."""
+    has_begun = not piece.start
+    for member, is_first in in_samples(members):
+        if is_first:
+            if piece.stop is not None and member.offset >= piece.stop:
+                return
+            has_begun = member.offset >= piece.start or has_begun
+        if has_begun:
+            yield member, is_first
 
-    @classmethod
-    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
-        try:
-            return super().fromtarfile(tar)
-        except tarfile.HeaderError as error:
-            if tar.offset and type(error).__name__ != "EOFHeaderError":
-                raise InputError("the archive is truncated or damaged") from error
-            raise
 
-
-def _tar_members(file: IO[bytes], size_bytes: int) -> Iterator[_Member]:
+def _decoded(container: Container, member: Member, request: Request) -> Iterator[Pictures | Fault]:
+    name = member.name
+    if request.pick:
+        request = request._replace(pick=request.pick[len(name) + 1 :].partition("#")[0] or None)
     try:
-        tar: Any = tarfile.open(fileobj=file, tarinfo=_StrictInfo)  # noqa: SIM115
-    except tarfile.ReadError:
-        raise InputError("it is not a tar file, or it is truncated") from None
-    with tar:
-        while (info := tar.next()) is not None:
-            tar.members.clear()  # It would otherwise keep every header.
-            if not info.isdir():
-                opener = partial(tar.extractfile if info.isfile() else _refuse_link, info)
-                yield _Member(info.name, info.size, opener, file.tell() / max(1, size_bytes))
-
-
-def _refuse_link(info: tarfile.TarInfo) -> None:
-    raise InputError(
-        f"it is only a link to {info.linkname}; pack it with tar -h --hard-dereference"
-    )
-
-
-def _zip_members(file: IO[bytes], size_bytes: int) -> Iterator[_Member]:
-    try:
-        archive = zipfile.ZipFile(file)
-    except zipfile.BadZipFile:
-        raise InputError("it is not a zip file, or it is truncated") from None
-    with archive:
-        infos = sorted(archive.infolist(), key=lambda info: info.header_offset)
-        for number, info in enumerate(infos):
-            if not info.is_dir():
-                name, opener = info.filename.replace("\\", "/"), partial(archive.open, info)
-                yield _Member(name, info.file_size, opener, number / len(infos))
-
-
-def _decoded(member: _Member, name: str, request: Request) -> Iterator[Pictures | Fault]:
-    label = posixpath.basename(posixpath.dirname(name)) or None
-    page = (request.pick or "")[len(name) + 1 :].partition("#")[0]
-    try:
-        with member.open() as file:
-            own = request._replace(pick=page or None)
-            for item in images.decode_file(file, member.size_bytes, own):
-                if isinstance(item, Fault):
-                    yield item._replace(member=name)
-                else:
-                    yield item._replace(member=name, label=label)
+        if member.size_bytes <= BLOCK_BYTES:
+            yield from images.decode_image(container.read(member), request)
+        else:
+            with container.open(member) as file:
+                yield from images.decode_file(file, member.size_bytes, request)
     except Exception as error:
-        yield fault(error, member=name)
-
-
-def _sample_key(name: str) -> str:
-    """WebDataset groups neighbouring members by their paths up to the first dot."""
-    folder, _, base = name.rpartition("/")
-    return f"{folder}/{base.partition('.')[0]}"
+        yield fault(error)
 
 
 class _Labeller:
     """Holds a sample's pictures back until it is known whether a `.cls` member follows them."""
 
     def __init__(self) -> None:
-        self._waiting: list[Pictures | Fault] = []
-        self._key = self._stem = self._label = ""
+        self._waiting: list[tuple[str, Pictures | Fault]] = []
+        self._stem = self._label = ""
 
-    def enter(self, name: str) -> Iterator[Pictures | Fault]:
-        if (key := _sample_key(name)) != self._key:
-            yield from self.release()
-            self._key, self._stem = key, ""
+    def end_sample(self) -> list[Pictures | Fault]:
+        released, self._stem = self._release(), ""
+        return released
 
-    def set_label(self, name: str, label: str) -> Iterator[Pictures | Fault]:
-        if self._stem:
-            yield from self.release(self._stem)
-        self._stem, self._label = name[: -len("cls")], label
+    def set_label(self, stem: str, label: str) -> list[Pictures | Fault]:
+        released = self._release(self._stem) if self._stem else []
+        self._stem, self._label = stem, label
+        return released
 
-    def add(self, item: Pictures | Fault) -> Iterator[Pictures | Fault]:
-        n_bytes = sum(held.pixels.nbytes for held in self._waiting if isinstance(held, Pictures))
-        if len(self._waiting) >= _MOST_WAITING or n_bytes > BLOCK_BYTES:
-            yield from self.release()
-        self._waiting.append(item)
+    def add(self, name: str, item: Pictures | Fault) -> list[Pictures | Fault]:
+        released = self._release() if self._waiting and self._is_full() else []
+        self._waiting.append((name, item))
+        return released
 
-    def release(self, stem: str = "") -> Iterator[Pictures | Fault]:
-        """Hand on the waiting pictures: all, or the leading ones whose names begin with `stem`."""
-        while self._waiting and str(self._waiting[0].member).startswith(stem):
-            item = self._waiting.pop(0)
-            has_cls = self._stem and str(item.member).startswith(self._stem)
-            if has_cls and isinstance(item, Pictures):
-                item = item._replace(label=self._label or item.label)
-            yield item
+    def _is_full(self) -> bool:
+        n_bytes = sum(held.pixels.nbytes for _, held in self._waiting if isinstance(held, Pictures))
+        return len(self._waiting) >= _MOST_WAITING or n_bytes > BLOCK_BYTES
+
+    def _release(self, stem: str = "") -> list[Pictures | Fault]:
+        """The waiting pictures: all, or the leading ones whose names begin with `stem`."""
+        released: list[Pictures | Fault] = []
+        while self._waiting and self._waiting[0][0].startswith(stem):
+            name, item = self._waiting.pop(0)
+            if isinstance(item, Fault):
+                released.append(item._replace(member=name))
+                continue
+            label = self._label if self._stem and name.startswith(self._stem) else ""
+            label = label or posixpath.basename(posixpath.dirname(name))
+            released.append(item._replace(member=name, label=label or None))
+        return released
 
 
 def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Item]:
     """Each image member's pictures, then the count of the members that are not images."""
-    members = (_tar_members if part.kind == "tar" else _zip_members)(file, part.size_bytes)
+    container = open_container(file, part)
     # Seeking through a compressed or remote file would cost as much as reading all of it.
     can_spread = urls.is_local(part.location) and part.name.lower().endswith((".tar", ".zip"))
     gap = 1 / request.n_samples if request.n_samples and can_spread else 0.0
-    labeller, n_ignored, next_place = _Labeller(), 0, 0.0
+    members = container.members()
+    if gap:  # A sample needs neither labels nor the count.
+        members = _spread(members, gap)
+    labeller, n_ignored = _Labeller(), 0
     try:
-        for member in members:
-            name = member.name.removeprefix("./")
-            if is_hidden(name):
+        for member, is_first in _within(members, part.piece or Piece(0, None)):
+            name = member.name
+            if is_first:
+                yield from labeller.end_sample()
+            if not is_first and is_hidden(name):
                 n_ignored += 1
-                continue
-            yield from labeller.enter(name)
-            if name.lower().endswith(".cls") and 0 < member.size_bytes <= _MOST_LABEL_BYTES:
-                with member.open() as text:
-                    label = text.read().decode("utf-8-sig", "replace").strip()
-                yield from labeller.set_label(name, label)
-            elif kind_of_name(name) != "image":
+            elif kind_of_name(name) == "image":
+                for item in _decoded(container, member, request) if request.wants(name) else ():
+                    yield from labeller.add(name, item)
+            elif (stem := label_stem(name)) and 0 < member.size_bytes <= _MOST_LABEL_BYTES:
+                label = container.read(member).decode("utf-8-sig", "replace").strip()
+                yield from labeller.set_label(stem, label)
+            else:
                 n_ignored += 1
-            elif request.wants(name) and member.place >= next_place:
-                next_place = member.place + gap if gap else 0.0
-                for item in _decoded(member, name, request):
-                    yield from labeller.add(item)
     except Exception:
-        yield from labeller.release()
+        yield from labeller.end_sample()
         raise
-    yield from labeller.release()
+    yield from labeller.end_sample()
     if n_ignored:
         yield n_ignored
+
+
+def _spread(members: Iterable[Member], gap: float) -> Iterator[Member]:
+    """Image members whose places are at least `gap` apart."""
+    next_place = 0.0
+    for member in members:
+        name = member.name
+        if member.place >= next_place and kind_of_name(name) == "image" and not is_hidden(name):
+            next_place = member.place + gap
+            yield member

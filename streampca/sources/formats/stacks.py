@@ -13,7 +13,7 @@ from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.sources import files
 from streampca.sources.decoding import Pictures, Request
-from streampca.sources.formats import layouts, objects, zarrs
+from streampca.sources.formats import hdf5, layouts, objects, zarrs
 from streampca.sources.formats.raw import PickledError, RawStack
 from streampca.sources.kinds import OBJECT_KINDS, STREAMED_KINDS
 from streampca.sources.parts import Part
@@ -98,7 +98,8 @@ def open_stack(part: Part, options: Options) -> Iterator[Any]:
         yield part.array
         return
     with _contents(part, options) as held:
-        yield held[_choose(held, part)] if isinstance(held, dict) else held
+        stack = held[_choose(held, part)] if isinstance(held, dict) else held
+        yield hdf5.stack_of(stack) if part.kind == "hdf5" else stack
 
 
 def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
@@ -126,6 +127,8 @@ def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
         if not shape[0]:
             raise layouts.NotImagesError("it holds no images")
         part = objects.with_rows(part, stack, recipe)
+        if part.kind == "hdf5":
+            return part._replace(holds_lock=hdf5.holds_lock(stack))
         return part._replace(n_rows=None) if part.kind in STREAMED_KINDS else part
 
 

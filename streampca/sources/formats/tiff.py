@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -23,26 +23,54 @@ _JPEG = 7
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
+def _open(file: IO[bytes]) -> tifffile.TiffFile:
+    return tifffile.TiffFile(file, name="image.tif", is_ome=False)
+
+
 def pages(file: IO[bytes], request: Request) -> Iterator[Pictures | Fault]:
     """Each full picture, numbered by its page, or -1 where there is only one."""
-    with tifffile.TiffFile(file, name="image.tif", is_ome=False) as tif:
+    with _open(file) as tif:
         if not len(tif.pages):
             raise InputError("the file is truncated")
         if n_frames := _n_unlisted_frames(tif):
-            yield from _unlisted_frames(tif, n_frames, request)
+            yield from _unlisted_frames(tif, request.spread(n_frames), request)
             return
         is_whole = _ends_properly(tif)
-        numbers = _picture_numbers(tif)
+        numbers = list(_picture_numbers(tif)) or [0]
         for place in request.spread(len(numbers)):
             number = numbers[place] if len(numbers) > 1 or not is_whole else -1
             if request.wants(number):
-                try:
-                    page = tif.pages.get(numbers[place])
-                    yield _picture(page, file, request)._replace(number=number)
-                except Exception as error:
-                    yield fault(error, number)
+                yield _page(tif, numbers[place], file, request)._replace(number=number)
         if not is_whole:
             raise InputError(f"the file is truncated after page {len(tif.pages) - 1}")
+
+
+def page_places(file: IO[bytes]) -> Iterator[tuple[float, int]]:
+    """Each picture's place from 0 to 1, and its number. A truncated file gives none."""
+    with _open(file) as tif:
+        if n_frames := _n_unlisted_frames(tif):
+            if n_frames * tif.pages.first.nbytes <= tif.filehandle.size:
+                yield from ((number / n_frames, number) for number in range(n_frames))
+        elif _ends_properly(tif):
+            yield from ((number / len(tif.pages), number) for number in _picture_numbers(tif))
+
+
+def some_pages(
+    file: IO[bytes], numbers: Iterable[int], request: Request
+) -> Iterator[Pictures | Fault]:
+    """The pictures of these numbers from `page_places`."""
+    with _open(file) as tif:
+        if _n_unlisted_frames(tif):
+            yield from _unlisted_frames(tif, numbers, request)
+        else:
+            yield from (_page(tif, n, file, request)._replace(number=n) for n in numbers)
+
+
+def _page(tif: Any, number: int, file: IO[bytes], request: Request) -> Pictures | Fault:
+    try:
+        return _picture(tif.pages.get(number), file, request)
+    except Exception as error:
+        return fault(error)
 
 
 def _ends_properly(tif: Any) -> bool:
@@ -54,22 +82,21 @@ def _ends_properly(tif: Any) -> bool:
     return not any(link) or bool(tif.is_scanimage)
 
 
-def _picture_numbers(tif: Any) -> list[int]:
+def _picture_numbers(tif: Any) -> Iterator[int]:
     """The pages that are neither thumbnails, masks nor lower levels of a pyramid."""
     if tif.is_svs:
-        return [0]
-    numbers: list[int] = []
+        yield 0
+        return
     top = None
     for number in range(len(tif.pages)):
         try:
             page = tif.pages.get(number)
         except tifffile.TiffFileError:
-            numbers.append(number)  # Reading it gives the cause.
+            yield number  # Reading it gives the cause.
             continue
         if not (page.is_reduced or page.is_mask or (top and _is_level(page, top))):
-            numbers.append(number)
+            yield number
             top = page
-    return numbers or [0]
 
 
 def _is_level(page: Any, top: Any) -> bool:
@@ -94,11 +121,11 @@ def _n_unlisted_frames(tif: Any) -> int:
     return n_frames if n_frames > 1 else 0
 
 
-def _unlisted_frames(tif: Any, n_frames: int, request: Request) -> Iterator[Pictures]:
+def _unlisted_frames(tif: Any, numbers: Iterable[int], request: Request) -> Iterator[Pictures]:
     page = tif.pages.first
     request.check(page.imagewidth, page.imagelength, page.samplesperpixel)
     _expect(page, request)
-    for number in filter(request.wants, request.spread(n_frames)):
+    for number in filter(request.wants, numbers):
         offset = page.dataoffsets[0] + number * page.nbytes
         if offset + page.nbytes > tif.filehandle.size:
             raise InputError(f"the file is truncated at page {number}")

@@ -8,6 +8,7 @@ from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.sources.decoding import MAX_PIXELS, first_need
 from streampca.sources.formats.images import TIFF_MAGIC
+from streampca.sources.kinds import kind_of_name
 from streampca.sources.parts import BLOCK_BYTES, Part
 from streampca.sources.reading.reader import AHEAD_BYTES, FILES_AHEAD, decoded, request_for
 
@@ -68,6 +69,13 @@ def estimated_rows(part: Part, recipe: Recipe) -> int:
     """About how many images the part gives; at least 1."""
     if part.n_rows is not None:
         return max(1, part.stop - part.start)
+    if part.piece and part.piece.names and not recipe.patches:
+        names = part.piece.names
+        return (
+            len(names)
+            if part.kind == "image"
+            else list(map(kind_of_name, names)).count("image") or 1
+        )
     if part.kind in ("image", "video"):
         has_pages = part.kind == "video" or "tif" in part.name[-4:].lower()
         may_be_many = recipe.patches or (has_pages and part.size_bytes >= _SMALL_FILE_BYTES)

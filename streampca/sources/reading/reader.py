@@ -104,7 +104,7 @@ def decoded(
         raise InputError(part.problem)
     if part.pick is not None:
         request = request._replace(pick=part.pick)
-    if part.kind == "image" and part.size_bytes <= BLOCK_BYTES:
+    if part.kind == "image" and part.size_bytes <= BLOCK_BYTES and not part.piece:
         data = files.read_all(part.location, options) if data is None else data
         return images.decode_image(data, request)
     if part.kind == "bytes":
@@ -117,8 +117,13 @@ def decoded(
 
 
 def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:
-    with files.open_file(part.location, options, part.size_bytes) as file:
-        if part.kind == "image":
+    # A piece's size is not the file's. 0 has that looked up.
+    with files.open_file(part.location, options, 0 if part.piece else part.size_bytes) as file:
+        if part.kind == "image" and part.piece:
+            from streampca.sources.formats import tiff
+
+            yield from tiff.some_pages(file, part.piece.entries, request)
+        elif part.kind == "image":
             yield from images.decode_file(file, part.size_bytes, request)
         elif part.kind == "video":
             from streampca.sources.formats import video

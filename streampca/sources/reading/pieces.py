@@ -1,0 +1,111 @@
+"""Cutting a tar, a zip or a TIFF stack into pieces that can be read side by side.
+
+Read in order, the pieces give exactly what the whole file gives.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import IO, Any
+
+from streampca.errors import InputError
+from streampca.io import failures, urls
+from streampca.io.urls import Options
+from streampca.sources import files
+from streampca.sources.formats.images import TIFF_MAGIC
+from streampca.sources.formats.members import in_samples
+from streampca.sources.parts import Part, Piece
+
+_MOST_STEPS = 2**14  # The names in a piece. Each piece on its way to a worker holds them.
+_GZIP_MAGIC = b"\x1f\x8b"
+_MOST_GZIP_PIECES = 8  # More would spend most of their time on inflating what comes before them.
+_MOST_GZIP_RATIO = 20
+
+# A member or page: the offset at which it lies, its name, and what reading it takes.
+_Step = tuple[int, str, Any]
+
+
+def cut(part: Part, n_pieces: int, n_workers: int, options: Options = None) -> Iterator[Part]:
+    """About `n_pieces` parts for `n_workers` to read, or only `part` if it cannot be cut.
+
+    Headers are read as the pieces are taken. A remote file is cut only where that does not
+    mean fetching it twice.
+    """
+    pieces = _pieces(part, n_pieces, n_workers, options)
+    if (held := next(pieces, None)) is None or held.piece is None or held.piece.stop is None:
+        yield part
+        return
+    yield held
+    yield from pieces
+
+
+def _pieces(part: Part, n_pieces: int, n_workers: int, options: Options) -> Iterator[Part]:
+    if part.problem or not (part.kind == "zip" or urls.is_local(part.location)):
+        return
+    start = 0
+    try:
+        with files.open_file(part.location, options, part.size_bytes) as file:
+            for piece, size_bytes in _of_file(file, part, n_pieces, n_workers):
+                yield part._replace(piece=piece, size_bytes=size_bytes)
+                start = piece.stop or 0
+    except Exception as error:
+        problem = failures.reason(error, part.location)
+        # Reading the rest of a tar gives its members up to the damage, and then the cause.
+        rest = part._replace(piece=Piece(start, None))
+        yield rest if part.kind == "tar" else rest._replace(problem=problem)
+
+
+def _of_file(
+    file: IO[bytes], part: Part, n_pieces: int, n_workers: int
+) -> Iterable[tuple[Piece, int]]:
+    if part.kind == "image":
+        if file.read(4) not in TIFF_MAGIC:
+            raise InputError("it has no pages")
+        from streampca.sources.formats import tiff
+
+        file.seek(0)
+        pages = ((int(at * part.size_bytes), str(n), n) for at, n in tiff.page_places(file))
+        return _grouped(((page, True) for page in pages), part.size_bytes, n_pieces)
+    from streampca.sources.formats import containers, zips
+
+    container = containers.open_container(file, part)
+    if getattr(container, "is_compressed", False):
+        return _of_gzip(file, part.size_bytes, min(n_workers, _MOST_GZIP_PIECES))
+    is_zip = part.kind == "zip"
+    steps = (
+        ((member.offset, member.name, zips.entry_of(member) if is_zip else None), is_first)
+        for member, is_first in in_samples(container.members())
+    )
+    return _grouped(steps, part.size_bytes, n_pieces)
+
+
+def _grouped(
+    steps: Iterable[tuple[_Step, bool]], size_bytes: int, n_pieces: int
+) -> Iterator[tuple[Piece, int]]:
+    """Pieces of about equal bytes, and those. Each step comes with whether it may begin one."""
+    start, names, entries = 0, list[str](), list[Any]()
+    for (offset, name, entry), may_begin in steps:
+        is_due = offset * n_pieces // size_bytes > start * n_pieces // size_bytes
+        if may_begin and names and offset > start and (is_due or len(names) >= _MOST_STEPS):
+            yield Piece(start, offset, names, entries), offset - start
+            start, names, entries = offset, [], []
+        names.append(name)
+        if entry is not None:
+            entries.append(entry)
+    yield Piece(start, None, names, entries), size_bytes - start
+
+
+def _of_gzip(file: IO[bytes], size_bytes: int, n_pieces: int) -> list[tuple[Piece, int]]:
+    """A stream cannot be entered half way, so each piece inflates all that comes before it.
+
+    That pays with gzip, which is faster than decoding pictures. bzip2 and xz are not.
+    """
+    file.seek(0)
+    if file.read(2) != _GZIP_MAGIC or n_pieces < 2:
+        return []
+    # The file ends with its inflated length modulo 2^32. A wrong guess only makes uneven pieces.
+    file.seek(-4, 2)
+    least = size_bytes * 99 // 100
+    length = least + (int.from_bytes(file.read(4), "little") - least) % 2**32
+    length = length if length <= _MOST_GZIP_RATIO * size_bytes else size_bytes
+    edges = [*(length * number // n_pieces for number in range(n_pieces)), None]
+    return [(Piece(start or 0, stop), size_bytes // n_pieces) for start, stop in pairwise(edges)]
