@@ -15,10 +15,10 @@ def write(path, dtype="u1", chunks=(4, 64, 70), **filters):
     return path
 
 
-@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("shuffle", "chunks"), [(False, (4, 64, 70)), (True, (4, 90, 100))])
 @pytest.mark.parametrize("dtype", ["u1", ">u2", "<f4", "bool"])
-def test_gzipped_chunks_are_inflated_without_h5py(tmp_path, monkeypatch, dtype, shuffle):
-    path = write(tmp_path / "a.h5", dtype, compression="gzip", compression_opts=1, shuffle=shuffle)
+def test_gzipped_chunks_are_inflated_without_h5py(tmp_path, monkeypatch, dtype, shuffle, chunks):
+    path = write(tmp_path / "a.h5", dtype, chunks, compression="gzip", shuffle=shuffle)
     monkeypatch.delattr(h5py.Dataset, "__getitem__")
     with h5py.File(path) as file:
         for rows in (slice(0, 11), slice(3, 9), slice(10, 11)):
@@ -55,7 +55,7 @@ def test_a_damaged_chunk_is_reported(tmp_path):
         {"compression": "gzip", "chunks": (1, 30, 100)},
     ],
 )
-def test_other_filters_and_small_chunks_are_left_to_h5py(tmp_path, filters):
+def test_other_filters_and_small_chunks_call_for_processes(tmp_path, filters):
     path = write(tmp_path / "a.h5", **filters)
     assert open_array(str(path)).holds_lock
     assert np.array_equal(take(path).pixels, VALUES)

@@ -1,6 +1,7 @@
 """Gzipped HDF5 arrays, inflated here: h5py would hold its one lock meanwhile, and is slower."""
 
 import math
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from streampca.arrays import Array
 
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters.
-_LEAST_CHUNK_BYTES = 2**14  # Below this, a call for each chunk costs more than it saves.
+_SMALL_CHUNK_BYTES = 2**14  # Fetching a smaller one takes about as long as inflating it.
 
 
 def _filters(dataset: Any) -> tuple[int, ...]:
@@ -21,16 +22,15 @@ def _is_plain_gzip(dataset: Any) -> bool:
     """Whether the chunks are only gzipped and perhaps shuffled, and hold NumPy's own bytes."""
     from h5py import h5t
 
-    return (
-        _filters(dataset) in ((_DEFLATE,), (_SHUFFLE, _DEFLATE))
-        and math.prod(dataset.chunks) * dataset.dtype.itemsize >= _LEAST_CHUNK_BYTES
-        and dataset.id.get_type() == h5t.py_create(dataset.dtype, logical=True)
-    )
+    is_gzipped = _filters(dataset) in ((_DEFLATE,), (_SHUFFLE, _DEFLATE))
+    return is_gzipped and dataset.id.get_type() == h5t.py_create(dataset.dtype, logical=True)
 
 
 def holds_lock(dataset: Any) -> bool:
-    """Whether h5py has to unpack the array, which it does for one thread at a time."""
-    return bool(_filters(dataset)) and not _is_plain_gzip(dataset)
+    """Whether much of the unpacking is h5py's work, which it does for one thread at a time."""
+    if _is_plain_gzip(dataset):
+        return bool(math.prod(dataset.chunks) * dataset.dtype.itemsize < _SMALL_CHUNK_BYTES)
+    return bool(_filters(dataset))
 
 
 def stack_of(dataset: Any) -> Any:
@@ -44,38 +44,38 @@ class _Gzipped:
 
     def __getitem__(self, rows: slice) -> Array:
         start, stop, _ = rows.indices(self.shape[0])
-        out = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        lows, highs = (start, *(0 for _ in self.shape[1:])), (stop, *self.shape[1:])
-        for spans in product(*map(_spans, lows, highs, self.chunks)):
-            corner, in_chunk, in_out = zip(*spans, strict=True)
-            try:
-                out[in_out] = self._chunk(corner)[in_chunk]
-            except (RuntimeError, ValueError):
-                # h5py fills in a chunk that was never written, and names the cause of damage.
-                whole: Array = self._dataset[rows]
-                return whole
+        try:
+            return self._rows(start, stop)
+        except (RuntimeError, ValueError):
+            # h5py fills in a chunk that was never written, and names the cause of damage.
+            values: Array = self._dataset[rows]
+            return values
+
+    def _rows(self, start: int, stop: int) -> Array:
+        sides, chunk_sides = self.shape[1:], self.chunks[1:]
+        if sides == chunk_sides:
+            return self._tile(start, stop, (0,) * len(sides))
+        out = np.empty((stop - start, *sides), self.dtype)
+        for corner in product(*map(partial(range, 0), sides, chunk_sides)):
+            place = out[:, *map(slice, corner, np.add(corner, chunk_sides))]
+            place[:] = self._tile(start, stop, corner)[*map(slice, place.shape)]
         return out
 
-    def _chunk(self, corner: tuple[int, ...]) -> Array:
+    def _tile(self, start: int, stop: int, corner: tuple[int, ...]) -> Array:
+        """These rows of the chunks that begin at `corner` on the other axes."""
         from imagecodecs import deflate_decode
 
-        skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
-        values = np.empty((math.prod(self.chunks), self.dtype.itemsize), np.uint8)
-        out = values.reshape(-1).data
-        if skipped_filters or len(deflate_decode(packed, out=out)) != values.size:
-            raise ValueError(corner)
-        if self._is_shuffled and self.dtype.itemsize > 1:
-            planes, values = values.reshape(self.dtype.itemsize, -1), np.empty_like(values)
-            for byte, plane in enumerate(planes):  # Many times faster than one transposed copy.
-                values[:, byte] = plane
-        chunk: Array = values.view(self.dtype).reshape(self.chunks)
-        return chunk
-
-
-def _spans(low: int, high: int, side: int) -> list[tuple[int, slice, slice]]:
-    """For each chunk on an axis: its start, and its overlap with low:high in it and in that."""
-    spans = []
-    for corner in range(low - low % side, high, side):
-        first, last = max(corner, low), min(corner + side, high)
-        spans.append((corner, slice(first - corner, last - corner), slice(first - low, last - low)))
-    return spans
+        firsts = range(start - start % self.chunks[0], stop, self.chunks[0])
+        n_values, itemsize = math.prod(self.chunks), self.dtype.itemsize
+        values = np.empty((len(firsts), n_values * itemsize), np.uint8)
+        read = self._dataset.id.read_direct_chunk
+        for first, chunk in zip(firsts, values, strict=True):
+            skipped_filters, packed = read((first, *corner))
+            if skipped_filters or len(deflate_decode(packed, out=chunk)) != len(chunk):
+                raise ValueError(first)
+        if self._is_shuffled and itemsize > 1:
+            planes, values = values.reshape(-1, itemsize, n_values), np.empty_like(values)
+            for byte in range(itemsize):  # Many times faster than one transposed copy.
+                values[:, byte::itemsize] = planes[:, byte]
+        tile: Array = values.view(self.dtype).reshape(-1, *self.chunks[1:])
+        return tile[start % self.chunks[0] :][: stop - start]
