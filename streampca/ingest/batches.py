@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
-from streampca.sources import Part, cut, estimated_rows
+from streampca.sources import Part, cut, estimated_pages, estimated_rows
 
 LEAST_SEGMENT_BYTES = 64 << 20
 MOST_SEGMENT_BYTES = 4 << 30
@@ -26,7 +26,9 @@ def estimated_s(part: Part, recipe: Recipe) -> float:
     if part.n_rows is not None:
         unpacking_s = part.row_bytes / 150e6 if part.holds_lock else 0
         return (part.stop - part.start) * (1e-6 + recipe.row_bytes / 600e6 + unpacking_s)
-    return 6e-5 + part.size_bytes / 40e6 + recipe.row_bytes / 600e6
+    is_packed = part.kind in ("tar", "zip")
+    n_pictures = estimated_rows(part, recipe) if is_packed else estimated_pages(part)
+    return n_pictures * (6e-5 + recipe.row_bytes / 600e6) + part.size_bytes / 40e6
 
 
 class Batcher:

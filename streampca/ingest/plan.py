@@ -7,12 +7,10 @@ from functools import partial
 from typing import NamedTuple
 
 from streampca.errors import BudgetError
-from streampca.recipe import Recipe
 from streampca.runtime import machine
 from streampca.runtime.budget import MB, SMALL_PICTURE_BYTES
 from streampca.runtime.compute import Compute
-from streampca.sources import Checks, Part, decode_bytes, estimated_rows, reader_bytes
-from streampca.sources.parts import BLOCK_BYTES
+from streampca.sources import Checks, Part, decode_bytes, estimated_pages, reader_bytes
 from streampca.store import Snapshot
 
 _THREAD_BYTES, _PROCESS_BYTES = 35 * MB, 95 * MB  # Each worker's own, apart from its pictures.
@@ -48,17 +46,14 @@ class Plan(NamedTuple):
     share: Share | None = None  # None on a cluster, where the memory is the workers' own.
 
 
-def _holds_lock(part: Part, recipe: Recipe) -> bool:
+def _holds_lock(part: Part) -> bool:
     """Whether reading the part holds the GIL or a library's lock, so that processes do it faster.
 
     Threads do as well where each picture is large, as decoders then release the GIL.
     """
     if part.kind != "image":
         return part.holds_lock or part.kind in ("tar", "zip", "video")
-    if part.size_bytes <= BLOCK_BYTES:  # Its pages are not worth counting.
-        return part.size_bytes < _LARGE_PICTURE_BYTES
-    n_pages = estimated_rows(part, replace(recipe, patches=None, stride=None))
-    return part.size_bytes < _LARGE_PICTURE_BYTES * n_pages
+    return part.size_bytes < _LARGE_PICTURE_BYTES * estimated_pages(part)
 
 
 class Planner:
@@ -74,11 +69,8 @@ class Planner:
         self._reader_bytes = reader_bytes(largest, snapshot.recipe)
         in_memory = any(name.startswith("memory:") for name in (snapshot.store.name, largest.name))
         is_long = total_s > _PROCESSES_FROM_S
-        self._wants_processes = (
-            is_long
-            and not in_memory
-            and 2 * sum(_holds_lock(part, snapshot.recipe) for part in first) > len(first)
-        )
+        n_locking = sum(map(_holds_lock, first))
+        self._wants_processes = is_long and 2 * n_locking > len(first) and not in_memory
         # Copying an array waits on the disk half of the time.
         copying = compute.workers == machine.n_cores() and all(part.n_rows for part in first)
         self._n_threads = compute.workers * (2 if copying else 1)

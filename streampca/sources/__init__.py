@@ -9,7 +9,13 @@ from streampca.sources.discovery.listing import Listing
 from streampca.sources.formats.objects import Named
 from streampca.sources.labels.labels import Labels
 from streampca.sources.parts import Ignored, Part, Piece, Rows, Skipped
-from streampca.sources.reading.costs import certain_rows, decode_bytes, estimated_rows, reader_bytes
+from streampca.sources.reading.costs import (
+    certain_rows,
+    decode_bytes,
+    estimated_pages,
+    estimated_rows,
+    reader_bytes,
+)
 from streampca.sources.reading.infer_recipe import infer_recipe
 from streampca.sources.reading.linked import open_array, read_rows
 from streampca.sources.reading.pieces import cut
@@ -36,6 +42,7 @@ __all__ = [
     "decode",
     "decode_bytes",
     "decode_scene",
+    "estimated_pages",
     "estimated_rows",
     "infer_recipe",
     "open_array",

@@ -85,8 +85,10 @@ def test_a_tiff_keeps_its_page_numbers(tmp_path):
         for image in IMAGES[:9]:
             file.write(image, compression="lzw")
             file.write(image[:3], subfiletype=1)
+        for side in (64, 32, 16):  # A pyramid whose levels are neither flagged nor tiled.
+            file.write(np.zeros((side, side), np.uint8), tile=(16, 16) if side == 64 else None)
     found, _ = assert_pieces_give_the_whole(path)
-    assert [names for names, _, _ in found] == [[f"{path}#{n}"] for n in range(0, 18, 2)]
+    assert [names for names, _, _ in found] == [[f"{path}#{n}"] for n in range(0, 20, 2)]
     tifffile.imwrite(path, IMAGES[:20], imagej=True, truncate=True)
     found, _ = assert_pieces_give_the_whole(path)
     assert b"".join(pixels for _, _, pixels in found) == IMAGES[:20].tobytes()

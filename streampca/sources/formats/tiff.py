@@ -1,8 +1,11 @@
 """TIFF, a page at a time. tifffile keeps scientific values; Pillow knows the colour spaces."""
 
+import contextlib
 import logging
 import math
+import struct
 from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 from typing import IO, Any
 
 import numpy as np
@@ -18,6 +21,8 @@ from streampca.sources.preprocess import color, geometry
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
 _JPEG = 7
+_ROLE_TAGS = (254, 255, 322)  # NewSubfileType, SubfileType and TileWidth.
+_MOST_TAGS = 4096
 
 # Damage is reported as a skipped image, so it need not be printed as well.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -87,8 +92,12 @@ def _picture_numbers(tif: Any) -> Iterator[int]:
     if tif.is_svs:
         yield 0
         return
-    top = None
-    for number in range(len(tif.pages)):
+    top = plain_role = None
+    roles = chain(_roles(tif), repeat(None))
+    for number, role in zip(range(len(tif.pages)), roles, strict=False):
+        if role is not None and role == plain_role:  # This spares parsing the page.
+            yield number
+            continue
         try:
             page = tif.pages.get(number)
         except tifffile.TiffFileError:
@@ -96,7 +105,25 @@ def _picture_numbers(tif: Any) -> Iterator[int]:
             continue
         if not (page.is_reduced or page.is_mask or (top and _is_level(page, top))):
             yield number
-            top = page
+            top, plain_role = page, None if page.is_tiled else role
+
+
+def _roles(tif: Any) -> Iterator[list[bytes]]:
+    """Each page's raw tags that can make it other than a picture, as far as they are plain."""
+    if tif.is_lsm or tif.is_ndpi or tif.is_scanimage:  # tifffile amends their pages.
+        return
+    form, file, offset = tif.tiff, tif.filehandle, tif.pages.first.offset
+    codes = {struct.pack(f"{tif.byteorder}H", code) for code in _ROLE_TAGS}
+    with contextlib.suppress(struct.error):
+        while offset:
+            file.seek(offset)
+            (n_tags,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+            if n_tags > _MOST_TAGS:
+                return
+            tags = file.read(n_tags * form.tagsize)
+            (offset,) = struct.unpack(form.offsetformat, file.read(form.offsetsize))
+            starts = range(0, len(tags), form.tagsize)
+            yield [tags[at : at + form.tagsize] for at in starts if tags[at : at + 2] in codes]
 
 
 def _is_level(page: Any, top: Any) -> bool:

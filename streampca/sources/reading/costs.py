@@ -52,6 +52,17 @@ def _n_tiles(width: int, height: int, recipe: Recipe) -> int:
     return math.prod(max(0, (side - patch) // step + 1) for side, patch, step in spans)
 
 
+def estimated_pages(part: Part) -> int:
+    """About how many pages a TIFF of over BLOCK_BYTES has. Otherwise 1."""
+    is_stack = part.kind == "image" and part.size_bytes > BLOCK_BYTES and _is_tiff(part)
+    outline = _outline(part) if is_stack else None
+    return max(1, outline[2]) if outline else 1
+
+
+def _is_tiff(part: Part) -> bool:
+    return "tif" in part.name[-4:].lower()
+
+
 def decode_bytes(part: Part, recipe: Recipe, options: Options = None) -> int:
     """The memory that decoding the part's first picture, or first run of rows, will ask for."""
     return first_need(partial(decoded, part, recipe, options=options), request_for(recipe))
@@ -77,7 +88,7 @@ def estimated_rows(part: Part, recipe: Recipe) -> int:
             else list(map(kind_of_name, names)).count("image") or 1
         )
     if part.kind in ("image", "video"):
-        has_pages = part.kind == "video" or "tif" in part.name[-4:].lower()
+        has_pages = part.kind == "video" or _is_tiff(part)
         may_be_many = recipe.patches or (has_pages and part.size_bytes >= _SMALL_FILE_BYTES)
         if not may_be_many:
             return 1
