@@ -65,10 +65,10 @@ def _of_file(
         file.seek(0)
         pages = ((int(at * part.size_bytes), str(n), n) for at, n in tiff.page_places(file))
         return _grouped(((page, True) for page in pages), part.size_bytes, n_pieces)
-    from streampca.sources.formats import containers, zips
+    from streampca.sources.formats import containers, tars, zips
 
     container = containers.open_container(file, part)
-    if getattr(container, "is_compressed", False):
+    if isinstance(container, tars.Tar) and container.is_compressed:
         return _of_gzip(file, part.size_bytes, min(n_workers, _MOST_GZIP_PIECES))
     is_zip = part.kind == "zip"
     steps = (
