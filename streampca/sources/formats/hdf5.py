@@ -69,13 +69,14 @@ class _Gzipped:
         n_values, itemsize = math.prod(self.chunks), self.dtype.itemsize
         values = np.empty((len(firsts), n_values * itemsize), np.uint8)
         read = self._dataset.id.read_direct_chunk
+        planes = np.empty((itemsize, n_values), np.uint8) if self._is_shuffled else None
         for first, chunk in zip(firsts, values, strict=True):
             skipped_filters, packed = read((first, *corner))
-            if skipped_filters or len(deflate_decode(packed, out=chunk)) != len(chunk):
+            out = chunk if planes is None else planes.reshape(-1)
+            if skipped_filters or len(deflate_decode(packed, out=out.data)) != len(chunk):
                 raise ValueError(first)
-        if self._is_shuffled and itemsize > 1:
-            planes, values = values.reshape(-1, itemsize, n_values), np.empty_like(values)
-            for byte in range(itemsize):  # Many times faster than one transposed copy.
-                values[:, byte::itemsize] = planes[:, byte]
+            if planes is not None:
+                for byte, plane in enumerate(planes):  # Many times faster than a transposed copy.
+                    chunk[byte::itemsize] = plane
         tile: Array = values.view(self.dtype).reshape(-1, *self.chunks[1:])
         return tile[start % self.chunks[0] :][: stop - start]
