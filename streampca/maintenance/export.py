@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels, vectors
 from streampca.store.chunks import ArrayWriter
 from streampca.store.datasets import StoredRange
+from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
 from streampca.store.output_paths import Outputs
 
@@ -51,7 +53,7 @@ def export(
         if storage.names(""):
             raise InputError(f"{storage.url} is not empty. Export the images to a new path.")
     if model:
-        _write_model(load_model(snapshot), model, options)
+        _write_model(snapshot, compute, model)
     if codes:
         _write_codes(snapshot, compute, codes)
     if names:
@@ -62,10 +64,25 @@ def export(
         _write_images(snapshot, storage, compute)
 
 
-def _write_model(model: Model, location: urls.Location, options: urls.Options) -> None:
-    names = ("mean", "components", "explained_variance", "total_variance", "n_images", "shape")
-    with outputs.writing(location, options) as file:
-        np.savez(file, **{name: getattr(model, name) for name in names})
+def _write_model(snapshot: Snapshot, compute: Compute, location: urls.Location) -> None:
+    """A .npz, which is a zip of .npy files. The components are written a few at a time."""
+    model, n_bytes = load_model(snapshot), _model_bytes(snapshot) + 2 * _TASK_BYTES
+    compute.local.allow("Exporting the model", lambda _: n_bytes)
+    basis, step = model.basis, max(1, 2 * _TASK_BYTES // model.mean.nbytes)
+    with outputs.writing(location, snapshot.store.options) as file, ZipFile(file, "w") as members:
+        for name in ("mean", "explained_variance", "total_variance", "n_images", "shape"):
+            with members.open(f"{name}.npy", "w") as member:
+                np.save(member, getattr(model, name))
+        with members.open("components.npy", "w", force_zip64=True) as member:
+            header = {"descr": basis.dtype.str, "fortran_order": False, "shape": basis.shape}
+            np.lib.format.write_array_header_1_0(member, header)
+            for first in range(0, len(basis), step):
+                member.write(np.ascontiguousarray(basis[first : first + step]).data)
+
+
+def _model_bytes(snapshot: Snapshot) -> int:
+    stored = snapshot.commit.model
+    return 2 * held_bytes(snapshot.store, stored and stored.basis)
 
 
 def _write_codes(snapshot: Snapshot, compute: Compute, location: urls.Location) -> None:
@@ -83,8 +100,8 @@ def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
     model, form = load_model(snapshot), vectors.form(snapshot)
     data = StoredRange(snapshot, 0, snapshot.commit.n_rows)
     task_bytes = reading_bytes(data.read_bytes, form.row_bytes) + 3 * _TASK_BYTES
-    held_bytes = 2 * model.components.nbytes
-    compute, _ = compute.allow("Exporting the codes", lambda n: held_bytes + n * task_bytes)
+    model_bytes = _model_bytes(snapshot)
+    compute, _ = compute.allow("Exporting the codes", lambda n: model_bytes + n * task_bytes)
     row_bytes = max(form.row_bytes, 32 * model.n_components)
     parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
     model_only = Snapshot(snapshot.store, replace(snapshot.commit, segments=()))  # Small to send.

@@ -79,6 +79,8 @@ def test_a_fit_meets_the_contract_in_one_pass_and_answers_in_runs(tmp_path, in_r
     stored = model.reconstruct(model.project(images[found.matches[0].position]))
     wanted = 1 - np.corrcoef(rebuilt[0], stored.ravel())[0, 1]
     assert found.matches[0].distance == pytest.approx(wanted, rel=1e-3)
+    archive.export(tmp_path / "model.npz")
+    np.testing.assert_array_equal(np.load(tmp_path / "model.npz")["components"], model.components)
     assert str(tmp_path).encode() not in pickle.dumps(model)
 
 
