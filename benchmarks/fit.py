@@ -50,6 +50,18 @@ CASES = {
         "sklearn sklearn:randomized:150:3 sklearn:randomized:200:2 torch:200:2",
     ),
     "movie-k20": (partial(data.movie, 3000, 512), 20, "sklearn sklearn:randomized:50:2 torch:50:2"),
+    # No profile was taken of these three.
+    "film": (
+        partial(data.movie, 1500, 600, "Megamind", 200),
+        50,
+        "sklearn sklearn:randomized:100:2 torch:100:2",
+    ),
+    "dim": (
+        partial(data.movie, 1200, 400, "tree", 5),
+        40,
+        "sklearn sklearn:randomized:200:4 sklearn:randomized:120:7 faiss",
+    ),
+    "deep": ((1500, 200, True, 3, "float32"), 60, "sklearn sklearn:randomized:120:2 torch:120:2"),
     "tall": ((5_000_000, 16, False), 10, f"sklearn {COVARIANCE}"),
 }
 
