@@ -173,3 +173,9 @@ def test_pieces_travel_to_other_processes(tmp_path, archive, monkeypatch, reques
     assert archive.info().version >= 4
     np.testing.assert_array_equal(archive.images.compute(), [*IMAGES[:20], *IMAGES[:100]])
     assert archive.ingest(paths, accept=pytest.fail).unchanged == 120
+
+
+def test_an_npz_is_not_cut_like_the_zip_that_it_is(tmp_path, archive):
+    np.savez(path := tmp_path / "a.npz", x=IMAGES, y=np.arange(200))
+    assert counts(archive.ingest(path)) == (200, 0, 0, 0)
+    assert archive.ingest(path, accept=pytest.fail).unchanged == 200

@@ -39,7 +39,8 @@ def cut(part: Part, n_pieces: int, n_workers: int, options: Options = None) -> I
 
 
 def _pieces(part: Part, n_pieces: int, n_workers: int, options: Options) -> Iterator[Part]:
-    if part.problem or not (part.kind == "zip" or urls.is_local(part.location)):
+    can_cut = part.kind == "zip" or (part.kind in ("tar", "image") and urls.is_local(part.location))
+    if part.problem or not can_cut:
         return
     start = 0
     try:
