@@ -75,6 +75,20 @@ def test_no_cut_parts_an_image_from_its_label(tmp_path, name):
     assert n_ignored == 11
 
 
+def test_a_damaged_label_costs_only_its_own_image(tmp_path):
+    members = {}
+    for n in range(9):
+        members |= {f"{n}.png": FILES[n], f"{n}.cls": b"label %d" % n}
+    data = bytearray(pack(path := tmp_path / "a.zip", members).read_bytes())
+    data[data.index(b"3.cls") + 7] ^= 1
+    path.write_bytes(data)
+    found, _ = assert_pieces_give_the_whole(path)
+    name, reason, _ = found.pop(3)
+    assert name == f"{path}#3.png"
+    assert reason.startswith("its label 3.cls cannot be read")
+    assert [label for _, label, _ in found] == [f"label {n}" for n in range(9) if n != 3]
+
+
 def test_a_series_under_one_key_is_cut(tmp_path):
     members = {f"cat.{number}.png": data for number, data in enumerate(FILES)}
     assert_pieces_give_the_whole(pack(tmp_path / "a.tar", members))

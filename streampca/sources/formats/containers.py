@@ -49,18 +49,27 @@ def _decoded(container: Container, member: Member, request: Request) -> Iterator
         yield fault(error)
 
 
+def _label_in(container: Container, member: Member) -> str | Fault:
+    try:
+        return container.read(member).decode("utf-8-sig", "replace").strip()
+    except Exception as error:
+        cause = fault(error)
+        return cause._replace(reason=f"its label {member.name} cannot be read: {cause.reason}")
+
+
 class _Labeller:
     """Holds a sample's pictures back until it is known whether a `.cls` member follows them."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[str, Pictures | Fault]] = []
-        self._stem = self._label = ""
+        self._stem = ""  # How the names begin that `_label` is for.
+        self._label: str | Fault = ""
 
     def end_sample(self) -> list[Pictures | Fault]:
         released, self._stem = self._release(), ""
         return released
 
-    def set_label(self, stem: str, label: str) -> list[Pictures | Fault]:
+    def set_label(self, stem: str, label: str | Fault) -> list[Pictures | Fault]:
         released = self._release(self._stem) if self._stem else []
         self._stem, self._label = stem, label
         return released
@@ -79,12 +88,14 @@ class _Labeller:
         released: list[Pictures | Fault] = []
         while self._waiting and self._waiting[0][0].startswith(stem):
             name, item = self._waiting.pop(0)
+            label = self._label if self._stem and name.startswith(self._stem) else ""
             if isinstance(item, Fault):
                 released.append(item._replace(member=name))
-                continue
-            label = self._label if self._stem and name.startswith(self._stem) else ""
-            label = label or posixpath.basename(posixpath.dirname(name))
-            released.append(item._replace(member=name, label=label or None))
+            elif isinstance(label, Fault):  # Its folder's name would be a wrong label.
+                released.append(label._replace(member=name, number=item.number))
+            else:
+                label = label or posixpath.basename(posixpath.dirname(name))
+                released.append(item._replace(member=name, label=label or None))
         return released
 
 
@@ -95,7 +106,7 @@ def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Item]:
     can_spread = urls.is_local(part.location) and part.name.lower().endswith((".tar", ".zip"))
     gap = 1 / request.n_samples if request.n_samples and can_spread else 0.0
     members = container.members()
-    if gap:  # A sample needs neither labels nor the count.
+    if gap:  # Choosing a recipe needs neither the labels nor the count.
         members = _spread(members, gap)
     labeller, n_ignored = _Labeller(), 0
     try:
@@ -103,14 +114,13 @@ def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Item]:
             name = member.name
             if is_first:
                 yield from labeller.end_sample()
-            if not is_first and is_hidden(name):
+            if not is_first and is_hidden(name):  # A hidden member never begins a sample.
                 n_ignored += 1
             elif kind_of_name(name) == "image":
                 for item in _decoded(container, member, request) if request.wants(name) else ():
                     yield from labeller.add(name, item)
             elif (stem := label_stem(name)) and 0 < member.size_bytes <= _MOST_LABEL_BYTES:
-                label = container.read(member).decode("utf-8-sig", "replace").strip()
-                yield from labeller.set_label(stem, label)
+                yield from labeller.set_label(stem, _label_in(container, member))
             else:
                 n_ignored += 1
     except Exception:
