@@ -1,6 +1,6 @@
 """Putting a user's labels on catalogue rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -56,6 +56,12 @@ class Labeller:
             else:
                 self._unverified = True
 
+    def verify(self, catalogues: Sequence[Catalogue]) -> None:
+        """Check a table against the first images read, if the listing did not give every name."""
+        if self._unverified and any(map(len, catalogues)):
+            self._labels.check(name for catalogue in catalogues for name in catalogue.names())
+            self._unverified = False
+
     def apply(self, catalogue: Catalogue) -> Catalogue:
         """The catalogue with these labels. A name that a table lacks keeps the label it has."""
         rows = catalogue.rows.copy()
@@ -70,9 +76,6 @@ class Labeller:
             given = np.array(self._labels.rows(low, int(numbers.max()) + 1), object)[numbers - low]
         else:
             names = catalogue.names()
-            if self._unverified:
-                self._labels.check(names)
-                self._unverified = False
             given = np.array([self._labels.get(name) for name in names], object)
             missed = np.flatnonzero(~given.astype(bool))
             if len(missed):

@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Written
 from streampca.sources import Piece
 from streampca.store import Catalogue
@@ -32,28 +34,47 @@ class StoredPieces:
         return self._stored.select(np.array(rows, np.int64))
 
 
-class Joiner:
-    """Sees every task's work in order, and completes a file with its last piece."""
-
-    def __init__(self) -> None:
-        self._restart()
-
-    def _restart(self) -> None:
-        self._n_images, self._is_faulty, self._is_broken = 0, False, False
-
-    def __call__(self, written: Written) -> Written:
-        if (part := written.cut) is None or part.piece is None:
-            return written
+def with_file_counts(work: Iterable[Written]) -> Iterator[Written]:
+    """Every task's work, in order. A file's last piece gets its count, if no piece had a fault."""
+    n_images, has_fault, is_broken = 0, False, False
+    for written in work:
+        if (part := written.piece_part) is None:
+            yield written
+            continue
         skipped = written.tally.skipped
-        self._n_images += written.n_images
-        self._is_faulty |= bool(skipped)
+        n_images += written.n_images
+        has_fault |= bool(skipped)
         if skipped and skipped[-1].name == part.name:
-            if self._is_broken:  # A fault of the whole file is listed once.
+            if is_broken:  # Several pieces may meet a fault of the whole file. It is listed once.
                 skipped.pop()
-            self._is_broken = True
-        if part.piece.stop is not None:
-            return written
-        if not self._is_faulty:
-            written = written._replace(joined=(part, self._n_images))
-        self._restart()
-        return written
+            is_broken = True
+        if written.ends_file:
+            yield written._replace(file_count=None if has_fault else n_images)
+            n_images, has_fault, is_broken = 0, False, False
+        else:
+            yield written
+
+
+def as_whole_files(work: Iterable[Written]) -> Iterator[Written]:
+    """The work from `with_file_counts`, with all the pieces of a file as one."""
+    pieces: list[Written] = []
+    for written in work:
+        if written.piece_part is None:
+            yield written
+            continue
+        pieces.append(written)
+        if written.ends_file:
+            yield _merged(pieces)
+            pieces = []
+
+
+def _merged(pieces: list[Written]) -> Written:
+    tally = Ingested()
+    for piece in pieces:
+        tally.add(piece.tally)
+    segments = [segment for piece in pieces for segment in piece.segments]
+    same = Catalogue.join([piece.same for piece in pieces])
+    whole = pieces[-1]._replace(segments=segments, same=same, tally=tally)
+    if whole.file_count is not None:
+        whole.set_count(whole.file_count)
+    return whole

@@ -1,7 +1,6 @@
 """Committing what tasks wrote. Names are matched here again, as others may have added them."""
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 
@@ -18,11 +17,7 @@ from streampca.store.edits import Editor, find_by_name, segments_between
 
 def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last: bool) -> Ingested:
     """One commit of `batches`. The last of an ingest also joins the store's small segments."""
-    joined = [batch.joined for batch in batches if batch.joined]
-    for batch, (part, n_images) in product(batches, joined):
-        if batch.cut and batch.cut.name == part.name:  # This spares `_finish_pieces` a write.
-            for catalogue in (batch.same, *(catalogue for catalogue, _ in batch.segments)):
-                catalogue.rows[:, COUNT] = n_images
+    _count_pieces(batches)
     new = [(c, _segment(store, c, images)) for batch in batches for c, images in batch.segments]
 
     def change(transaction: Transaction) -> Ingested:
@@ -35,8 +30,8 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
             _add(editor, catalogue, segment, tally)
         for batch in batches:
             _drop_stale(editor, batch, tally)
-        for part, n_images in joined:
-            _finish_pieces(editor, part, n_images, tally)
+            if batch.piece_part and batch.file_count is not None:
+                _finish_pieces(editor, batch.piece_part, batch.file_count, tally)
         editor.finish()
         if last and (tally.added or tally.replaced):
             _join_tail(editor.snapshot, transaction, compute)
@@ -46,6 +41,15 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
     _, commit, tally = store.commit("ingest", change)
     store.discard((ref for _, segment in new for ref in segment), commit)
     return tally
+
+
+def _count_pieces(batches: Sequence[Written]) -> None:
+    """Count the pieces whose files end in this commit. That spares `_finish_pieces` a write."""
+    pieces = [(batch.piece_part.name, batch) for batch in batches if batch.piece_part]
+    counts = {name: batch.file_count for name, batch in pieces}  # The last piece's stands.
+    for name, batch in pieces:
+        if (n_images := counts[name]) is not None:
+            batch.set_count(n_images)
 
 
 def _segment(store: Store, catalogue: Catalogue, images: ArrayRef | None) -> Segment:

@@ -9,7 +9,7 @@ from typing import Any
 from streampca.ingest.batches import Batcher
 from streampca.ingest.known import stored_rows, with_counts
 from streampca.ingest.labelling import Labeller
-from streampca.ingest.pieces import Joiner, StoredPieces
+from streampca.ingest.pieces import StoredPieces, as_whole_files, with_file_counts
 from streampca.ingest.plan import Plan, Planner
 from streampca.ingest.publish import publish
 from streampca.ingest.tally import Ingested
@@ -35,6 +35,12 @@ class IngestOptions:
     compress: bool = False
     every: int = 1
     accept: Callable[[Part], bool] | None = None  # Asked about each part that needs reading.
+
+
+def _reported(work: Iterable[Written], advance: Callable[[int], object]) -> Iterator[Written]:
+    for written in work:
+        advance(written.n_images)
+        yield written
 
 
 class Run:
@@ -68,8 +74,10 @@ class Run:
             planner = Planner(snapshot, self._compute, first, batcher.total_s)
             batches = self._batches(batcher, chain(first, parts))
             with self._compute.progress("Reading", total) as advance:
-                for written in map(Joiner(), self._written(batches, planner.usual(), planner)):
-                    advance(written.n_images)
+                work = _reported(self._written(batches, planner.usual(), planner), advance)
+                work = with_file_counts(work)
+                # Whether the labels fit a file shows only once all of its images are known.
+                for written in as_whole_files(work) if self._labeller else work:
                     self._collect(written)
         self._relabel_unchanged()
         self._commit(last=True)
@@ -151,6 +159,7 @@ class Run:
 
     def _collect(self, written: Written) -> None:
         if labeller := self._labeller:
+            labeller.verify(written.catalogues)
             segments = [(labeller.apply(catalogue), ref) for catalogue, ref in written.segments]
             written = written._replace(segments=segments, same=labeller.apply(written.same))
         self._done.append(written)

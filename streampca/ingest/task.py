@@ -33,12 +33,27 @@ class Written(NamedTuple):
     same: Catalogue  # Images that the store holds already, with their sources' new state.
     complete: list[Part]  # Parts that were stored before, and now read without a fault.
     tally: Ingested
-    cut: Part | None = None  # The piece that was read, if the batch was one.
-    joined: tuple[Part, int] | None = None  # A file whose pieces this completes, and its count.
+    piece_part: Part | None = None  # What was read, if that was a piece of a file.
+    file_count: int | None = None  # With a last piece: the file's images, unless any was skipped.
+
+    @property
+    def catalogues(self) -> list[Catalogue]:
+        return [self.same, *(catalogue for catalogue, _ in self.segments)]
 
     @property
     def n_images(self) -> int:
-        return len(self.same) + sum(len(catalogue) for catalogue, _ in self.segments)
+        return sum(map(len, self.catalogues))
+
+    @property
+    def ends_file(self) -> bool:
+        """Whether a file's last piece was read."""
+        piece = self.piece_part and self.piece_part.piece
+        return isinstance(piece, Piece) and piece.stop is None
+
+    def set_count(self, n_images: int) -> None:
+        """Note on each row of a piece how many images its whole file gave."""
+        for catalogue in self.catalogues:
+            catalogue.rows[:, COUNT] = n_images
 
 
 class Postponed(NamedTuple):
@@ -78,7 +93,7 @@ class Ingester:
         segments, same = output.close(faulty)
         tally.unchanged = len(same)
         if (part := batch.parts[0]).piece:
-            ends = Piece(part.piece.start, part.piece.stop)
+            ends = Piece(part.piece.start, part.piece.stop)  # The names need not travel back.
             return Written(segments, same, [], tally, part._replace(piece=ends))
         again = set(batch.stored.files) - faulty
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 
 import streampca
+from streampca.errors import InputError
 from streampca.ingest import batches, plan, run
 from streampca.recipe import Recipe
 from streampca.sources import Ignored, Listing, Rows, cut, read
@@ -193,3 +194,21 @@ def test_an_npz_is_not_cut_like_the_zip_that_it_is(tmp_path, archive):
     np.savez(path := tmp_path / "a.npz", x=IMAGES, y=np.arange(200))
     assert counts(archive.ingest(path)) == (200, 0, 0, 0)
     assert archive.ingest(path, accept=pytest.fail).unchanged == 200
+
+
+@pytest.mark.parametrize("n_labels", [10, 14])
+def test_a_stack_needs_one_label_for_each_page(tmp_path, archive, n_labels):
+    path = write(tmp_path / "a.tif", range(12))
+    with pytest.raises(InputError, match=f"{n_labels} labels for 12 images"):
+        archive.ingest(path, labels=list(range(n_labels)))
+    assert archive.ingest(path, labels=list(range(12))).added == 12
+    assert [image.label for image in archive.catalogue()] == list(map(str, range(12)))
+
+
+def test_a_table_is_checked_against_every_piece(tmp_path, archive):
+    path = pack(tmp_path / "a.tar", {f"{n // 15}/{n % 15}.png": FILES[n] for n in range(30)})
+    with pytest.raises(InputError, match="Give more of each path"):
+        archive.ingest(path, labels={"1.png": "cat"})
+    assert archive.ingest(path, labels={"1/14.png": "cat"}).added == 30
+    assert [image.label for image in archive.catalogue()] == ["0"] * 15 + ["1"] * 14 + ["cat"]
+    assert archive.ingest(path, accept=pytest.fail).unchanged == 30
