@@ -1,3 +1,5 @@
+import zlib
+
 import h5py
 import numpy as np
 import pytest
@@ -36,6 +38,19 @@ def test_chunks_that_were_never_written_or_never_packed(tmp_path):
     with h5py.File(path) as file:
         for rows in (slice(0, 4), slice(4, 11)):
             assert np.array_equal(hdf5.stack_of(file["x"])[rows], expected[rows])
+
+
+def test_an_array_with_no_chunk_written_is_its_fill_value(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", VALUES.shape, "u1", compression="gzip", fillvalue=7)
+    assert np.array_equal(take(path).pixels, np.full(VALUES.shape, 7))
+
+
+@pytest.mark.parametrize("n_bytes", [100, 10**6])
+def test_a_chunk_that_inflates_to_another_size_is_damaged(tmp_path, n_bytes):
+    with h5py.File(path := write(tmp_path / "a.h5", compression="gzip"), "r+") as file:
+        file["x"].id.write_direct_chunk((4, 0, 0), zlib.compress(bytes(n_bytes)))
+    assert take(path).skipped == {f"{path}#x": "its chunk at row 4 is damaged"}
 
 
 def test_a_damaged_chunk_is_reported(tmp_path):

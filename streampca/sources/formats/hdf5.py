@@ -1,13 +1,14 @@
 """Gzipped HDF5 arrays, inflated here: h5py would hold its one lock meanwhile, and is slower."""
 
+import contextlib
 import math
-from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.errors import InputError
 
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters.
 _SMALL_CHUNK_BYTES = 2**14  # Fetching a smaller one takes about as long as inflating it.
@@ -33,8 +34,15 @@ def holds_lock(dataset: Any) -> bool:
     return bool(_filters(dataset))
 
 
+def _has_chunks(dataset: Any) -> bool:
+    """Whether any chunk was written. If none was, HDF5 gives a garbage size for each."""
+    can_tell = hasattr(dataset.id, "chunk_iter")  # From HDF5 1.12.3.
+    return can_tell and bool(dataset.id.chunk_iter(lambda _: True))  # It stops at the first.
+
+
 def stack_of(dataset: Any) -> Any:
-    return _Gzipped(dataset) if _is_plain_gzip(dataset) else dataset
+    """The dataset, or a faster stand-in that gives the same slices of rows."""
+    return _Gzipped(dataset) if _is_plain_gzip(dataset) and _has_chunks(dataset) else dataset
 
 
 class _Gzipped:
@@ -44,39 +52,52 @@ class _Gzipped:
 
     def __getitem__(self, rows: slice) -> Array:
         start, stop, _ = rows.indices(self.shape[0])
-        try:
-            return self._rows(start, stop)
-        except (RuntimeError, ValueError):
-            # h5py fills in a chunk that was never written, and names the cause of damage.
-            values: Array = self._dataset[rows]
-            return values
-
-    def _rows(self, start: int, stop: int) -> Array:
         sides, chunk_sides = self.shape[1:], self.chunks[1:]
         if sides == chunk_sides:
             return self._tile(start, stop, (0,) * len(sides))
         out = np.empty((stop - start, *sides), self.dtype)
-        for corner in product(*map(partial(range, 0), sides, chunk_sides)):
+        starts = (range(0, side, step) for side, step in zip(sides, chunk_sides, strict=True))
+        for corner in product(*starts):
             place = out[:, *map(slice, corner, np.add(corner, chunk_sides))]
             place[:] = self._tile(start, stop, corner)[*map(slice, place.shape)]
         return out
 
     def _tile(self, start: int, stop: int, corner: tuple[int, ...]) -> Array:
         """These rows of the chunks that begin at `corner` on the other axes."""
-        from imagecodecs import deflate_decode
-
         firsts = range(start - start % self.chunks[0], stop, self.chunks[0])
         n_values, itemsize = math.prod(self.chunks), self.dtype.itemsize
         values = np.empty((len(firsts), n_values * itemsize), np.uint8)
-        read = self._dataset.id.read_direct_chunk
+        # Shuffling puts the first bytes of all values together, then the second ones, and so on.
         planes = np.empty((itemsize, n_values), np.uint8) if self._is_shuffled else None
         for first, chunk in zip(firsts, values, strict=True):
-            skipped_filters, packed = read((first, *corner))
-            out = chunk if planes is None else planes.reshape(-1)
-            if skipped_filters or len(deflate_decode(packed, out=out.data)) != len(chunk):
-                raise ValueError(first)
-            if planes is not None:
+            origin = (first, *corner)
+            if not self._inflate(origin, chunk if planes is None else planes.reshape(-1)):
+                self._read_by_h5py(origin, chunk.view(self.dtype).reshape(self.chunks))
+            elif planes is not None:
                 for byte, plane in enumerate(planes):  # Many times faster than a transposed copy.
                     chunk[byte::itemsize] = plane
         tile: Array = values.view(self.dtype).reshape(-1, *self.chunks[1:])
         return tile[start % self.chunks[0] :][: stop - start]
+
+    def _inflate(self, origin: tuple[int, ...], out: Array) -> bool:
+        """Fill `out` with a chunk's bytes. False if it was never written, or not gzipped."""
+        from imagecodecs import DeflateError, deflate_decode
+
+        try:
+            skipped_filters, packed = self._dataset.id.read_direct_chunk(origin)
+        except RuntimeError:
+            return False
+        if skipped_filters:
+            return False
+        with contextlib.suppress(DeflateError):
+            if len(deflate_decode(packed, out=out.data)) == len(out):
+                return True
+        is_at_edge = (np.add(origin, self.chunks) > self.shape).any()
+        if is_at_edge and len(packed) == len(out):  # A writer may leave such chunks unfiltered.
+            return False
+        # h5py would inflate it without a limit, or pad a short one with stray memory.
+        raise InputError(f"its chunk at row {origin[0]} is damaged")
+
+    def _read_by_h5py(self, origin: tuple[int, ...], out: Array) -> None:
+        values = self._dataset[*map(slice, origin, np.add(origin, self.chunks))]
+        out[*map(slice, values.shape)] = values
