@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
-from streampca.sources import Part, cut, estimated_pages, estimated_rows
+from streampca.sources import Part, estimated_pages, estimated_rows, into_pieces
 
 LEAST_SEGMENT_BYTES = 64 << 20
 MOST_SEGMENT_BYTES = 4 << 30
@@ -46,14 +46,14 @@ class Batcher:
         self._recipe, self._workers, self._options = recipe, workers, options
         self.total_s = sum(estimated_s(part, recipe) for part in first)
         self.n_expected = sum(estimated_rows(part, recipe) for part in first)
-        self._n_stored, self._n_cut, self._cut_s = n_stored, 0, 0.0
+        self._n_stored, self._n_batched, self._batched_s = n_stored, 0, 0.0
 
     def limits(self) -> Limits:
         row_bytes = self._recipe.row_bytes
-        n_rows = self._n_stored + max(self._n_cut, self.n_expected)
+        n_rows = self._n_stored + max(self._n_batched, self.n_expected)
         # A segment is 1/32 of the store as it will be, within the bounds.
         size_bytes = min(max(n_rows * row_bytes // 32, LEAST_SEGMENT_BYTES), MOST_SEGMENT_BYTES)
-        job_s = max(self.total_s, self._cut_s)
+        job_s = max(self.total_s, self._batched_s)
         # Up to 8 tasks for each worker, of half a second or more, even out their loads.
         rounds = min(max(round(job_s / self._workers / 0.5), 1), 8)
         # The extra 0.1% keeps rounding from leaving a last task with almost nothing in it.
@@ -79,7 +79,8 @@ class Batcher:
                 is_full = seconds >= limits.seconds or n_rows >= limits.n_rows
                 if alone or is_full or part is not whole or len(batch) >= limits.n_files:
                     yield batch
-                    self._n_cut, self._cut_s = self._n_cut + n_rows, self._cut_s + seconds
+                    self._n_batched += n_rows
+                    self._batched_s += seconds
                     batch, limits, seconds, n_rows = [], self.limits(), 0.0, 0
         if batch:
             yield batch
@@ -92,11 +93,12 @@ class Batcher:
         seconds = estimated_s(part, self._recipe)
         if seconds <= limits.seconds or self._workers == 1:
             return (part,)
-        fraction = seconds / max(self.total_s, self._cut_s, seconds)
-        if fraction <= 1 / 4 and fraction * self._workers < 2:
+        fraction = seconds / max(self.total_s, self._batched_s, seconds)
+        n_workers = fraction * self._workers  # The file's fair share of them.
+        if fraction <= 1 / 4 and n_workers < 2:
             return (part,)
         n_pieces = int(seconds / limits.seconds) + 1
-        return cut(part, n_pieces, round(fraction * self._workers), self._options)
+        return into_pieces(part, n_pieces, round(n_workers), self._options)
 
     def _runs(self, part: Part, limits: Limits) -> Iterable[Part]:
         """An array in even runs of whole source chunks."""

@@ -23,7 +23,7 @@ _FORMULA_STARTS = tuple("=+-@\t\r\n")
 _QUOTED = '",\r\n'  # A cell that holds one of these is put in quotes.
 _BLOCK_VALUES = 1 << 14  # Their text stays in the processor's cache.
 
-Rows = Sequence[Sequence[Any]]
+Cells = Sequence[Sequence[Any]]  # A row of cells for each line.
 
 
 def inert(cell: Any) -> Any:
@@ -42,8 +42,11 @@ def _is_plain(column: Sequence[Any]) -> bool:
     return starts.isdisjoint((" ", *_FORMULA_STARTS)) and not any(c in text for c in _QUOTED)
 
 
-def _lines(rows: Rows) -> list[bytes]:
-    """Rows of two cells or more as CSV, without the ends of the lines."""
+def _lines(rows: Cells) -> list[bytes]:
+    """Each row as a line of CSV, without its end.
+
+    A row needs two cells or more: one empty cell would give a blank line, which readers skip.
+    """
     columns = [["" if c is None else c for c in column] for column in zip(*rows, strict=True)]
     if all(map(_is_plain, columns)):
         lines: Iterable[str] = map(",".join, zip(*columns, strict=True))
@@ -69,19 +72,20 @@ def write_csv(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
         file.write(b"\r\n".join([*_lines(block), b""]))
 
 
-def _write_with_codes(file: IO[bytes], rows: Rows, codes: Array) -> None:
+def _write_with_codes(file: IO[bytes], rows: Cells, codes: Array) -> None:
     step = max(1, _BLOCK_VALUES // codes.shape[1])
     for start in range(0, len(codes), step):
         block = slice(start, start + step)
-        pieces: list[Any] = [b"", b",", b"", b"\r\n"] * len(codes[block])
-        pieces[::4], pieces[2::4] = _lines(rows[block]), _decimals(codes[block])
-        file.write(b"".join(pieces))
+        # Four texts to a line: its cells, a comma, its code and its end. One join copies them all.
+        texts = [b"", b",", b"", b"\r\n"] * len(codes[block])
+        texts[::4], texts[2::4] = _lines(rows[block]), _decimals(codes[block])
+        file.write(b"".join(texts))
 
 
 @contextmanager
 def writing_codes(
     location: urls.Location, options: urls.Options, titles: Sequence[str], k: int
-) -> Iterator[Callable[[Rows, Array], object]]:
+) -> Iterator[Callable[[Cells, Array], object]]:
     """A function that adds rows of cells and their (n, k) codes to a CSV under `titles`.
 
     A .npy file takes only the codes.

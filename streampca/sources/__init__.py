@@ -18,7 +18,7 @@ from streampca.sources.reading.costs import (
 )
 from streampca.sources.reading.infer_recipe import infer_recipe
 from streampca.sources.reading.linked import open_array, read_rows
-from streampca.sources.reading.pieces import cut
+from streampca.sources.reading.pieces import into_pieces
 from streampca.sources.reading.queries import Batch, Queries, Scenes
 from streampca.sources.reading.reader import read
 from streampca.sources.reading.uploads import decode, decode_scene
@@ -38,13 +38,13 @@ __all__ = [
     "Skipped",
     "TooLargeError",
     "certain_rows",
-    "cut",
     "decode",
     "decode_bytes",
     "decode_scene",
     "estimated_pages",
     "estimated_rows",
     "infer_recipe",
+    "into_pieces",
     "open_array",
     "read",
     "read_rows",

@@ -13,7 +13,7 @@ BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger
 class Piece(NamedTuple):
     """Consecutive members of a tar or zip file, or pages of a TIFF."""
 
-    start: int  # Offsets in the file, or in what it inflates to.
+    start: int  # In bytes of the file, or of what it inflates to. A TIFF's pages count as equal.
     stop: int | None  # None for the last piece.
     names: Sequence[str] | None = None  # Of the members or pages, if they are known.
     entries: Sequence[Any] = ()  # A zip's directory entries, or the numbers of the pages.

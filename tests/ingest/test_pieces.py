@@ -10,7 +10,7 @@ import streampca
 from streampca.errors import InputError
 from streampca.ingest import batches, plan, run
 from streampca.recipe import Recipe
-from streampca.sources import Ignored, Listing, Rows, cut, read
+from streampca.sources import Ignored, Listing, Rows, into_pieces, read
 from tests.ingest.helpers import contents, counts, pictures
 from tests.sources.helpers import encoded, pack
 
@@ -44,7 +44,7 @@ def assert_pieces_give_the_whole(path):
     (part,) = Listing(path)
     whole = outcome([part])
     for n_pieces in (3, 50):
-        pieces = list(cut(part, n_pieces, n_pieces))
+        pieces = list(into_pieces(part, n_pieces, n_pieces))
         assert len(pieces) > 1
         assert outcome(pieces) == whole
     return whole

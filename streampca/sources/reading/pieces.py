@@ -15,26 +15,29 @@ from streampca.sources.formats.images import TIFF_MAGIC
 from streampca.sources.formats.members import in_samples
 from streampca.sources.parts import Part, Piece
 
-_MOST_STEPS = 2**14  # The names in a piece. Each piece on its way to a worker holds them.
+_MOST_NAMES = 2**14  # In a piece, which holds them on its way to a worker.
 _GZIP_MAGIC = b"\x1f\x8b"
 _MOST_GZIP_PIECES = 8  # More would spend most of their time on inflating what comes before them.
-_MOST_GZIP_RATIO = 20
+_MOST_GZIP_RATIO = 20  # Pictures shrink far less, so a greater ratio means a wrong length.
 
 # A member or page: the offset at which it lies, its name, and what reading it takes.
-_Step = tuple[int, str, Any]
+_Unit = tuple[int, str, Any]
 
 
-def cut(part: Part, n_pieces: int, n_workers: int, options: Options = None) -> Iterator[Part]:
+def into_pieces(
+    part: Part, n_pieces: int, n_workers: int, options: Options = None
+) -> Iterator[Part]:
     """About `n_pieces` parts for `n_workers` to read, or only `part` if it cannot be cut.
 
     Headers are read as the pieces are taken. A remote file is cut only where that does not
     mean fetching it twice.
     """
     pieces = _pieces(part, n_pieces, n_workers, options)
-    if (held := next(pieces, None)) is None or held.piece is None or held.piece.stop is None:
+    first = next(pieces, None)
+    if first is None or first.piece is None or first.piece.stop is None:  # It is the only one.
         yield part
         return
-    yield held
+    yield first
     yield from pieces
 
 
@@ -72,21 +75,21 @@ def _of_file(
     if isinstance(container, tars.Tar) and container.is_compressed:
         return _of_gzip(file, part.size_bytes, min(n_workers, _MOST_GZIP_PIECES))
     is_zip = part.kind == "zip"
-    steps = (
+    units = (
         ((member.offset, member.name, zips.entry_of(member) if is_zip else None), is_first)
         for member, is_first in in_samples(container.members())
     )
-    return _grouped(steps, part.size_bytes, n_pieces)
+    return _grouped(units, part.size_bytes, n_pieces)
 
 
 def _grouped(
-    steps: Iterable[tuple[_Step, bool]], size_bytes: int, n_pieces: int
+    units: Iterable[tuple[_Unit, bool]], size_bytes: int, n_pieces: int
 ) -> Iterator[tuple[Piece, int]]:
-    """Pieces of about equal bytes, and those. Each step comes with whether it may begin one."""
+    """Pieces of about equal size, each with its bytes. Each unit says if it may begin a piece."""
     start, names, entries = 0, list[str](), list[Any]()
-    for (offset, name, entry), may_begin in steps:
+    for (offset, name, entry), may_begin in units:
         is_due = offset * n_pieces // size_bytes > start * n_pieces // size_bytes
-        if may_begin and names and offset > start and (is_due or len(names) >= _MOST_STEPS):
+        if may_begin and names and offset > start and (is_due or len(names) >= _MOST_NAMES):
             yield Piece(start, offset, names, entries), offset - start
             start, names, entries = offset, [], []
         names.append(name)
@@ -96,16 +99,17 @@ def _grouped(
 
 
 def _of_gzip(file: IO[bytes], size_bytes: int, n_pieces: int) -> list[tuple[Piece, int]]:
-    """A stream cannot be entered half way, so each piece inflates all that comes before it.
+    """Equal spans of the inflated bytes, each with its share of the file's size.
 
-    That pays with gzip, which is faster than decoding pictures. bzip2 and xz are not.
+    A stream cannot be entered half way, so each piece inflates all that comes before it. That pays
+    with gzip, which is faster than decoding pictures. bzip2 and xz are not.
     """
     file.seek(0)
     if file.read(2) != _GZIP_MAGIC or n_pieces < 2:
         return []
     # The file ends with its inflated length modulo 2^32. A wrong guess only makes uneven pieces.
     file.seek(-4, 2)
-    least = size_bytes * 99 // 100
+    least = size_bytes * 99 // 100  # gzip adds less than 1% to bytes that it cannot shrink.
     length = least + (int.from_bytes(file.read(4), "little") - least) % 2**32
     length = length if length <= _MOST_GZIP_RATIO * size_bytes else size_bytes
     edges = [*(length * number // n_pieces for number in range(n_pieces)), None]
