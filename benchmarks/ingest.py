@@ -141,6 +141,12 @@ def hdf5(store, fresh):
         ("40,000 of 64x64x3, gzip", data.crops(40_000, 64, seed=5), 64, {}),
         ("1,000 of 512x512 uint16, shuffle and gzip", data.movie(1000, 512), 1, {"shuffle": True}),
         ("400,000 of 32x32, gzip, one to a chunk", data.crops(400_000, 32, color=False), 1, {}),
+        (
+            "1,500 of 384x384 uint16, gzip, four to a chunk",
+            data.movie(1500, 384, "Megamind"),
+            4,
+            {},
+        ),
     ):
         path = hdf5_copy(source, chunk_rows, compression="gzip", **filters)
         ours = ingest(store, fresh, path)
