@@ -147,14 +147,15 @@ def test_an_interrupted_file_is_finished(tmp_path, archive, monkeypatch, name, n
 @pytest.mark.parametrize("damage", ["member", "cut short"])
 def test_damage_is_listed_as_one_worker_lists_it_each_time(tmp_path, archive, name, damage):
     members = {f"{n}.png": b"junk" if (n, damage) == (3, "member") else FILES[n] for n in range(90)}
-    path = pack(tmp_path / name, members)
+    path = pack(tmp_path / name, {"notes.txt": b"", **members})
     if damage == "cut short":
         path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
     alone = streampca.Archive(tmp_path / "alone.zarr", workers=1)
-    skipped = alone.ingest(path).skipped
-    assert skipped
+    expected = alone.ingest(path)
+    assert expected.skipped
     for _ in range(2):
-        assert archive.ingest(path).skipped == skipped
+        done = archive.ingest(path)
+        assert (done.skipped, done.ignored) == (expected.skipped, expected.ignored)
     assert list(contents(archive).items()) == list(contents(alone).items())
 
 

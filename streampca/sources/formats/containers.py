@@ -108,7 +108,7 @@ def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Item]:
     members = container.members()
     if gap:  # Choosing a recipe needs neither the labels nor the count.
         members = _spread(members, gap)
-    labeller, n_ignored = _Labeller(), 0
+    labeller, n_ignored, damage = _Labeller(), 0, None
     try:
         for member, is_first in _within(members, part.piece or Piece(0, None)):
             name = member.name
@@ -123,12 +123,13 @@ def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Item]:
                 yield from labeller.set_label(stem, _label_in(container, member))
             else:
                 n_ignored += 1
-    except Exception:
-        yield from labeller.end_sample()
-        raise
+    except Exception as error:  # What came before it still counts.
+        damage = error
     yield from labeller.end_sample()
     if n_ignored:
         yield n_ignored
+    if damage:
+        raise damage
 
 
 def _spread(members: Iterable[Member], gap: float) -> Iterator[Member]:
