@@ -104,8 +104,8 @@ def main() -> None:
     # BLAS starts a thread for each of the machine's cores, whatever a container's quota is.
     os.environ.setdefault("OMP_NUM_THREADS", str(machine.n_cores()))
     # Once it has freed a block, glibc reuses memory up to that size, where it would have had every
-    # page of each 4 MB read fault anew. Chosen: two reads. These pages are never touched.
-    bytes(8 << 20)
+    # page of each 4 MB read fault anew. Chosen: four reads. These pages are never touched.
+    bytes(16 << 20)
     warnings.filterwarnings("ignore", module="PIL")  # Of damaged tags in readable images.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot hold every letter.
         sys.stdout.reconfigure(errors="backslashreplace")
