@@ -1,6 +1,6 @@
 """How near a pass is to the processor's limit, and what 8-bit products gain.
 
-python benchmarks/products.py [passes] [fits] [narrow]
+python benchmarks/products.py [passes] [fits] [narrow] [spare]
 """
 
 import sys
@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 import streampca
 from streampca.arrays import aligned
+from streampca.pca.datasets import ArrayData
 from streampca.pca.kernels.base import Operand
 from streampca.pca.kernels.choice import choose
 from streampca.pca.kernels.floats import FLOATS
@@ -27,6 +28,8 @@ from streampca.pca.options import FitOptions
 from streampca.pca.solver import ScatterOperator
 from streampca.pca.solver.start import start
 from streampca.pca.solver.state import SolverState
+from streampca.runtime.compute import Compute
+from streampca.runtime.machine import n_cores
 from streampca.store.datasets import StoredRange
 
 MAIN = "from streampca_cli.main import main; main()"
@@ -89,7 +92,8 @@ def fits():
 
 def narrow():
     """One product that fits the cache, with no conversion or transposing counted."""
-    left, right = aligned((256, 2048), np.float32), np.ones((176, 2048), np.float32)
+    # Not a multiple of 4 rows, which the 8-bit kernel avoids too.
+    left, right = aligned((256, 2048), np.float32), np.ones((177, 2048), np.float32)
     left[...] = 1
     ways = {"float32": partial(np.matmul, left, right.T)}
     for dtype in ("bfloat16", "int8"):
@@ -102,7 +106,24 @@ def narrow():
         harness.row(title, 1000 * seconds, times["float32"] / seconds)
 
 
+def spare():
+    """An 8-bit pass that is one task, on more and more workers."""
+    images = ArrayData(np.load(data.crops(5000, 64, seed=5)))
+    rows = np.random.default_rng(0).standard_normal((160, 64 * 64 * 3), np.float32)
+    harness.header("workers for one task, 5,000 x 12,288", "seconds", "speed", "the same bits")
+    first = None
+    for workers in range(1, n_cores() + 1):
+        scatter, compute = ScatterOperator(added=images), Compute(workers=workers)
+        passes = SolverState(scatter, FitOptions(), compute, None, "float32").passes
+        passes = passes._replace(plan=passes.plan._replace(max_tasks=1))
+        operand = Operand(choose(passes.workload), rows)
+        multiply = partial(passes.multiply, "", images, operand, probe=True)
+        seconds, products = harness.seconds(multiply, 9), multiply().products
+        first = first or (seconds, products)
+        harness.row(workers, seconds, first[0] / seconds, np.array_equal(products, first[1]))
+
+
 if __name__ == "__main__":
     harness.describe_machine()
-    for part in sys.argv[1:] or ("passes", "fits", "narrow"):
+    for part in sys.argv[1:] or ("passes", "fits", "narrow", "spare"):
         globals()[part]()
