@@ -65,7 +65,7 @@ class Packed:
     def strip_dots(self, strip: Array) -> Array:
         """`strip @ few.T` for about `STRIP` rows, in int32 where that holds any such product."""
         parts = (np.asarray(numkong.dots_packed(strip[:, run], few)) for run, few in self._slabs)
-        total = next(parts).view(np.int32).astype(self._dtype, copy=False)
+        total: Array = next(parts).view(np.int32).astype(self._dtype, copy=False)
         for part in parts:
             total += part.view(np.int32)
         return total[:, : self._n_rows]

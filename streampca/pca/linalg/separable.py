@@ -22,8 +22,8 @@ def separable_basis(images: Array, shape: tuple[int, ...], n_rows: int) -> Array
     for axis, side in enumerate(shape):
         gram = np.zeros((side, side))
         for run in strips:
-            lines = images[run].reshape(-1, side, math.prod(shape[axis + 1 :]))
-            lines = lines.transpose(1, 0, 2).reshape(side, -1)
+            stacked = images[run].reshape(-1, side, math.prod(shape[axis + 1 :]))
+            lines = stacked.transpose(1, 0, 2).reshape(side, -1)
             gram += lines @ lines.T
         factors.append(tall.eigen(gram)[1].astype(images.dtype))
 
