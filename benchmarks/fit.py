@@ -43,25 +43,33 @@ CASES = {
     ),
     "float32": ((20_000, 56, True, 2, "float32"), 100, f"{RANDOMIZED} torch:200:2"),
     "wide": ((10_000, 128), 100, f"{RANDOMIZED} torch:200:2"),
-    "widest": ((2000, 256), 100, f"{RANDOMIZED} torch:200:2 faiss"),
+    "widest": ((2000, 256), 100, f"{RANDOMIZED} sklearn:randomized:200:3"),
     "movie": (
         partial(data.movie, 3000, 512),
         100,
-        "sklearn sklearn:randomized:150:3 sklearn:randomized:200:2 torch:200:2",
+        "sklearn sklearn:randomized:150:3 sklearn:randomized:150:4 sklearn:randomized:200:3",
     ),
-    "movie-k20": (partial(data.movie, 3000, 512), 20, "sklearn sklearn:randomized:50:2 torch:50:2"),
+    "movie-k20": (
+        partial(data.movie, 3000, 512),
+        20,
+        "sklearn sklearn:randomized:50:2 sklearn:randomized:50:3",
+    ),
     # No profile was taken of these three.
     "film": (
         partial(data.movie, 1500, 600, "Megamind", 200),
         50,
-        "sklearn sklearn:randomized:100:2 torch:100:2",
+        "sklearn sklearn:randomized:100:2 sklearn:randomized:100:3",
     ),
     "dim": (
         partial(data.movie, 1200, 400, "tree", 5),
         40,
         "sklearn sklearn:randomized:200:4 sklearn:randomized:120:7 faiss",
     ),
-    "deep": ((1500, 200, True, 3, "float32"), 60, "sklearn sklearn:randomized:120:2 torch:120:2"),
+    "deep": (
+        (1500, 200, True, 3, "float32"),
+        60,
+        "sklearn sklearn:randomized:120:2 sklearn:randomized:120:3",
+    ),
     "tall": ((5_000_000, 16, False), 10, f"sklearn {COVARIANCE}"),
 }
 

@@ -31,7 +31,9 @@ def start(state: WideState, weighting: Weighting, binned: Sequence[Array]) -> Ar
         # Iterating with G - shift * I damps the eigenvalues just below the rows' own.
         shift = _SHIFT * max(float(np.linalg.eigvalsh(tall.inner(rows, products))[0]), 0)
         rows = tall.orth(products - shift * rows)
-    return weighting.widened(tall.extension(unit, rows), state.width, state.rng)
+    # They are nearly eigenvectors, so the rows of W will be nearly at right angles, and combining
+    # those will cancel few digits.
+    return weighting.widened(rows, state.width, state.rng)
 
 
 def _times(binned: Sequence[Array], combine: Callable[[Array], Array], width: int) -> Array:
