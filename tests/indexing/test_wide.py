@@ -12,7 +12,7 @@ import streampca
 from streampca.errors import ConflictError, DamagedError
 from streampca.pca.linalg.estimate import probes
 from streampca.pca.solver import sides
-from streampca.store import long_rows, scratch
+from streampca.store import long_rows, pixels, scratch
 from streampca.store.models import load_pca
 from streampca.store.workspace import StoreWorkspace
 from tests.oracles import assert_contract, crops, rows_of, spectrum
@@ -164,9 +164,21 @@ def test_a_flipped_bit_is_named(tmp_path, in_runs, group):
     assert kit.orphans(archive) == set()
 
 
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_a_run_of_columns_is_read_by_byte_range(tmp_path, s3, place):
+    location, options = (f"{s3.url}/s", s3.options) if place == "s3" else (tmp_path / "s", None)
+    archive = streampca.open(location, create=True, storage_options=options)
+    archive.ingest(frames()[:40])
+    snapshot, positions, run = archive.snapshot(), np.array([0, 3, 25, 39]), slice(60_000, 67_500)
+    wanted = frames()[positions].reshape(4, -1)[:, run]
+    np.testing.assert_array_equal(pixels.take_run(snapshot, positions, run), wanted)
+    archive.store.storage.write(key := snapshot.segments[0].images.key(0), b"short")
+    with pytest.raises(DamagedError, match=f"{key} is cut short"):
+        pixels.take_run(snapshot, positions, run)
+
+
 def test_a_cluster_on_s3_gives_what_threads_on_a_disk_do(tmp_path, cluster, s3, monkeypatch):
     monkeypatch.setattr(sides, "_LEAST_BANDS", 0)
-    monkeypatch.setattr("streampca.store.columns._REMOTE_RUN_BYTES", 1 << 16)
     options = {"scheduler": cluster.scheduler_address, "storage_options": s3.options}
     with fitted(f"{s3.url}/s", 12, **options) as remote:
         theirs = remote.index(frames()[12:14]).model

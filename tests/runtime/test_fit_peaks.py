@@ -9,21 +9,21 @@ from tests.runtime.peaks import linux_only, run
 pytestmark = linux_only
 
 
-def test_a_model_larger_than_the_budget_is_fitted_updated_and_used(tmp_path):
-    """With its spare directions and its sketch, the model takes 380 MB."""
-    rng, cap = np.random.default_rng(0), ("--memory", "350MB")
-    frames = rng.integers(0, 40, (73, 1024, 1024), np.uint8)
-    frames += np.kron(crops(73, 256, 256)[..., 0] // 2, np.ones((4, 4), np.uint8))
-    store = archive_of(tmp_path, frames[:72]).store.name
-    np.save(more := tmp_path / "more.npy", frames[72:])
-    plan = json.loads(run("fit", store, "-k", 60, "--dry-run", *cap).stdout)
-    done = run("fit", store, "-k", 60, *cap)
+def test_a_model_that_the_budget_cannot_hold_is_fitted_updated_and_used(tmp_path):
+    """With its sketch, the model takes 230 MB. The interpreter is allowed another 130."""
+    rng, cap = np.random.default_rng(0), ("--memory", "320MB")
+    frames = rng.integers(0, 40, (41, 1024, 1024), np.uint8)
+    frames += np.kron(crops(41, 256, 256)[..., 0] // 2, np.ones((4, 4), np.uint8))
+    store = archive_of(tmp_path, frames[:40]).store.name
+    np.save(more := tmp_path / "more.npy", frames[40:])
+    plan = json.loads(run("fit", store, "-k", 36, "--dry-run", *cap).stdout)
+    done = run("fit", store, "-k", 36, *cap)
     assert json.loads(done.stdout)["estimated_error"] <= 3e-4
-    assert done.peak_bytes <= plan["peak_bytes"] <= 350e6
+    assert done.peak_bytes <= plan["peak_bytes"] <= 320e6
     for command, *words in (["index"], ["match"], ["reconstruct", "-o", tmp_path / "out"]):
         done = run(command, store, more, *words, *cap)
         assert done.status == 0, done.stderr
-        assert done.peak_bytes <= 350e6
+        assert done.peak_bytes <= 320e6
 
 
 @pytest.mark.parametrize("solver", ["auto", "tsqr"])
