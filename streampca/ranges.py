@@ -20,6 +20,8 @@ def robust_range(values: Array, tail: float = _WILD_PIXELS) -> Range:
     The bulk is all but a share `tail` at each end, and an outlier lies further from the bulk than
     the bulk is wide. Without outliers, this is the minimum and the maximum.
     """
+    if not (values := seen(values)).size:
+        return 0.0, 0.0
     low, high = _bulk(values, tail)
     if low == high:  # A sparse image: all that it shows is in the few other pixels.
         if not (others := values[values != values.dtype.type(low)]).size:
@@ -30,6 +32,12 @@ def robust_range(values: Array, tail: float = _WILD_PIXELS) -> Range:
     least, most = np.float64(low - (high - low)), np.float64(high + (high - low))
     inside = values[(values >= least) & (values <= most)]
     return float(inside.min()), float(inside.max())
+
+
+def seen(values: Array) -> Array:
+    """Without any that are missing."""
+    is_whole = values.dtype.kind != "f" or not np.isnan(values.min(initial=0))
+    return values if is_whole else values[~np.isnan(values)]
 
 
 def common_range(ranges: Iterable[Range]) -> Range:

@@ -107,6 +107,7 @@ def _show_ingested(done: Ingested) -> None:
         "replaced": done.replaced,
         "removed": done.removed,
         "converted in colour or depth": done.converted,
+        "with missing pixels": done.with_gaps,
         "skipped": len(done.skipped),
         "ignored (not images)": done.ignored,
     }

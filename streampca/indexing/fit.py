@@ -10,6 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError
 from streampca.indexing import pending
 from streampca.indexing.codes import encode, for_encoding, write_codes, write_index
+from streampca.indexing.gaps import with_new_fill
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.io.records import Record
 from streampca.pca import solver
@@ -126,7 +127,7 @@ def refit(job: FitJob, warm: WarmStart | None) -> Outcome:
     """A new model and index for a store's own target, by whichever solver suits it now."""
     outcome = _fitted(job._replace(target=job.target.automatic()), warm)
     # The record stays as it was, so that repeating the same `index` command still only updates.
-    return replace(outcome, job=job)
+    return replace(outcome, job=outcome.job._replace(target=job.target))
 
 
 class _Indexer:
@@ -149,9 +150,10 @@ class _Indexer:
 
 def _fitted(job: FitJob, warm: WarmStart | None) -> Outcome:
     """A model and an index of all the snapshot's images."""
-    snapshot, target, weights, compute = job
+    links.check(job.snapshot)
+    _all_images(job.snapshot, None)  # It refuses an empty store.
+    snapshot, target, weights, compute = job = with_new_fill(job)
     store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(job)
-    links.check(snapshot)
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
     checkpoints = Checkpoints(store, repr(inputs))

@@ -98,7 +98,8 @@ def _merge(
         setattr(merged, name, getattr(merged, name) + count)
     before, after = copied.before.commit, copied.after.commit
     # Its model describes all of its rows. Where only some came, an update reads those instead.
-    if commit.model is None or after.n_rows != before.n_rows + commit.n_rows:
+    # So it does where there are gaps, as each store fills them in its own way.
+    if commit.model is None or after.n_rows != before.n_rows + commit.n_rows or after.has_gaps:
         return
 
     def change(transaction: Transaction) -> None:
@@ -138,6 +139,7 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
         editor = Editor(ours.store, transaction)
         counts = _append(editor, copies, other.removed if whole else other.removed[:0])
         counts["unchanged"] += n_held
+        transaction.set(has_gaps=transaction.state.has_gaps or other.commit.has_gaps)
         if not transaction.state.target:
             transaction.set(target=other.commit.target)
         transaction.summary |= counts | {"from": other.store.name}

@@ -1,6 +1,7 @@
 """What a new model is to be, and that model once it is written but not yet committed."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,10 +14,10 @@ from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.pca.state import PCAState
 from streampca.runtime.compute import Compute
-from streampca.store import Commit, Snapshot, Transaction, vectors
+from streampca.store import Commit, Snapshot, Transaction
 from streampca.store.chunks import write_array
-from streampca.store.commit import StoredIndex, StoredModel, arrays_among
-from streampca.store.models import as_model
+from streampca.store.commit import StoredFill, StoredIndex, StoredModel, arrays_among
+from streampca.store.models import committed_model
 from streampca.store.workspace import StoreWorkspace
 
 
@@ -50,6 +51,8 @@ class Outcome:
         if self.job.weights is not None:
             weights = write_array(storage, "models", self.job.weights)
         transaction.own(weights)
+        if snapshot.commit.fill != state.fill:  # Extras were made from the vectors as they were.
+            transaction.set(fill=snapshot.commit.fill, extras={})
         transaction.set(
             model=self.stored._replace(version=version, removed=removed, weights=weights),
             target=asdict(self.job.target),
@@ -73,6 +76,8 @@ class Outcome:
         self.discard(commit)
         self.workspace.clear()
         pca, target, notes = self.pca, self.job.target, list(self.notes)
+        if fill := commit.fill:
+            notes += _gap_notes(fill)
         if pca.k < target.k:
             notes.append(
                 f"These {pca.n_images:,} images have only {pca.k} components, not "
@@ -84,8 +89,18 @@ class Outcome:
                 f"against {target.tol:.1e}, and the variance error {pca.variance_error:.2%} "
                 f"against {target.variance_tol:.2%}. Run `streampca fit` to go further."
             )
-        model = as_model(pca, vectors.form(self.job.snapshot).shape, commit.model)
+        model = committed_model(pca, Snapshot(self.job.snapshot.store, commit))
         n_bytes = math.prod(model.basis.shape) * model.basis.dtype.itemsize
         if n_bytes <= self.job.compute.room_bytes // 2:  # In memory, it outlasts its version.
             model = replace(model, basis=np.asarray(model.basis))
         return replace(model, notes=tuple(notes))
+
+
+def _gap_notes(fill: StoredFill) -> Iterator[str]:
+    if fill.n_masked:
+        yield f"{fill.n_masked:,} pixels were missing in every image, and are masked."
+    if fill.share:
+        yield (
+            f"{100 * fill.share:.3g}% of the values were missing at the last fit, and each took "
+            "its pixel's mean. The variances and their errors are those of the filled images."
+        )

@@ -33,6 +33,8 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
             if batch.piece_part and batch.file_count is not None:
                 _finish_pieces(editor, batch.piece_part, batch.file_count, tally)
         editor.finish()
+        if tally.with_gaps:
+            transaction.set(has_gaps=True)
         if last and (tally.added or tally.replaced):
             _join_tail(editor.snapshot, transaction, compute)
         transaction.summary |= tally.to_summary()

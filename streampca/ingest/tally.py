@@ -21,6 +21,7 @@ class Ingested(Record):
     removed: int = 0  # Images whose file is gone, or no longer holds them.
     ignored: int = 0  # Files that are not images.
     converted: int = 0  # Images whose colour or depth was changed to the store's.
+    with_gaps: int = 0  # Images that have missing pixels.
     skipped: list[Unreadable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

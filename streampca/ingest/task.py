@@ -11,6 +11,7 @@ from streampca.arrays import Array
 from streampca.ingest.batches import LEAST_SEGMENT_BYTES
 from streampca.ingest.plan import OverShareError
 from streampca.ingest.tally import Ingested, Unreadable
+from streampca.pca.transforms import has_gaps
 from streampca.recipe import Recipe
 from streampca.sources import Checks, Ignored, Part, Piece, Rows, estimated_rows, read
 from streampca.store import ArrayRef, Catalogue, Commit, Store
@@ -85,6 +86,9 @@ class Ingester:
             if isinstance(item, Rows):
                 output.add(item)
                 tally.converted += item.converted
+                if has_gaps(item.pixels):
+                    rows = item.pixels.reshape(len(item.pixels), -1)
+                    tally.with_gaps += int(np.isnan(rows).any(axis=1).sum())
             elif isinstance(item, Ignored):
                 tally.ignored += item.count
             else:

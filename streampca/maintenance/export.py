@@ -70,7 +70,8 @@ def _write_model(snapshot: Snapshot, compute: Compute, location: urls.Location) 
     compute.local.allow("Exporting the model", lambda _: n_bytes)
     basis, step = model.basis, max(1, 2 * _TASK_BYTES // model.mean.nbytes)
     with outputs.writing(location, snapshot.store.options) as file, ZipFile(file, "w") as members:
-        for name in ("mean", "explained_variance", "total_variance", "n_images", "shape"):
+        names = ["mean", "explained_variance", "total_variance", "n_images", "shape"]
+        for name in names if model.fill is None else [*names, "fill"]:
             with members.open(f"{name}.npy", "w") as member:
                 np.save(member, getattr(model, name))
         with members.open("components.npy", "w", force_zip64=True) as member:

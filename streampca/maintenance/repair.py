@@ -82,7 +82,7 @@ def _rebuild(store: Store, transaction: Transaction, hurt: set[str], compute: Co
     dropped = np.concatenate([np.empty(0, np.int64), *(one.dropped for one in salvaged)])
     segments = (one.segment._replace(codes=None) for one in salvaged if one.segment)
     transaction.set(segments=renumbered(segments), removed=None, lineage=base.version + 1)
-    transaction.set(model=None, index=None, extras={})
+    transaction.set(model=None, index=None, fill=None, extras={})
     removed = shifted(np.setdiff1d(snapshot.removed, dropped), dropped)
     if unlisted:
         removed = _superseded(Snapshot(store, transaction.state))

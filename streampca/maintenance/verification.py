@@ -73,7 +73,7 @@ def _verify(store: Store, compute: Compute, commit: Commit) -> Verified:
     hurt = {problem.array for problem in problems}
     if commit.removed and commit.removed.path in hurt:
         snapshot = Snapshot(store, commit, np.empty(0, np.int64))
-    with_codes = not hurt & arrays_among(commit.index or ()).keys()
+    with_codes = not hurt & arrays_among([*(commit.index or ()), *(commit.fill or ())]).keys()
     # A task holds the index's basis, a segment's codes, and a chunk in floating point.
     codes_bytes = max((s.codes.n_bytes for s in commit.segments if s.codes), default=0)
     task_bytes = held_bytes(store, commit.index and commit.index.basis) + codes_bytes + 48 * MB

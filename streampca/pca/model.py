@@ -10,6 +10,7 @@ import numpy as np
 from streampca.arrays import Array, Rows
 from streampca.errors import InputError, checked_number
 from streampca.pca.linalg import projection, slabs
+from streampca.pca.transforms import Filled, has_gaps
 from streampca.recipe import Recipe
 
 
@@ -38,6 +39,7 @@ class Model:
     version: int = 0  # The commit that made it.
     drift: Drift | None = None
     notes: tuple[str, ...] = field(default=())  # What that fit or update had to say.
+    fill: Array | None = None  # (D,): what a missing pixel takes, and NaN at masked ones.
 
     @cached_property
     def components(self) -> Array:
@@ -75,7 +77,7 @@ class Model:
         from streampca.pictures import displayable, notebook, signed
 
         form, shares = Recipe(self.shape, dtype), self.explained_variance_ratio
-        titled = [(displayable(self.mean, form), "Mean")]
+        titled = [(displayable(self.masked(self.mean), form), "Mean")]
         for i, component in enumerate(self.basis[: notebook.N_PICTURES - 1]):
             titled.append((signed(component, form), f"Component {i + 1}: {shares[i]:.1%}"))
         return notebook.card(f"Model of {self.n_images:,} images", self.figures(), titled)
@@ -112,6 +114,8 @@ class Model:
     def project(self, images: Any, *, whiten: bool = False) -> Array:
         """(n, k) codes of a stack of images, or the (k,) code of one."""
         rows, single = self._rows(images)
+        if self.fill is not None or has_gaps(rows):
+            rows = Filled(lambda: self.mean if self.fill is None else self.fill)(rows)
         codes = self.analyse(rows)[0]
         codes = self.whitened(codes) if whiten else codes
         return codes[0] if single else codes
@@ -141,7 +145,11 @@ class Model:
         for columns in slabs.runs(len(self.mean)):
             piece = self.basis[: codes.shape[-1], columns].astype(np.float64)
             images[..., columns] = codes @ piece + self.mean[columns]
-        return images.reshape(*codes.shape[:-1], *self.shape)
+        return self.masked(images).reshape(*codes.shape[:-1], *self.shape)
+
+    def masked(self, rows: Array) -> Array:
+        """(..., D) values with NaN at the masked pixels, which pictures leave blank."""
+        return rows if self.fill is None else np.where(np.isnan(self.fill), np.nan, rows)
 
     def checked_k(self, k: int | None) -> int:
         if k is None:

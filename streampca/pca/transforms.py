@@ -4,7 +4,11 @@ Because a transform looks at one image at a time, and never changes under a mode
 for pixels holds for vectors too: exact sums, updates, and the bound that makes search exact.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
+
+import numpy as np
 
 from streampca.arrays import Array
 from streampca.recipe import Recipe
@@ -24,5 +28,34 @@ class Identity:
     def form(self, recipe: Recipe) -> Recipe:
         return recipe
 
-    def __call__(self, pixels: Array) -> Array:
+    def __call__(self, pixels: Array, run: slice = slice(None)) -> Array:
         return pixels
+
+
+@dataclass(frozen=True)
+class Filled:
+    """A missing pixel, which is NaN, takes its value in the fill.
+
+    A pixel that is missing in the fill too is masked: it is 0 in every vector, and so has no part
+    in any component or distance.
+    """
+
+    fill: Callable[[], Array]  # Gives its (D,) values, which a store reads only when they are used.
+
+    def form(self, recipe: Recipe) -> Recipe:
+        return recipe
+
+    def __call__(self, pixels: Array, run: slice = slice(None)) -> Array:
+        fill = self.fill()[run]
+        vectors = np.where(
+            np.isnan(pixels), fill.astype(np.result_type(pixels, np.float32)), pixels
+        )
+        np.copyto(vectors, 0, where=np.isnan(fill))
+        return vectors
+
+
+PIXELWISE = (Identity, Filled)  # These can also transform one `run` of the columns alone.
+
+
+def has_gaps(pixels: Array) -> bool:
+    return pixels.dtype.kind == "f" and bool(np.isnan(pixels.min(initial=0)))

@@ -18,7 +18,7 @@ def displayable(pixels: Array, recipe: Recipe, span: Span | None = None) -> Imag
 
     Without `span`, the pixels of an 8-bit store are shown as they are, and others are stretched
     over their own range, hot pixels aside. Channels that are not RGB are averaged. A flat row is
-    folded to a square.
+    folded to a square. Missing pixels are mid-grey.
     """
     values = _plane(pixels, recipe)
     if span is None:
@@ -26,7 +26,9 @@ def displayable(pixels: Array, recipe: Recipe, span: Span | None = None) -> Imag
     if values.dtype != np.uint8 or span != (0, 255):
         low, high = float(span[0]) / 2, float(span[1]) / 2  # Halved, their difference is finite.
         shares = (values.astype(np.float64) / 2 - low) / (high - low) if high > low else 0.5
-        levels = np.broadcast_to(np.rint(np.clip(shares, 0, 1) * 255), values.shape)
+        levels = np.broadcast_to(
+            np.rint(np.nan_to_num(np.clip(shares, 0, 1), nan=0.5) * 255), values.shape
+        )
         values = levels.astype(np.uint8)
     return Image.fromarray(values)
 

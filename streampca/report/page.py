@@ -83,7 +83,8 @@ def _sections(
         yield "Outliers", _outliers(snapshot, compute)
     else:
         yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")
-    yield "Duplicates", _duplicates(snapshot, compute)
+    if snapshot.commit.index or not snapshot.commit.has_gaps:  # Gaps are filled from a fit.
+        yield "Duplicates", _duplicates(snapshot, compute)
     yield "Skipped files", _skipped_files(snapshot)
 
 
@@ -93,7 +94,7 @@ def _basis(model: Model, form: Recipe) -> Markup:
         _tile(pictures.signed(component, form), f"Component {i + 1}", f"{shares[i]:.2%}")
         for i, component in enumerate(model.basis[:_N_BASIS])
     )
-    return _gallery([_tile(pictures.displayable(model.mean, form), "Mean"), *basis])
+    return _gallery([_tile(pictures.displayable(model.masked(model.mean), form), "Mean"), *basis])
 
 
 def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
@@ -124,7 +125,7 @@ def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
     for position, image in zip(positions.tolist(), snapshot.describe(positions), strict=True):
         rows = pixels.take(snapshot, [position])
         (code,), (left,) = model.analyse(vector := vectors.of_pixels(snapshot, rows))
-        span = None if form.dtype == "uint8" else robust_range(vector)
+        span = None if form.dtype == "uint8" else robust_range(model.masked(vector))
         tiles = []
         for k in ks:
             rms = math.sqrt((left + code[k:] @ code[k:]) / form.n_values)

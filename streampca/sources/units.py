@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.ranges import Range, common_range, robust_range, thinned
+from streampca.ranges import Range, common_range, robust_range, seen, thinned
 
 _MOST_FRACTION = 3  # Holds 0 to 1, -1 to 1, and pictures scaled to unit variance.
 _MOST_12_BITS, _MOST_14_BITS, _MOST_16_BITS = 2**12 - 1, 2**14 - 1, 2**16 - 1
@@ -33,7 +33,7 @@ class Levels(NamedTuple):
     @classmethod
     def of(cls, images: Sequence[Array], dtype: str) -> "Levels | None":
         """None where the images are all black, and so say nothing of their units."""
-        images = [values for values in map(thinned, images) if np.isfinite(values).all()]
+        images = [values for values in map(seen, map(thinned, images)) if np.isfinite(values).all()]
         ranges = list(map(robust_range, images))
         if not (peaks := sorted(filter(None, map(_peak, ranges)))):
             return None
@@ -133,12 +133,14 @@ def _peak(values: Range) -> float:
 
 def _peaks(pixels: Array) -> Array:
     axes = tuple(range(1, pixels.ndim))
-    peaks: Array = np.maximum(pixels.max(axes), -pixels.min(axes).astype(np.float64))
+    peaks: Array = np.maximum(
+        np.fmax.reduce(pixels, axes), -np.fmin.reduce(pixels, axes).astype(float)
+    )
     return peaks
 
 
 def _whole(image: Array) -> bool:
-    return image.dtype.kind != "f" or not (thinned(image) % 1).any()
+    return image.dtype.kind != "f" or not (seen(thinned(image)) % 1).any()
 
 
 def _cause(picture: Array, levels: Levels) -> str:

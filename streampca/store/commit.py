@@ -75,6 +75,14 @@ class StoredIndex(NamedTuple):
     scale: float
 
 
+class StoredFill(NamedTuple):
+    """What stands in for missing pixels, as the last fit found it."""
+
+    values: ArrayRef  # Each pixel's mean, or NaN where it is masked.
+    n_masked: int
+    share: float  # Of the other pixels' values, that which was missing.
+
+
 class Extra(NamedTuple):
     """Arrays that can be computed again from the images, such as the basis for `locate`."""
 
@@ -94,6 +102,8 @@ class Commit:
     lineage: int = 0
     segments: tuple[Segment, ...] = ()
     removed: ArrayRef | None = None
+    has_gaps: bool = False  # Whether any image with a missing pixel was ever added.
+    fill: StoredFill | None = None
     model: StoredModel | None = None
     target: dict[str, Any] = field(default_factory=dict)  # What the model was asked to be.
     index: StoredIndex | None = None
@@ -115,9 +125,8 @@ class Commit:
     def arrays(self) -> dict[str, ArrayRef]:
         """Every array that this commit refers to, by path."""
         extras = (extra.arrays.values() for extra in self.extras.values())
-        return arrays_among(
-            chain(*self.segments, [self.removed], self.model or (), self.index or (), *extras)
-        )
+        fitted = filter(None, (self.fill, self.model, self.index))
+        return arrays_among(chain(*self.segments, [self.removed], *fitted, *extras))
 
     def to_bytes(self) -> bytes:
         document = {f.name: _plain(getattr(self, f.name)) for f in fields(self)}
@@ -136,6 +145,7 @@ class Commit:
             recipe=document["recipe"] and Recipe.from_json(document["recipe"]),
             segments=tuple(Segment(**dict(_typed(s))) for s in document["segments"]),
             removed=document["removed"] and _ref(document["removed"]),
+            fill=document.get("fill") and StoredFill(**dict(_typed(document["fill"]))),
             model=document["model"] and StoredModel(**dict(_typed(document["model"]))),
             index=document["index"] and StoredIndex(**dict(_typed(document["index"]))),
             extras={
@@ -170,7 +180,7 @@ def check_format(version: int, store_name: str) -> None:
 def _plain(value: Any) -> Any:
     if isinstance(value, Recipe):
         return value.to_json()
-    if isinstance(value, Segment | StoredModel | StoredIndex | Extra):
+    if isinstance(value, Segment | StoredFill | StoredModel | StoredIndex | Extra):
         # JSON writes the arrays' references inside them as lists.
         return {_STORED_KEYS.get(name, name): item for name, item in value._asdict().items()}
     if isinstance(value, dict):

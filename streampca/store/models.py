@@ -53,8 +53,7 @@ def write_pca(store: Store, pca: PCAState, stop: int, **metadata: Any) -> Stored
     return StoredModel(0, stop, None, None, mean, basis, eigenvalues, sketch, metadata, *spare)
 
 
-def as_model(pca: PCAState, shape: tuple[int, ...], stored: StoredModel | None = None) -> Model:
-    drift = stored and stored.metadata.get("drift")
+def as_model(pca: PCAState, shape: tuple[int, ...]) -> Model:
     return Model(
         shape,
         pca.mean,
@@ -65,12 +64,21 @@ def as_model(pca: PCAState, shape: tuple[int, ...], stored: StoredModel | None =
         pca.error,
         pca.variance_error,
         pca.passes,
-        stored.version if stored else 0,
-        Drift(**drift) if drift else None,
+    )
+
+
+def committed_model(pca: PCAState, snapshot: Snapshot) -> Model:
+    """With what the commit says of it. `pca` is the snapshot's."""
+    stored, fill = _stored(snapshot), snapshot.commit.fill
+    drift = stored.metadata.get("drift")
+    return replace(
+        as_model(pca, vectors.form(snapshot).shape),
+        version=stored.version,
+        drift=Drift(**drift) if drift else None,
+        fill=snapshot.load(fill.values)[0] if fill else None,
     )
 
 
 def load_model(snapshot: Snapshot) -> Model:
-    stored = _stored(snapshot)
-    pca = replace(load_pca(snapshot), basis=load_rows(snapshot, stored.basis))
-    return as_model(pca, vectors.form(snapshot).shape, stored)
+    basis = load_rows(snapshot, _stored(snapshot).basis)
+    return committed_model(replace(load_pca(snapshot), basis=basis), snapshot)

@@ -5,17 +5,29 @@ copies images reads `store.pixels` itself.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from streampca.arrays import Array
-from streampca.pca.transforms import Identity, Transform
+from streampca.errors import NoModelError
+from streampca.pca.transforms import PIXELWISE, Filled, Identity, Transform, has_gaps
 from streampca.recipe import Recipe
 from streampca.store import columns, pixels
 from streampca.store.snapshot import Snapshot
 
 
 def transform_of(snapshot: Snapshot) -> Transform:
-    """A store records no transform, so it is always the identity."""
-    return Identity()
+    return Filled(partial(_fill, snapshot)) if snapshot.commit.has_gaps else Identity()
+
+
+def _fill(snapshot: Snapshot) -> Array:
+    """That of the last fit. If that met no gaps, the mean of its index serves until the next."""
+    commit = snapshot.commit
+    if not (ref := commit.fill.values if commit.fill else commit.index and commit.index.mean):
+        raise NoModelError(
+            f"A missing pixel takes that pixel's mean, but {snapshot.store.name} has no model yet. "
+            "Run `streampca fit` on it."
+        )
+    return snapshot.load(ref)[0]
 
 
 def form(snapshot: Snapshot) -> Recipe:
@@ -25,6 +37,8 @@ def form(snapshot: Snapshot) -> Recipe:
 
 def of_pixels(snapshot: Snapshot, rows: Array) -> Array:
     """The vectors of queries, or of other rows in the form of the store's pixels."""
+    if has_gaps(rows) and not snapshot.commit.has_gaps:
+        rows = Filled(partial(_fill, snapshot))(rows)
     return transform_of(snapshot)(rows)
 
 
@@ -41,15 +55,22 @@ def live_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[Arr
 
 def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = True) -> Array:
     """The vectors at `positions`, in that order."""
-    return of_pixels(snapshot, pixels.take(snapshot, positions, check=check))
+    return transform_of(snapshot)(pixels.take(snapshot, positions, check=check))
 
 
 def least_run(snapshot: Snapshot) -> int:
     """The fewest of a vector's values that are worth a read: all, if they cannot be read apart."""
-    is_plain = isinstance(transform_of(snapshot), Identity)
-    return columns.least_run(snapshot) if is_plain else form(snapshot).n_values
+    is_pixelwise = isinstance(transform_of(snapshot), PIXELWISE)
+    return columns.least_run(snapshot) if is_pixelwise else form(snapshot).n_values
 
 
 def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Array:
     """A run of the values of each vector, where `least_run` is less than all. It is unchecked."""
-    return pixels.take_run(snapshot, positions, run)
+    transform = transform_of(snapshot)
+    assert isinstance(transform, PIXELWISE)
+    return transform(pixels.take_run(snapshot, positions, run), run)
+
+
+def unfilled_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
+    """As `live_stream`, but with the gaps still open, for a fit to find the fill from."""
+    return pixels.live_stream(snapshot, start, stop)

@@ -199,7 +199,7 @@ def test_an_array_that_grows_changes_and_shrinks(tmp_path, archive):
 
 def test_rows_that_are_not_finite_are_skipped_each_time(tmp_path, archive):
     images = pictures(9).astype(np.float32)
-    images[2, 0, 0], images[8, 1, 1] = np.nan, np.inf
+    images[2], images[8, 1, 1] = np.nan, np.inf
     np.save(tmp_path / "a.npy", images)
     for added in (7, 0):
         done = archive.ingest(tmp_path / "a.npy", labels=list("abcdefghi"))

@@ -142,7 +142,7 @@ def test_an_array_is_converted_as_the_same_picture_in_a_file():
 
 def test_bad_rows_are_skipped_by_name(tmp_path):
     array = noise(6, 4, 5, dtype="float64")
-    array[0, 0, 0], array[3, 1, 1], array[4, 0, 0] = np.nan, -np.inf, 1e300
+    array[0], array[3, 1, 1], array[4, 0, 0] = np.nan, -np.inf, 1e300
     path, name = save("npy", tmp_path, array)
     taken = take(path, Recipe((4, 5), "float32"))
     assert taken.names == [f"{name}#{row}" for row in (1, 2, 5)]

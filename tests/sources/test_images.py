@@ -198,8 +198,8 @@ def test_bad_files_are_skipped_and_the_rest_keep_their_pixels(tmp_path):
     bad = {
         "empty.png": (b"", "empty"),
         "text.jpg": (b"<html>404</html>", "not an image"),
-        "nan.tif": (tiff(np.full((12, 16), np.nan, np.float32)), "NaN or infinity"),
-        "inf.tif": (tiff(np.full((12, 16), np.inf)), "NaN or infinity"),
+        "nan.tif": (tiff(np.full((12, 16), np.nan, np.float32)), "pixels are missing"),
+        "inf.tif": (tiff(np.full((12, 16), np.inf)), "infinity"),
     }
     for form in ("JPEG", "PNG", "PPM", "BMP"):
         data = encoded(noise(60, 80), form)

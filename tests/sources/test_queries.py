@@ -67,7 +67,7 @@ def test_unreadable_queries_raise_or_are_reported(tmp_path):
         (put(tmp_path / "cut.npy", b"\x93NUMPY"), "cut.npy"),
         (f"{tmp_path}/a.npy#5", "no row 5"),
         (f"{put(tmp_path / 'good.png', STACK[0])}#3", "no such image"),
-        (np.full((6, 7), np.nan), "NaN"),
+        (np.full((6, 7), np.nan), "pixels are missing"),
         (np.zeros((2, 41), np.uint8), "41 values"),
     ]
     for source, cause in bad:
@@ -77,7 +77,7 @@ def test_unreadable_queries_raise_or_are_reported(tmp_path):
     names, _ = ask([*(source for source, _ in bad), tmp_path / "good.png"], on_skip=skipped.append)
     assert names == [f"{tmp_path}/good.png"]
     assert len(skipped) == len(bad)
-    with pytest.raises(InputError, match="NaN"):
+    with pytest.raises(InputError, match="pixels are missing"):
         ask(np.full((6, 7), np.nan), Recipe((6, 7), "float64"))
 
 

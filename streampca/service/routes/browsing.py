@@ -87,7 +87,8 @@ def model(archive: Archive) -> Reply:
 @in_lane("browsing")
 def mean(archive: Archive) -> Response:
     """The mean image."""
-    return as_png(pictures.displayable(archive.model.mean, vectors.form(archive.snapshot())))
+    model = archive.model
+    return as_png(pictures.displayable(model.masked(model.mean), vectors.form(archive.snapshot())))
 
 
 @router.get("/api/model/components/{number}", **schemas.picture())

@@ -92,10 +92,15 @@ def faults(pixels: Array, recipe: Recipe) -> dict[int, str]:
     if least <= float(pixels.min()) and float(pixels.max()) <= most:  # False for NaN.
         return {}
     axes = tuple(range(1, pixels.ndim))
-    lows, highs = pixels.min(axes).astype(np.float64), pixels.max(axes).astype(np.float64)
-    return {
-        row: f"its values, {lows[row]:g} to {highs[row]:g}, do not fit a {want.name} store"
-        if np.isfinite([lows[row], highs[row]]).all()
-        else "it holds NaN or infinity"
-        for row in np.flatnonzero(~((lows >= least) & (highs <= most))).tolist()
-    }
+    # These pass over NaN, unless every value is one.
+    lows, highs = (f.reduce(pixels, axes).astype(np.float64) for f in (np.fmin, np.fmax))
+    unfit = np.flatnonzero(~((lows >= least) & (highs <= most))).tolist()
+    return {row: _cause(lows[row], highs[row], want.name) for row in unfit}
+
+
+def _cause(low: float, high: float, dtype: str) -> str:
+    if np.isnan(low):
+        return "all of its pixels are missing"
+    if np.isinf([low, high]).any():
+        return "it holds infinity"
+    return f"its values, {low:g} to {high:g}, do not fit a {dtype} store"

@@ -91,10 +91,20 @@ def resized(pixels: Array, recipe: Recipe) -> Array:
         return pixels
     out = np.zeros((len(pixels), height, width, *pixels.shape[3:]), pixels.dtype)
     for picture, place in zip(pixels, out, strict=True):
-        small = _resample_array(picture, recipe)
+        small = _resample_seen(picture, recipe)
         top, left = (height - small.shape[0]) // 2, (width - small.shape[1]) // 2
         place[top : top + small.shape[0], left : left + small.shape[1]] = small
     return out
+
+
+def _resample_seen(picture: Array, recipe: Recipe) -> Array:
+    """From the pixels that are there. One that is mostly made of missing pixels is missing."""
+    if picture.dtype.kind != "f" or not (is_missing := np.isnan(picture)).any():
+        return _resample_array(picture, recipe)
+    sums = _resample_array(np.where(is_missing, 0, picture), recipe)
+    shares = _resample_array((~is_missing).astype(picture.dtype), recipe)
+    seen: Array = np.divide(sums, shares, out=np.full_like(sums, np.nan), where=shares >= 0.5)
+    return seen
 
 
 def tiles(picture: Array, recipe: Recipe) -> Iterator[tuple[int, Array]]:

@@ -30,6 +30,8 @@ def preprocess(
     pixels = _unflattened(pictures.pixels, recipe, whole)
     color.check_scale(pixels.dtype, recipe)
     bad = color.faults(pixels, recipe)
+    if whole and pixels.dtype.kind == "f" and np.isnan(pixels.min()):
+        raise InputError("it holds NaN, and a scene cannot have missing pixels")
     if levels is not None:
         bad = units.faults(pixels, pictures.white, recipe.dtype, levels) | bad
     step = 1 if whole or recipe.patches else max(1, BLOCK_BYTES // recipe.row_bytes)
