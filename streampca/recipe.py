@@ -13,6 +13,7 @@ from streampca.errors import InputError, check_choice, checked_count
 
 COLORS = ("gray", "rgb")
 RESIZES = ("stretch", "crop", "pad")
+NO_RESIZE = "none"  # What `--size native` asks for.
 MAX_VALUES = 2**26  # in one stored image
 
 Size = tuple[int, int]  # width, height
@@ -49,6 +50,44 @@ def _checked_size(size: Any, option: str) -> Size:
     return width, height
 
 
+def checked_axes(axes: Any) -> str:
+    """One of n, y, x and c for each axis: one y and one x, or neither and some c."""
+    if isinstance(axes, str) and re.fullmatch("[nyxc]+", letters := axes.lower()):
+        n_sides = letters.count("y"), letters.count("x")
+        if n_sides == (1, 1) or (n_sides == (0, 0) and "c" in letters):
+            return letters
+    raise InputError(
+        "--axes needs a letter for each axis: n counts images, one y and one x are the picture, "
+        f"and c stays in the image. Give, say, nnyx, yxn or nc, not {axes!r}."
+    )
+
+
+def parse_selection(text: str) -> tuple[str, int | slice]:
+    """An axis's name and what is taken of it, from "c=1" or "z=0:5"."""
+    found = re.fullmatch(r"\s*([^=]*[^=\s])\s*=\s*(?:(\d+)|(\d*):(\d*))\s*", text)
+    if not found or (found[4] and int(found[4]) <= int(found[3] or 0)):
+        raise InputError(f"--select needs AXIS=I or AXIS=I:J, such as c=1 or z=0:5, not {text!r}.")
+    name, place, start, stop = found.groups()
+    return name, int(place) if place else slice(int(start or 0), int(stop) if stop else None)
+
+
+def _spelt(name: object, pick: object) -> str:
+    if isinstance(pick, slice | range) and pick.step in (None, 1):
+        pick = f"{pick.start or 0}:{'' if pick.stop is None else pick.stop}"
+    return f"{name}={pick}"
+
+
+def _checked_select(select: Any) -> tuple[str, ...] | None:
+    """One spelling, from a text, several texts, or a mapping to numbers and slices."""
+    if isinstance(select, Mapping):
+        select = [_spelt(*pair) for pair in select.items()]
+    texts = select if isinstance(select, list | tuple) else [select]
+    picks = [parse_selection(one) for text in texts for one in str(text).split(",")]
+    if len(dict(picks)) < len(picks):
+        raise InputError("--select names an axis twice. Give each axis once.")
+    return tuple(sorted(_spelt(*pair) for pair in picks)) or None
+
+
 def stored_dtype(dtype: Any) -> str:
     """The name of the native type in which values of `dtype` are stored."""
     name = np.dtype(dtype).name
@@ -64,16 +103,35 @@ class RecipeOptions:
     resize: str | None = None
     patches: Size | None = None
     stride: int | None = None
+    axes: str | None = None
+    select: tuple[str, ...] | None = None
+    bin: int | None = None
 
     def __post_init__(self) -> None:
+        is_native = isinstance(self.size, str) and self.size == "native"
+        if self.bin is not None:
+            object.__setattr__(self, "bin", checked_count("--bin", self.bin))
+        if (is_native or self.bin) and (self.resize or self.patches is not None):
+            option = "--bin" if self.bin else "--size native"
+            raise InputError(f"{option} cannot go with --resize or --patches. Drop one of them.")
+        if is_native:
+            object.__setattr__(self, "size", None)
+        if self.bin and self.size is not None:
+            raise InputError("--bin sets the size of the stored images. Drop --size.")
         for field in ("size", "patches"):
             if (value := getattr(self, field)) is not None:
                 object.__setattr__(self, field, _checked_size(value, f"--{field}"))
         for field, choices in (("color", COLORS), ("resize", RESIZES)):
             if (value := getattr(self, field)) is not None:
                 check_choice(f"--{field}", value, choices)
+        if is_native and not self.bin:
+            object.__setattr__(self, "resize", NO_RESIZE)
         if self.stride is not None:
             object.__setattr__(self, "stride", checked_count("--stride", self.stride))
+        if self.axes is not None:
+            object.__setattr__(self, "axes", checked_axes(self.axes))
+        if self.select is not None:
+            object.__setattr__(self, "select", _checked_select(self.select))
         if self.size and self.patches and self.size != self.patches:
             raise InputError("--patches sets the size of the stored images. Drop --size.")
 
@@ -83,7 +141,8 @@ class Recipe:
     """The form of every image in one store.
 
     `shape` is (H, W), (H, W, C) or (D,). With `patches` (width, height), each picture is cut into
-    tiles every `stride` pixels, or side by side where `stride` is None.
+    tiles every `stride` pixels, or side by side where `stride` is None. `axes` and `select` say how
+    arrays are read. With `bin`, each pixel is the sum of `bin` x `bin`.
     """
 
     shape: tuple[int, ...]
@@ -91,6 +150,9 @@ class Recipe:
     resize: str = "stretch"
     patches: Size | None = None
     stride: int | None = None
+    axes: str | None = None
+    select: tuple[str, ...] | None = None
+    bin: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(side) for side in self.shape))
@@ -118,6 +180,11 @@ class Recipe:
         return {1: "gray", 3: "rgb"}.get(self.n_channels, f"{self.n_channels}-channel")
 
     @property
+    def keeps_size(self) -> bool:
+        """Whether a picture of another size is refused, and not resized."""
+        return self.resize == NO_RESIZE or self.bin is not None
+
+    @property
     def steps(self) -> Size | None:
         """The distance between patches, across and down."""
         return (self.stride, self.stride) if self.patches and self.stride else self.patches
@@ -134,8 +201,8 @@ class Recipe:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
         patches = tuple(data["patches"]) if data.get("patches") else None
-        resize = data.get("resize", "stretch")
-        return cls(tuple(data["shape"]), data["dtype"], resize, patches, data.get("stride"))
+        select = tuple(data["select"]) if data.get("select") else None
+        return cls(**{**data, "patches": patches, "select": select})
 
     def _traits(self) -> dict[str, str]:
         steps = self.steps or (0, 0)
@@ -146,6 +213,9 @@ class Recipe:
             "resize": self.resize,
             "patches": format_size(self.patches) if self.patches else "none",
             "stride": format_size(steps) if steps[0] != steps[1] else str(steps[0] or "none"),
+            "bin": str(self.bin or "none"),
+            "axes": self.axes or "none",
+            "select": ",".join(self.select or ["none"]),
         }
 
     def differences(self, other: "Recipe") -> list[str]:
@@ -160,9 +230,17 @@ class Recipe:
         """Refuse options that contradict this recipe, which is that of the store `store_name`."""
         for option, held in self._traits().items():
             given = getattr(options, option, None)
-            asked = format_size(given) if isinstance(given, tuple) else str(given)
+            asked = str(given)
+            if isinstance(given, tuple):
+                asked = ",".join(given) if option == "select" else format_size(given)
             if given is None or asked == held:
                 continue
+            if option == "resize" and NO_RESIZE in (asked, held):
+                state = "with" if held == NO_RESIZE else "without"
+                cure = "--resize" if held == NO_RESIZE else "--size"
+                raise InputError(
+                    f"{store_name} was made {state} --size native. Drop {cure}, or use a new store."
+                )
             if option in ("size", "color"):
                 state = f"holds {held} images"
             else:

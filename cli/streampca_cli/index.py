@@ -25,6 +25,12 @@ def _size(text: str) -> tuple[int, int]:
     return parse_size(text)
 
 
+def _axes(text: str) -> str:
+    from streampca.recipe import checked_axes
+
+    return checked_axes(text)
+
+
 def _k(text: str) -> float:
     from streampca.pca.options import FitOptions
 
@@ -38,25 +44,40 @@ def _k(text: str) -> float:
 _INGEST = stacked(
     option.parsed(
         "--size",
-        "WxH",
-        _size,
-        "The size of a new store's images.  [default: their own if shared and at most "
-        "256x256, else 64x64]",
+        "WxH|native",
+        lambda text: text if text == "native" else _size(text),
+        "The size of a new store's images; native never resizes.  [default: their own if shared, "
+        "but 64x64 for 8-bit pictures over 256x256]",
     ),
+    option.typed("--bin", "N", COUNT, "Sum N x N pixels."),
     option.one_of("--color", "gray rgb", "Their colour.  [default: gray if all are]"),
     option.one_of(
         "--resize", "stretch crop pad", "How other shapes are fitted.  [default: stretch]"
     ),
     option.parsed("--patches", "WxH", _size, "Store tiles of this size instead of whole pictures."),
     option.typed("--stride", "S", COUNT, "Pixels between tiles.  [default: their size]"),
+    option.parsed(
+        "--axes",
+        "SPEC",
+        _axes,
+        "A letter for each axis of an array: n counts images, y and x are the picture, and c "
+        "stays in the image.  [default: the file's own]",
+    ),
+    click.option(
+        "--select",
+        metavar="AXIS=I[:J]",
+        multiple=True,
+        help="Take part of an array's axis, such as c=1 or z=0:5. May be repeated.",
+    ),
     option.typed(
         "--labels",
         "FILE",
         PATH,
         "A table of name and label, or one label a row.  [default: each image's folder]",
     ),
-    option.typed("--every", "N", COUNT, "Take every Nth frame of a video.", default=1),
-    option.flag("--link", "Leave a Zarr, .npy or HDF5 array in place instead of copying it."),
+    option.typed("--every", "N", COUNT, "Take every Nth image of a video or a stack.", default=1),
+    option.flag("--videos", "Also read the videos that lie inside folders."),
+    option.flag("--link", "Leave an array in its file instead of copying it."),
     option.flag("--compress", "Compress a new store, losslessly. Matching is slower."),
 )
 _FIT = stacked(

@@ -6,6 +6,7 @@ An unreadable query raises, unless `on_skip` is given to hear of it. The `iter_`
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streampca import sources
@@ -44,7 +45,9 @@ class Queries(Base):
         self, images: Any, on_skip: OnSkip, *, any_units: bool = False
     ) -> Callable[[Snapshot], sources.Queries]:
         if isinstance(images, Decoded):
-            return lambda snapshot: sources.Queries(images.pixels, snapshot.recipe)
+            return lambda snapshot: sources.Queries(
+                images.pixels, replace(snapshot.recipe, axes=None, select=None)
+            )
         # Standard input and generators can be read only once, but the work may start again.
         given = images if hasattr(images, "shape") else as_sources(images)
 

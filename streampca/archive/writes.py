@@ -46,15 +46,21 @@ class Writes(Base):
         resize: str | None = None,
         patches: Any = None,
         stride: int | None = None,
+        bin: int | None = None,
+        axes: str | None = None,
+        select: Any = None,
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
         every: int = 1,
+        videos: bool = False,
         accept: Callable[[Part], bool] | None = None,
     ) -> Ingested:
         """Add files, folders, globs, URLs or arrays. What is there already is not added again.
 
-        Sizes are (width, height). `accept` may hold back a file that would otherwise be read.
+        Sizes are (width, height), and `size` may be "native". `select` is a text such as "c=1", a
+        list of them, or a mapping such as `{"z": slice(0, 5)}`.
+        `accept` may hold back a file that would otherwise be read.
         """
         from streampca.ingest import ingest
 
@@ -111,10 +117,14 @@ class Writes(Base):
         resize: str | None = None,
         patches: Any = None,
         stride: int | None = None,
+        bin: int | None = None,
+        axes: str | None = None,
+        select: Any = None,
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
         every: int = 1,
+        videos: bool = False,
     ) -> FitPlan:
         """What `fit` would do with these arguments, once any `sources` were ingested."""
         from streampca.indexing.fit import foreseen, plan_fit
@@ -153,10 +163,14 @@ class Writes(Base):
         resize: str | None = None,
         patches: Any = None,
         stride: int | None = None,
+        bin: int | None = None,
+        axes: str | None = None,
+        select: Any = None,
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
         every: int = 1,
+        videos: bool = False,
         accept: Callable[[Part], bool] | None = None,
     ) -> Indexed:
         """`ingest`, then `fit` or `update` as needed.
@@ -203,10 +217,14 @@ class Writes(Base):
         resize: str | None = None,
         patches: Any = None,
         stride: int | None = None,
+        bin: int | None = None,
+        axes: str | None = None,
+        select: Any = None,
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
         every: int = 1,
+        videos: bool = False,
     ) -> Iterator[Indexed]:
         """`index` the folders now and as files arrive, giving each batch's result, until `stop`.
 
@@ -215,8 +233,10 @@ class Writes(Base):
         options = dict(locals())
         for name in ("self", "folders", "settle_s", "stop"):  # The rest are those of `index`.
             del options[name]
+        from streampca.ingest import IngestOptions
         from streampca.ingest.plan import sampling_checks
         from streampca.ingest.watch import watch
+        from streampca.recipe import RecipeOptions
 
         def index(
             paths: Sequence[str], accept: Callable[[Part], bool]
@@ -224,9 +244,9 @@ class Writes(Base):
             indexed = self.index(paths, accept=accept, **options)
             return indexed, [one.name for one in indexed.ingested.skipped]
 
-        for indexed in watch(
-            self._for_writing(), _each(folders), index, settle_s, stop, sampling_checks(self._local)
-        ):
+        asked = IngestOptions(RecipeOptions(axes=axes, select=select), videos=videos)
+        store, checks = self._for_writing(), sampling_checks(self._local)
+        for indexed in watch(store, _each(folders), index, settle_s, stop, checks, asked):
             done = indexed.ingested
             if done.added or done.replaced or done.removed or done.skipped:
                 yield indexed

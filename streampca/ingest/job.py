@@ -26,7 +26,12 @@ class Survey:
         self._commit = store.head() if store.exists() else Commit()
         recipe, self.notes, self.sampled_levels = self._commit.recipe, [], None
         self.listing = listing = Listing(
-            sources, options=store.options, exclude=store.name, every=options.every, recipe=recipe
+            sources,
+            options=store.options,
+            exclude=store.name,
+            every=options.every,
+            videos=options.videos,
+            recipe=recipe,
         )
         if recipe is None:
             checks = sampling_checks(local)
@@ -72,6 +77,7 @@ def ingest(survey: Survey, resources: Callable[[], Compute]) -> Ingested:
 
     store.attempt(work)
     tally.ignored += listing.ignored
+    tally.notes += listing.notes
     if labeller:
         tally.notes += labeller.notes()
     return tally
@@ -95,6 +101,6 @@ def _check_linkable(parts: Iterable[Part], recipe: Recipe) -> None:
     for part in parts:
         if not part.problem and (part.n_rows is None or part.array is not None):
             raise InputError(
-                f"{part.name} cannot be linked: only a Zarr, .npy or HDF5 array in a file can. "
-                "Drop --link."
+                f"{part.name} cannot be linked: only a stack of images in an array file that can "
+                "be read in any order can. Drop --link."
             )

@@ -62,8 +62,11 @@ def with_counts(snapshot: Snapshot, parts: Iterable[Part]) -> Iterator[tuple[Par
 
 def span_of(parts: Sequence[Part]) -> tuple[Key, Key]:
     """The range of names that the parts can give."""
-    firsts = ((p.name, p.start if p.n_rows and p.start else -1) for p in parts)
-    lasts = ((p.name, p.stop - 1 if p.n_rows and p.stop < p.n_rows else LAST_INDEX) for p in parts)
+    firsts = ((p.name, p.number(p.start) if p.n_rows and p.start else -1) for p in parts)
+    lasts = (
+        (p.name, p.number(p.stop) - 1 if p.n_rows and p.stop < p.n_rows else LAST_INDEX)
+        for p in parts
+    )
     return min(firsts), max(lasts)
 
 

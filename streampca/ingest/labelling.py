@@ -1,5 +1,6 @@
 """Putting a user's labels on catalogue rows."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -23,15 +24,15 @@ class Labeller:
         if not labels.by_row:
             labels.check(self._names(parts))
             return
-        listed = [(part.name, part.stop, part.kind) for part in parts]
+        listed = [(part.name, part.stop, part.kind, part.layout) for part in parts]
         total = 0
-        for name, n_rows, kind in listed:
+        for name, n_rows, kind, layout in listed:
             if kind in _CONTAINERS:
                 raise InputError(f"{name} needs a table of names and labels, not a label a row.")
             # How many images other files hold shows only when they are read.
             count = n_rows or (len(labels) if len(listed) == 1 else 1)
             self._spans[name] = (total, count)
-            total += count
+            total += math.prod(layout.counts) if layout else count  # Rows left out have labels.
         if total != len(labels):
             raise _miscounted(len(labels), total)
 
@@ -50,7 +51,7 @@ class Labeller:
         """The names that are known before reading. A container's members are checked after."""
         for part in parts:
             if part.n_rows is not None:
-                yield from (f"{part.name}#{row}" for row in range(part.n_rows))
+                yield from (f"{part.name}#{row}" for row in part.numbers(0, part.n_rows))
             elif part.kind == "image" and not part.name.lower().endswith((".tif", ".tiff")):
                 yield part.name
             else:

@@ -34,6 +34,7 @@ class IngestOptions:
     link: bool = False
     compress: bool = False
     every: int = 1
+    videos: bool = False
     accept: Callable[[Part], bool] | None = None  # Asked about each part that needs reading.
 
 

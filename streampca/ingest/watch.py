@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from streampca.errors import BudgetError, InputError, checked_seconds
+from streampca.ingest.run import IngestOptions
 from streampca.io import changes, urls
 from streampca.recipe import RecipeOptions
 from streampca.sources import Checks, Listing, Part, infer_recipe
@@ -72,6 +73,7 @@ def watch(
     settle_s: float,
     stop: threading.Event | None,
     checks: Checks,
+    options: IngestOptions,
 ) -> Iterator[T]:
     """Call `index(folders, accept)` now and after each change, until `stop` is set.
 
@@ -90,11 +92,11 @@ def watch(
         if time.monotonic() < due_s:
             continue
         gate.begin()
-        if ready := [path for path in paths if _has_ready(store, path, gate, checks)]:
+        if ready := [path for path in paths if _has_ready(store, path, gate, checks, options)]:
             try:
                 result, unreadable = index(ready, gate)
             except InputError:
-                if all(_has_ready(store, path, gate, checks) for path in ready):
+                if all(_has_ready(store, path, gate, checks, options) for path in ready):
                     raise
                 gate.is_waiting = True  # A folder was emptied meanwhile.
             else:
@@ -104,17 +106,21 @@ def watch(
         due_s = time.monotonic() + settle_s if late else math.inf
 
 
-def _has_ready(store: Store, path: str, gate: _Gate, checks: Checks) -> bool:
+def _has_ready(
+    store: Store, path: str, gate: _Gate, checks: Checks, options: IngestOptions
+) -> bool:
     """Whether the folder holds a finished file: for a new store, one that can set its recipe."""
-    is_new = not store.exists() or store.head().recipe is None
+    recipe = store.head().recipe if store.exists() else None
     with contextlib.suppress(InputError):
-        parts = (p for p in Listing(path, exclude=store.name) if not p.problem and gate(p))
-        return any(not is_new or _is_readable(part, checks) for part in parts)
+        listing = Listing(path, exclude=store.name, videos=options.videos, recipe=recipe)
+        listing.asked = options.asked
+        parts = (part for part in listing if not part.problem and gate(part))
+        return any(recipe or _is_readable(part, checks) for part in parts)
     return False
 
 
 def _is_readable(part: Part, checks: Checks) -> bool:
-    if part.n_rows is None:  # Listing has read an array's header already.
+    if part.layout is None:  # Listing has read an array's header already.
         try:
             infer_recipe(Listing(part.location), RecipeOptions(size=(1, 1)), checks)
         except (InputError, BudgetError):

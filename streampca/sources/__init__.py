@@ -17,7 +17,7 @@ from streampca.sources.reading.costs import (
     reader_bytes,
 )
 from streampca.sources.reading.infer_recipe import infer_recipe
-from streampca.sources.reading.linked import open_array, read_rows
+from streampca.sources.reading.linked import array_stamp, open_array, read_rows
 from streampca.sources.reading.pieces import into_pieces
 from streampca.sources.reading.queries import Batch, Queries, Scenes
 from streampca.sources.reading.reader import read
@@ -37,6 +37,7 @@ __all__ = [
     "Scenes",
     "Skipped",
     "TooLargeError",
+    "array_stamp",
     "certain_rows",
     "decode",
     "decode_bytes",

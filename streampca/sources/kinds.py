@@ -8,15 +8,41 @@ _SUFFIXES = {
     "npy": "npy",
     "npz": "npz",
     "idx": "idx",
-    "hdf5": "h5 hdf5 hdf he5",
+    "hdf5": "h5 hdf5 hdf he5 nxs nc nc4 mat",  # With the older forms of NetCDF and MATLAB.
+    "fits": "fits fit fts fz",
+    "mrc": "mrc mrcs",
+    "nifti": "nii",
     "tar": "tar tgz tbz2 txz",
     "zip": "zip cbz",
     "video": "mp4 m4v mov avi mkv webm mpg mpeg wmv flv ogv mts m2ts 3gp",
 }
 KIND_OF_SUFFIX = {suffix: kind for kind, text in _SUFFIXES.items() for suffix in text.split()}
-STACK_KINDS = ("npy", "idx", "idx.gz", "npz", "hdf5", "zarr")
-STREAMED_KINDS = ("idx.gz", "npz")  # Stacks whose rows can only be read in order.
-KEYED_KINDS = ("hdf5", "npz")  # Files whose arrays have names, as in `data.h5#x`.
+_UNREAD = {
+    # Most are TIFF files, whose first picture is a thumbnail.
+    "camera RAW": "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf rw2 rwl "
+    "sr2 srf srw x3f",
+    "GRIB": "grib grib1 grib2 grb grb2",
+    "DICOM": "dcm dicom",
+    "Parquet": "parquet",
+    "JPEG XL": "jxl",
+    "OpenEXR": "exr",
+    "Photoshop": "psd",
+    "Zeiss CZI": "czi",
+    "Nikon ND2": "nd2",
+    "Leica LIF": "lif",
+    "Gatan DigitalMicrograph": "dm3 dm4",
+    "electron-event (EER)": "eer",
+}
+_UNREAD_OF_SUFFIX = {suffix: kind for kind, text in _UNREAD.items() for suffix in text.split()}
+# Text and the like; and copies, unfinished downloads, thumbnails and overviews of other pictures.
+_OTHER = (
+    "txt csv tsv json jsonl xml xmp aae yaml yml toml ini md html log py cls db pdf pkl pt gz "
+    "bak orig tmp temp part partial filepart crdownload download thm ovr msk"
+)
+_OTHER_SUFFIXES = frozenset(_OTHER.split())
+STACK_KINDS = ("npy", "idx", "idx.gz", "npz", "hdf5", "zarr", "fits", "mrc", "nifti", "nifti.gz")
+STREAMED_KINDS = ("idx.gz", "npz", "nifti.gz")  # Stacks whose rows can only be read in order.
+KEYED_KINDS = ("hdf5", "npz", "fits")  # Files whose arrays have names, as in `data.h5#x`.
 OBJECT_KINDS = ("numpy", "dask", "sliceable")
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -38,7 +64,8 @@ _FORMATS = (
 )
 _MAGIC = {
     b"\x93NUMPY": "npy",
-    b"\x89HDF": "hdf5",
+    **dict.fromkeys((b"\x89HDF", b"CDF\1", b"CDF\2", b"CDF\5", b"MATLAB "), "hdf5"),
+    b"SIMPLE  =": "fits",
     b"PK\x03\x04": "zip",
     **{bytes([0, 0, code, n]): "idx" for code in (8, 9, 11, 12, 13, 14) for n in (1, 2, 3, 4)},
 }
@@ -51,7 +78,33 @@ def kind_of_name(name: str) -> str | None:
         return kind
     if found := _LONG_SUFFIX.search(name.lower()):
         return "tar" if found["tar"] else "idx.gz" if found["gz"] else "idx"
-    return None
+    return "nifti.gz" if name.lower().endswith(".nii.gz") else None
+
+
+def unread_kind(name: str) -> str | None:
+    """What users call the file's kind, if it is a known one that is not read."""
+    _, dot, suffix = name.lower().rpartition(".")
+    is_packed_fits = name.lower().endswith((".fits.gz", ".fit.gz"))
+    return "gzipped FITS" if is_packed_fits else _UNREAD_OF_SUFFIX.get(suffix) if dot else None
+
+
+def may_be_image(name: str) -> bool:
+    """Whether a file in a folder is worth opening, although its name promises nothing."""
+    _, dot, suffix = name.lower().rpartition(".")
+    is_known = dot and (suffix in _OTHER_SUFFIXES or suffix in _UNREAD_OF_SUFFIX)
+    return not (is_known or name.endswith("~"))
+
+
+def is_surely_image(head: bytes) -> bool:
+    """Two formats' signatures are so short that a text may begin with one."""
+    form = image_format(head)
+    if form == "Bmp":
+        return head[15:18] == b"\0\0\0"  # The high bytes of its header's length.
+    return re.match(rb"P.\s+(#|\d+\s+\d)", head) is not None if form == "Ppm" else form is not None
+
+
+def is_tiff_name(name: str) -> bool:
+    return name.lower().endswith((".tif", ".tiff", ".btf"))
 
 
 def kind_of_content(head: bytes) -> str:

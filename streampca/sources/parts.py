@@ -1,7 +1,10 @@
 """The records that listing and reading hand out."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError, StreamPCAError
@@ -19,11 +22,57 @@ class Piece(NamedTuple):
     entries: Sequence[Any] = ()  # A zip's directory entries, or the numbers of the pages.
 
 
+class Layout(NamedTuple):
+    """How an array is read as pictures."""
+
+    shape: tuple[int, ...]
+    letters: str  # One for each axis, as in `--axes`, or "-" where one place on it is taken.
+    spans: tuple[range, ...]  # What is selected of each axis.
+    is_guessed: bool = False  # Whether only the shape gave the letters.
+
+    def _places(self, letter: str) -> list[int]:
+        return [place for place, own in enumerate(self.letters) if own == letter]
+
+    @property
+    def picture(self) -> tuple[int, ...]:
+        """(H, W), (H, W, C) or (D,)."""
+        height, width, channels = ([len(self.spans[p]) for p in self._places(x)] for x in "yxc")
+        return (*height, *width, *([math.prod(channels)] if channels or not height else []))
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The whole lengths of the axes that count images. A lone picture has none."""
+        return tuple(self.shape[place] for place in self._places("n"))
+
+    @property
+    def n_selected(self) -> int:
+        return math.prod(len(self.spans[place]) for place in self._places("n"))
+
+    def numbers(self, selected: Array) -> Array:
+        """From places among the selected images to places among all of the array's."""
+        spans = [self.spans[place] for place in self._places("n")]
+        places = np.unravel_index(selected, [len(span) for span in spans])
+        shifted = [place + span.start for place, span in zip(places, spans, strict=True)]
+        return np.asarray(np.ravel_multi_index(shifted, self.counts))
+
+    def with_all_rows(self) -> "Layout":
+        axes = zip(self.letters, self.shape, self.spans, strict=True)
+        return self._replace(spans=tuple(range(n) if x == "n" else span for x, n, span in axes))
+
+    def on(self, shape: Sequence[int]) -> "Layout":
+        """The layout for the array as it is now. Only its count of images may have changed."""
+        first = self.letters.find("n")
+        if tuple(shape) != tuple(shape[p] if p == first else n for p, n in enumerate(self.shape)):
+            raise InputError("its shape changed while it was being read")
+        return self._replace(shape=tuple(shape))
+
+
 class Part(NamedTuple):
     """One file or array, a piece of a file, or a run of an array's rows.
 
     `n_rows` is set where rows can be read in any order, and counts those of the whole array.
-    `start` and `stop` bound the rows that this part stands for.
+    `start` and `stop` bound the rows that this part stands for. All three count only the rows that
+    `--select` and `--every` leave, and `numbers` gives those by which they are named.
     """
 
     name: str
@@ -37,13 +86,15 @@ class Part(NamedTuple):
     chunk_rows: int = 1
     url: str | None = None  # Where to read, if that is not `name`. It may hold secrets.
     key: str | None = None  # The array's path inside an HDF5 or .npz file.
-    every: int = 1  # The step between video frames.
+    every: int = 1  # The step between frames, pages or rows.
     pick: str | None = None  # What follows "#" in the name of the one image that a query wants.
     problem: str | None = None  # Why the part cannot be read, if listing found that out.
     array_start: int = 0  # The row at which `array` begins.
     row_bytes: int = 0  # Of one row as the array holds it.
     holds_lock: bool = False  # Whether the array's library unpacks it for one thread at a time.
     piece: Piece | None = None
+    layout: Layout | None = None  # Of an array, once its header has been read.
+    units: str = ""  # Of an array's values, if its file says.
 
     def __repr__(self) -> str:
         rows = "" if self.n_rows is None else f", rows {self.start}:{self.stop}"
@@ -53,12 +104,33 @@ class Part(NamedTuple):
     def location(self) -> str:
         return self.url or self.name
 
+    @property
+    def is_thinned(self) -> bool:
+        """Whether some of an array's rows are left out."""
+        layout = self.layout
+        return layout is not None and (
+            self.every > 1 or layout.n_selected < math.prod(layout.counts)
+        )
+
+    def numbers(self, start: int, stop: int) -> Array:
+        rows = np.arange(start, stop)
+        return self.layout.numbers(rows * self.every) if self.layout and self.is_thinned else rows
+
+    def number(self, row: int) -> int:
+        return int(self.numbers(row, row + 1)[0])
+
+    def with_every(self, every: int) -> "Part":
+        """The part for every nth frame, page or row. Another step makes it be read again."""
+        stop = -(-self.stop // every)
+        n_rows = self.n_rows and stop
+        return self._replace(every=every, stamp=self.stamp ^ (every - 1), stop=stop, n_rows=n_rows)
+
     def slice(self, start: int, stop: int) -> "Part":
         """The part for rows `start` to `stop`, counted from the first row of the whole array."""
         start, stop = max(start, self.start), min(stop, self.stop)
         size_bytes = self.size_bytes * (stop - start) // max(1, self.stop - self.start)
         part = self._replace(start=start, stop=stop, size_bytes=size_bytes)
-        if self.kind not in ("numpy", "dask"):
+        if self.kind not in ("numpy", "dask") or self.is_thinned:
             return part
         array = self.array[start - self.array_start : stop - self.array_start]
         if self.kind == "dask":

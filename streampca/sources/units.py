@@ -56,16 +56,20 @@ class Levels(NamedTuple):
 StoredLevels = Callable[[], Levels | None]
 
 
-def faults(pixels: Array, white: int | None, dtype: str, stored: StoredLevels) -> dict[int, str]:
+def faults(
+    pixels: Array, white: int | None, dtype: str, stored: StoredLevels, is_averaged: bool = False
+) -> dict[int, str]:
     """The pictures among (n, ...) that seem to be in other units than a store of `dtype`.
 
-    `white` is the greatest value that their file declares, if any.
+    `white` is the greatest value that their file declares, if any. `is_averaged` says that the
+    store holds averages of such pixels, which for sparse counts lie far below their peaks.
     """
     have = pixels.dtype.name
+    rule: Callable[[Array, Levels], list[int]]
     if pixels.dtype.kind == "f":
         rule = _floats_differ
     elif np.dtype(dtype).kind == "f":
-        rule = _integers_differ_from_floats
+        rule = _means_differ if is_averaged else _integers_differ_from_floats
     elif (have, dtype) == ("uint16", "uint8") and white in (None, _MOST_16_BITS):
         rule = _would_be_nearly_black
     elif (have, dtype) == ("uint8", "uint16"):
@@ -106,6 +110,12 @@ def _integers_differ_from_floats(pixels: Array, levels: Levels) -> list[int]:
     limit = levels.peak * (_NEAR if levels.is_fractions else _FAR)
     bright = np.flatnonzero(_peaks(pixels) > max(limit, 1)).tolist()
     return [row for row in bright if _peak(robust_range(pixels[row])) > limit]
+
+
+def _means_differ(pixels: Array, levels: Levels) -> list[int]:
+    means = np.abs(pixels.mean(axis=tuple(range(1, pixels.ndim))))
+    limit = levels.peak * (_NEAR if levels.is_fractions else _FAR)
+    return np.flatnonzero(means > max(limit, 1)).tolist()
 
 
 def _would_be_nearly_black(pixels: Array, levels: Levels) -> list[int]:

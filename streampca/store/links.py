@@ -1,5 +1,7 @@
 """Segments whose pixels stay in the user's own array. The catalogue's digests guard them."""
 
+import contextlib
+
 import numpy as np
 from xxhash import xxh3_128_intdigest
 
@@ -30,6 +32,16 @@ def _cause(error: Exception) -> str:
 
 def read(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
     """The segment's `rows` (sorted). Removed rows whose pixels are gone come as zeros."""
+    try:
+        return _read(snapshot, segment, rows, is_bare=False)
+    except LinkChangedError:
+        # Release 0.1.0 took no notice of axis names or packing. The digests tell if that was so.
+        with contextlib.suppress(LinkChangedError):
+            return _read(snapshot, segment, rows, is_bare=True)
+        raise
+
+
+def _read(snapshot: Snapshot, segment: Segment, rows: Array, *, is_bare: bool) -> Array:
     from streampca.sources import read_rows
 
     name, recipe = segment.first[0], snapshot.recipe
@@ -46,7 +58,8 @@ def read(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
             continue
         run = table[places, INDEX]
         try:
-            block = read_rows(name, int(run[0]), int(run[-1]) + 1, recipe, snapshot.store.options)
+            start, stop, options = int(run[0]), int(run[-1]) + 1, snapshot.store.options
+            block = read_rows(name, start, stop, recipe, options, is_bare=is_bare)
             out[places] = block[run - run[0]]
         except (InputError, OSError, IndexError) as error:
             raise _changed(snapshot, name, f"cannot be read as before ({_cause(error)})") from error
@@ -61,12 +74,12 @@ def check(snapshot: Snapshot) -> None:
     for segment in snapshot.segments:
         if segment.images is not None or not snapshot.live(segment.start, segment.stop).any():
             continue
-        from streampca.sources import open_array
+        from streampca.sources import array_stamp
 
         name = segment.first[0]
         if name not in stamps:
             try:
-                stamps[name] = open_array(name, snapshot.store.options).stamp
+                stamps[name] = array_stamp(name, snapshot.store.options)
             except (InputError, OSError) as error:
                 raise _changed(
                     snapshot, name, f"cannot be opened ({_cause(error)})", gone=True

@@ -124,7 +124,7 @@ def test_layouts():
     assert np.array_equal(take(list(STACK), RECIPE).pixels, STACK)
     assert take(noise(40, 50, 3)).pixels.shape == (1, 40, 50, 3)
     refused = [
-        (noise(5, 3, 9, 3), "first or last"),
+        (noise(5, 3, 9, 3), "--axes"),
         (noise(5), "shape is"),
         (np.zeros((3, 3), complex), "real numbers"),
         (np.zeros((0, 4)), "No images"),

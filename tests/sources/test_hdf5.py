@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from streampca.sources import open_array
-from streampca.sources.formats import hdf5
+from streampca.sources.formats import hdf5_gzip
 from tests.sources.helpers import take
 
 VALUES = np.random.default_rng(0).integers(0, 200, (11, 90, 100))
@@ -24,7 +24,7 @@ def test_gzipped_chunks_are_inflated_without_h5py(tmp_path, monkeypatch, dtype, 
     monkeypatch.delattr(h5py.Dataset, "__getitem__")
     with h5py.File(path) as file:
         for rows in (slice(0, 11), slice(3, 9), slice(10, 11)):
-            assert np.array_equal(hdf5.stack_of(file["x"])[rows], VALUES.astype(dtype)[rows])
+            assert np.array_equal(hdf5_gzip.stack_of(file["x"])[rows], VALUES.astype(dtype)[rows])
     assert not open_array(str(path)).holds_lock
 
 
@@ -37,7 +37,7 @@ def test_chunks_that_were_never_written_or_never_packed(tmp_path):
         array.id.write_direct_chunk((2, 0, 0), expected[2:4].tobytes(), filter_mask=1)
     with h5py.File(path) as file:
         for rows in (slice(0, 4), slice(4, 11)):
-            assert np.array_equal(hdf5.stack_of(file["x"])[rows], expected[rows])
+            assert np.array_equal(hdf5_gzip.stack_of(file["x"])[rows], expected[rows])
 
 
 def test_an_array_with_no_chunk_written_is_its_fill_value(tmp_path):

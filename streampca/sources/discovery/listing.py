@@ -14,13 +14,13 @@ from streampca.errors import InputError, checked_count
 from streampca.io import urls
 from streampca.io.failures import reason
 from streampca.io.urls import Options
-from streampca.recipe import Recipe
+from streampca.recipe import Recipe, RecipeOptions
 from streampca.sources.discovery import globs
 from streampca.sources.discovery.names import Finder
 from streampca.sources.discovery.walk import Walk
 from streampca.sources.formats import objects, stacks, zarrs
-from streampca.sources.formats.layouts import NotImagesError
-from streampca.sources.kinds import STACK_KINDS, kind_of_name
+from streampca.sources.formats.layouts import NotImagesError, Wanted
+from streampca.sources.kinds import STACK_KINDS, is_tiff_name, kind_of_name
 from streampca.sources.parts import Part
 
 
@@ -71,10 +71,10 @@ class Listing:
 
     With the store's `recipe`, an array of one image's shape is one image. A file that turns out
     to be unreadable is still listed, so that reading reports it. After a pass, `ignored` counts
-    the files that are not images.
+    the files that are not images, and `notes` names any that the user may have meant.
     """
 
-    _takes_picks = False  # Whether a name may go on to one image of a file.
+    _is_query = False  # A query's name may go on to one image of a file.
     _object_name: str | None = None  # None names an object by its content.
 
     def __init__(
@@ -84,22 +84,32 @@ class Listing:
         options: Options = None,
         exclude: str | None = None,
         every: int = 1,
+        videos: bool = True,
         recipe: Recipe | None = None,
     ) -> None:
         self.options: Options = options
         self.exclude: str | None = exclude
         self.every: int = checked_count("--every", every)
+        self.videos: bool = videos  # Whether those inside folders are read.
         self.recipe: Recipe | None = recipe
+        self.asked = RecipeOptions()  # What stands in for the recipe until there is one.
         self.ignored: int = 0
+        self.notes: list[str] = []
         self.sources: list[Any] = as_sources(sources)
         if not self.sources:
             raise InputError("No source was given. Give image files, folders or arrays.")
-        self._objects: dict[tuple[int, Recipe | None], Part] = {}  # Hashing is done once.
+        self._objects: dict[tuple[int, Wanted], Part] = {}  # Hashing is done once.
         self._passed_over: Part | None = None
         finder = Finder(options)
         for source in self.sources:  # A missing path is refused before any work.
             if isinstance(source, str) and not isinstance(source, _Piped):
                 self._root(source, finder)
+
+    @property
+    def _wanted(self) -> Wanted:
+        if self.recipe:
+            return Wanted.by(self.recipe, is_query=self._is_query)
+        return Wanted(None, self.asked.axes, self.asked.select, self.asked.patches is not None)
 
     @property
     def roots(self) -> list[str]:
@@ -129,7 +139,7 @@ class Listing:
                 f"{part.name} is a streampca store, not a source. Use `streampca merge` to take "
                 "its images."
             )
-        if part.pick is not None and not self._takes_picks:
+        if part.pick is not None and not self._is_query:
             raise InputError(
                 f"#{part.pick} picks one image of {part.name}, which only a query can do. "
                 "Give the whole file."
@@ -137,17 +147,16 @@ class Listing:
         return part._replace(kind="other") if is_store else part
 
     def __iter__(self) -> Iterator[Part]:
-        walk = Walk(self.options, self.exclude)
+        walk = Walk(self.options, self.exclude, self.videos)
         is_empty, broken = True, None
         for found in self._parts(walk):
             for part in found:
-                whole = part if part.kind == "image" else self._completed(part, walk)
-                if whole is None:
-                    continue
-                if is_empty:
-                    is_empty, broken = whole.problem is not None, broken or whole
-                yield whole
-        self.ignored = walk.ignored
+                is_plain = part.kind == "image" and self.every == 1
+                for whole in (part,) if is_plain else self._completed(part, walk):
+                    if is_empty:
+                        is_empty, broken = whole.problem is not None, broken or whole
+                    yield whole
+        self.ignored, self.notes = walk.ignored, walk.passed_over.notes()
         if is_empty:
             self._refuse_empty(broken)
 
@@ -156,7 +165,8 @@ class Listing:
             raise InputError(f"Cannot read {example.name}: {str(example.problem).rstrip('.')}.")
         given = [urls.canonical(s) if isinstance(s, str) else "the array" for s in self.sources[:3]]
         others = f" ({self.ignored} other files were ignored)" if self.ignored else ""
-        raise InputError(f"No images were found in {', '.join(given)}{others}. Check the path.")
+        advice = f". {' '.join(self.notes)}" if self.notes else f"{others}. Check the path."
+        raise InputError(f"No images were found in {', '.join(given)}{advice}")
 
     def _parts(self, walk: Walk) -> Iterator[Iterable[Part]]:
         given: set[str] = set()  # The files that were not found by walking.
@@ -168,7 +178,7 @@ class Listing:
                     yield (p for p in found if p.name not in given) if given else found
                     continue
                 name = part.name if part.key is None else f"{part.name}#{part.key}"
-                was_walked = walk.covers(name) and (part.kind == "zarr" or kind_of_name(name))
+                was_walked = walk.gave(part) and (part.key is None or part.kind == "zarr")
                 if name not in given and not was_walked:
                     # One pattern on an object store cannot repeat itself, and may match billions.
                     if len(self.sources) > 1 or urls.is_local(name):
@@ -177,10 +187,9 @@ class Listing:
 
     def _expanded(self, place: int, source: Any, finder: Finder, walk: Walk) -> Iterator[Part]:
         if not isinstance(source, str):
-            if (place, self.recipe) not in self._objects:
-                part = objects.to_part(source, self.recipe, self._object_name)
-                self._objects[place, self.recipe] = part
-            yield self._objects[place, self.recipe]
+            if (key := (place, self._wanted)) not in self._objects:
+                self._objects[key] = objects.to_part(source, self._wanted, self._object_name)
+            yield self._objects[key]
             return
         root = self._root(source, finder)
         if isinstance(root, Part) and len(self.sources) == 1:
@@ -190,7 +199,7 @@ class Listing:
         for part in (root,) if isinstance(root, Part) else self._matches(root, finder):
             is_clutter = part.kind == "other" or re.search(r"/\._|/__MACOSX\b", part.name)
             if is_clutter or walk.is_left_out(part.name):
-                walk.ignored += 1
+                walk.ignore(part.name)
             elif part.kind == "zarr" and not isinstance(root, Part):
                 yield from walk.zarr(part.location)
             else:
@@ -204,29 +213,32 @@ class Listing:
                 part = _unreadable(str(match), error)
             yield part._replace(key=pattern.key) if pattern.key else part
 
-    def _completed(self, part: Part, walk: Walk) -> Part | None:
-        """The part with what only its header tells, or None if it holds no images."""
-        if part.kind == "video":
-            return part._replace(every=self.every, stamp=part.stamp ^ (self.every - 1))
+    def _completed(self, part: Part, walk: Walk) -> Iterator[Part]:
+        """The part with what only its header tells. One that holds no images gives nothing."""
         if part.kind == "other":
-            return part._replace(kind="image")
-        if part.n_rows == 0:
-            return None
-        if part.kind not in STACK_KINDS or part.problem:
-            return part
+            part = part._replace(kind="image")
+        is_array = part.kind in STACK_KINDS and not part.problem
+        for whole in self._arrays(part, walk) if is_array else (part,):
+            is_stack = whole.stop or whole.kind == "video" or is_tiff_name(whole.name)
+            if whole.n_rows != 0:
+                yield whole.with_every(self.every) if is_stack and self.every > 1 else whole
+
+    def _arrays(self, part: Part, walk: Walk) -> Iterator[Part]:
         try:
-            part = stacks.describe(part, self.recipe, self.options)
+            found = stacks.describe(part, self._wanted, self.options)
         except NotImagesError as error:
             walk.ignored += 1
             self._passed_over = part._replace(problem=str(error))
-            return None
+            return
         except Exception as error:
-            return part._replace(problem=reason(error, part.location))
-        if part.key is not None or part.kind == "zarr":  # A file and a key may mean one array.
-            if part.name in walk.arrays:
-                return None
-            walk.arrays.add(part.name)
-        return part
+            found = [part._replace(problem=reason(error, part.location))]
+        for array in found:
+            # A file, a key and a link may all mean one array.
+            if not array.problem and (array.key is not None or array.kind == "zarr"):
+                if array.name in walk.arrays:
+                    continue
+                walk.arrays.add(array.name)
+            yield array
 
 
 def _unreadable(text: str, error: Exception) -> Part:

@@ -10,7 +10,13 @@ from streampca.io import system, urls
 from streampca.io.urls import Options
 from streampca.sources import files, stamps
 from streampca.sources.formats import zarrs
-from streampca.sources.kinds import KEYED_KINDS, ZARR_MARKERS, kind_of_content, kind_of_name
+from streampca.sources.kinds import (
+    KEYED_KINDS,
+    ZARR_MARKERS,
+    kind_of_content,
+    kind_of_name,
+    unread_kind,
+)
 from streampca.sources.parts import Part
 
 
@@ -70,6 +76,9 @@ def _look_up(location: str, options: Options) -> Part | None:
             url = url.rstrip("/")
         return Part(name, 0, info, 0, url=url)
     kind = kind_of_name(urls.path_of(location))
+    if unread := unread_kind(urls.path_of(location)):
+        problem = f"its kind, {unread}, is not read; convert it first"
+        return Part(name, info.stamp, "other", info.size_bytes, url=url, problem=problem)
     if kind is None:
         with files.open_file(location, options, info.size_bytes, 512) as file:
             kind = kind_of_content(file.read(512))

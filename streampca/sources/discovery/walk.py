@@ -1,5 +1,9 @@
-"""Walks folders for files that may hold images. Nothing is opened but Zarr metadata."""
+"""Walks folders for files that may hold images.
 
+Nothing is opened but Zarr metadata, and local files whose names say nothing.
+"""
+
+import contextlib
 import os
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -8,8 +12,16 @@ from stat import S_ISREG
 from streampca.io import failures, urls
 from streampca.io.urls import Options
 from streampca.sources import folders
+from streampca.sources.discovery.passed import PassedOver
 from streampca.sources.formats import zarrs
-from streampca.sources.kinds import KIND_OF_SUFFIX, ZARR_MARKERS, is_hidden, kind_of_name
+from streampca.sources.kinds import (
+    KIND_OF_SUFFIX,
+    ZARR_MARKERS,
+    is_hidden,
+    is_surely_image,
+    kind_of_name,
+    may_be_image,
+)
 from streampca.sources.parts import Part
 from streampca.sources.stamps import local_stamp
 
@@ -20,11 +32,22 @@ def is_within(name: str, folder: str) -> bool:
     return name == folder or name.startswith(folder.rstrip("/") + "/")
 
 
+def _kind_in_folder(path: str) -> str | None:
+    """By its name or, for a local picture, by its first bytes."""
+    name = path.rpartition("/")[2]
+    if (kind := kind_of_name(name)) or not (may_be_image(name) and os.path.isfile(path)):
+        return kind
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return "image" if is_surely_image(file.read(64)) else None
+    return None
+
+
 class Walk:
     """One pass over any number of folders, which enters none of them twice."""
 
-    def __init__(self, options: Options, exclude: str | None) -> None:
-        self.ignored = 0
+    def __init__(self, options: Options, exclude: str | None, videos: bool) -> None:
+        self.ignored, self.passed_over = 0, PassedOver()
+        self._left_out = None if videos else "video"  # A kind.
         self.roots: dict[str, None] = {}  # With the targets of links to folders elsewhere.
         self.arrays: set[str] = set()  # The names of those that lie inside a file or a group.
         self._options, self._exclude = options, exclude
@@ -38,6 +61,17 @@ class Walk:
             if not slash or is_hidden(step):
                 return False
         return bool(self.roots)
+
+    def gave(self, part: Part) -> bool:
+        """Whether a folder that was walked gave this file or Zarr array."""
+        if not self.covers(part.name) or part.kind == self._left_out:
+            return False
+        return part.kind == "zarr" or _kind_in_folder(part.name) is not None
+
+    def ignore(self, name: str, kind: str | None = None) -> None:
+        self.ignored += 1
+        self.passed_over.n_videos += kind == "video"
+        self.passed_over.add(name)
 
     def parts(self, root: Part) -> Iterator[Part]:
         if self.covers(root.name):
@@ -90,9 +124,12 @@ class Walk:
                     if self._enters(path[:-1], name):
                         yield from self._local(path[:-1])
                     continue
-                if name[0] == "." or (kind := kind_of_name(name)) is None:
+                if name[0] == "." or (kind := _kind_in_folder(path)) is None:
                     self._pass_over(path, name)
                     continue
+            if kind == self._left_out:
+                self._pass_over(path, name, kind)
+                continue
             try:
                 status = stat(path)
             except OSError as error:
@@ -104,10 +141,10 @@ class Walk:
             else:
                 self._pass_over(path, name)
 
-    def _pass_over(self, path: str, name: str) -> None:
+    def _pass_over(self, path: str, name: str, kind: str | None = None) -> None:
         """Count what is not an image, unless it is a link to a folder."""
         if not os.path.isdir(path):
-            self.ignored += 1
+            self.ignore("" if name[0] == "." else name, kind)
         elif self._enters(target := urls.real_path(path), name) or target in self.roots:
             self._links.append(target)
 
@@ -126,9 +163,11 @@ class Walk:
                 # A folder with an empty name has its parent's canonical name, but is another.
                 if step == "/" or self._enters(name, step):
                     yield from self._remote(url)
-            elif (kind := kind_of_name(step)) and not is_hidden(step):
+            elif is_hidden(step):
+                self.ignored += 1
+            elif (kind := kind_of_name(step)) and kind != self._left_out:
                 yield Part(
                     name, info.stamp, kind, info.size_bytes, url=None if url == name else url
                 )
             else:
-                self.ignored += 1
+                self.ignore(step, kind)

@@ -1,103 +1,166 @@
-"""Gzipped HDF5 arrays, inflated here: h5py would hold its one lock meanwhile, and is slower."""
+"""HDF5 files, which include NetCDF 4 and MATLAB 7.3, and the links between them."""
 
 import contextlib
-import math
-from itertools import product
-from typing import Any
+import posixpath
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
-from streampca.errors import InputError
+from streampca.errors import InputError, require
+from streampca.io import failures, urls
+from streampca.io.urls import Options
+from streampca.sources import files
+from streampca.sources.formats import hdf5_gzip, matlab, packing
+from streampca.sources.formats.variables import Axis, Entry, Variable, axis, text_of
 
-_DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters.
-_SMALL_CHUNK_BYTES = 2**14  # Fetching a smaller one takes about as long as inflating it.
-
-
-def _filters(dataset: Any) -> tuple[int, ...]:
-    plist = dataset.id.get_create_plist()
-    return tuple(plist.get_filter(number)[0] for number in range(plist.get_nfilters()))
-
-
-def _is_plain_gzip(dataset: Any) -> bool:
-    """Whether the chunks are only gzipped and perhaps shuffled, and hold NumPy's own bytes."""
-    from h5py import h5t
-
-    is_gzipped = _filters(dataset) in ((_DEFLATE,), (_SHUFFLE, _DEFLATE))
-    return is_gzipped and dataset.id.get_type() == h5t.py_create(dataset.dtype, logical=True)
+AHEAD_BYTES = 2**18
+_MOST_LINKS = 16  # In one path, as in HDF5 itself.
 
 
-def holds_lock(dataset: Any) -> bool:
-    """Whether much of the unpacking is h5py's work, which it does for one thread at a time."""
-    if _is_plain_gzip(dataset):
-        return bool(math.prod(dataset.chunks) * dataset.dtype.itemsize < _SMALL_CHUNK_BYTES)
-    return bool(_filters(dataset))
+class _LinkError(InputError):
+    """A link is not followed."""
 
 
-def _has_chunks(dataset: Any) -> bool:
-    """Whether any chunk was written. If none was, HDF5 gives a garbage size for each."""
-    can_tell = hasattr(dataset.id, "chunk_iter")  # From HDF5 1.12.3.
-    return can_tell and bool(dataset.id.chunk_iter(lambda _: True))  # It stops at the first.
+class _Node(NamedTuple):
+    """A group or dataset, and the file that it lies in."""
+
+    item: Any
+    location: str
 
 
-def stack_of(dataset: Any) -> Any:
-    """The dataset, or a faster stand-in that gives the same slices of rows."""
-    return _Gzipped(dataset) if _is_plain_gzip(dataset) and _has_chunks(dataset) else dataset
+def entries(
+    file: IO[bytes], location: str, key: str | None, options: Options, opened: contextlib.ExitStack
+) -> dict[str, Entry]:
+    """The array that `key` leads to, or else all of them."""
+    return _Files(location, options, opened).entries(file, key)
 
 
-class _Gzipped:
-    def __init__(self, dataset: Any) -> None:
-        self._dataset, self._is_shuffled = dataset, _SHUFFLE in _filters(dataset)
-        self.shape, self.dtype, self.chunks = dataset.shape, dataset.dtype, dataset.chunks
+class _Files:
+    """A file and those that it links to.
 
-    def __getitem__(self, rows: slice) -> Array:
-        start, stop, _ = rows.indices(self.shape[0])
-        sides, chunk_sides = self.shape[1:], self.chunks[1:]
-        if sides == chunk_sides:
-            return self._tile(start, stop, (0,) * len(sides))
-        out = np.empty((stop - start, *sides), self.dtype)
-        starts = (range(0, side, step) for side, step in zip(sides, chunk_sides, strict=True))
-        for corner in product(*starts):
-            place = out[:, *map(slice, corner, np.add(corner, chunk_sides))]
-            place[:] = self._tile(start, stop, corner)[*map(slice, place.shape)]
-        return out
+    Every link is followed here, step by step. Given a file object, HDF5 would open that same
+    object for whichever file a link names.
+    """
 
-    def _tile(self, start: int, stop: int, corner: tuple[int, ...]) -> Array:
-        """These rows of the chunks that begin at `corner` on the other axes."""
-        firsts = range(start - start % self.chunks[0], stop, self.chunks[0])
-        n_values, itemsize = math.prod(self.chunks), self.dtype.itemsize
-        values = np.empty((len(firsts), n_values * itemsize), np.uint8)
-        # Shuffling puts the first bytes of all values together, then the second ones, and so on.
-        planes = np.empty((itemsize, n_values), np.uint8) if self._is_shuffled else None
-        for first, chunk in zip(firsts, values, strict=True):
-            origin = (first, *corner)
-            if not self._inflate(origin, chunk if planes is None else planes.reshape(-1)):
-                self._read_by_h5py(origin, chunk.view(self.dtype).reshape(self.chunks))
-            elif planes is not None:
-                for byte, plane in enumerate(planes):  # Many times faster than a transposed copy.
-                    chunk[byte::itemsize] = plane
-        tile: Array = values.view(self.dtype).reshape(-1, *self.chunks[1:])
-        return tile[start % self.chunks[0] :][: stop - start]
+    def __init__(self, location: str, options: Options, opened: contextlib.ExitStack) -> None:
+        self._h5py = require("h5py", "hdf5", "Reading HDF5, NetCDF 4 or MATLAB 7.3")
+        self._location, self._options, self._opened = location, options, opened
+        self._roots: dict[str, _Node] = {}
 
-    def _inflate(self, origin: tuple[int, ...], out: Array) -> bool:
-        """Fill `out` with a chunk's bytes. False if it was never written, or not gzipped."""
-        from imagecodecs import DeflateError, deflate_decode
+    def entries(self, file: IO[bytes], key: str | None) -> dict[str, Entry]:
+        root = self._root(self._location, file)
+        node = self._follow(root, key) if key else None
+        if key and node and isinstance(node.item, self._h5py.Dataset) and node.item.shape:
+            return {key: self._entry(node)}
+        return dict(self._below(root, "", set()))
 
+    def _root(self, location: str, file: IO[bytes] | None = None) -> _Node:
+        if location not in self._roots:
+            enter = self._opened.enter_context
+            file = file or enter(files.open_file(location, self._options, 0, AHEAD_BYTES))
+            # Given a file object, HDF5 takes no lock that would keep the array's owner out.
+            self._roots[location] = _Node(enter(self._h5py.File(file, "r")), location)
+        return self._roots[location]
+
+    def _entry(self, node: _Node) -> Entry:
+        dataset = node.item
+        home = None if node.location == self._location else (node.location, dataset.name[1:])
+        kind = text_of(dataset.attrs.get("MATLAB_class"))
+        is_candidate = not kind or matlab.may_be_images(kind, dataset.shape)
+        opener = partial(variable, dataset)
+        return Entry(dataset.shape, dataset.dtype, opener, home, is_candidate=is_candidate)
+
+    def _below(self, top: _Node, above: str, seen: set[Any]) -> Iterator[tuple[str, Entry]]:
+        """Each array once. A soft link leads only to what has another path."""
+        seen.add((top.location, top.item.id))
+        for name in sorted(top.item):
+            if isinstance(top.item.get(name, getlink=True), self._h5py.SoftLink):
+                continue
+            try:
+                node = self._follow(top, name)
+            except _LinkError as error:
+                problem = f"{above}{error}"
+                yield above + name, Entry((), np.dtype(object), _refuser(problem), None, problem)
+                continue
+            if node is None or (node.location, node.item.id) in seen or name == matlab.CELLS:
+                continue
+            if isinstance(node.item, self._h5py.Group):
+                yield from self._below(node, f"{above}{name}/", seen)
+            elif getattr(node.item, "shape", None):
+                seen.add((node.location, node.item.id))
+                yield above + name, self._entry(node)
+
+    def _follow(self, start: _Node, path: str, depth: int = 0) -> _Node | None:
+        if depth > _MOST_LINKS:
+            raise _LinkError(f"{path} is a link in a loop")
+        node: _Node | None = self._roots[start.location] if path.startswith("/") else start
+        for step in (step for step in path.split("/") if step not in ("", ".")):
+            if node is None or not isinstance(node.item, self._h5py.Group):
+                return None
+            link = node.item.get(step, getlink=True)
+            if isinstance(link, self._h5py.ExternalLink):
+                node = self._follow(self._other(node, step, link.filename), link.path, depth + 1)
+                if node is None:
+                    raise _LinkError(
+                        f"{step} is a link to {link.filename}, which lacks {link.path}"
+                    )
+            elif isinstance(link, self._h5py.SoftLink):
+                node = self._follow(node, link.path, depth + 1)
+            else:
+                node = None if link is None else _Node(node.item[step], node.location)
+        return node
+
+    def _other(self, node: _Node, step: str, name: str) -> _Node:
+        """A file from elsewhere must not lead to the user's other data."""
+        folder = node.location.partition("?")[0] if urls.is_web(node.location) else node.location
+        folder, path = posixpath.dirname(folder), posixpath.normpath(urls.with_slashes(name))
+        if urls.is_local(node.location):
+            location = urls.real_path(posixpath.join(folder, path))
+            is_near = location.startswith(urls.child(urls.real_path(folder), ""))
+        else:
+            location = urls.child(folder, path)
+            is_near = not path.startswith(("/", "../")) and ":" not in path
+        if not is_near:
+            raise _LinkError(
+                f"{step} is a link to {name}, which is outside this file's folder; give that file"
+            )
         try:
-            skipped_filters, packed = self._dataset.id.read_direct_chunk(origin)
-        except RuntimeError:
-            return False
-        if skipped_filters:
-            return False
-        with contextlib.suppress(DeflateError):
-            if len(deflate_decode(packed, out=out.data)) == len(out):
-                return True
-        is_at_edge = (np.add(origin, self.chunks) > self.shape).any()
-        if is_at_edge and len(packed) == len(out):  # A writer may leave such chunks unfiltered.
-            return False
-        # h5py would inflate it without a limit, or pad a short one with stray memory.
-        raise InputError(f"its chunk at row {origin[0]} is damaged")
+            return self._root(location)
+        except FileNotFoundError:
+            raise _LinkError(f"{step} is a link to {name}, which is missing") from None
+        except OSError as error:
+            cause = failures.reason(error, location)
+            raise _LinkError(f"{step} is a link to {name}, which is unreadable: {cause}") from None
 
-    def _read_by_h5py(self, origin: tuple[int, ...], out: Array) -> None:
-        values = self._dataset[*map(slice, origin, np.add(origin, self.chunks))]
-        out[*map(slice, values.shape)] = values
+
+def _refuser(problem: str) -> Callable[[], Variable]:
+    def refuse() -> Variable:
+        raise InputError(problem)
+
+    return refuse
+
+
+def variable(dataset: Any) -> Variable:
+    from h5py import h5z
+
+    if not all(map(h5z.filter_avail, hdf5_gzip.filters(dataset))):
+        require("hdf5plugin", "hdf5-filters", "Reading HDF5 that is compressed in this way")
+    values, holds_lock = hdf5_gzip.stack_of(dataset), hdf5_gzip.holds_lock(dataset)
+    if "MATLAB_class" in dataset.attrs:
+        return matlab.variable(matlab.Reversed(values))._replace(holds_lock=holds_lock)
+    names = (*packing.ATTRIBUTES, "units", "coordinates")
+    attributes: Any = {name: dataset.attrs[name] for name in names if name in dataset.attrs}
+    if "DIMENSION_LIST" in dataset.attrs:
+        attributes = packing.with_netcdf_fill(attributes, dataset.dtype)
+    return Variable(values, tuple(map(_axis, dataset.dims)), attributes, holds_lock=holds_lock)
+
+
+def _axis(dimension: Any) -> Axis:
+    """NetCDF 4 keeps each axis's name and coordinate as a dimension scale."""
+    with contextlib.suppress(RuntimeError, KeyError):  # The scale was deleted.
+        if len(dimension):
+            scale = dimension[0]
+            return axis(dimension.label or posixpath.basename(scale.name or ""), scale.attrs)
+    return axis(dimension.label)

@@ -1,73 +1,211 @@
-"""How an array's axes are read as pictures."""
+"""Which axes of an array count images, and which make up a picture."""
 
-from typing import Any
+import contextlib
+import math
+from typing import NamedTuple
 
-import numpy as np
-
-from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.recipe import MAX_VALUES, Recipe, stored_dtype
+from streampca.recipe import MAX_VALUES, Recipe, parse_selection
+from streampca.sources.formats.variables import Axis, Variable
+from streampca.sources.parts import Layout
 
 Shape = tuple[int, ...]
 _LEAST_PHOTO_SIDE = 32
 _MOST_COLORS = 4
+_MOST_CHANNELS = 16
 
 
 class NotImagesError(InputError):
     """An array is sound but holds something else, such as labels."""
 
 
-def is_one_picture(shape: Shape, recipe: Recipe | None) -> bool:
+class _MisfitError(InputError):
+    """`--axes` or `--select` was meant for another kind of array."""
+
+
+class Wanted(NamedTuple):
+    """What the user and the store say about how arrays are to be read."""
+
+    recipe: Recipe | None = None
+    axes: str | None = None
+    select: tuple[str, ...] | None = None
+    has_patches: bool = False
+    is_query: bool = False
+
+    @classmethod
+    def by(cls, recipe: Recipe, *, is_query: bool = False) -> "Wanted":
+        return cls(recipe, recipe.axes, recipe.select, recipe.patches is not None, is_query)
+
+
+def layout_of(variable: Variable, wanted: Wanted, *, is_picked: bool = False) -> Layout:
+    """How to read the array. `is_picked` says that a query names one of its rows."""
+    shape, dtype = tuple(variable.values.shape), variable.values.dtype
+    if dtype.kind not in "buif":
+        raise NotImagesError(f"it holds {dtype.name} values, and images need real numbers")
+    recipe = wanted.recipe
+    forms = (recipe.shape, (recipe.n_values,)) if recipe else ()
+    is_ready = shape in forms or shape[1:] in forms  # It may be the store's own images.
+    plain = wanted._replace(axes=None, select=None)
+    if not wanted.is_query:
+        try:
+            return _layout(variable, wanted)
+        except _MisfitError:
+            if not is_ready:
+                raise
+        return _layout(variable, plain)
+    if len(wanted.axes or "") != len(shape):
+        wanted = wanted._replace(axes=None)
+    if is_picked or not is_ready:
+        return _layout(variable, wanted)
+    with contextlib.suppress(InputError):
+        if (layout := _layout(variable, wanted)).picture in forms:
+            return layout
+    return _layout(variable, plain)
+
+
+def _layout(variable: Variable, wanted: Wanted) -> Layout:
+    shape = tuple(variable.values.shape)
+    axes = variable.axes or (Axis(),) * len(shape)
+    selection = dict(map(parse_selection, wanted.select or ()))
+    if variable.level is not None:
+        level = selection.pop("level", variable.level)
+        if level != variable.level and not wanted.is_query:
+            raise InputError(f"it is level {variable.level}, and --select asks for another")
+    names = [axis.name for axis in axes]
+    picks = {names.index(name): selection.pop(name) for name in names if name in selection}
+    if wanted.axes and len(wanted.axes) == len(shape):
+        letters, is_guessed = wanted.axes, False
+    elif wanted.axes and len(shape) > 1:
+        raise _MisfitError(
+            f"--axes {wanted.axes} is for {len(wanted.axes)} axes, and it has {_shown(variable)}"
+        )
+    else:
+        dropped = {place for place, pick in picks.items() if isinstance(pick, int)}
+        named = _by_names(variable, dropped)
+        letters, is_guessed = named or _by_shape(variable, wanted), named is None
+    for name, pick in selection.items():
+        if len(name) == 1 and letters.count(name) == 1 and letters.index(name) not in picks:
+            picks[letters.index(name)] = pick
+        elif not wanted.is_query:
+            known = (own or letter for own, letter in zip(names, letters, strict=True))
+            raise _MisfitError(
+                f"--select {name} needs one axis of that name, and it has {', '.join(known)}"
+            )
+    spans = [range(side) for side in shape]
+    for place, pick in picks.items():
+        spans[place] = _span(pick, shape[place], names[place] or letters[place])
+        if isinstance(pick, int) and letters[place] in "nc":
+            letters = f"{letters[:place]}-{letters[place + 1 :]}"
+    layout = Layout(shape, letters, tuple(spans), is_guessed)
+    if 0 in layout.picture:
+        raise _not_images(shape)
+    if len(layout.picture) == 1 and layout.picture[0] > MAX_VALUES:
+        raise InputError(f"its rows are over the limit of {MAX_VALUES:,} values")
+    return layout
+
+
+def _span(pick: int | slice, side: int, name: str) -> range:
+    span = range(side)[slice(pick, pick + 1) if isinstance(pick, int) else pick]
+    if not span:
+        raise InputError(f"--select leaves nothing of {name}, which runs from 0 to {side - 1}")
+    return span
+
+
+def _shown(variable: Variable) -> str:
+    shape = tuple(variable.values.shape)
+    if not any(axis.name for axis in variable.axes):
+        return f"the shape {shape}"
+    sides = (f"{axis.name or '?'}={n}" for axis, n in zip(variable.axes, shape, strict=True))
+    return f"the axes ({', '.join(sides)})"
+
+
+def _not_images(shape: Shape) -> NotImagesError:
+    return NotImagesError(
+        f"its shape is {shape}, and images need (N, D), (N, H, W) or (N, H, W, C)"
+    )
+
+
+def _by_names(variable: Variable, dropped: set[int]) -> str | None:
+    """The letters that the file's names give, or None if they do not say where the picture is."""
+    axes, shape = variable.axes, variable.values.shape
+    letters = [axis.letter for axis in axes]
+    for place in dropped:
+        letters[place] = letters[place].replace("?", "n")
+    names = [axis.name.lower() for axis in axes]
+    if "width" in names and "height" in names:  # Alone, a height is one above the ground.
+        letters[names.index("height")] = "y"
+    unknown = [place for place, letter in enumerate(letters) if letter == "?"]
+    if "n" in letters and len(unknown) <= 2 and not {"y", "x"} & set(letters):
+        for place, letter in zip(unknown, "yx" if len(unknown) == 2 else "c", strict=False):
+            letters[place] = letter
+        return "".join(letters) if set(letters) != {"n"} else None
+    if letters.count("y") != 1 or letters.count("x") != 1:
+        return None
+    long = [place for place in unknown if shape[place] > 1]
+    counting = [p for p, letter in enumerate(letters) if letter == "n" and p not in dropped]
+    # A microscope's one moment is a stack of planes. A climate field's one moment has levels, and
+    # its other moments are in other files.
+    is_z_stack = [names[p] for p in long] == ["z"] and all(shape[p] == 1 for p in counting)
+    if len(long) > 1 or (long and counting and not is_z_stack):
+        name, spec = axes[long[-1]].name or "an axis", "".join(letters)
+        raise InputError(
+            f"it has {_shown(variable)}, where {name} could count images or belong to each one. "
+            f"Give --axes {spec.replace('?', 'n')} or {spec.replace('?', 'c')}, "
+            f"or take one with --select {name}=0"
+        )
+    pairs = zip(letters, shape, strict=True)
+    return "".join("-" if pair == ("c", 1) else pair[0] for pair in pairs).replace("?", "n")
+
+
+def _by_shape(variable: Variable, wanted: Wanted) -> str:
+    shape, recipe = tuple(variable.values.shape), wanted.recipe
+    is_one = _is_one_picture(shape, wanted)
+    if len(shape) < 2 and not is_one:
+        raise _not_images(shape)
+    if variable.convention and not (recipe and shape == recipe.shape):
+        raise InputError(f"it has {_shown(variable)}, and {variable.convention}")
+    row = shape if is_one else shape[1:]
+    picture = {1: "c", 2: "yx"}.get(len(row)) or _with_channels(row, recipe)
+    letters = picture if is_one else f"n{picture}"
+    pairs = zip(variable.axes, letters, strict=False)
+    if not picture or any(axis.letter not in ("?", letter) for axis, letter in pairs):
+        counted = "n" * (len(shape) - 2) + "yx"
+        choices = f"{counted} if the last two are the picture"
+        if len(shape) == 4:
+            choices += ", or nyxc or ncyx for channels that come last or first"
+        raise InputError(
+            f"it has {_shown(variable)}, which could be read in several ways. Give --axes {choices}"
+        )
+    return letters
+
+
+def _is_one_picture(shape: Shape, wanted: Wanted) -> bool:
     """Whether an array is a single image rather than a stack of them."""
-    if recipe is not None:
+    if (recipe := wanted.recipe) is not None:
         if shape in (recipe.shape, (recipe.n_values,)):
+            return True
+        if recipe.bin and (*(side // recipe.bin for side in shape[:2]), *shape[2:]) == recipe.shape:
             return True
         if shape[1:] in (recipe.shape, recipe.shape[:2], (recipe.n_values,)):
             return shape == (3, *recipe.shape[:2]) and recipe.n_channels == 3
         if recipe.size and (shape[:2] == recipe.shape[:2] and shape[2:] in ((), (1,), (3,), (4,))):
             return True
-        if recipe.patches and len(shape) == 2:
-            return True
+    if wanted.has_patches and len(shape) == 2:
+        return True
     return len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) >= _LEAST_PHOTO_SIDE
 
 
-def check(shape: Shape, dtype: np.dtype[Any], recipe: Recipe | None) -> None:
-    """Refuse an array that cannot be read as one image or as a stack of them."""
-    shape = (1, *shape) if is_one_picture(shape, recipe) else shape
-    if dtype.kind not in "buif":
-        raise NotImagesError(f"it holds {dtype.name} values, and images need real numbers")
-    if not 2 <= len(shape) <= 4 or 0 in shape[1:]:
-        raise NotImagesError(
-            f"its shape is {shape}, and images need (N, D), (N, H, W) or (N, H, W, C)"
-        )
-    if len(shape) == 2 and shape[1] > MAX_VALUES:
-        raise InputError(f"its rows are over the limit of {MAX_VALUES:,} values")
-    _is_channels_first(shape[1:], recipe)
-
-
-def _is_channels_first(row: Shape, recipe: Recipe | None) -> bool:
-    if len(row) < 3 or (recipe and row == recipe.shape):
-        return False
+def _with_channels(row: Shape, recipe: Recipe | None) -> str:
+    """The letters of a picture with channels, or none if they could be anywhere."""
+    if len(row) != 3:
+        return ""
     first, middle, last = row
+    if recipe and row == recipe.shape:
+        return "yxc"
     if recipe and (middle, last) == recipe.shape[:2] and first == recipe.n_channels:
-        return True
-    if last <= _MOST_COLORS:
-        if first not in (1, 3):
-            return False
-    elif first <= _MOST_COLORS:
-        return True
-    elif first == middle or last < min(first, middle):
-        return False
-    elif first < min(middle, last):
-        return True
-    raise InputError(
-        f"its images have the shape {row}, whose channels could come first or last; "
-        "reshape it to (N, D)"
-    )
-
-
-def as_pictures(block: Array, recipe: Recipe | None) -> Array:
-    """Rows of an array with their channels last, in a native type that a store can hold."""
-    if _is_channels_first(block.shape[1:], recipe):
-        block = np.moveaxis(block, 1, 3)
-    return block.astype(stored_dtype(block.dtype), copy=False)
+        return "cyx"
+    if recipe and recipe.n_channels > _MOST_COLORS and (first, last).count(recipe.n_channels) == 1:
+        return "yxc" if last == recipe.n_channels else "cyx"
+    if not math.prod(row) or (last <= _MOST_CHANNELS and last < min(first, middle)):
+        return "yxc"
+    return "cyx" if first <= _MOST_CHANNELS and first < min(middle, last) else ""

@@ -1,9 +1,10 @@
-"""The two formats that are a header and then plain values: .npy and IDX."""
+"""Arrays of plain values in a file, and the headers of .npy and IDX."""
 
 import io
 import math
 import struct
 import weakref
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
@@ -15,7 +16,7 @@ from streampca.sources.parts import BLOCK_BYTES
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _MAX_HEADER_BYTES = 2**16
-_SHORT_COLUMN_BYTES = 2**14  # Reading through one is cheaper than seeking over it.
+_SHORT_GAP_BYTES = 2**14  # Reading through one is cheaper than seeking over it.
 
 
 class PickledError(InputError):
@@ -57,43 +58,74 @@ def _npy_header(data: bytes) -> Header:
     return Header(shape, dtype, is_fortran and len(shape) > 1, file.tell())
 
 
-class RawStack:
-    """An array in an open file. Rows are read, not mapped, so they leave no resident pages."""
+class RawArray:
+    """An array in an open file. Values are read, not mapped, so they leave no resident pages."""
 
-    def __init__(self, file: IO[bytes], is_stream: bool = False) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        header: Header | None = None,
+        strides: tuple[int, ...] | None = None,  # In bytes, if the values are not side by side.
+        *,
+        is_stream: bool = False,
+    ) -> None:
         self._file, self._is_stream = file, is_stream
-        self.shape, self.dtype, self._is_fortran, self._offset = read_header(file)
+        self.shape, self.dtype, self._is_fortran, self._offset = header or read_header(file)
         self.end_bytes = self._offset + math.prod(self.shape) * self.dtype.itemsize
+        # From here on, axes are in the order of the file: the slowest first.
+        sides = self.shape[::-1] if self._is_fortran else self.shape
+        if self._is_fortran:  # A run of the last axis is in one piece.
+            self.chunks = (1,) * len(self.shape)
+        self._strides = strides or tuple(
+            math.prod(sides[place + 1 :]) * self.dtype.itemsize for place in range(len(sides))
+        )
 
-    def __getitem__(self, rows: slice) -> Array:
-        start, stop, _ = rows.indices(self.shape[0])
-        n_values = math.prod(self.shape[1:])
-        if self._is_fortran:
-            return self._columns(start, stop, n_values).reshape(*self.shape[:0:-1], -1).T
-        out = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        self._fill(out, start * n_values)
-        if stop == self.shape[0]:
-            self._file.read(1)  # gzip checks its sum only on reaching the end.
-        return out
-
-    def _columns(self, start: int, stop: int, n_columns: int) -> Array:
-        if self._is_stream:
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
+        given = key if isinstance(key, tuple) else (key,)
+        given += (slice(None),) * (len(self.shape) - len(given))
+        spans = [range(side)[span] for side, span in zip(self.shape, given, strict=True)]
+        spans = spans[::-1] if self._is_fortran else spans
+        out = np.empty([len(span) for span in spans], self.dtype)
+        starts = (span.start * stride for span, stride in zip(spans, self._strides, strict=True))
+        offset = self._offset + sum(starts)
+        is_spread = _extent(out.shape, self._strides, out.itemsize) > out.nbytes
+        if self._is_stream and is_spread:  # The next read would go back.
             self._spool()
-        out = np.empty((n_columns, stop - start), self.dtype)
-        n_rows = self.shape[0]
-        column_bytes = n_rows * self.dtype.itemsize
-        if column_bytes > _SHORT_COLUMN_BYTES:
-            for column in range(n_columns):
-                self._fill(out[column], column * n_rows + start)
-            return out
-        step = BLOCK_BYTES // column_bytes
-        for first in range(0, n_columns, step):
-            whole = np.empty((min(step, n_columns - first), n_rows), self.dtype)
-            out[first : first + step] = self._fill(whole, first * n_rows)[:, start:stop]
-        return out
+        if out.size:
+            self._read(out, offset, self._strides)
+        if self._file.tell() == self.end_bytes:
+            self._file.read(1)  # gzip checks its sum only on reaching the end.
+        return out.T if self._is_fortran else out
+
+    def _read(self, out: Array, offset: int, strides: tuple[int, ...]) -> None:
+        """Fill `out` with the box of values that begins at `offset`."""
+        sides = out.shape
+        n_bytes = _extent(sides, strides, out.itemsize)
+        if n_bytes == out.nbytes:
+            self._fill(out, offset)
+            return
+        is_dense = all(
+            strides[place] - _extent(sides[place + 1 :], strides[place + 1 :], out.itemsize)
+            <= _SHORT_GAP_BYTES
+            for place in range(out.ndim)
+            if sides[place] > 1
+        )
+        if is_dense and n_bytes <= BLOCK_BYTES:
+            data = self._fill(np.empty(n_bytes, np.uint8), offset)
+            out[:] = np.ndarray(out.shape, self.dtype, data.data, 0, strides)
+        elif is_dense and (step := BLOCK_BYTES // strides[0]) > 1:
+            for first in range(0, len(out), step):
+                self._read(out[first : first + step], offset + first * strides[0], strides)
+        else:
+            is_plain = _extent(sides[1:], strides[1:], out.itemsize) == out[0].nbytes
+            for place in range(len(out)):
+                if is_plain:
+                    self._fill(out[place : place + 1], offset + place * strides[0])
+                else:
+                    self._read(out[place], offset + place * strides[0], strides[1:])
 
     def _spool(self) -> None:
-        """Every run of rows is spread over the whole file, and a stream cannot go back cheaply."""
+        """A stream cannot go back cheaply."""
         import shutil
         import tempfile
 
@@ -103,9 +135,14 @@ class RawStack:
         shutil.copyfileobj(self._file, copy)
         self._file, self._is_stream = copy, False
 
-    def _fill(self, out: Array, first_value: int) -> Array:
-        self._file.seek(self._offset + first_value * self.dtype.itemsize)
+    def _fill(self, out: Array, offset: int) -> Array:
+        self._file.seek(offset)
         buffer = out.reshape(-1).view(np.uint8).data
         if self._file.readinto(buffer) != out.nbytes:  # type: ignore[attr-defined]
             raise InputError("the file is truncated")
         return out
+
+
+def _extent(sides: Sequence[int], strides: Sequence[int], itemsize: int) -> int:
+    """The bytes from the start of a box's first value to the end of its last."""
+    return itemsize + sum((side - 1) * stride for side, stride in zip(sides, strides, strict=True))

@@ -1,162 +1,145 @@
-"""Arrays in files: .npy, IDX, .npz, HDF5 and Zarr. A stack has a shape, a dtype and slices."""
+"""Arrays as stacks of pictures: the parts that a file gives, and the rows of a part."""
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
-from streampca.errors import InputError, require
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
 from streampca.io import failures, urls
 from streampca.io.runs import row_bytes, runs
 from streampca.io.urls import Options
-from streampca.recipe import Recipe
+from streampca.recipe import stored_dtype
 from streampca.sources import files
 from streampca.sources.decoding import Pictures, Request
-from streampca.sources.formats import hdf5, layouts, objects, zarrs
-from streampca.sources.formats.raw import PickledError, RawStack
+from streampca.sources.formats import choice, objects, openers, views, zarrs
+from streampca.sources.formats.layouts import NotImagesError, Wanted, layout_of
+from streampca.sources.formats.variables import Entry, Variable, text_of
 from streampca.sources.kinds import OBJECT_KINDS, STREAMED_KINDS
 from streampca.sources.parts import Part
 
-_AHEAD_BYTES = {"hdf5": 2**18, "npy": 2**12, "idx": 2**12}
 
-
-@contextmanager
-def _contents(part: Part, options: Options) -> Iterator[Any]:
-    """The file's stack, or its stacks by key."""
-    with ExitStack() as opened:
-        if part.kind == "zarr":
-            node = zarrs.open_node(part.location, options)
-            yield node if hasattr(node, "shape") else zarrs.arrays(node)
-            return
-        # A part with rows may be a slice, whose size is not the file's. 0 has that looked up.
-        size_bytes = part.size_bytes if part.n_rows is None else 0
-        ahead_bytes = _AHEAD_BYTES.get(part.kind, 2**22)
-        file = opened.enter_context(
-            files.open_file(part.location, options, size_bytes, ahead_bytes)
-        )
-        if part.kind == "hdf5":
-            yield _datasets(file, part.key, opened)
-        elif part.kind == "npz":
-            yield _packed_arrays(file, part.key, opened)
-        elif part.kind == "idx.gz":
-            import gzip
-
-            yield RawStack(opened.enter_context(gzip.open(file)))  # type: ignore[arg-type]
-        else:
-            yield RawStack(file)
-
-
-def _datasets(file: IO[bytes], key: str | None, opened: ExitStack) -> dict[str, Any]:
-    h5py = require("h5py", "hdf5", "Reading HDF5")
-    # Given a file object, HDF5 takes no lock that would keep the array's owner out.
-    h5 = opened.enter_context(h5py.File(file, "r"))
-    if key and isinstance(h5.get(key, getlink=True), h5py.ExternalLink):
-        raise InputError(f"{key} is a link to another file; give that file")
-    paths = [key] if key and isinstance(h5.get(key), h5py.Dataset) else []
-    if not paths:
-        h5.visit(paths.append)
-    return {path: h5[path] for path in paths if getattr(h5[path], "shape", None)}
-
-
-def _packed_arrays(file: IO[bytes], key: str | None, opened: ExitStack) -> dict[str, Any]:
-    import zipfile
-
-    archive = opened.enter_context(zipfile.ZipFile(file))
-    keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-    stacks = {}
-    for one in [key] if key and key in keys else keys:
-        try:
-            stacks[one] = RawStack(opened.enter_context(archive.open(f"{one}.npy")), is_stream=True)
-        except PickledError:
-            if one == key or len(keys) == 1:
-                raise
-    return stacks
-
-
-def _choose(stacks: Mapping[str, Any], part: Part) -> str:
-    """The key that the part names, or that of the file's only array of images."""
-    if part.key is not None and part.key in stacks:
-        return part.key
-    keys = [k for k, s in stacks.items() if s.dtype.kind in "buif" and 2 <= len(s.shape) <= 4]
-    keys = sorted([key for key in keys if len(stacks[key].shape) > 2] or keys)
+def _keys(entries: Mapping[str, Entry], part: Part) -> list[str]:
+    """The key that the part names, or those of the file's images."""
+    if "" in entries:
+        return [""]
     if part.key is not None:
-        raise InputError(f"it has no array {part.key!r}, only {', '.join(sorted(stacks)[:8])}")
-    if not keys:
-        raise layouts.NotImagesError("it holds no array of images")
-    if len(keys) > 1:
-        raise InputError(
-            f"it holds several arrays ({', '.join(keys[:8])}); "
-            f"name one, as in {part.name}#{keys[0]}"
-        )
-    return keys[0]
+        return [choice.named(entries, part.key)]
+    return choice.series(entries, f"{part.name}#{{}}")
 
 
 @contextmanager
-def open_stack(part: Part, options: Options) -> Iterator[Any]:
+def open_variable(part: Part, options: Options) -> Iterator[Variable]:
+    with openers.entries(part, options) as entries:
+        yield entries[_keys(entries, part)[0]].open()
+
+
+@contextmanager
+def open_stack(part: Part, options: Options) -> Iterator[tuple[Any, int]]:
+    """The images of a part that `describe` gave, and the bytes that their library will hold."""
     if part.kind in OBJECT_KINDS:
-        yield part.array
+        yield part.array, 0
         return
-    with _contents(part, options) as held:
-        stack = held[_choose(held, part)] if isinstance(held, dict) else held
-        yield hdf5.stack_of(stack) if part.kind == "hdf5" else stack
+    assert part.layout is not None
+    with open_variable(part, options) as variable:
+        yield views.stack_of(variable, part.layout.on(variable.values.shape)), variable.held_bytes
 
 
-def describe(part: Part, recipe: Recipe | None, options: Options) -> Part:
-    """Complete a file's part with its array's name and rows."""
-    with _contents(part, options) as stack:
-        if isinstance(stack, dict):
-            key = _choose(stack, part)
-            stack = stack[key]
-            if part.kind == "zarr":
-                url = urls.child(part.location, key)
-                part = part._replace(name=urls.canonical(url), url=url, key=None)
-            else:
-                part = part._replace(name=f"{part.name}#{key}", url=part.location, key=key)
-        shape = tuple(stack.shape)
-        layouts.check(shape, stack.dtype, recipe)
-        if part.kind in ("npy", "idx") and 0 < part.size_bytes < stack.end_bytes:
-            raise InputError("the file is truncated")
-        if getattr(stack, "is_virtual", False):  # It would read as its fill value.
-            raise InputError("it is a virtual dataset; give the files that hold its values")
-        if part.kind == "zarr":
-            stamp = 0 if part.pick else zarrs.stamp(part.location, options)
-            part = part._replace(size_bytes=math.prod(shape) * stack.dtype.itemsize, stamp=stamp)
-        if layouts.is_one_picture(shape, recipe):
-            return part
-        if not shape[0]:
-            raise layouts.NotImagesError("it holds no images")
-        part = objects.with_rows(part, stack, recipe)
-        if part.kind == "hdf5":
-            return part._replace(holds_lock=hdf5.holds_lock(stack))
-        return part._replace(n_rows=None) if part.kind in STREAMED_KINDS else part
+def describe(part: Part, wanted: Wanted, options: Options) -> list[Part]:
+    """A file's part, completed with its array's name and rows. A master file gives several."""
+    with openers.entries(part, options, wanted.select) as entries:
+        keys = _keys(entries, part)
+        return [_described(part, key, entries[key], wanted, options) for key in keys]
 
 
-def pictures(
-    part: Part, recipe: Recipe | None, request: Request, options: Options
-) -> Iterator[Pictures]:
+def located(part: Part, key: str, entry: Entry, options: Options) -> Part:
+    """The part under its array's own name and stamp, in whichever file a link led to."""
+    if entry.home:
+        location, key = entry.home
+        size_bytes, stamp = files.info(location, options)
+        name = location if urls.is_local(location) else urls.canonical(location)
+        part = part._replace(name=name, url=location, stamp=stamp, size_bytes=size_bytes)
+    if part.kind != "zarr":
+        return part._replace(name=f"{part.name}#{key}", url=part.location, key=key) if key else part
+    if key:
+        url = urls.child(part.location, key)
+        part = part._replace(name=urls.canonical(url), url=url, key=None)
+    stamp = 0 if part.pick else zarrs.stamp(part.location, options)
+    return part._replace(size_bytes=math.prod(entry.shape) * entry.dtype.itemsize, stamp=stamp)
+
+
+def _described(part: Part, key: str, entry: Entry, wanted: Wanted, options: Options) -> Part:
+    if entry.problem:
+        return part._replace(name=f"{part.name}#{key}", url=part.location, problem=entry.problem)
+    variable = entry.open()
+    layout = layout_of(variable, wanted, is_picked=part.pick is not None)
+    if getattr(variable.values, "is_virtual", False):  # It would read as its fill value.
+        raise InputError("it is a virtual dataset; give the files that hold its values")
+    stack = views.stack_of(variable, layout)
+    if not stack.shape[0]:
+        raise NotImagesError("it holds no images")
+    part = objects.with_rows(located(part, key, entry, options), stack, layout, wanted)
+    is_streamed = part.kind in STREAMED_KINDS or variable.held_bytes
+    return part._replace(
+        n_rows=None if is_streamed else part.n_rows,
+        holds_lock=variable.holds_lock,
+        units=text_of(variable.attributes.get("units")),
+    )
+
+
+def pictures(part: Part, request: Request, options: Options) -> Iterator[Pictures]:
     """The part's rows, a block at a time. A part with no rows is one picture."""
-    with open_stack(part, options) as stack:
-        if part.n_rows is None and not part.stop:
-            _expect(stack, stack.shape[0], stack.shape, request)
-            picture = objects.take(stack, 0, stack.shape[0])
-            yield Pictures(layouts.as_pictures(picture[None], recipe))
-            return
-        start, stop = part.start - part.array_start, part.stop - part.array_start
-        if stop > stack.shape[0]:
-            raise InputError(f"it has only {stack.shape[0]} rows")
-        reads = runs(stack, start, stop, objects.run_rows(stack))
-        _expect(stack, max(last - first for first, last in reads), stack.shape[1:], request)
-        for first, last in reads:
-            block = failures.retrying(partial(objects.take, stack, first, last))
-            yield Pictures(layouts.as_pictures(block, recipe), first + part.array_start)
+    with open_stack(part, options) as (stack, held_bytes):
+        request = request._replace(held_bytes=request.held_bytes + held_bytes)
+        if not part.stop:
+            _expect(stack, 1, request)
+            yield Pictures(_block(stack, 0, 1))
+        elif part.is_thinned:
+            yield from _some_rows(stack, part, request)
+        else:
+            yield from rows(stack, part.start, part.stop, request, part.array_start)
 
 
-def _expect(stack: Any, n_rows: int, picture: tuple[int, ...], request: Request) -> None:
+def rows(
+    stack: Any, start: int, stop: int, request: Request, array_start: int = 0
+) -> Iterator[Pictures]:
+    """Consecutive rows of a stack whose own first row has the number `array_start`."""
+    if stop - array_start > stack.shape[0]:
+        raise InputError(f"it has only {stack.shape[0]} rows")
+    reads = runs(stack, start - array_start, stop - array_start, views.run_rows(stack))
+    _expect(stack, max(last - first for first, last in reads), request)
+    for first, last in reads:
+        yield Pictures(_block(stack, first, last), first + array_start)
+
+
+def _some_rows(stack: Any, part: Part, request: Request) -> Iterator[Pictures]:
+    """The rows that `--select` and `--every` leave. No run of the array is read twice."""
+    numbers = part.numbers(part.start, part.stop)
+    reads = runs(stack, int(numbers[0]), int(numbers[-1]) + 1, views.run_rows(stack))
+    _expect(stack, max(last - first for first, last in reads), request)
+    for run in np.split(numbers, np.searchsorted(numbers, [first for first, _ in reads[1:]])):
+        if len(run):
+            block = _block(stack, int(run[0]), int(run[-1]) + 1)
+            for close in np.split(run, np.flatnonzero(np.diff(run) > 1) + 1):
+                yield Pictures(block[close - run[0]], int(close[0]))
+
+
+def _block(stack: Any, start: int, stop: int) -> Array:
+    """Rows in a native type that a store can hold."""
+    block = failures.retrying(partial(views.take, stack, start, stop))
+    return block.astype(stored_dtype(block.dtype), copy=False)
+
+
+def _expect(stack: Any, n_rows: int, request: Request) -> None:
     """Check one picture's size, and ask for the memory to read `n_rows`.
 
     That is four copies: the rows as stored, as decoded and as handed on, and the previous read.
     """
+    picture = tuple(stack.shape[1:])
     if len(picture) > 1:
         request.check(picture[1], picture[0], math.prod(picture[2:]))
     n_pixels = math.prod(picture[:2])

@@ -15,7 +15,7 @@ from streampca.io import failures, system, urls
 from streampca.io.urls import Options
 from streampca.sources import files
 from streampca.sources.discovery.names import find
-from streampca.sources.formats import objects, stacks
+from streampca.sources.formats import stacks, views
 from streampca.sources.kinds import KEYED_KINDS, STACK_KINDS
 
 _STEP = re.compile(r"/|#(?!\d+(#|$))")  # A "/", or a "#" that is not before a row's number.
@@ -158,9 +158,10 @@ def _read(text: str, options: Options) -> tuple[list[str] | None, Any]:
     if part.kind in STACK_KINDS:
         if part.kind in KEYED_KINDS and part.key is None:
             raise InputError(f"name the array of labels, as in {part.name}#labels")
-        with stacks.open_stack(part, options) as stack:
+        with stacks.open_variable(part, options) as variable:
+            stack = variable.values
             _check_column(stack.shape)  # Before a stack of images is loaded.
-            return None, objects.take(stack, 0, stack.shape[0])
+            return None, views.take(stack, 0, stack.shape[0])
     from streampca.sources.labels import tables
 
     if part.kind != "other":

@@ -1,7 +1,7 @@
 """Turning, resizing and tiling."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -81,7 +81,16 @@ def _resample_array(picture: Array, recipe: Recipe) -> Array:
     plane: Array = (
         np.asarray(resample(fromarray(unit), recipe), np.float64).clip(0, 1) * spread + low
     )
-    return (plane if picture.dtype.kind == "f" else np.rint(plane)).astype(picture.dtype)
+    dtype = resized_dtype(picture[None], recipe)
+    return (plane if dtype.kind == "f" else np.rint(plane)).astype(dtype)
+
+
+def resized_dtype(pixels: Array, recipe: Recipe) -> np.dtype[Any]:
+    """Deep integers are not rounded again on their way into a store of floats."""
+    is_deep = pixels.dtype.kind != "f" and pixels.dtype != np.uint8
+    is_resized = recipe.size and not recipe.patches and pixels.shape[1:3] != recipe.shape[:2]
+    own: np.dtype[Any] = np.dtype(recipe.dtype)
+    return own if is_deep and is_resized and own.kind == "f" else pixels.dtype
 
 
 def resized(pixels: Array, recipe: Recipe) -> Array:
@@ -89,7 +98,7 @@ def resized(pixels: Array, recipe: Recipe) -> Array:
     height, width = recipe.shape[:2]
     if pixels.shape[1:3] == (height, width):
         return pixels
-    out = np.zeros((len(pixels), height, width, *pixels.shape[3:]), pixels.dtype)
+    out = np.zeros((len(pixels), height, width, *pixels.shape[3:]), resized_dtype(pixels, recipe))
     for picture, place in zip(pixels, out, strict=True):
         small = _resample_seen(picture, recipe)
         top, left = (height - small.shape[0]) // 2, (width - small.shape[1]) // 2

@@ -12,7 +12,7 @@ from streampca.recipe import Recipe
 from streampca.sources import units
 from streampca.sources.decoding import Fault, Pictures
 from streampca.sources.parts import BLOCK_BYTES
-from streampca.sources.preprocess import color, geometry
+from streampca.sources.preprocess import binning, color, geometry
 
 
 def preprocess(
@@ -28,12 +28,16 @@ def preprocess(
     InputError where no picture of this shape and type could be used.
     """
     pixels = _unflattened(pictures.pixels, recipe, whole)
+    if recipe.keeps_size and pixels.ndim > 2:
+        pixels = _binned_or_native(pixels, recipe, whole)
+        pictures = pictures._replace(white=None) if recipe.bin else pictures
     color.check_scale(pixels.dtype, recipe)
     bad = color.faults(pixels, recipe)
     if whole and pixels.dtype.kind == "f" and np.isnan(pixels.min()):
         raise InputError("it holds NaN, and a scene cannot have missing pixels")
     if levels is not None:
-        bad = units.faults(pixels, pictures.white, recipe.dtype, levels) | bad
+        is_averaged = not whole and geometry.resized_dtype(pixels, recipe) != pixels.dtype
+        bad = units.faults(pixels, pictures.white, recipe.dtype, levels, is_averaged) | bad
     step = 1 if whole or recipe.patches else max(1, BLOCK_BYTES // recipe.row_bytes)
     start = 0
     for stop in (*sorted(bad), len(pixels)):
@@ -65,6 +69,20 @@ def _unflattened(pixels: Array, recipe: Recipe, whole: bool) -> Array:
             f"have {recipe.n_values}{hint}"
         )
     return pixels.reshape(len(pixels), *recipe.shape)
+
+
+def _binned_or_native(pixels: Array, recipe: Recipe, whole: bool) -> Array:
+    """The pixels for a store that never resamples."""
+    if recipe.bin and whole:
+        raise InputError("the store was made with --bin, so its images are not parts of a scene")
+    if recipe.bin:
+        return binning.binned(pixels, recipe)
+    if not whole and pixels.shape[1:3] != recipe.shape[:2]:
+        raise InputError(
+            f"it is {pixels.shape[2]}x{pixels.shape[1]}, and the store holds {recipe.describe()} "
+            "images with --size native"
+        )
+    return pixels
 
 
 def _converted(pixels: Array, recipe: Recipe, white: int | None, whole: bool) -> tuple[Array, bool]:

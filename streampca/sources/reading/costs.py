@@ -65,7 +65,7 @@ def _is_tiff(part: Part) -> bool:
 
 def decode_bytes(part: Part, recipe: Recipe, options: Options = None) -> int:
     """The memory that decoding the part's first picture, or first run of rows, will ask for."""
-    return first_need(partial(decoded, part, recipe, options=options), request_for(recipe))
+    return first_need(partial(decoded, part, options=options), request_for(recipe))
 
 
 def reader_bytes(part: Part, recipe: Recipe) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -14,12 +15,13 @@ from streampca.errors import InputError
 from streampca.io import failures
 from streampca.io.urls import Options
 from streampca.ranges import thinned
-from streampca.recipe import MAX_VALUES, Recipe, RecipeOptions, format_size, stored_dtype
+from streampca.recipe import MAX_VALUES, NO_RESIZE, Recipe, RecipeOptions, format_size, stored_dtype
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Pictures, Request, error_kind
 from streampca.sources.discovery.listing import Listing
-from streampca.sources.formats import layouts, stacks
+from streampca.sources.formats import stacks
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import Part
+from streampca.sources.preprocess.binning import sum_dtype
 from streampca.sources.reading.reader import decoded
 from streampca.sources.units import Levels
 
@@ -35,6 +37,9 @@ class _Form(NamedTuple):
     dtype: str
     is_array: bool
     values: Callable[[], Array]  # Some of them. An array's are read only if they are asked for.
+    is_unnamed_matrix: bool = False
+    is_page: bool = False  # Whether it is one of a TIFF's several.
+    units: str = ""
 
 
 class Inferred(NamedTuple):
@@ -58,25 +63,32 @@ def _spread(parts: Iterable[Part]) -> list[Part]:
 
 
 def _first_values(part: Part, request: Request, options: Options) -> Array:
-    return thinned(next(stacks.pictures(part, None, request, options)).pixels)
+    return thinned(next(stacks.pictures(part, request, options)).pixels)
 
 
-def _forms(part: Part, request: Request, asked: RecipeOptions, options: Options) -> Iterator[_Form]:
+def _forms(part: Part, request: Request, options: Options) -> Iterator[_Form]:
     if part.problem is None and part.kind in (*STACK_KINDS, *OBJECT_KINDS):
-        with stacks.open_stack(part, options) as stack:
-            is_one = not part.stop or (asked.patches and len(stack.shape) == 2)
-            row = stack.shape if is_one else stack.shape[1:]
-            shape = layouts.as_pictures(np.empty((0, *row), np.uint8), None).shape[1:]
+        with stacks.open_stack(part, options) as (stack, _):
+            is_matrix = part.layout is not None and part.layout.is_guessed and len(stack.shape) == 2
             values = partial(_first_values, part, request, options)
-            yield _Form(shape, stored_dtype(stack.dtype), True, values)
+            yield _Form(
+                tuple(stack.shape[1:]),
+                stored_dtype(stack.dtype),
+                True,
+                values,
+                is_matrix,
+                units=part.units,
+            )
         return
     faults: list[Fault] = []
     n_found = 0
-    for item in decoded(part, None, request, options):
+    for item in decoded(part, request, options):
         if isinstance(item, Pictures):
             sides = item.native[::-1] if item.native else item.pixels.shape[1:3]
             values = partial(np.asarray, thinned(item.pixels))
-            yield _Form((*sides, *item.pixels.shape[3:]), item.pixels.dtype.name, False, values)
+            shape, is_page = (*sides, *item.pixels.shape[3:]), item.number >= 0
+            is_page &= part.kind != "video"
+            yield _Form(shape, item.pixels.dtype.name, False, values, is_page=is_page)
             if (n_found := n_found + 1) == request.n_samples:
                 return
         elif isinstance(item, Fault) and not faults:
@@ -85,7 +97,7 @@ def _forms(part: Part, request: Request, asked: RecipeOptions, options: Options)
         raise faults[0].error(faults[0].reason) if faults else InputError("it holds no images")
 
 
-def _sample(listing: Listing, asked: RecipeOptions, checks: Checks) -> list[_Form]:
+def _sample(listing: Listing, checks: Checks) -> list[_Form]:
     forms: list[_Form] = []
     failure = None
     spread = _spread(listing)
@@ -95,7 +107,7 @@ def _sample(listing: Listing, asked: RecipeOptions, checks: Checks) -> list[_For
             if _is_settled(forms) and part.name.lower().endswith((".jpg", ".jpeg")):
                 continue
             try:
-                forms.extend(_forms(part, request, asked, listing.options))
+                forms.extend(_forms(part, request, listing.options))
             except Exception as error:
                 cause = failures.reason(error, part.location).rstrip(".")
                 failure = failure or error_kind(error)(f"Cannot read {part.name}: {cause}.")
@@ -132,21 +144,50 @@ def _channels(forms: list[_Form], asked: RecipeOptions) -> tuple[int, ...]:
     return (3,) if (3,) in counts and commonest in ((), (1,)) else commonest
 
 
+def _is_measurement(form: _Form) -> bool:
+    return form.is_array or form.is_page or form.dtype != "uint8"
+
+
+def _binned_sides(sides: tuple[int, ...], factor: int) -> tuple[tuple[int, ...], str]:
+    (height, n_rows), (width, n_columns) = (divmod(side, factor) for side in sides)
+    size = format_size((sides[1], sides[0]))
+    if not (height and width):
+        raise InputError(f"--bin {factor} leaves nothing of {size} pictures. Give a smaller one.")
+    rest = f", without their last {n_columns} columns and {n_rows} rows" * bool(n_rows + n_columns)
+    return (height, width), f", summed from {size}{rest}"
+
+
+def _stored_dtype(forms: list[_Form], sides: tuple[int, ...], asked: RecipeOptions) -> str:
+    """The type of the sums, or floats where rounding would spoil resized measurements."""
+    dtype = _dtype(forms)
+    if asked.bin:
+        return sum_dtype(dtype, asked.bin).name
+    is_deep = np.dtype(dtype).kind != "f" and all(form.dtype != "uint8" for form in forms)
+    is_resized = not asked.patches and asked.resize != NO_RESIZE
+    is_resized &= any(form.shape[:2] != sides for form in forms)
+    return "float32" if is_deep and is_resized else dtype
+
+
 def _sides(forms: list[_Form], asked: RecipeOptions) -> tuple[tuple[int, ...], str]:
     """(H, W), and the reason."""
     if size := asked.patches or asked.size:
         return size[::-1], ""
-    sizes = {form.shape[:2] for form in forms}
+    sizes = Counter(form.shape[:2] for form in forms)
+    if asked.resize == NO_RESIZE or asked.bin:  # Any of another size are skipped.
+        sides = sizes.most_common(1)[0][0]
+        return _binned_sides(sides, asked.bin) if asked.bin else (sides, "")
     if len(sizes) > 1:
         return (DEFAULT_SIDE, DEFAULT_SIDE), ", as their sizes differ"
     (sides,) = sizes
-    if max(sides) <= MOST_NATIVE_SIDE or all(form.is_array for form in forms):
+    if max(sides) <= MOST_NATIVE_SIDE or all(map(_is_measurement, forms)):
         return sides, ", their own size"
     return (DEFAULT_SIDE, DEFAULT_SIDE), f", down from {format_size((sides[1], sides[0]))}"
 
 
 def _flat_recipe(form: _Form, dtype: str, asked: RecipeOptions) -> Recipe:
     """Flat rows stay flat, unless --size says how to fold them."""
+    if asked.bin:
+        raise InputError("The array's rows are flat, so they cannot be binned. Drop --bin.")
     if asked.size is None and asked.color is None:
         return Recipe(form.shape, dtype, asked.resize or "stretch")
     for color, channels in (("gray", ()), ("rgb", (3,))):
@@ -172,26 +213,52 @@ def _levels(forms: list[_Form], dtype: str) -> Levels | None:
     return Levels.of(values, dtype)
 
 
+def _check_arrays(forms: list[_Form], asked: RecipeOptions) -> None:
+    if (asked.axes or asked.select) and not all(form.is_array for form in forms):
+        raise InputError(
+            "--axes and --select are for arrays, and the sources hold pictures or videos. "
+            "Drop the option, or give only the arrays."
+        )
+    if len(forms) > 1 and not asked.axes and all(form.is_unnamed_matrix for form in forms):
+        raise InputError(
+            "The sources are arrays of two axes. Give --axes yx if each is one picture, or "
+            "--axes nc if each of their rows is an image."
+        )
+
+
 def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHECKS) -> Inferred:
     if asked.stride and not asked.patches:
         raise InputError("--stride is the step between patches. Give --patches too.")
-    forms = _sample(listing, asked, checks)
+    listing.asked = asked
+    forms = _sample(listing, checks)
+    _check_arrays(forms, asked)
     dtype = _dtype(forms)
     shaped = [form for form in forms if len(form.shape) > 1]
     if not shaped:
-        recipe = _flat_recipe(forms[0], dtype, asked)
+        recipe = replace(_flat_recipe(forms[0], dtype, asked), axes=asked.axes, select=asked.select)
         hint = "" if recipe.size else " If they are pictures, --size WxH gives them their shape."
         return Inferred(recipe, f"Storing {recipe.describe()} rows.{hint}", _levels(forms, dtype))
     sides, why = _sides(shaped, asked)
     shape = (*sides, *_channels(shaped, asked))
-    recipe = Recipe(shape, dtype, asked.resize or "stretch", asked.patches, asked.stride)
+    recipe = Recipe(
+        shape,
+        _stored_dtype(shaped, sides, asked),
+        asked.resize or "stretch",
+        asked.patches,
+        asked.stride,
+        axes=asked.axes,
+        select=asked.select,
+        bin=asked.bin,
+    )
     if recipe.n_values > MAX_VALUES:
         raise InputError(
             f"{recipe.describe()} images are over the limit of {MAX_VALUES:,} values. "
             "Give a smaller --size, or --patches."
         )
-    free = [*(["--size"] if why else []), *([] if asked.color else ["--color"])]
+    free = [*(["--size"] if why and not asked.bin else []), *([] if asked.color else ["--color"])]
     hint = f" To change that, give {' or '.join(free)} for a new store." if free else ""
     what = "patches" if asked.patches else "images"
     note = f"Storing {what} as {recipe.describe()}{why}.{hint}"
-    return Inferred(recipe, note, _levels(forms, dtype))
+    if len(units := sorted({form.units for form in forms} - {""})) > 1:
+        note += f" The sources name different units ({', '.join(units)}), and none is converted."
+    return Inferred(recipe, note, None if asked.bin else _levels(forms, dtype))

@@ -32,16 +32,17 @@ class Batch(NamedTuple):
 class _QueryListing(Listing):
     """One query's parts. A name may pick one image, and an object is not hashed."""
 
-    _takes_picks, _object_name = True, "array"
+    _is_query, _object_name = True, "array"
 
-    def _completed(self, part: Part, walk: Walk) -> Part | None:
-        whole = super()._completed(part, walk)
-        if whole is None or whole.pick is None or not whole.stop:
-            return whole
-        row = whole.pick.partition("#")[0]
-        if not row.isdecimal() or int(row) >= whole.stop:
-            return whole._replace(problem=f"it has no row {row}, only 0 to {whole.stop - 1}")
-        return whole.slice(int(row), int(row) + 1)
+    def _completed(self, part: Part, walk: Walk) -> Iterator[Part]:
+        for whole in super()._completed(part, walk):
+            row = (whole.pick or "").partition("#")[0]
+            if whole.pick is None or not whole.stop:
+                yield whole
+            elif not row.isdecimal() or int(row) >= whole.stop:
+                yield whole._replace(problem=f"it has no row {row}, only 0 to {whole.stop - 1}")
+            else:
+                yield whole.slice(int(row), int(row) + 1)
 
     def _refuse_empty(self, unreadable: Part | None) -> None:
         if unreadable is None:  # Otherwise reading it reports the cause.
@@ -168,7 +169,7 @@ def _ready_rows(source: Any, recipe: Recipe, checks: Checks) -> Array | None:
     forms = (recipe.shape, (recipe.n_values,))
     if source.shape not in forms and source.shape[1:] not in forms:
         return None
-    if not source.flags.c_contiguous:
+    if not source.flags.c_contiguous or recipe.select or len(recipe.axes or "") == source.ndim:
         return None
     if source.dtype.kind == "f" and not np.isfinite((source.min(), source.max())).all():
         return None
@@ -180,8 +181,9 @@ class Scenes(_Given):
     """Named whole pictures, (H, W[, C]): upright, in the recipe's colour and units."""
 
     def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
-        # As under patches, an array of two axes is a picture.
-        return super()._list(sources, replace(recipe, patches=recipe.size))
+        # As under patches, an array of two axes is a picture. No range crops it.
+        select = tuple(text for text in recipe.select or () if ":" not in text)
+        return super()._list(sources, replace(recipe, patches=recipe.size, select=select))
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         return ((names[0], rows.pixels[0]) for names, rows in self._rows(whole=True))

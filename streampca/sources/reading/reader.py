@@ -20,12 +20,13 @@ from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped
 from streampca.sources.preprocess.rows import preprocess
 
+_PLAIN_FOLDERS = ("images", "imgs", "img")  # Their names say nothing of a class.
 FILES_AHEAD = 32
 AHEAD_BYTES = 2 * BLOCK_BYTES
 
 
 def request_for(recipe: Recipe, checks: Checks = NO_CHECKS, *, whole: bool = False) -> Request:
-    if recipe.size and not (recipe.patches or whole):
+    if recipe.size and not (recipe.patches or whole or recipe.keeps_size):
         return Request(recipe, admit=checks.admit)
     pixel_bytes = recipe.n_channels * np.dtype(recipe.dtype).itemsize
     return Request(admit=checks.admit, kept_pixel_bytes=pixel_bytes)
@@ -50,7 +51,7 @@ def read(
     for part, data in _fetched_ahead(parts, options):
         label = _folder_name(part)
         try:
-            for item in decoded(part, recipe, request, options, data):
+            for item in decoded(part, request, options, data):
                 if isinstance(item, int):
                     yield Ignored(part, item)
                     continue
@@ -88,13 +89,14 @@ def _folder_name(part: Part) -> str | None:
     if part.array is not None:
         return None
     path = part.name.removesuffix(f"#{part.key}") if part.key else part.name
-    steps = re.split("/+", urls.path_of(path)) if "://" in path else path.rsplit("/", 2)
+    steps = re.split("/+", urls.path_of(path)) if "://" in path else path.rsplit("/", 3)
+    if len(steps) > 2 and steps[-2].lower() in _PLAIN_FOLDERS and steps[-3]:
+        return steps[-3]
     return (steps[-2] or None) if len(steps) > 1 else None
 
 
 def decoded(
     part: Part,
-    recipe: Recipe | None,
     request: Request,
     options: Options,
     data: bytes | None = None,  # The file's content, if it was fetched ahead.
@@ -104,6 +106,9 @@ def decoded(
         raise InputError(part.problem)
     if part.pick is not None:
         request = request._replace(pick=part.pick)
+    if part.kind == "image" and part.every > 1:
+        pages = decoded(part._replace(every=1), request, options, data)
+        return (page for page in pages if _is_nth(page, part.every))
     if part.kind == "image" and part.size_bytes <= BLOCK_BYTES and not part.piece:
         data = files.read_all(part.location, options) if data is None else data
         return images.decode_image(data, request)
@@ -112,8 +117,12 @@ def decoded(
     if part.kind == "picture":
         return (Pictures(part.array[None]),)
     if part.kind in STACK_KINDS or part.kind in OBJECT_KINDS:
-        return stacks.pictures(part, recipe, request, options)
+        return stacks.pictures(part, request, options)
     return _streamed(part, request, options)
+
+
+def _is_nth(page: Item, every: int) -> bool:
+    return isinstance(page, int) or page.number < 0 or page.number % every == 0
 
 
 def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:

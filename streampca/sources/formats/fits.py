@@ -1,0 +1,68 @@
+"""FITS images and cubes, through Astropy, which applies BSCALE, BZERO and BLANK."""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError, require
+from streampca.sources.formats.variables import Axis, Entry, Variable
+
+_SKY_AXES = {"x": ("RA--", "GLON", "ELON", "HPLN"), "y": ("DEC-", "GLAT", "ELAT", "HPLT")}
+
+
+class _Section:
+    """An HDU's values, read a part at a time."""
+
+    def __init__(self, hdu: Any) -> None:
+        self._hdu, self.shape = hdu, tuple(hdu.shape)
+        self.dtype = self[(slice(0, 1),) * len(self.shape)].dtype  # Scaling changes it.
+        if hasattr(hdu, "tile_shape"):
+            self.chunks = tuple(map(int, hdu.tile_shape))
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
+        key = key if isinstance(key, tuple) else (key,)
+        key += (slice(None),) * (len(self.shape) - len(key))
+        spans = [range(side)[span] for side, span in zip(self.shape, key, strict=True)]
+        # Astropy reads in one piece only where single places are given as numbers.
+        n_single = next((p for p, span in enumerate(spans[:-1]) if len(span) > 1), len(spans) - 1)
+        places = (*(span.start for span in spans[:n_single]), *key[n_single:])
+        try:
+            return np.reshape(self._hdu.section[places], [len(span) for span in spans])
+        except ValueError:
+            raise InputError("the file is truncated") from None
+
+
+def entries(file: IO[bytes], key: str | None, opened: ExitStack) -> dict[str, Entry]:
+    """Each image HDU by its name, or by its number where it has none of its own."""
+    fits = require("astropy.io.fits", "fits", "Reading FITS")
+    hdus = opened.enter_context(fits.open(file, memmap=False))
+    names = [hdu.name for hdu in hdus]
+    found = {}
+    for number, hdu in enumerate(hdus):
+        if hdu.is_image and hdu.shape and all(hdu.shape) and not isinstance(hdu, fits.GroupsHDU):
+            is_named = hdu.name and names.count(hdu.name) == 1 and key != str(number)
+            entry = Entry(tuple(hdu.shape), np.dtype(float), partial(_variable, hdu))
+            found[hdu.name if is_named else str(number)] = entry
+    return found
+
+
+def _variable(hdu: Any) -> Variable:
+    header = hdu.header
+    attributes = {"units": header.get("BUNIT", "")}
+    blank, zero = header.get("BLANK"), header.get("BZERO", 0)
+    values = _Section(hdu)
+    if values.dtype.kind in "iu" and blank is not None:  # Astropy leaves those in unsigned data.
+        attributes["_FillValue"] = blank + zero
+    return Variable(values, _axes(header, len(values.shape)), attributes)
+
+
+def _axes(header: Any, n_axes: int) -> tuple[Axis, ...]:
+    """The picture is the sky where the header has both of its axes, and else axes 1 and 2."""
+    types = [str(header.get(f"CTYPE{number + 1}", "")).strip() for number in range(n_axes)]
+    sky = {p: x for p, kind in enumerate(types) for x in "xy" if kind.startswith(_SKY_AXES[x])}
+    letters = sky if sorted(sky.values()) == ["x", "y"] else {0: "x", 1: "y"}
+    names = [kind.partition("-")[0].lower() or f"axis{p + 1}" for p, kind in enumerate(types)]
+    return tuple(Axis(name, letters.get(p, "?")) for p, name in enumerate(names))[::-1]

@@ -1,0 +1,26 @@
+"""NIfTI-1 and NIfTI-2 volumes. NiBabel reads the header."""
+
+from typing import IO
+
+from streampca.errors import InputError, require
+from streampca.sources.formats.raw import Header, RawArray
+from streampca.sources.formats.variables import Variable, axis
+
+_HEAD_BYTES = 540  # The longer of the two headers, without extensions.
+
+
+def variable(file: IO[bytes], *, is_stream: bool) -> Variable:
+    nibabel = require("nibabel", "nifti", "Reading NIfTI")
+    head = file.read(_HEAD_BYTES)
+    kinds = (nibabel.Nifti1Header, nibabel.Nifti2Header)
+    if (kind := next((kind for kind in kinds if kind.may_contain_header(head)), None)) is None:
+        raise InputError("it is not a NIfTI file")
+    header = kind(head[: kind.sizeof_hdr], check=False)
+    shape, offset = header.get_data_shape(), header.get_data_offset() or kind.single_vox_offset
+    values = RawArray(
+        file, Header(shape, header.get_data_dtype(), True, offset), is_stream=is_stream
+    )
+    slope, intercept = header.get_slope_inter()
+    is_scaled = slope is not None and (slope, intercept) != (1, 0)
+    attributes = {"scale_factor": slope, "add_offset": intercept} if is_scaled else {}
+    return Variable(values, tuple(map(axis, "xyztuvw"[: len(shape)])), attributes)

@@ -1,0 +1,41 @@
+"""xarray's objects. One that was opened from a file stays there until its rows are read."""
+
+from functools import partial
+from typing import Any
+
+from streampca.sources.formats.variables import Axis, Entry, Variable, axis
+
+
+class _Lazy:
+    """`data` would load all of an array that Dask does not hold."""
+
+    def __init__(self, variable: Any) -> None:
+        self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
+        chunks = variable.encoding.get("preferred_chunks", {})
+        if all(isinstance(chunks.get(name), int) for name in variable.dims):
+            self.chunks = tuple(chunks[name] for name in variable.dims)
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
+        return self._variable[key].to_numpy()
+
+
+def variable(array: Any) -> Variable:
+    """Of a DataArray or an xarray Variable."""
+    plain = getattr(array, "variable", array)
+    is_held = plain.chunks is not None or getattr(plain, "_in_memory", False)
+    axes = tuple(_axis(name, getattr(array, "coords", {})) for name in array.dims)
+    return Variable(plain.data if is_held else _Lazy(plain), axes, array.attrs)
+
+
+def _axis(name: Any, coordinates: Any) -> Axis:
+    if name not in coordinates:
+        return axis(str(name))
+    coordinate = coordinates[name]
+    if coordinate.dtype.kind == "M":
+        return Axis(str(name), "n")
+    return axis(str(name), coordinate.encoding | coordinate.attrs)
+
+
+def entries(dataset: Any) -> dict[str, Entry]:
+    arrays = dataset.data_vars.items()
+    return {str(key): Entry(a.shape, a.dtype, partial(variable, a)) for key, a in arrays}
