@@ -15,7 +15,7 @@ from streampca.sources import files
 from streampca.sources.formats import hdf5_gzip, matlab, packing
 from streampca.sources.formats.variables import Axis, Entry, Variable, axis, text_of
 
-AHEAD_BYTES = 2**18
+_AHEAD_BYTES = 2**18
 _MOST_LINKS = 16  # In one path, as in HDF5 itself.
 
 
@@ -59,7 +59,7 @@ class _Files:
     def _root(self, location: str, file: IO[bytes] | None = None) -> _Node:
         if location not in self._roots:
             enter = self._opened.enter_context
-            file = file or enter(files.open_file(location, self._options, 0, AHEAD_BYTES))
+            file = file or enter(files.open_file(location, self._options, 0, _AHEAD_BYTES))
             # Given a file object, HDF5 takes no lock that would keep the array's owner out.
             self._roots[location] = _Node(enter(self._h5py.File(file, "r")), location)
         return self._roots[location]

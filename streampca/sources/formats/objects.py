@@ -10,7 +10,7 @@ import numpy as np
 from streampca.errors import InputError
 from streampca.io.runs import chunk_rows, row_bytes, runs
 from streampca.sources.decoding import Request
-from streampca.sources.formats import choice, hdf5, xarrays, zarrs
+from streampca.sources.formats import choice, zarrs
 from streampca.sources.formats.layouts import Wanted, layout_of
 from streampca.sources.formats.variables import Variable
 from streampca.sources.formats.views import is_a, is_dask, is_masked, run_rows, stack_of, take
@@ -103,6 +103,8 @@ def to_part(source: Any, wanted: Wanted, name: str | None = None) -> Part:
 
 
 def _variable(source: Any) -> Variable:
+    from streampca.sources.formats import hdf5, xarrays
+
     if is_a(source, "xarray", "Dataset"):
         entries = xarrays.entries(source)
         return entries[choice.only(entries, 'dataset["{}"]')].open()

@@ -9,14 +9,12 @@ from streampca.io import urls
 from streampca.io.urls import Options
 from streampca.recipe import parse_selection
 from streampca.sources import files
-from streampca.sources.formats import hdf5, matlab, zarrs
+from streampca.sources.formats import zarrs
 from streampca.sources.formats.raw import PickledError, RawArray
 from streampca.sources.formats.variables import Entry, Variable
 from streampca.sources.parts import Part
 
-_AHEAD_BYTES = {"hdf5": hdf5.AHEAD_BYTES} | dict.fromkeys(
-    ("npy", "idx", "fits", "mrc", "nifti"), 2**12
-)
+_AHEAD_BYTES = {"hdf5": 2**18} | dict.fromkeys(("npy", "idx", "fits", "mrc", "nifti"), 2**12)
 
 
 @contextmanager
@@ -72,6 +70,8 @@ def _by_content(
     file: IO[bytes], part: Part, options: Options, opened: ExitStack
 ) -> dict[str, Entry]:
     """NetCDF and MATLAB files are HDF5 now, and their older forms have the same suffixes."""
+    from streampca.sources.formats import hdf5, matlab
+
     head = file.read(128)
     file.seek(0)
     if head.startswith(b"CDF"):
