@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +15,7 @@ COLORS = ("gray", "rgb")
 RESIZES = ("stretch", "crop", "pad")
 NO_RESIZE = "none"  # What `--size native` asks for.
 MAX_VALUES = 2**26  # in one stored image
+DECODER_VERSION = 2  # Raised whenever a file that could be read comes to give other values.
 
 Size = tuple[int, int]  # width, height
 
@@ -153,6 +154,7 @@ class Recipe:
     axes: str | None = None
     select: tuple[str, ...] | None = None
     bin: int | None = None
+    decoder_version: int = DECODER_VERSION  # That of the streampca which made the store.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(side) for side in self.shape))
@@ -202,7 +204,7 @@ class Recipe:
     def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
         patches = tuple(data["patches"]) if data.get("patches") else None
         select = tuple(data["select"]) if data.get("select") else None
-        return cls(**{**data, "patches": patches, "select": select})
+        return cls(**{"decoder_version": 1, **data, "patches": patches, "select": select})
 
     def _traits(self) -> dict[str, str]:
         steps = self.steps or (0, 0)

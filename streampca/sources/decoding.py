@@ -7,7 +7,7 @@ from typing import NamedTuple
 from streampca.arrays import Array
 from streampca.errors import BudgetError, InputError, StreamPCAError
 from streampca.io.failures import is_transient, reason
-from streampca.recipe import Recipe, Size
+from streampca.recipe import DECODER_VERSION, Recipe, Size
 from streampca.sources.units import StoredLevels
 
 MAX_PIXELS = 2**28  # in one picture
@@ -38,6 +38,27 @@ class Request(NamedTuple):
     admit: Callable[[int], object] | None = None  # See `Checks`.
     kept_pixel_bytes: int = 0  # Of a pixel in the store's form, where the picture is not shrunk.
     held_bytes: int = 0  # What is held meanwhile, such as the file's own bytes.
+    recipe: Recipe | None = None  # The store's. None while a sample is read to choose one.
+
+    @property
+    def is_for_old_store(self) -> bool:
+        """Whether the store's images were read by the rules of an earlier streampca."""
+        return self.recipe is not None and self.recipe.decoder_version < DECODER_VERSION
+
+    def check_version(self, what: str) -> None:
+        """Refuse a picture that would not be comparable with an old store's own."""
+        if self.is_for_old_store:
+            raise InputError(
+                f"the store was made by an earlier streampca, which misread {what}; use a new store"
+            )
+
+    def check_bands(self, n_bands: int) -> None:
+        """Refuse channels that are not colours, unless the store has as many."""
+        if self.recipe and self.recipe.size and self.recipe.n_channels != n_bands:
+            raise InputError(
+                f"it has {n_bands} bands or channels that are not colours, and the store holds "
+                f"{self.recipe.color} images; use a new store, without --color"
+            )
 
     def check(self, width: int, height: int, n_channels: int = 1) -> None:
         if width * height * max(1, n_channels // 4) > self.max_pixels:

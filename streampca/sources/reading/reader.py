@@ -27,9 +27,9 @@ AHEAD_BYTES = 2 * BLOCK_BYTES
 
 def request_for(recipe: Recipe, checks: Checks = NO_CHECKS, *, whole: bool = False) -> Request:
     if recipe.size and not (recipe.patches or whole or recipe.keeps_size):
-        return Request(recipe, admit=checks.admit)
+        return Request(recipe, admit=checks.admit, recipe=recipe)
     pixel_bytes = recipe.n_channels * np.dtype(recipe.dtype).itemsize
-    return Request(admit=checks.admit, kept_pixel_bytes=pixel_bytes)
+    return Request(admit=checks.admit, kept_pixel_bytes=pixel_bytes, recipe=recipe)
 
 
 def read(
