@@ -174,7 +174,7 @@ def test_tiff_pages_without_thumbnails_or_levels(tmp_path):
     assert np.array_equal(taken.pixels, pages)
 
 
-@pytest.mark.parametrize("settings", [{"imagej": True}, {}])
+@pytest.mark.parametrize("settings", [{"imagej": True, "metadata": {"axes": "TYX"}}, {}])
 def test_a_tiff_stack_with_one_header(settings):
     pages = noise(5, 12, 16, dtype="uint16")
     data = tiff(pages, truncate=True, byteorder=">", **settings)

@@ -33,6 +33,21 @@ def opaque(pixels: Array, white: float | None = None, premultiplied: bool = Fals
     return out[..., 0] if out.shape[-1] == 1 else out
 
 
+def stretched(pixels: Array, white: int) -> Array:
+    """Values of under 8 bits as uint8, with `white` at 255."""
+    levels: Array = np.rint(pixels * (255 / white)).astype(np.uint8)
+    return levels
+
+
+def n_white(pixels: Array) -> int:
+    """How many of (n, ...) images are white all over, as white shapes on transparency become."""
+    if (white := _WHITE.get(pixels.dtype.name)) is None:
+        return 0
+    rows = pixels.reshape(len(pixels), -1)
+    may_be = rows[:, rows.shape[1] // 2] == white  # This spares most images a pass.
+    return int((rows[may_be].min(axis=1) == white).sum())
+
+
 def _gray(pixels: Array) -> Array:
     out = np.empty(pixels.shape[:-1], pixels.dtype)
     for source, target in _strips(pixels, out):

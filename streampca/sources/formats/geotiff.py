@@ -1,0 +1,90 @@
+"""GDAL's tags in a TIFF: the value that means no data, and each band's scale and offset."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import InputError
+
+_METADATA_TAG, _NODATA_TAG = 42112, 42113
+_MOST_EXACT = 2**53  # float64 holds every whole number up to this.
+# With an offset of so many steps of the scale, float32 still gives 16-bit data 1/16 of a step.
+_MOST_FLOAT32_OFFSET = 2**19
+_STRIP_VALUES = 2**18
+
+
+class Packing(NamedTuple):
+    """A pixel stands for its value * scale + offset, unless it is `nodata`."""
+
+    nodata: Any  # Of the page's own type, or None.
+    scales: Array  # One for each band.
+    offsets: Array
+    dtype: np.dtype[Any]  # The smallest float that keeps the values apart.
+
+    def unpacked(self, pixels: Array) -> Array:
+        """(H, W, C) floats, with NaN where there is no data."""
+        out = np.empty(pixels.shape, self.dtype)
+        is_scaled = (self.scales != 1).any() or self.offsets.any()
+        step = max(1, _STRIP_VALUES // pixels[0].size)
+        for top in range(0, len(pixels), step):
+            values, strip = pixels[top : top + step], out[top : top + step]
+            with np.errstate(over="ignore"):  # Nodata is often the least float.
+                strip[:] = values * self.scales + self.offsets if is_scaled else values
+            if self.nodata is not None:
+                strip[values == self.nodata] = np.nan
+            if values.dtype.name.endswith("int64") and not is_scaled:
+                _check_exact(strip)
+        return out
+
+
+def _check_exact(values: Array) -> None:
+    if (np.abs(values) >= _MOST_EXACT).any():
+        raise InputError("it has a nodata value, and whole numbers too large for a float to hold")
+
+
+def is_raster(page: Any) -> bool:
+    return bool(page.is_geotiff or _METADATA_TAG in page.tags or _NODATA_TAG in page.tags)
+
+
+def packing_of(page: Any) -> Packing | None:
+    """None where the page's values stand for themselves."""
+    if _METADATA_TAG not in page.tags and _NODATA_TAG not in page.tags:
+        return None
+    try:
+        nodata, (scales, offsets) = _nodata(page), _scales_and_offsets(page)
+    except (ValueError, LookupError, SyntaxError):  # The last is XML's.
+        raise InputError("its GDAL nodata, scale or offset is damaged") from None
+    if nodata is None and (scales == 1).all() and not offsets.any():
+        return None
+    is_far = (np.abs(offsets) > _MOST_FLOAT32_OFFSET * np.abs(scales)).any()
+    return Packing(nodata, scales, offsets, np.promote_types(page.dtype, "f8" if is_far else "f4"))
+
+
+def _nodata(page: Any) -> Any:
+    """tifffile's own `nodata` is 0 both where there is none and where it cannot be cast."""
+    if not (text := page.tags.valueof(_NODATA_TAG, "").strip().replace(",", ".")):
+        return None
+    value = int(text) if text.lstrip("-").isdecimal() else float(text)
+    if page.dtype.kind == "f":
+        limit = float(np.finfo(page.dtype).max)
+        if abs(abs(value) / limit - 1) < 1e-5:  # The limit, as ArcGIS rounds it: -3.40282e+38.
+            value = limit if value > 0 else -limit
+        with np.errstate(over="ignore"):
+            return None if value != value else page.dtype.type(value)
+    if page.dtype.kind == "b":
+        return None
+    limits = np.iinfo(page.dtype)
+    return page.dtype.type(value) if limits.min <= value <= limits.max and not value % 1 else None
+
+
+def _scales_and_offsets(page: Any) -> tuple[Array, Array]:
+    from xml.etree import ElementTree
+
+    by_role = {"scale": np.ones(page.samplesperpixel), "offset": np.zeros(page.samplesperpixel)}
+    xml = page.tags.valueof(_METADATA_TAG, "")
+    if any(f'"{role}"' in xml for role in by_role):
+        for item in ElementTree.fromstring(xml):
+            if (values := by_role.get(item.get("role", ""))) is not None:
+                values[int(item.get("sample", 0))] = float(item.text or "")
+    return by_role["scale"], by_role["offset"]

@@ -1,0 +1,106 @@
+"""Which pages of a TIFF are pictures."""
+
+import contextlib
+import math
+import struct
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import Any
+
+import tifffile
+
+from streampca.errors import InputError
+
+_ROLE_TAGS = (254, 255, 322)  # NewSubfileType, SubfileType and TileWidth.
+_MOST_TAGS = 4096
+_MAKE_TAG = 271
+_SENSOR_DATA = (32803, 34892)  # The photometric interpretations CFA and LinearRaw.
+
+
+def refuse_camera_raw(tif: Any) -> None:
+    """Most RAW formats are TIFFs whose first page is a preview."""
+    first = tif.pages.first
+    tif.filehandle.seek(8)
+    if first.offset > 8 and tif.filehandle.read(3) == b"CR\2":
+        kind = "CR2"
+    elif first.is_dng and (first.is_reduced or _has_sensor_data(first)):
+        kind = "DNG"
+    elif _MAKE_TAG in first.tags and _has_sensor_data(first):
+        kind = "such as NEF or ARW"
+    else:
+        return
+    raise InputError(f"it is a camera RAW file ({kind}); develop it to TIFF or JPEG first")
+
+
+def _has_sensor_data(page: Any) -> bool:
+    return any(one.photometric in _SENSOR_DATA for one in chain([page], page.pages or ()))
+
+
+def ends_properly(tif: Any) -> bool:
+    """tifffile stops quietly at a page that lies past the end of the file."""
+    tif.filehandle.seek(tif.pages.next_page_offset)
+    link = tif.filehandle.read(tif.tiff.offsetsize)
+    if len(link) < tif.tiff.offsetsize:
+        return False
+    return not any(link) or bool(tif.is_scanimage)
+
+
+def picture_numbers(tif: Any) -> Iterator[int]:
+    """The pages that are neither thumbnails, masks nor lower levels of a pyramid."""
+    if tif.is_svs:
+        yield 0
+        return
+    top = plain_role = None
+    roles = chain(_roles(tif), repeat(None))
+    for number, role in zip(range(len(tif.pages)), roles, strict=False):
+        if role is not None and role == plain_role:  # This spares parsing the page.
+            yield number
+            continue
+        try:
+            page = tif.pages.get(number)
+        except tifffile.TiffFileError:
+            yield number  # Reading it gives the cause.
+            continue
+        if not (page.is_reduced or page.is_mask or (top and _is_level(page, top))):
+            yield number
+            top, plain_role = page, None if page.is_tiled else role
+
+
+def _roles(tif: Any) -> Iterator[list[bytes]]:
+    """Each page's raw tags that can make it other than a picture, as far as they are plain."""
+    if tif.is_lsm or tif.is_ndpi or tif.is_scanimage:  # tifffile amends their pages.
+        return
+    form, file, offset = tif.tiff, tif.filehandle, tif.pages.first.offset
+    codes = {struct.pack(f"{tif.byteorder}H", code) for code in _ROLE_TAGS}
+    with contextlib.suppress(struct.error):
+        while offset:
+            file.seek(offset)
+            (n_tags,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+            if n_tags > _MOST_TAGS:
+                return
+            tags = file.read(n_tags * form.tagsize)
+            (offset,) = struct.unpack(form.offsetformat, file.read(form.offsetsize))
+            starts = range(0, len(tags), form.tagsize)
+            yield [tags[at : at + form.tagsize] for at in starts if tags[at : at + 2] in codes]
+
+
+def _is_level(page: Any, top: Any) -> bool:
+    """Some pyramids flag nothing: their levels are tiled pages that shrink in proportion."""
+    factor = top.imagewidth / max(1, page.imagewidth)
+    return bool(
+        top.is_tiled and factor >= 1.9 and abs(top.imagelength / factor - page.imagelength) <= 2
+    )
+
+
+def n_unlisted_frames(tif: Any) -> int:
+    """ImageJ and some microscopes write one page's header, then every frame's values."""
+    first = tif.pages.first
+    if len(tif.pages) > 1 or not first.is_final:
+        return 0
+    if not (tif.is_imagej or tif.is_stk or tif.is_shaped):
+        return 0
+    if tif.is_imagej:
+        n_frames = int(tif.imagej_metadata.get("images", 1))
+    else:
+        n_frames = math.prod(tif.series[0].shape) // first.size
+    return n_frames if n_frames > 1 else 0
