@@ -12,6 +12,7 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.sources.decoding import Fault, Pictures, Request, TooLargeError, first_need
+from streampca.sources.kinds import image_format
 from streampca.sources.parts import BLOCK_BYTES
 from streampca.sources.preprocess import color, geometry
 
@@ -20,6 +21,8 @@ MAX_FILE_BYTES = 2**31  # in one image file that has to be held whole
 _HEAD_BYTES = 2**20  # Holds a header, with any profile and thumbnail.
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _NETPBM = rb"P([2356])" + (_GAP + rb"(\d{1,10})") * 3 + rb"\s"
+_COLOR_PFM = rb"PF\s+(\d{1,10})"  # Up to its width.
+_JPEG_2000 = (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")
 _DEEP_COLOR_PNG = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # Bit depth and colour type.
 _GRAY_PNG = (b"\x01\0", b"\x02\0", b"\x04\0", b"\x10\0")
 
@@ -28,7 +31,7 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
     """The pictures in a file's bytes: one, or a TIFF's pages."""
     if not data:
         raise InputError("the file is empty")
-    if data[0] == 0xFF:
+    if data[0] == 0xFF and not data.startswith(_JPEG_2000):
         from streampca.sources.formats import jpeg
 
         return (jpeg.decode(data, request),)
@@ -38,6 +41,12 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
         return (_netpbm(data, header, request),)
     if data.startswith(b"\x89PNG") and _is_beyond_pillow(data):
         return (_deep_png(data, request),)
+    if data[0] == ord("P") and (header := re.match(_COLOR_PFM, data)):
+        return (_color_pfm(data, header, request),)
+    if data.startswith(_JPEG_2000) or (data[4:8] == b"ftyp" and image_format(data[:40]) == "Avif"):
+        from streampca.sources.formats import deep
+
+        return ((deep.avif if data[4:8] == b"ftyp" else deep.jpeg2000)(data, request),)
     from streampca.sources.formats import pillow
 
     return (pillow.decode(data, request),)
@@ -84,8 +93,18 @@ def _netpbm(data: bytes, header: re.Match[bytes], request: Request) -> Pictures:
         raise InputError("the file is truncated")
     pixels = values[:n_values].reshape(shape).astype(dtype.name, copy=False)
     if white < 255:
-        return Pictures(np.rint(pixels.clip(0, white) * (255 / white)).astype(np.uint8))
+        return Pictures(color.stretched(pixels.clip(0, white), white))
     return Pictures(pixels, white=white)
+
+
+def _color_pfm(data: bytes, header: re.Match[bytes], request: Request) -> Pictures:
+    """Pillow reads only grey PFM, so it is given a grey picture three times as wide."""
+    from streampca.sources.formats import pillow
+
+    gray = b"Pf\n%d" % (3 * int(header[1])) + memoryview(data)[header.end() :]
+    request = request._replace(held_bytes=request.held_bytes + len(gray))
+    pixels = pillow.decode(gray, request).pixels
+    return Pictures(pixels.reshape(*pixels.shape[:2], -1, 3))
 
 
 def _is_beyond_pillow(png: bytes) -> bool:

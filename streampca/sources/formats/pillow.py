@@ -49,6 +49,8 @@ def decode(data: bytes, request: Request) -> Pictures:
     if image.info.get("progressive"):  # Its coefficients are all held until the last scan.
         n_coefficients = image.width * image.height * len(image.getbands())
         request = request._replace(held_bytes=request.held_bytes + 2 * n_coefficients)
+    if image.info.get("bit_depth", 8) > 8 and image.mode[0] != "I":  # HEIC's plugin gives 8 bits.
+        return from_image(image, request)._replace(converted=True)
     if image.format != "JPEG" or recipe is None:
         return from_image(image, request)
     turn = orientation(image)

@@ -7,9 +7,11 @@ import numpy as np
 
 from streampca.errors import InputError, require
 from streampca.sources.decoding import Pictures, Request
+from streampca.sources.preprocess import geometry
 
 # Playlists are left out, as FFmpeg would fetch whatever they name.
 _DEMUXERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg"
+_ROTATIONS = (1, 8, 3, 6)  # EXIF orientations, by quarter turns anticlockwise.
 
 
 def open_video(file: IO[bytes]) -> Any:
@@ -33,27 +35,58 @@ def _all_frames(container: Any) -> Iterator[Any]:
         yield from packet.decode()
 
 
-def _check(width: int, height: int, request: Request) -> None:
+def _is_deep(form: Any) -> bool:
+    return form is not None and form.components[0].bits > 8
+
+
+def _check(frame: Any, request: Request) -> None:
+    """For a frame, or for the stream before any is decoded."""
+    width, height, value_bytes = frame.width, frame.height, 1 + _is_deep(frame.format)
     request.check(width, height)
-    # A decoder keeps up to 16 reference frames of 1.5 bytes a pixel, and makes an RGB copy or two.
-    request.expect(width * height, 32 * width * height, 3)
+    # A decoder keeps up to 16 reference frames of 1.5 values a pixel, and makes an RGB copy or two.
+    request.expect(width * height, 32 * value_bytes * width * height, 3 * value_bytes)
+
+
+def _orientation(frame: Any) -> int:
+    """The frame's display matrix as an EXIF orientation. It shows (x, y) at (ax + cy, bx + dy)."""
+    try:
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+    except ValueError:  # PyAV has no name for some other side data.
+        matrix = None
+    if matrix is None:
+        return _ROTATIONS[round(frame.rotation / 90) % 4]
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    swaps_sides = abs(b) + abs(c) > abs(a) + abs(d)
+    steps = [-1 if factor < 0 else 1 for factor in ((b, c) if swaps_sides else (d, a))]
+    return next((n for n, turn in geometry.TURNS.items() if turn[1:] == (swaps_sides, *steps)), 1)
+
+
+def _picture(frame: Any, turn: int, request: Request) -> Pictures:
+    """A frame of over 8 bits is scaled to 16, unless its store has no use for them."""
+    _check(frame, request)
+    is_deep = _is_deep(frame.format)
+    if frame.format.name.startswith("gray"):
+        form = "gray16le" if is_deep else "gray"
+    else:
+        wants_8_bits = request.is_for_old_store or (
+            request.recipe is not None and request.recipe.dtype == "uint8"
+        )
+        form = "rgb48le" if is_deep and not wants_8_bits else "rgb24"
+    pixels = geometry.upright(frame.to_ndarray(format=form), turn)
+    return Pictures(pixels[None], converted=is_deep and form == "rgb24")
 
 
 def frames(file: IO[bytes], every: int, request: Request) -> Iterator[Pictures]:
     """Every nth frame, upright, numbered by its place among all the frames."""
     with open_video(file) as container:
-        stream = container.streams.video[0]
-        _check(stream.width, stream.height, request)
-        number = -1
+        _check(container.streams.video[0], request)
+        number, rotation, turn = -1, None, 1
         for number, frame in enumerate(_all_frames(container)):
+            if frame.rotation != rotation:  # A frame whose side data is read awaits the collector.
+                rotation, turn = frame.rotation, _orientation(frame)
             if number % every or not request.wants(number):
                 continue
-            _check(frame.width, frame.height, request)
-            form = "rgb24"
-            if frame.format.name.startswith("gray"):
-                form = "gray16le" if frame.format.components[0].bits > 8 else "gray"
-            pixels = np.rot90(frame.to_ndarray(format=form), round(frame.rotation / 90))
-            yield Pictures(pixels[None], number)
+            yield _picture(frame, turn, request)._replace(number=number)
             if request.pick is not None:
                 return
         if number < 0:
