@@ -23,20 +23,30 @@ _ADLER_MODULUS = 65521
 
 
 class _StrictInfo(tarfile.TarInfo):
-    """tarfile takes a header that is cut short or damaged for the end of the archive."""
+    """tarfile takes a header that is cut short, damaged or zeroed for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
-        try:
-            return super().fromtarfile(tar)
-        except tarfile.HeaderError as error:
-            if tar.offset and type(error).__name__ != "EOFHeaderError":
-                raise InputError("the archive is truncated or damaged") from error
-            raise
+        start = tar.offset
+        while True:
+            try:
+                return super().fromtarfile(tar)
+            except tarfile.HeaderError as error:
+                cause = type(error).__name__  # These classes are not public.
+                if cause == "EOFHeaderError":  # A block of zeros.
+                    tar.offset += _BLOCK
+                elif not tar.offset or (cause == "EmptyHeaderError" and tar.offset > start):
+                    raise
+                else:
+                    raise InputError("the archive is truncated or damaged") from error
 
 
 class Tar:
-    """A walk begins at the header at `start`, unless the file is compressed."""
+    """A walk begins at the header at `start`, unless the file is compressed.
+
+    Zeros end it only at the end of the file. Elsewhere they lie between concatenated archives, or
+    have overwritten a header, in which case what follows them is no header.
+    """
 
     def __init__(self, file: IO[bytes], size_bytes: int, start: int = 0) -> None:
         try:
@@ -53,7 +63,10 @@ class Tar:
         while True:
             seek(offset)
             if (header := read(_BLOCK)) == _END:
-                return
+                while header == _END:
+                    offset, header = offset + _BLOCK, read(_BLOCK)
+                if not any(header):
+                    return
             try:
                 name, kind, size_bytes, data_offset = self._usual(header, offset)
             except ValueError:
