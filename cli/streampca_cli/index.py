@@ -129,6 +129,7 @@ def _show_ingested(done: Ingested) -> None:
         "removed": done.removed,
         "converted in colour or depth": done.converted,
         "with missing pixels": done.with_gaps,
+        "blank (all white; transparency becomes white too)": done.blank,
         "skipped": len(done.skipped),
         "ignored (not images)": done.ignored,
     }

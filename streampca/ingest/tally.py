@@ -22,6 +22,7 @@ class Ingested(Record):
     ignored: int = 0  # Files that are not images.
     converted: int = 0  # Images whose colour or depth was changed to the store's.
     with_gaps: int = 0  # Images that have missing pixels.
+    blank: int = 0  # Images that are all white, as white shapes on transparency become.
     skipped: list[Unreadable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

@@ -14,6 +14,8 @@ from streampca.ingest.tally import Ingested, Unreadable
 from streampca.pca.transforms import has_gaps
 from streampca.recipe import Recipe
 from streampca.sources import Checks, Ignored, Part, Piece, Rows, estimated_rows, read
+from streampca.sources.labels.spelling import normal_label
+from streampca.sources.preprocess.color import n_white
 from streampca.store import ArrayRef, Catalogue, Commit, Store
 from streampca.store.catalogue import COUNT, DIGEST, ENTRY, INDEX, LABEL, N_COLUMNS, STAMP, digests
 from streampca.store.chunks import ArrayWriter, image_writer
@@ -95,7 +97,7 @@ class Ingester:
                 tally.skipped.append(Unreadable(item.name, item.reason))
                 faulty.add(item.part.name)
         segments, same = output.close(faulty)
-        tally.unchanged = len(same)
+        tally.unchanged, tally.blank = len(same), output.n_blank
         if (part := batch.parts[0]).piece:
             ends = Piece(part.piece.start, part.piece.stop)  # The names need not travel back.
             return Written(segments, same, [], tally, part._replace(piece=ends))
@@ -110,7 +112,7 @@ class _Output:
     def __init__(self, ingester: Ingester, batch: Batch) -> None:
         self._ingester, self._batch = ingester, batch
         self._held: list[Rows] = []
-        self._held_bytes = 0
+        self._held_bytes = self.n_blank = 0
         self._counts: Counter[str] = Counter()
         self._new: list[Catalogue] = []
         self._same: list[Catalogue] = []
@@ -129,6 +131,7 @@ class _Output:
         held, self._held, self._held_bytes = self._held, [], 0
         pixels = held[0].pixels if len(held) == 1 else np.concatenate([r.pixels for r in held])
         catalogue = _catalogue(held, pixels)
+        self.n_blank += n_white(pixels)
         for rows in held:
             self._counts[rows.part.name] += len(rows.pixels)
         if len(stored := self._batch.stored):
@@ -185,7 +188,8 @@ def _catalogue(held: Sequence[Rows], pixels: Array) -> Catalogue:
     runs[:, ENTRY] = np.arange(len(held))
     runs[:, INDEX] = [rows.index for rows in held]
     runs[:, STAMP] = [rows.part.stamp for rows in held]
-    runs[:, LABEL] = [labels.setdefault(r.label, len(labels)) if r.label else -1 for r in held]
+    spelt = (normal_label(rows.label) for rows in held)
+    runs[:, LABEL] = [labels.setdefault(label, len(labels)) if label else -1 for label in spelt]
     lengths = np.array([len(rows.pixels) for rows in held])
     table = np.repeat(runs, lengths, axis=0)
     table[:, INDEX] += np.arange(len(table)) - np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -10,6 +10,7 @@ from streampca.errors import InputError, StoreError
 from streampca.io.disk import DiskStorage
 from streampca_cli.main import cli
 from tests.oracles import crops
+from tests.sources.helpers import encoded, noise, pack, put
 
 
 @pytest.fixture(scope="module")
@@ -222,3 +223,48 @@ def test_counts_may_be_arrays_of_no_axes(tmp_path):
     archive.index(images, 6, labels=["a", "b"] * 20)
     found = archive.classify(images[:2], n=np.array(1), space="subspace", k=np.array(5))
     assert [one.label for one in found] == ["a", "b"]
+
+
+SPELLINGS = ["\u00e9t\u00e9", "e\u0301te\u0301", " \u00e9t\u00e9 "]
+
+
+@pytest.mark.usefixtures("no_fsync")
+@pytest.mark.parametrize("origin", ["folders", "members", "sequence", "mapping", "table"])
+def test_one_label_in_any_spelling_is_one_and_is_refused(tmp_path, origin):
+    files, labels = [encoded(picture) for picture in noise(3, 4, 6)], None
+    folders = SPELLINGS if origin == "folders" else "abc"
+    sources = [put(tmp_path / f"{n}/{folders[n]}/{n}.png", data) for n, data in enumerate(files)]
+    if origin == "members":
+        members = {f"{n}.png": data for n, data in enumerate(files)}
+        members |= {f"{n}.cls": label.encode() for n, label in enumerate(SPELLINGS)}
+        sources = pack(tmp_path / "a.tar", dict(sorted(members.items())))
+    elif origin == "sequence":
+        labels = SPELLINGS
+    elif origin != "folders":
+        labels = {f"{n}.png": label for n, label in enumerate(SPELLINGS)}
+        if origin == "table":
+            labels = put(tmp_path / "a.csv", "\n".join(map(",".join, labels.items())).encode())
+    archive = streampca.open(tmp_path / "store", create=True)
+    archive.ingest(sources, labels=labels)
+    (found,) = archive.match(noise(4, 6), 3)
+    assert [match.label for match in found.matches] == [SPELLINGS[0]] * 3
+    for command in (archive.classify, archive.evaluate):
+        with pytest.raises(InputError, match=f"has the label '{SPELLINGS[0]}'"):
+            command(sources)
+
+
+@pytest.mark.usefixtures("no_fsync")
+def test_spellings_in_an_old_store_and_in_test_folders_are_one_label(tmp_path, monkeypatch):
+    pictures = noise(4, 4, 6)
+    names = [f"{n}/{label}/a.png" for n, label in enumerate([*SPELLINGS, "other"])]
+    paths = [put(tmp_path / name, picture) for name, picture in zip(names, pictures, strict=True)]
+    monkeypatch.setattr("streampca.ingest.task.normal_label", str)
+    archive = streampca.open(tmp_path / "store", create=True)
+    archive.ingest(paths)
+    assert archive.evaluate(paths)[0].accuracy == 1
+    for method in ("neighbors", "subspace"):
+        verdicts = archive.classify(paths, method=method)
+        assert [verdict.label for verdict in verdicts] == [SPELLINGS[0]] * 3 + ["other"]
+    archive.remove([str(paths[3])])
+    with pytest.raises(InputError, match="nothing to tell apart"):
+        archive.classify(paths)

@@ -13,6 +13,7 @@ from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
 from streampca.search.options import Question
 from streampca.sources import Labels, Queries
+from streampca.sources.labels.spelling import normal_label
 from streampca.store import Snapshot
 
 DEFAULT_KS = (10, 20, 40)
@@ -102,9 +103,11 @@ def _tests(
     """Batches of true labels and their rows, with the number of unlabelled images left out."""
     n_seen, named = 0, []
     for names, truths, rows in queries.batches(max_rows):
-        if labels is not None and labels.by_row:
+        if labels is None:
+            truths = [normal_label(truth) for truth in truths]
+        elif labels.by_row:
             truths = [*labels.rows(n_seen, n_seen + len(names))]
-        elif labels is not None:
+        else:
             truths = [labels.get(name) for name in names]
             named += names
         n_seen += len(names)

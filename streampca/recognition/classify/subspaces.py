@@ -17,6 +17,7 @@ from streampca.pca.linalg.blocks import Coordinates
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.runtime.progress import silent
+from streampca.sources.labels.spelling import normal_label
 from streampca.store import ArrayRef, Snapshot, extras, vectors
 from streampca.store.catalogue import LABEL
 from streampca.store.chunks import ArrayWriter, read_chunks
@@ -71,7 +72,7 @@ def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspac
     state = repr(
         (k, [segment.rows.path for segment in commit.segments], commit.removed, *snapshot.filters)
     )
-    metadata = {"k": k, "images": xxh3_128_hexdigest(state.encode())}
+    metadata = {"k": k, "labels": "NFC", "images": xxh3_128_hexdigest(state.encode())}
 
     # Only the labels are cached of stored subspaces: a later commit may clear their array away.
     if (extra := commit.extras.get(_EXTRA)) and extra.metadata == metadata:
@@ -103,8 +104,9 @@ def _by_label(snapshot: Snapshot) -> dict[str, Array]:
         rows = rows[np.argsort(numbers[rows], kind="stable")]
         for own in np.split(rows, np.flatnonzero(np.diff(numbers[rows])) + 1):
             if len(own):
-                pieces.setdefault(catalogue.labels[numbers[own[0]]], []).append(own + segment.start)
-    return {label: np.concatenate(pieces[label]) for label in sorted(pieces)}
+                label = normal_label(catalogue.labels[numbers[own[0]]])
+                pieces.setdefault(label, []).append(own + segment.start)
+    return {label: np.sort(np.concatenate(pieces[label])) for label in sorted(pieces)}
 
 
 def _fit(

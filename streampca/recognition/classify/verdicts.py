@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Real
 
+import numpy as np
+
 from streampca.arrays import Array
 from streampca.errors import InputError, check_choice
 from streampca.io.records import Record
@@ -13,11 +15,14 @@ from streampca.search.engine import Searcher
 from streampca.search.options import Question
 from streampca.search.plan import make_plan
 from streampca.sources import Queries
+from streampca.sources.labels.spelling import normal_label
 from streampca.store import Snapshot, vectors
+from streampca.store.catalogue import LABEL
 from streampca.store.filters import Filter, filtered
 
 METHODS = ("neighbors", "subspace")
 DEFAULT_K = 10  # Components for each label.
+_LABELS_BYTES = 1024  # What two labels count for in the cache.
 
 Guesses = list[tuple[str, float]]  # A label and its distance, for each row.
 
@@ -82,12 +87,32 @@ def labelled_only(snapshot: Snapshot) -> Snapshot:
             f"No image in {snapshot.store.name} has a label. Index them from one folder for each "
             "label, or with --labels."
         )
+    key = ("two labels", snapshot.commit.id, *snapshot.filters)
+    labels = snapshot.store.cache.fetch(key, lambda: _some_labels(labelled), _LABELS_BYTES)
+    if len(labels) == 1:
+        raise InputError(
+            f"Every labelled image in {snapshot.store.name} has the label {min(labels)!r}, so "
+            "there is nothing to tell apart. Index them from one folder for each label, or with "
+            "--labels."
+        )
     return labelled
+
+
+def _some_labels(labelled: Snapshot) -> set[str]:
+    """Two of the images' labels, or the only one."""
+    found = set()
+    for segment in labelled.segments:
+        catalogue = labelled.catalogue(segment)
+        for number in np.unique(catalogue.rows[labelled.live(segment.start, segment.stop), LABEL]):
+            found.add(normal_label(catalogue.labels[number]))
+            if len(found) == 2:
+                return found
+    return found
 
 
 def vote(snapshot: Snapshot, positions: Array, distances: Array) -> Guesses:
     """Each row's commonest label, with its nearest image's distance. Ties go to the nearer."""
-    labels = [image.label or "" for image in snapshot.describe(positions.ravel())]
+    labels = [normal_label(image.label) for image in snapshot.describe(positions.ravel())]
     n = positions.shape[1]
     guesses = []
     for row, own_distances in enumerate(distances.tolist()):

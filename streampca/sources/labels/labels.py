@@ -17,6 +17,7 @@ from streampca.sources import files
 from streampca.sources.discovery.names import find
 from streampca.sources.formats import stacks, views
 from streampca.sources.kinds import KEYED_KINDS, STACK_KINDS
+from streampca.sources.labels.spelling import normal_label
 
 _STEP = re.compile(r"/|#(?!\d+(#|$))")  # A "/", or a "#" that is not before a row's number.
 
@@ -114,10 +115,11 @@ def _normal(name: str) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        value = value.decode(errors="replace")
     if value is None or value != value:
         return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    is_whole = isinstance(value, float) and value.is_integer()
+    return normal_label(str(int(value) if is_whole else value))
 
 
 def _table(names: list[Any], values: Iterable[Any], folder: str) -> dict[str, str]:

@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from itertools import islice
 from typing import NamedTuple
-from unicodedata import normalize
 
 from streampca.errors import InputError
 from streampca.sources.kinds import kind_of_name
+from streampca.sources.labels.spelling import normal_label
 
 # Each in order of preference, in lower case and with only letters and digits.
 _NAME_HEADS = (
@@ -164,7 +164,7 @@ def _tidied(labels: list[str]) -> list[str]:
     """Labels that look the same are one class, and whole floats read as an array's would."""
     if not labels:
         raise InputError("it holds no labels")
-    labels = [normalize("NFC", " ".join(label.split())) for label in labels]
+    labels = [normal_label(label) for label in labels]
     if all(_WHOLE_FLOAT.fullmatch(text) and float(text).is_integer() for text in set(labels)):
         return [str(int(float(text))) for text in labels]
     return labels
