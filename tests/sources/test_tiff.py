@@ -72,7 +72,7 @@ def assert_every_way_gives(path, images):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("kind", ["imagej", "unlisted", "ome", "tifffile"])
+@pytest.mark.parametrize("kind", ["imagej", "unlisted", "packed", "ome", "tifffile"])
 def test_a_hyperstack_keeps_its_channels_in_each_image(tmp_path, kind, order):
     planes = PLANES.transpose(*map("TZC".index, order), 3, 4)
     if kind in ("ome", "tifffile"):
@@ -80,7 +80,8 @@ def test_a_hyperstack_keeps_its_channels_in_each_image(tmp_path, kind, order):
         data = tiff(planes, metadata={"axes": order + "YX"}, **settings)
     else:
         counts = "images=24\nchannels=3\nslices=2\nframes=4"
-        data = gray_pages(planes, f"ImageJ=1.54\n{counts}\norder={order[::-1].lower()}\n")
+        description = f"ImageJ=1.54\n{counts}\norder={order[::-1].lower()}\n"
+        data = gray_pages(planes, description, compression="zlib" if kind == "packed" else None)
         if kind == "unlisted":
             with tifffile.TiffFile(io.BytesIO(data)) as file:
                 link = file.pages.first.offset + 2 + 12 * len(file.pages.first.tags)

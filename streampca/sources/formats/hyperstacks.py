@@ -1,5 +1,6 @@
 """Which planes of an ImageJ hyperstack or an OME-TIFF are the channels of one image."""
 
+import contextlib
 import json
 import math
 import re
@@ -29,12 +30,21 @@ class Hyperstack(NamedTuple):
     planes: Callable[[int], Sequence[int]]  # Of one image's channels. -1 is a missing plane.
 
 
+# tifffile reads every page's header for an OME series, so the pieces of one file share the result.
+_latest: dict[int, Hyperstack | None] = {}
+
+
 def find(tif: Any, file: IO[bytes], n_planes: int) -> Hyperstack | None:
     """None where each of the file's `n_planes` is an image by itself."""
     first = tif.pages.first
     if first.is_ome and _SEVERAL_CHANNELS.search(first.description):
+        key = hash((first.description, first.shaped, n_planes))
+        with contextlib.suppress(KeyError):
+            return _latest[key]
         if own_xml := _own_xml(first.description):
-            return _of_ome(file, own_xml)
+            _latest.clear()
+            _latest[key] = found = _of_ome(file, own_xml)
+            return found
         if not first.is_imagej:  # Micro-Manager describes each file of a set for ImageJ too.
             raise InputError(
                 "its OME metadata is damaged, or does not tell this file from the others of its "

@@ -31,7 +31,7 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
     """The pictures in a file's bytes: one, or a TIFF's pages."""
     if not data:
         raise InputError("the file is empty")
-    if data[0] == 0xFF and not data.startswith(_JPEG_2000):
+    if data.startswith(b"\xff\xd8"):
         from streampca.sources.formats import jpeg
 
         return (jpeg.decode(data, request),)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
-import numpy as np
 import tifffile
 
 from streampca.arrays import Array
@@ -90,7 +89,7 @@ class _Stack:
 
     def _image(self, number: int, request: Request) -> Pictures:
         planes = self._hyperstack.planes(number) if self._hyperstack else (number,)
-        if not all(0 <= plane < self.n_planes for plane in planes):
+        if len(planes) > self.n_planes or min(planes) < 0 or max(planes) >= self.n_planes:
             raise InputError("the file lacks some of its channels")
         headers = [self._header(plane) for plane in planes]
         page = headers[0]
@@ -107,9 +106,11 @@ class _Stack:
         return self._first if self._n_unlisted else self._tif.pages.get(plane)
 
     def _values(self, plane: int, page: Any) -> Array:
+        values: Array
         if self._n_unlisted:
             dtype, start = self._tif.byteorder + page.dtype.char, page.dataoffsets[0]
             values = self._tif.filehandle.read_array(dtype, page.size, start + plane * page.nbytes)
+            values = values.reshape(page.shaped)
         else:
             values = page.asarray(squeeze=False, maxworkers=1)
-        return np.reshape(values, page.shaped)
+        return values

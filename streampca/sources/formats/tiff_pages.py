@@ -92,10 +92,27 @@ def _is_level(page: Any, top: Any) -> bool:
     )
 
 
+def _is_one_run(tif: Any) -> bool:
+    first, n_pages = tif.pages.first, len(tif.pages)
+    if not first.is_final or tif.imagej_metadata.get("images") != n_pages:
+        return False
+    try:
+        second, last = tif.pages.get(1), tif.pages.get(n_pages - 1)
+    except tifffile.TiffFileError:
+        return False
+    starts = [(first.dataoffsets[0] + number * first.nbytes,) for number in (1, n_pages - 1)]
+    return [second.dataoffsets[:1], last.dataoffsets[:1]] == starts and last.hash == first.hash
+
+
 def n_unlisted_frames(tif: Any) -> int:
-    """ImageJ and some microscopes write one page's header, then every frame's values."""
+    """ImageJ and some microscopes write one page's header, then every frame's values.
+
+    ImageJ may list the other pages after those. They need not be parsed.
+    """
     first = tif.pages.first
-    if len(tif.pages) > 1 or not first.is_final:
+    if len(tif.pages) > 1:
+        return len(tif.pages) if tif.is_imagej and _is_one_run(tif) else 0
+    if not first.is_final:
         return 0
     if not (tif.is_imagej or tif.is_stk or tif.is_shaped):
         return 0

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable
+from functools import cache
 from typing import IO, Any
 
 import numpy as np
@@ -136,7 +137,7 @@ def _interleaved(values: Iterable[Array], n_channels: int) -> Array:
     """(H, W, C) in the stored type, from tifffile's (planes, 1, H, W, samples) for each page."""
     pixels, start = None, 0
     for page_values in values:
-        dtype = stored_dtype(page_values.dtype)
+        dtype = _stored_dtype(page_values.dtype)
         for plane in page_values[:, 0]:
             if plane.shape[2] == n_channels:
                 return np.asarray(plane, dtype)
@@ -147,6 +148,11 @@ def _interleaved(values: Iterable[Array], n_channels: int) -> Array:
     return pixels
 
 
+@cache  # NumPy takes microseconds to name a type.
+def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(stored_dtype(dtype))
+
+
 def _orientation(page: Any) -> int:
     turn = int(page.tags.valueof("Orientation", 1))
     return turn if turn in geometry.TURNS else 1
@@ -155,7 +161,7 @@ def _orientation(page: Any) -> int:
 def _expect(page: Any, n_pages: int, dtype: Any, request: Request) -> None:
     """Ask for the memory of the packed strips or tiles, one unpacked, the array and a copy."""
     n_pixels = max(1, page.imagewidth * page.imagelength)
-    array_bytes = n_pages * page.size * np.dtype(stored_dtype(dtype)).itemsize
+    array_bytes = n_pages * page.size * _stored_dtype(dtype).itemsize
     n_bytes = sum(page.databytecounts) + math.prod(page.chunks) * page.dtype.itemsize
     n_bytes *= not page.is_contiguous  # Such a page is read straight into its array.
     is_stretched = isinstance(page.bitspersample, int) and page.bitspersample < 8  # In float64.
