@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import tifffile
 
@@ -106,11 +106,10 @@ class _Stack:
         return self._first if self._n_unlisted else self._tif.pages.get(plane)
 
     def _values(self, plane: int, page: Any) -> Array:
-        values: Array
         if self._n_unlisted:
-            dtype, start = self._tif.byteorder + page.dtype.char, page.dataoffsets[0]
-            values = self._tif.filehandle.read_array(dtype, page.size, start + plane * page.nbytes)
+            dtype, read = self._tif.byteorder + page.dtype.char, self._tif.filehandle.read_array
+            values = read(dtype, page.size, page.dataoffsets[0] + plane * page.nbytes)
             values = values.reshape(page.shaped)
         else:
             values = page.asarray(squeeze=False, maxworkers=1)
-        return values
+        return cast(Array, values)
