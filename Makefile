@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 PYTEST_OPTIONS := --quiet -rfEs --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
+# Tests share the cores, so BLAS's idle threads should sleep at once instead of spinning.
+TEST_ENV := OPENBLAS_NUM_THREADS=1 OPENBLAS_THREAD_TIMEOUT=4
 # The main job from the command line, and every place that leans on a library's finer points.
 LOWEST_TESTS := tests/cli tests/sources tests/io tests/estimator tests/runtime/test_cluster.py \
 	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_int8.py \
@@ -17,10 +19,10 @@ demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py out/demo
 
 test: .venv/dev.installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_OPTIONS)
+	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS)
 
 test-lowest: .venv-lowest/installed
-	OPENBLAS_NUM_THREADS=1 .venv-lowest/bin/pytest $(PYTEST_OPTIONS) $(LOWEST_TESTS)
+	$(TEST_ENV) .venv-lowest/bin/pytest $(PYTEST_OPTIONS) $(LOWEST_TESTS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check
