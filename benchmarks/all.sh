@@ -10,6 +10,8 @@ run() {
 for script in fit products reader accuracy update ingest export match recognition service interfaces large; do
     run "$script"
 done
+run ingest_arrays
+run tiffs "${TMPDIR:-/tmp}"
 for part in workers s3 compression; do run cluster "$part"; done
 for part in growth commits billion; do run scale "$part"; done
 if [ -n "${ORL:-}" ]; then
