@@ -24,15 +24,18 @@ class Labeller:
         if not labels.by_row:
             labels.check(self._names(parts))
             return
-        listed = [(part.name, part.stop, part.kind, part.layout) for part in parts]
+        listed = [(p.name, p.stop, p.kind, p.layout, p.every) for p in parts]
         total = 0
-        for name, n_rows, kind, layout in listed:
+        for name, n_rows, kind, layout, every in listed:
             if kind in _CONTAINERS:
                 raise InputError(f"{name} needs a table of names and labels, not a label a row.")
             # How many images other files hold shows only when they are read.
-            count = n_rows or (len(labels) if len(listed) == 1 else 1)
-            self._spans[name] = (total, count)
-            total += math.prod(layout.counts) if layout else count  # Rows left out have labels.
+            n_labels = len(labels) if len(listed) == 1 else 1
+            if n_rows:
+                n_labels = math.prod(layout.counts) if layout else n_rows
+            # Images that --select or --every leaves out have labels too.
+            self._spans[name] = (total, n_rows or math.ceil(n_labels / every))
+            total += n_labels
         if total != len(labels):
             raise _miscounted(len(labels), total)
 
