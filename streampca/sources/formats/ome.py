@@ -24,6 +24,8 @@ def levels(attributes: Mapping[str, Any]) -> list[str]:
 def level(paths: list[str], number: object) -> str:
     if not isinstance(number, int) or number >= len(paths):
         raise InputError(f"--select level needs one of its levels, 0 to {len(paths) - 1}")
+    if paths[number].startswith("/") or ".." in paths[number].split("/"):
+        raise InputError(f"its level {number} is at {paths[number]}, which is outside it")
     return paths[number]
 
 

@@ -59,7 +59,9 @@ def open_node(location: str, options: Options) -> Any:
             store = zarr.storage.LocalStore(location, read_only=True)
         else:
             store = _remote_store(location, options)
-        node = failures.retrying(lambda: zarr.open(store, mode="r", zarr_format=version))
+        # A group's consolidated metadata may be out of date, but a web server cannot be listed.
+        settings: Any = {"mode": "r", "use_consolidated": None if urls.is_web(location) else False}
+        node = failures.retrying(lambda: zarr.open(store, zarr_format=version, **settings))
         if len(_opened) >= _MOST_OPEN:
             _opened.clear()
         _opened[key] = node
@@ -94,7 +96,9 @@ def entries(
     if hasattr(node, "shape"):
         return {"": _entry(node, location, options)}
     if key is None and (paths := ome.levels(node.attrs)):
-        found = {(path := ome.level(paths, level)): node[path]}
+        if (path := ome.level(paths, level)) not in node:
+            raise InputError(f"its level {level} should be at {path}, which is missing")
+        found = {path: node[path]}
     else:
         found = dict(node.members(max_depth=None))
         for path, group in list(found.items()) if key is None else ():
