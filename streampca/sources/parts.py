@@ -55,10 +55,6 @@ class Layout(NamedTuple):
         shifted = [place + span.start for place, span in zip(places, spans, strict=True)]
         return np.asarray(np.ravel_multi_index(shifted, self.counts))
 
-    def with_all_rows(self) -> "Layout":
-        axes = zip(self.letters, self.shape, self.spans, strict=True)
-        return self._replace(spans=tuple(range(n) if x == "n" else span for x, n, span in axes))
-
     def on(self, shape: Sequence[int]) -> "Layout":
         """The layout for the array as it is now. Only its count of images may have changed."""
         first = self.letters.find("n")

@@ -71,6 +71,17 @@ def test_another_step_adds_and_removes_rows(tmp_path, archive, monkeypatch, link
         assert all(image.name.endswith(f"#{image.label}") for image in archive.catalogue())
 
 
+def test_pages_that_are_left_out_have_labels_too(tmp_path, archive):
+    tifffile.imwrite(tmp_path / "a.tif", FRAMES[:10], photometric="minisblack")
+    archive.ingest(tmp_path / "a.tif", every=3, labels=list("abcdefghij"))
+    assert [image.label for image in archive.catalogue()] == list("adgj")
+
+
+def test_the_patches_of_one_array_take_a_label_each(archive):
+    archive.ingest(FRAMES[0], patches=3, labels=list("abcd"))
+    assert [image.label for image in archive.catalogue()] == list("abcd")
+
+
 def test_every_nth_page(tmp_path, archive):
     tifffile.imwrite(tmp_path / "a.tif", FRAMES[:9], photometric="minisblack")
     for every in (2, 4):
@@ -87,7 +98,7 @@ def test_an_array_that_was_linked_without_its_metadata_is_still_read(
         for dimension, name in zip(dataset.dims, ("lat", "lon", "time"), strict=True):
             dimension.label = name
     with monkeypatch.context() as patch:
-        patch.setattr(hdf5, "variable", Variable)
+        patch.setattr(hdf5, "_variable", Variable)
         archive.index(path, 3, link=True)
     path.touch()
     again = Archive(archive.store.name)

@@ -168,6 +168,18 @@ def test_options_that_do_not_fit_are_refused(asked, cause):
         take(SCAN, **asked)
 
 
+def test_a_query_may_be_shorter_than_the_range_that_was_stored():
+    series = xr.DataArray(FRAMES, dims=["time", "lat", "lon"])
+    recipe = take(series, select="time=10:,lat=1:4").recipe
+    (batch,) = Queries(series[:3], recipe).batches(99)
+    assert np.array_equal(batch.pixels, FRAMES[:3, 1:4].reshape(3, -1))
+
+
+def test_a_series_of_profiles_is_told_of_flat_rows():
+    with pytest.raises(InputError, match="--axes nc"):
+        take(xr.DataArray(FRAMES[0], dims=["time", "x"]))
+
+
 def test_options_for_arrays_are_not_ignored_on_pictures(tmp_path):
     with pytest.raises(InputError, match="are for arrays"):
         take(put(tmp_path / "a.png", noise(6, 7, 3)), select="c=1")

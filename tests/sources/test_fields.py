@@ -10,7 +10,7 @@ import zarr
 from eofs.examples import example_data_path
 
 from streampca.errors import InputError
-from streampca.recipe import RecipeOptions
+from streampca.recipe import Recipe, RecipeOptions
 from streampca.sources import Listing, Queries, infer_recipe, read_rows
 from tests.sources.helpers import noise, put, take
 
@@ -175,6 +175,39 @@ def test_ome_zarr(tmp_path, version):
         take(path, select="level=2")
     with pytest.raises(InputError, match="it is level 0"):
         take(path / "0", select="level=1,z=0")
+
+
+def test_a_level_lies_inside_its_group(tmp_path):
+    far = tmp_path / "far"
+    zarr.create_array(far, data=noise(2, 3, 4))
+    group = zarr.open_group(tmp_path / "a.zarr")
+    group.create_array(far.as_posix().partition("/")[2], data=noise(2, 3, 4))
+    for path, cause in ((f"/{far.as_posix().partition('/')[2]}", "outside"), ("0", "missing")):
+        group.attrs["multiscales"] = [{"axes": list("tyx"), "datasets": [{"path": path}]}]
+        with pytest.raises(InputError, match=f"level 0 .* which is {cause}"):
+            take(tmp_path / "a.zarr")
+
+
+def test_rows_that_consolidated_metadata_lacks_are_read(tmp_path):
+    frames = noise(7, 3, 4)
+    array = zarr.open_group(tmp_path, zarr_format=2).create_array("x", data=frames[:4])
+    zarr.consolidate_metadata(tmp_path)
+    array.append(frames[4:])
+    assert_same(take(tmp_path).pixels, frames)
+
+
+@pytest.mark.parametrize(
+    ("dims", "attributes", "is_taken"),
+    [
+        ("time x y", {}, False),
+        ("time y x", {"scale_factor": 0.5}, False),
+        ("time y x", {"_FillValue": -1.0}, True),
+    ],
+)
+def test_a_store_of_the_first_release_is_not_given_other_values(dims, attributes, is_taken):
+    field = xr.DataArray(noise(2, 4, 4, dtype="float32"), dims=dims.split(), attrs=attributes)
+    taken = take(field, Recipe((4, 4), "float32", decoder_version=1))
+    assert (len(taken.names), len(taken.skipped)) == ((2, 0) if is_taken else (0, 1))
 
 
 def test_zarr_with_a_codec_from_imagecodecs(tmp_path):

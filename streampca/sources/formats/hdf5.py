@@ -69,7 +69,7 @@ class _Files:
         home = None if node.location == self._location else (node.location, dataset.name[1:])
         kind = text_of(dataset.attrs.get("MATLAB_class"))
         is_candidate = not kind or matlab.may_be_images(kind, dataset.shape)
-        opener = partial(variable, dataset)
+        opener = partial(_variable, dataset)
         return Entry(dataset.shape, dataset.dtype, opener, home, is_candidate=is_candidate)
 
     def _below(self, top: _Node, above: str, seen: set[Any]) -> Iterator[tuple[str, Entry]]:
@@ -142,19 +142,35 @@ def _refuser(problem: str) -> Callable[[], Variable]:
     return refuse
 
 
-def variable(dataset: Any) -> Variable:
+def _variable(dataset: Any) -> Variable:
     from h5py import h5z
 
     if not all(map(h5z.filter_avail, hdf5_gzip.filters(dataset))):
         require("hdf5plugin", "hdf5-filters", "Reading HDF5 that is compressed in this way")
-    values, holds_lock = hdf5_gzip.stack_of(dataset), hdf5_gzip.holds_lock(dataset)
+    found = with_metadata(dataset, hdf5_gzip.stack_of(dataset))
+    return found._replace(holds_lock=hdf5_gzip.holds_lock(dataset), problem=_problem(dataset))
+
+
+def _problem(dataset: Any) -> str | None:
+    if dataset.is_virtual:  # From a file object, it would read as its fill value.
+        return "it is a virtual dataset; give the files that hold its values"
+    if dataset.external:  # HDF5 would open any path, and take a relative one from our own folder.
+        return (
+            f"its values lie in the raw file {dataset.external[0][0]}, which is not read; "
+            "copy them in with `h5repack -l CONTI`"
+        )
+    return None
+
+
+def with_metadata(dataset: Any, values: Any) -> Variable:
+    """`values` is the dataset, or a stand-in for it."""
     if "MATLAB_class" in dataset.attrs:
-        return matlab.variable(matlab.Reversed(values))._replace(holds_lock=holds_lock)
+        return matlab.variable(matlab.Reversed(values))
     names = (*packing.ATTRIBUTES, "units", "coordinates")
     attributes: Any = {name: dataset.attrs[name] for name in names if name in dataset.attrs}
     if "DIMENSION_LIST" in dataset.attrs:
         attributes = packing.with_netcdf_fill(attributes, dataset.dtype)
-    return Variable(values, tuple(map(_axis, dataset.dims)), attributes, holds_lock=holds_lock)
+    return Variable(values, tuple(map(_axis, dataset.dims)), attributes)
 
 
 def _axis(dimension: Any) -> Axis:

@@ -93,6 +93,8 @@ def _layout(variable: Variable, wanted: Wanted) -> Layout:
             )
     spans = [range(side) for side in shape]
     for place, pick in picks.items():
+        if wanted.is_query and letters[place] == "n" and isinstance(pick, slice):
+            continue  # A query is answered in full, whichever images the store took.
         spans[place] = _span(pick, shape[place], names[place] or letters[place])
         if isinstance(pick, int) and letters[place] in "nc":
             letters = f"{letters[:place]}-{letters[place + 1 :]}"
@@ -163,7 +165,9 @@ def _by_shape(variable: Variable, wanted: Wanted) -> str:
     if len(shape) < 2 and not is_one:
         raise _not_images(shape)
     if variable.convention and not (recipe and shape == recipe.shape):
-        raise InputError(f"it has {_shown(variable)}, and {variable.convention}")
+        # A matrix is more often the landmarks or attributes of the photos beside it.
+        error = NotImagesError if len(shape) == 2 else InputError
+        raise error(f"it has {_shown(variable)}, and {variable.convention}")
     row = shape if is_one else shape[1:]
     picture = {1: "c", 2: "yx"}.get(len(row)) or _with_channels(row, recipe)
     letters = picture if is_one else f"n{picture}"
@@ -171,7 +175,9 @@ def _by_shape(variable: Variable, wanted: Wanted) -> str:
     if not picture or any(axis.letter not in ("?", letter) for axis, letter in pairs):
         counted = "n" * (len(shape) - 2) + "yx"
         choices = f"{counted} if the last two are the picture"
-        if len(shape) == 4:
+        if len(shape) == 2:
+            choices = "nc if each row is an image, or yx if it is one picture"
+        elif len(shape) == 4:
             choices += ", or nyxc or ncyx for channels that come last or first"
         raise InputError(
             f"it has {_shown(variable)}, which could be read in several ways. Give --axes {choices}"

@@ -111,7 +111,7 @@ def _variable(source: Any) -> Variable:
     if is_a(source, "xarray", "DataArray") or is_a(source, "xarray", "Variable"):
         return xarrays.variable(source)
     if is_a(source, "h5py", "Dataset"):
-        return hdf5.variable(source)._replace(values=source)
+        return hdf5.with_metadata(source, source)
     if is_a(source, "zarr", "Array"):
         return zarrs.variable(source)
     if isinstance(source, np.matrix) or not isinstance(getattr(source, "dtype", 0), np.dtype):
@@ -128,8 +128,6 @@ def with_rows(part: Part, stack: Any, layout: Layout, wanted: Wanted) -> Part:
     if not layout.counts:
         return part._replace(layout=layout)
     n_rows = layout.n_selected
-    if wanted.is_query:  # It is answered in full, whichever images the store took.
-        layout, n_rows = layout.with_all_rows(), stack.shape[0]
     return part._replace(
         layout=layout,
         n_rows=None if wanted.has_patches else n_rows,

@@ -35,7 +35,13 @@ def _keys(entries: Mapping[str, Entry], part: Part) -> list[str]:
 @contextmanager
 def open_variable(part: Part, options: Options) -> Iterator[Variable]:
     with openers.entries(part, options) as entries:
-        yield entries[_keys(entries, part)[0]].open()
+        yield _readable(entries[_keys(entries, part)[0]].open())
+
+
+def _readable(variable: Variable) -> Variable:
+    if variable.problem:
+        raise InputError(variable.problem)
+    return variable
 
 
 @contextmanager
@@ -77,9 +83,7 @@ def _described(part: Part, key: str, entry: Entry, wanted: Wanted, options: Opti
         return part._replace(name=f"{part.name}#{key}", url=part.location, problem=entry.problem)
     variable = entry.open()
     layout = layout_of(variable, wanted, is_picked=part.pick is not None)
-    if getattr(variable.values, "is_virtual", False):  # It would read as its fill value.
-        raise InputError("it is a virtual dataset; give the files that hold its values")
-    stack = views.stack_of(variable, layout)
+    stack = views.stack_of(_readable(variable), layout)
     if not stack.shape[0]:
         raise NotImagesError("it holds no images")
     part = objects.with_rows(located(part, key, entry, options), stack, layout, wanted)
@@ -95,6 +99,8 @@ def pictures(part: Part, request: Request, options: Options) -> Iterator[Picture
     """The part's rows, a block at a time. A part with no rows is one picture."""
     with open_stack(part, options) as (stack, held_bytes):
         request = request._replace(held_bytes=request.held_bytes + held_bytes)
+        if part.kind in ("hdf5", "zarr", *OBJECT_KINDS):
+            _check_version(stack, part, request)
         if not part.stop:
             _expect(stack, 1, request)
             yield Pictures(_block(stack, 0, 1))
@@ -102,6 +108,16 @@ def pictures(part: Part, request: Request, options: Options) -> Iterator[Picture
             yield from _some_rows(stack, part, request)
         else:
             yield from rows(stack, part.start, part.stop, request, part.array_start)
+
+
+def _check_version(stack: Any, part: Part, request: Request) -> None:
+    """Release 0.1.0 read these kinds without their metadata, and the two must not be mixed."""
+    assert part.layout is not None
+    packing = getattr(stack, "packing", None)
+    if packing and (packing.scale, packing.offset) != (1, 0):
+        request.check_version("scale_factor and add_offset")
+    if part.layout.letters.replace("c", "").replace("-", "") not in ("", "n", "yx", "nyx"):
+        request.check_version("arrays that name their axes")
 
 
 def rows(

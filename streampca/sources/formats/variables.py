@@ -35,6 +35,7 @@ class Variable(NamedTuple):
     level: int | None = None  # Its place in a pyramid, from the largest.
     held_bytes: int = 0  # What its library holds meanwhile, if that can only load all of it.
     holds_lock: bool = False  # Whether its library unpacks it for one thread at a time.
+    problem: str | None = None  # Why its values must not be read from a file that was given.
 
 
 class Entry(NamedTuple):
