@@ -55,7 +55,7 @@ _FORMATS = (
     (rb"GIF8", "Gif"),
     (rb"BM", "Bmp"),
     (rb"RIFF....WEBP", "WebP"),
-    (rb"P[1-6f]\s", "Ppm"),
+    (rb"P[1-6fF]\s", "Ppm"),
     (rb"II[*+]\0|MM\0[*+]", "Tiff"),
     (rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])", "Avif"),
     (rb"....ftyp(he[iv][cxms]|m[is]f1)", "Heif"),

@@ -14,6 +14,7 @@ import pytest
 from astropy.io import fits
 from scipy.io import savemat
 
+from streampca import Archive
 from streampca.errors import InputError
 from streampca.sources import Listing, read_rows
 from tests.sources.helpers import noise, put, take
@@ -85,6 +86,19 @@ def test_a_link_is_not_followed_out_of_the_folder_or_round_a_loop(tmp_path):
     assert len(take(h5(tmp_path / "c.h5", x=FRAMES, up=h5py.ExternalLink("c.h5", "/"))).names) == 6
 
 
+def test_values_in_other_files_are_not_read_as_images_or_labels(tmp_path):
+    far = put(tmp_path / "far.bin", FRAMES.tobytes())
+    with h5py.File(path := h5(tmp_path / "in/a.h5"), "w") as file:
+        file.create_dataset("x", FRAMES.shape, "u2", external=str(far))
+        file.create_dataset("y", (6,), "u2", external=str(far))
+        file.create_virtual_dataset("virtual", h5py.VirtualLayout((6,), "u1"))
+    with pytest.raises(InputError, match=r"raw file .*far\.bin"):
+        take(path)
+    for key, cause in (("y", "raw file"), ("virtual", "virtual dataset")):
+        with pytest.raises(InputError, match=cause):
+            Archive(tmp_path / "s.zarr").ingest(FRAMES, labels=f"{path}#{key}")
+
+
 def test_detector_filters_are_loaded_when_a_file_needs_them(tmp_path):
     for name in ("Bitshuffle", "LZ4", "Blosc", "Zstd"):
         with h5py.File(tmp_path / f"{name}.h5", "w") as file:
@@ -114,6 +128,30 @@ def save_matlab(path, array, version):
     with path.open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
     return path
+
+
+def test_a_colour_pfm_is_known_by_its_content(tmp_path):
+    put(tmp_path / "scene", b"PF\n2 1\n-1.0\n" + np.arange(6, dtype="<f4").tobytes())
+    assert take(tmp_path).pixels.ravel().tolist() == list(range(6))
+
+
+def test_an_open_matlab_array_is_read_as_its_file_is(tmp_path):
+    pictures = noise(8, 11, 3, 5, dtype="uint16")
+    with h5py.File(save_matlab(tmp_path / "a.mat", pictures, "7.3")) as file:
+        assert np.array_equal(take(file["x"]).pixels, np.moveaxis(pictures, 3, 0))
+
+
+def test_other_files_with_the_same_suffixes_are_ignored_beside_photos(tmp_path):
+    put(tmp_path / "a.png", noise(8, 11, 3))
+    put(tmp_path / "material.mat", b"%YAML 1.1\n" * 99)
+    put(tmp_path / "ride.fit", b"\x0e\x10\0\0\0\0\0\0.FIT" + bytes(99))
+    put(tmp_path / "empty.mat", b"")
+    landmarks = save_matlab(tmp_path / "a.mat", noise(68, 5), "7")
+    taken = take(tmp_path)
+    assert (len(taken.names), taken.ignored) == (1, 3)
+    assert list(taken.skipped) == [f"{tmp_path}/empty.mat"]
+    with pytest.raises(InputError, match="--axes in the order of MATLAB"):
+        take(landmarks)
 
 
 @pytest.mark.parametrize("version", ["6", "7", "7.3"])

@@ -8,6 +8,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError, require
+from streampca.sources.formats.layouts import NotImagesError
 from streampca.sources.formats.variables import Axis, Entry, Variable
 
 _SKY_AXES = {"x": ("RA--", "GLON", "ELON", "HPLN"), "y": ("DEC-", "GLAT", "ELAT", "HPLT")}
@@ -37,6 +38,9 @@ class _Section:
 
 def entries(file: IO[bytes], key: str | None, opened: ExitStack) -> dict[str, Entry]:
     """Each image HDU by its name, or by its number where it has none of its own."""
+    if file.read(12)[8:] == b".FIT":
+        raise NotImagesError("it is a sports watch's record, not FITS")
+    file.seek(0)
     fits = require("astropy.io.fits", "fits", "Reading FITS")
     hdus = opened.enter_context(fits.open(file, memmap=False))
     names = [hdu.name for hdu in hdus]

@@ -10,11 +10,13 @@ from streampca.io.urls import Options
 from streampca.recipe import parse_selection
 from streampca.sources import files
 from streampca.sources.formats import zarrs
+from streampca.sources.formats.layouts import NotImagesError
 from streampca.sources.formats.raw import PickledError, RawArray
 from streampca.sources.formats.variables import Entry, Variable
 from streampca.sources.parts import Part
 
 _AHEAD_BYTES = {"hdf5": 2**18} | dict.fromkeys(("npy", "idx", "fits", "mrc", "nifti"), 2**12)
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
 @contextmanager
@@ -72,16 +74,19 @@ def _by_content(
     """NetCDF and MATLAB files are HDF5 now, and their older forms have the same suffixes."""
     from streampca.sources.formats import hdf5, matlab
 
-    head = file.read(128)
+    head = file.read(520)
     file.seek(0)
     if head.startswith(b"CDF"):
         from streampca.sources.formats import netcdf3
 
         return netcdf3.entries(file, part.location if urls.is_local(part.location) else None)
-    if head[124:] in (b"\0\1IM", b"\1\0MI"):
+    if head[124:128] in (b"\0\1IM", b"\1\0MI"):
         return matlab.entries(file)
     if head.startswith(b"\x0e\x03\x13\x01"):
         raise InputError("it is HDF4, which is not read; convert it with `h4toh5`")
+    is_matlab = head.startswith((b"MATLAB", _HDF5_MAGIC)) or head[512:] == _HDF5_MAGIC
+    if head and not is_matlab and part.name.lower().endswith(".mat"):  # Many programs use it.
+        raise NotImagesError("it is not a MATLAB file of version 5 or later")
     return hdf5.entries(file, part.location, part.key, options, opened)
 
 
