@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
+import xarray
 from click.testing import CliRunner
 from PIL import Image
 
@@ -210,3 +211,16 @@ def test_a_folder_called_images_is_not_a_label(tmp_path):
     for folder in ("a/images", "b/Imgs", "c/img", "d/imagery"):
         put(tmp_path / folder / "1.png", noise(6, 7))
     assert take(tmp_path).labels == ["a", "b", "c", "imagery"]
+
+
+def test_a_query_is_not_stretched_to_the_size_of_a_crop(archive):
+    archive.ingest(xarray.DataArray(FRAMES, dims=("time", "lat", "lon")), select=["lon=2:6"])
+    assert archive.match(FRAMES[3:4, :, 2:6], 1)[0].matches[0].distance == 0
+    with pytest.raises(InputError, match="4x6"):
+        archive.match(FRAMES[3:4])
+
+
+def test_the_same_values_under_other_axes_are_other_images(archive):
+    square = FRAMES[:5, :, :6]
+    archive.ingest(xarray.DataArray(square, dims=("time", "y", "x")))
+    assert archive.ingest(xarray.DataArray(square, dims=("time", "x", "y"))).added == 5

@@ -96,9 +96,10 @@ def to_part(source: Any, wanted: Wanted, name: str | None = None) -> Part:
         raise InputError(f"Cannot use the array: {str(error).rstrip('.')}.{fits}") from None
     kind = "numpy" if isinstance(stack, np.ndarray) else "dask" if is_dask(stack) else "sliceable"
     part = Part("", 0, kind, stack.shape[0] * row_bytes(stack), array=stack)
-    # The same packed numbers may stand for other values.
-    is_packed = getattr(stack, "packing", None) is not None and not is_dask(variable.values)
-    content = stack if is_packed else variable.values
+    # The same numbers may stand for other images, through their packing or their axes' names.
+    is_interpreted = getattr(stack, "packing", None) is not None or bool(variable.axes)
+    keeps_graph = is_dask(stack) or not is_dask(variable.values)
+    content = stack if is_interpreted and keeps_graph else variable.values
     return _named(with_rows(part, stack, layout, wanted), name, content)
 
 

@@ -240,10 +240,13 @@ def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHE
         return Inferred(recipe, f"Storing {recipe.describe()} rows.{hint}", _levels(forms, dtype))
     sides, why = _sides(shaped, asked)
     shape = (*sides, *_channels(shaped, asked))
+    # Stretched to the size of a crop, a query that lacks the cropped axes would match wrongly.
+    may_crop = any(":" in text for text in asked.select or ()) and not (asked.size or asked.patches)
     recipe = Recipe(
         shape,
         _stored_dtype(shaped, sides, asked),
-        asked.resize or "stretch",
+        asked.resize
+        or (NO_RESIZE if may_crop and {f.shape[:2] for f in shaped} == {sides} else "stretch"),
         asked.patches,
         asked.stride,
         axes=asked.axes,
