@@ -297,6 +297,16 @@ def test_a_profile_or_palette_with_a_modern_codec(tmp_path, codec):
         assert np.array_equal(packed.pixels, plain.pixels)
 
 
+@pytest.mark.parametrize("has_palette", [False, True])
+def test_each_unlisted_frame_goes_through_the_palette_or_profile(tmp_path, has_palette):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    frames = noise(6, 5, 7) if has_palette else noise(6, 5, 7, 3)
+    settings = {"colormap": LUT} if has_palette else {"iccprofile": srgb}
+    listed = take(put(tmp_path / "a.tif", tiff(frames, **settings)))
+    unlisted = put(tmp_path / "b.tif", tiff(frames, truncate=True, **settings))
+    assert_every_way_gives(unlisted, listed.pixels)
+
+
 @pytest.mark.parametrize("kind", ["DNG", "NEF", "CR2"])
 def test_a_raw_files_thumbnail_is_not_its_picture(tmp_path, kind):
     tags = [(271, "s", 0, "Maker"), *[(50706, "B", 4, (1, 4, 0, 0))] * (kind == "DNG")]

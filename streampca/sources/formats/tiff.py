@@ -97,9 +97,12 @@ class _Stack:
             raise InputError("its channels differ in size or type")
         for header in headers:
             tiff_pixels.check(header, len(planes), request)
-        if len(planes) == 1 and tiff_pixels.needs_pillow(page, self._is_microscopy):
-            return tiff_pixels.through_pillow(page, self._file, request)
         values = map(self._values, planes, headers)
+        if len(planes) == 1 and tiff_pixels.needs_pillow(page, self._is_microscopy):
+            # Pillow would give the first frame for each of those that are not listed.
+            if not self._n_unlisted and page.compression in tiff_pixels.PILLOW_CODECS:
+                return tiff_pixels.read_by_pillow(page, self._file, request)
+            return tiff_pixels.converted_by_pillow(page, values, request)
         return tiff_pixels.from_values(page, values, len(planes), self._is_microscopy, request)
 
     def _header(self, plane: int) -> Any:

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import IO, Any
 
@@ -20,7 +20,7 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
 _JPEG = 7
 # Every build of Pillow has these: none, CCITT, LZW, JPEG, Deflate, PackBits and their like.
-_PILLOW_CODECS = (1, 2, 3, 4, 5, 6, 7, 8, 32771, 32773, 32809, 32946, 34676, 34677)
+PILLOW_CODECS = (1, 2, 3, 4, 5, 6, 7, 8, 32771, 32773, 32809, 32946, 34676, 34677)
 
 
 def check(page: Any, n_pages: int, request: Request) -> None:
@@ -67,21 +67,24 @@ def needs_pillow(page: Any, is_microscopy: bool) -> bool:
     )
 
 
-def through_pillow(page: Any, file: IO[bytes], request: Request) -> Pictures:
-    if page.compression in _PILLOW_CODECS:
-        image = pillow.open_image(file)
-        image.seek(page.index)
-        request.check(*image.size)
-        return pillow.from_image(image, request, turn=1)  # Pillow turns a TIFF as it loads it.
+def read_by_pillow(page: Any, file: IO[bytes], request: Request) -> Pictures:
+    image = pillow.open_image(file)
+    image.seek(page.index)
+    request.check(*image.size)
+    return pillow.from_image(image, request, turn=1)  # Pillow turns a TIFF as it loads it.
+
+
+def converted_by_pillow(page: Any, values: Iterator[Array], request: Request) -> Pictures:
+    """Where only tifffile can reach the page's `values`, which are read as they are taken."""
     _expect(page, 1, page.dtype, request)
-    image = pillow.open_image(_uncompressed(page))
+    image = pillow.open_image(_plain_tiff(page, next(values).reshape(page.shape)))
     request = request._replace(held_bytes=request.held_bytes + page.nbytes)
     return pillow.from_image(image, request, _orientation(page))
 
 
-def _uncompressed(page: Any) -> IO[bytes]:
-    """The page alone as a plain TIFF, for a codec that only tifffile has."""
-    values, colormap = page.asarray(maxworkers=1), None
+def _plain_tiff(page: Any, values: Array) -> IO[bytes]:
+    """One uncompressed page, with the colour tags of `page`."""
+    colormap = None
     if page.photometric == _PALETTE:  # Indices of under 8 bits are written as bytes.
         values = values.astype(np.uint8, copy=False)
         colormap = np.pad(page.colormap, ((0, 0), (0, 256 - page.colormap.shape[1])))
