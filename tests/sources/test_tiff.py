@@ -112,6 +112,8 @@ def test_a_movie_that_tifffile_called_channels_is_a_movie(tmp_path, kind):
     movie, names = noise(17, 5, 7), [f"band {number}" for number in range(17)]
     taken = take(put(tmp_path / "a.tif", tiff(movie, **{kind: True})))
     assert np.array_equal(taken.pixels, movie)
+    rgb = noise(6, 5, 7, 3)
+    assert np.array_equal(take(put(tmp_path / "a.tif", tiff(rgb, **{kind: True}))).pixels, rgb)
     metadata = {"Labels": names} if kind == "imagej" else {"Channel": {"Name": names}}
     taken = take(put(tmp_path / "a.tif", tiff(movie, metadata=metadata, **{kind: True})))
     assert np.array_equal(taken.pixels[0], np.moveaxis(movie, 0, 2))

@@ -17,7 +17,7 @@ ONE_FILE: dict[str, Any] = {"is_ome": False, "is_mmstack": False, "is_ndtiff": F
 _MOST_OME_PLANES = 2**22  # tifffile makes a list of all that are claimed.
 _SEVERAL_CHANNELS = re.compile(r"""SizeC\s*=\s*["'](?!1["'])""")
 # tifffile calls the first axis of a stack channels, unless it is told otherwise. If it is the only
-# axis, and holds more than this with no names, it is taken for a movie's frames.
+# axis and has no names, it holds a movie's frames if they are in colour, or more than this.
 _MOST_UNNAMED_CHANNELS = 16
 _TIFFFILES_IMAGEJ = "1.11a"  # The version that it claims to be.
 _IMAGEJ_SIZES = {"c": "channels", "z": "slices", "t": "frames"}
@@ -43,7 +43,7 @@ def find(tif: Any, file: IO[bytes], n_planes: int) -> Hyperstack | None:
             return _latest[key]
         if own_xml := _own_xml(first.description):
             _latest.clear()
-            _latest[key] = found = _of_ome(file, own_xml)
+            _latest[key] = found = _of_ome(file, first, own_xml)
             return found
         if not first.is_imagej:  # Micro-Manager describes each file of a set for ImageJ too.
             raise InputError(
@@ -79,9 +79,14 @@ def _of_imagej(metadata: dict[str, Any], first: Any, n_planes: int) -> Hyperstac
     if first.samplesperpixel == metadata.get("channels") and n_planes < math.prod(shape):
         return None  # Bio-Formats declares a page's own samples as channels.
     is_unnamed = metadata.get("ImageJ") == _TIFFFILES_IMAGEJ and "Labels" not in metadata
-    if is_unnamed and metadata.get("channels") == math.prod(shape) > _MOST_UNNAMED_CHANNELS:
+    n_channels = shape[axes.index("c")]
+    if is_unnamed and n_channels == math.prod(shape) and _are_frames(first, n_channels):
         return None
     return _regular(axes, shape, n_planes)
+
+
+def _are_frames(first: Any, n_unnamed: int) -> bool:
+    return bool(n_unnamed > _MOST_UNNAMED_CHANNELS or first.samplesperpixel > 1)
 
 
 def _of_shaped(metadata: dict[str, Any], first: Any, n_planes: int) -> Hyperstack | None:
@@ -121,7 +126,7 @@ def _own_xml(xml: str) -> str | None:
     return ElementTree.tostring(root, "unicode")
 
 
-def _of_ome(file: IO[bytes], own_xml: str) -> Hyperstack | None:
+def _of_ome(file: IO[bytes], first: Any, own_xml: str) -> Hyperstack | None:
     """The images of every series in turn, each with those of its channels that this file has."""
     file.seek(0)
     images: list[list[int]] = []
@@ -139,6 +144,6 @@ def _of_ome(file: IO[bytes], own_xml: str) -> Hyperstack | None:
     if all(len(planes) == 1 for planes in images):
         return None
     is_unnamed = 'Creator="tifffile' in own_xml and not re.search(r"Channel [^>]*Name=", own_xml)
-    if is_unnamed and len(images) == 1 and len(images[0]) > _MOST_UNNAMED_CHANNELS:
+    if is_unnamed and len(images) == 1 and _are_frames(first, len(images[0])):
         return None
     return Hyperstack(len(images), images.__getitem__)
