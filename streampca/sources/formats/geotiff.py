@@ -6,6 +6,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.sources.formats import packing
 
 _METADATA_TAG, _NODATA_TAG = 42112, 42113
 _MOST_EXACT = 2**53  # float64 holds every whole number up to this.
@@ -14,27 +15,21 @@ _MOST_FLOAT32_OFFSET = 2**19
 _STRIP_VALUES = 2**18
 
 
-class Packing(NamedTuple):
-    """A pixel stands for its value * scale + offset, unless it is `nodata`."""
+class Bands(NamedTuple):
+    """How a page's bands are packed."""
 
-    nodata: Any  # Of the page's own type, or None.
-    scales: Array  # One for each band.
-    offsets: Array
+    packings: list[packing.Packing]  # One for each band, or one for all.
     dtype: np.dtype[Any]  # The smallest float that keeps the values apart.
 
     def unpacked(self, pixels: Array) -> Array:
         """(H, W, C) floats, with NaN where there is no data."""
-        out = np.empty(pixels.shape, self.dtype)
-        is_scaled = (self.scales != 1).any() or self.offsets.any()
-        step = max(1, _STRIP_VALUES // pixels[0].size)
+        out, step = np.empty(pixels.shape, self.dtype), max(1, _STRIP_VALUES // pixels[0].size)
         for top in range(0, len(pixels), step):
-            values, strip = pixels[top : top + step], out[top : top + step]
-            with np.errstate(over="ignore"):  # Nodata is often the least float.
-                strip[:] = values * self.scales + self.offsets if is_scaled else values
-            if self.nodata is not None:
-                strip[values == self.nodata] = np.nan
-            if values.dtype.name.endswith("int64") and not is_scaled:
-                _check_exact(strip)
+            for first, own in enumerate(self.packings):
+                part = np.s_[top : top + step, :, first :: len(self.packings)]
+                out[part] = own.unpack(pixels[part])
+                if pixels.dtype.name.endswith("int64") and (own.scale, own.offset) == (1, 0):
+                    _check_exact(out[part])
         return out
 
 
@@ -47,21 +42,28 @@ def is_raster(page: Any) -> bool:
     return bool(page.is_geotiff or _METADATA_TAG in page.tags or _NODATA_TAG in page.tags)
 
 
-def packing_of(page: Any) -> Packing | None:
+def packing_of(page: Any) -> Bands | None:
     """None where the page's values stand for themselves."""
     if _METADATA_TAG not in page.tags and _NODATA_TAG not in page.tags:
         return None
     try:
-        nodata, (scales, offsets) = _nodata(page), _scales_and_offsets(page)
+        missing, (scales, offsets) = {"_FillValue": _nodata(page)}, _scales_and_offsets(page)
     except (ValueError, LookupError, SyntaxError):  # The last is XML's.
         raise InputError("its GDAL nodata, scale or offset is damaged") from None
-    if nodata is None and (scales == 1).all() and not offsets.any():
+    pairs = list(zip(scales, offsets, strict=True))
+    pairs = pairs[:1] if len(set(pairs)) == 1 else pairs
+    scalings = [{"scale_factor": scale, "add_offset": offset} for scale, offset in pairs]
+    found = (
+        packing.packing_of(missing | scaling, page.dtype)
+        for scaling in ([{}] if pairs == [(1, 0)] else scalings)
+    )
+    if not (packings := list(filter(None, found))):
         return None
     is_far = (np.abs(offsets) > _MOST_FLOAT32_OFFSET * np.abs(scales)).any()
-    return Packing(nodata, scales, offsets, np.promote_types(page.dtype, "f8" if is_far else "f4"))
+    return Bands(packings, np.dtype("f8") if is_far else packing.float_for(page.dtype))
 
 
-def _nodata(page: Any) -> Any:
+def _nodata(page: Any) -> float | None:
     """tifffile's own `nodata` is 0 both where there is none and where it cannot be cast."""
     if not (text := page.tags.valueof(_NODATA_TAG, "").strip().replace(",", ".")):
         return None
@@ -69,13 +71,8 @@ def _nodata(page: Any) -> Any:
     if page.dtype.kind == "f":
         limit = float(np.finfo(page.dtype).max)
         if abs(abs(value) / limit - 1) < 1e-5:  # The limit, as ArcGIS rounds it: -3.40282e+38.
-            value = limit if value > 0 else -limit
-        with np.errstate(over="ignore"):
-            return None if value != value else page.dtype.type(value)
-    if page.dtype.kind == "b":
-        return None
-    limits = np.iinfo(page.dtype)
-    return page.dtype.type(value) if limits.min <= value <= limits.max and not value % 1 else None
+            return limit if value > 0 else -limit
+    return value
 
 
 def _scales_and_offsets(page: Any) -> tuple[Array, Array]:
