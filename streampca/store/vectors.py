@@ -7,6 +7,8 @@ copies images reads `store.pixels` itself.
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 from streampca.arrays import Array
 from streampca.errors import NoModelError
 from streampca.pca.transforms import PIXELWISE, Filled, Identity, Transform, has_gaps
@@ -33,6 +35,14 @@ def _fill(snapshot: Snapshot) -> Array:
 def form(snapshot: Snapshot) -> Recipe:
     """The shape and type of one vector."""
     return transform_of(snapshot).form(snapshot.recipe)
+
+
+def unmasked(snapshot: Snapshot) -> Array:
+    """Which of a vector's values are not those of masked pixels."""
+    if snapshot.commit.fill is None:
+        return np.ones(form(snapshot).n_values, bool)
+    is_unmasked: Array = ~np.isnan(_fill(snapshot))
+    return is_unmasked
 
 
 def of_pixels(snapshot: Snapshot, rows: Array) -> Array:

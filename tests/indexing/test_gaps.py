@@ -117,6 +117,19 @@ def test_every_command_takes_gaps_or_says_why_not(tmp_path):
         archive.locate(np.full((40, 50), 280, np.float32))
 
 
+def test_masked_pixels_have_no_part_in_the_threshold_of_duplicates(tmp_path):
+    images = fields(20, cloud=0)
+    images[:, :6] = np.nan
+    images[7] = images[3] + 0.01
+    archive, _ = indexed(tmp_path / "s", images)
+    sea, _ = indexed(tmp_path / "sea", images[:, 6:])
+    assert [(g.positions, g.threshold) for g in archive.duplicates()] == [
+        (g.positions, g.threshold) for g in sea.duplicates()
+    ]
+    assert [group.positions for group in archive.duplicates(threshold=0.011)] == [[3, 7]]
+    assert archive.duplicates(threshold=0.009) == []
+
+
 def test_a_damaged_fill_is_repaired_by_a_fit(tmp_path):
     archive, done = indexed(tmp_path / "s", fields(40))
     (tmp_path / "s" / archive.snapshot().commit.fill.values.key(0)).unlink()

@@ -102,12 +102,13 @@ def _find(
     n_values = vectors.form(snapshot).n_values
     n_sampled = min(256, max(2, _SAMPLE_BYTES // (8 * n_values)))
     sample = vectors.take(snapshot, snapshot.spread(n_sampled))
+    unmasked = vectors.unmasked(snapshot)  # The others' zeros are in neither the range nor the RMS.
     if threshold is None:
-        low, high = common_range(map(robust_range, sample))
+        low, high = common_range(robust_range(row[unmasked]) for row in sample)
         threshold = DEFAULT_SHARE * (high - low)
     point_map = shards.load_point_map(snapshot, "ssd", "pixels", _COMPONENTS) or _fit_map(sample)
     n_held = spare_bytes // (4 * point_map.n_columns + _TREE_BYTES)
-    limit = float(threshold) * float(threshold) * n_values
+    limit = float(threshold) * float(threshold) * int(unmasked.sum())
     start = int(snapshot.live_positions(np.array(snapshot.n_images - n_images)))
     join = SlabJoin(snapshot, start, point_map, limit, compute.workers)
     with compute.progress("Comparing", n_images) as advance, blas_threads(1):
