@@ -115,7 +115,7 @@ class Model:
         """(n, k) codes of a stack of images, or the (k,) code of one."""
         rows, single = self._rows(images)
         if self.fill is not None or has_gaps(rows):
-            rows = Filled(lambda: self.mean if self.fill is None else self.fill)(rows)
+            rows = Filled((self.mean if self.fill is None else self.fill).__getitem__)(rows)
         codes = self.analyse(rows)[0]
         codes = self.whitened(codes) if whiten else codes
         return codes[0] if single else codes

@@ -40,13 +40,13 @@ class Filled:
     in any component or distance.
     """
 
-    fill: Callable[[], Array]  # Gives its (D,) values, which a store reads only when they are used.
+    fill: Callable[[slice], Array]  # Gives a run of its D values. A store reads only those.
 
     def form(self, recipe: Recipe) -> Recipe:
         return recipe
 
     def __call__(self, pixels: Array, run: slice = slice(None)) -> Array:
-        fill = self.fill()[run]
+        fill = self.fill(run)
         vectors = np.where(
             np.isnan(pixels), fill.astype(np.result_type(pixels, np.float32)), pixels
         )

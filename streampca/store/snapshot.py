@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from streampca.arrays import Array
 from streampca.errors import StoreError
 from streampca.recipe import Recipe
 from streampca.store.catalogue import Catalogue
-from streampca.store.chunks import ArrayRef, read_arrays
+from streampca.store.chunks import ArrayRef, read_arrays, read_chunks
 from streampca.store.commit import Commit, Segment, arrays_among
 from streampca.store.log import Store
 
@@ -72,6 +72,21 @@ class Snapshot:
             found[ref.path] = array
             self.store.cache.put(ref.path, array, ref.n_bytes)
         return [found[ref.path] for ref in refs]
+
+    def load_run(self, ref: ArrayRef, run: slice) -> Array:
+        """A run of an array's rows. The cache may hold their chunks where it cannot hold it all."""
+        start, stop, _ = run.indices(ref.shape[0])
+        if stop - start == ref.shape[0]:
+            return self.load(ref)[0]
+
+        def chunk_rows(chunk: int) -> Array:
+            read = partial(read_chunks, self.store.storage, [(ref, chunk)])
+            return self.store.cache.fetch((ref.path, chunk), read, ref.chunk_bytes)[0]
+
+        firsts = range(start - start % ref.chunk_rows, stop, ref.chunk_rows)
+        return np.concatenate(
+            [chunk_rows(at // ref.chunk_rows)[max(start - at, 0) : stop - at] for at in firsts]
+        )
 
     def prefetch(self, values: Iterable[object]) -> None:
         """Cache the arrays among `values` in one round trip, if trips are dear and they fit."""

@@ -21,7 +21,7 @@ def transform_of(snapshot: Snapshot) -> Transform:
     return Filled(partial(_fill, snapshot)) if snapshot.commit.has_gaps else Identity()
 
 
-def _fill(snapshot: Snapshot) -> Array:
+def _fill(snapshot: Snapshot, run: slice = slice(None)) -> Array:
     """That of the last fit. If that met no gaps, the mean of its index serves until the next."""
     commit = snapshot.commit
     if not (ref := commit.fill.values if commit.fill else commit.index and commit.index.mean):
@@ -29,7 +29,7 @@ def _fill(snapshot: Snapshot) -> Array:
             f"A missing pixel takes that pixel's mean, but {snapshot.store.name} has no model yet. "
             "Run `streampca fit` on it."
         )
-    return snapshot.load(ref)[0]
+    return snapshot.load_run(ref, run)
 
 
 def form(snapshot: Snapshot) -> Recipe:
