@@ -152,7 +152,12 @@ def _fitted(job: FitJob, warm: WarmStart | None) -> Outcome:
     """A model and an index of all the snapshot's images."""
     links.check(job.snapshot)
     _all_images(job.snapshot, None)  # It refuses an empty store.
-    snapshot, target, weights, compute = job = with_new_fill(job)
+    with with_new_fill(job) as filled:
+        return _solved(filled, warm)
+
+
+def _solved(job: FitJob, warm: WarmStart | None) -> Outcome:
+    snapshot, target, weights, compute = job
     store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(job)
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
@@ -174,4 +179,4 @@ def _fitted(job: FitJob, warm: WarmStart | None) -> Outcome:
         stored = write_pca(store, pca, snapshot.commit.n_rows, **metadata)
     resumed = f"Resumed an interrupted fit: {checkpoints.n_resumed} of its passes were done."
     notes = (resumed,) if checkpoints.n_resumed else ()
-    return Outcome(job, workspace, pca, stored, indexer.index, indexer.codes, notes)
+    return Outcome(job, workspace, pca, stored, indexer.index, indexer.codes, notes, is_fit=True)

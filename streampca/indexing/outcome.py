@@ -37,6 +37,7 @@ class Outcome:
     index: StoredIndex | None  # None keeps the one in use.
     codes: SegmentCodes = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    is_fit: bool = False  # Whether it read all the images, and so wrote any fill itself.
 
     def apply(self, transaction: Transaction) -> None:
         """Put it on top of whatever was committed meanwhile."""
@@ -69,7 +70,9 @@ class Outcome:
         used = arrays_among((*self.stored, *(self.index or ()), *self.codes.values()))
         # A wide model that did not change goes on with its arrays, which earlier versions need.
         earlier = self.job.snapshot.commit.arrays()
-        self.job.snapshot.store.discard((used[p] for p in used.keys() - earlier.keys()), commit)
+        own = [used[path] for path in used.keys() - earlier.keys()]
+        fill = self.job.snapshot.commit.fill if self.is_fit else None
+        self.job.snapshot.store.discard([*own, *(fill or ())], commit)
 
     def committed(self, commit: Commit) -> Model:
         """Finish after `commit`: its model, with what the user should know."""
@@ -77,7 +80,7 @@ class Outcome:
         self.workspace.clear()
         pca, target, notes = self.pca, self.job.target, list(self.notes)
         if fill := commit.fill:
-            notes += _gap_notes(fill)
+            notes += _fit_notes(fill) if self.is_fit else [_update_note(fill)]
         if pca.k < target.k:
             notes.append(
                 f"These {pca.n_images:,} images have only {pca.k} components, not "
@@ -96,11 +99,19 @@ class Outcome:
         return replace(model, notes=tuple(notes))
 
 
-def _gap_notes(fill: StoredFill) -> Iterator[str]:
+def _fit_notes(fill: StoredFill) -> Iterator[str]:
     if fill.n_masked:
         yield f"{fill.n_masked:,} pixels were missing in every image, and are masked."
     if fill.share:
         yield (
-            f"{100 * fill.share:.3g}% of the values were missing at the last fit, and each took "
-            "its pixel's mean. The variances and their errors are those of the filled images."
+            f"{100 * fill.share:.3g}% of the values were missing, and each took its pixel's "
+            "mean. The variances and their errors are those of the filled images."
         )
+
+
+def _update_note(fill: StoredFill) -> str:
+    masked = f", and the {fill.n_masked:,} pixels masked then stay masked" * bool(fill.n_masked)
+    return (
+        f"Any missing value took its pixel's mean at the last fit{masked}. "
+        "`streampca fit` finds the gaps anew."
+    )
