@@ -8,6 +8,7 @@ from streampca.errors import InputError, NoModelError
 from streampca.pca.solver import sides
 from streampca.recipe import Recipe
 from streampca.sources.preprocess.geometry import resized
+from streampca.store import chunks, vectors
 from tests.oracles import assert_contract, planted, rows_of, spectrum
 from tests.store import kit
 
@@ -54,6 +55,7 @@ def test_queries_and_updates_use_the_fill_of_the_last_fit(tmp_path):
     model = archive.index(more[:8], refit=False).model
     stored = filled(np.concatenate([images, more[:8]]), images)
     assert_contract(model, spectrum(stored))
+    assert "15 pixels masked then stay masked" in model.notes[0]
     asked = filled(more[8:], images)
     for result, query in zip(archive.match(more[8:], 3), asked, strict=True):
         wanted = np.sort(np.square(stored - query).sum(axis=1))[:3]
@@ -90,12 +92,34 @@ def test_stores_with_gaps_merge(tmp_path):
     )
 
 
+def test_a_merge_unmasks_the_pixels_that_the_other_store_has(tmp_path):
+    archive, _ = indexed(tmp_path / "a", first := fields(30))
+    indexed(tmp_path / "b", second := np.nan_to_num(fields(20, seed=1), nan=280))
+    model, both = archive.merge([tmp_path / "b"]).model, np.concatenate([first, second])
+    assert not np.isnan(model.fill).any()
+    assert_contract(model, spectrum(filled(both, both)))
+
+
 def test_the_short_side_reads_filled_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(sides, "LEAST_VALUES", 0)
     archive, done = indexed(tmp_path / "s", images := fields(20, shape=(130, 140)))
     assert archive.plan().is_wide
     assert_contract(done.model, spectrum(filled(images, images)))
     assert archive.verify().ok
+
+
+def test_a_fill_too_large_for_the_cache_is_read_once_for_all_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 256)
+    archive, _ = indexed(tmp_path / "s", images := fields(9))
+    snapshot, storage = archive.snapshot(), archive.store.storage
+    archive.store.cache.resize(1000)
+    asked, read = [], storage.read_many
+    monkeypatch.setattr(storage, "read_many", lambda spans: read(asked.extend(spans) or spans))
+    runs = [
+        vectors.take_run(snapshot, np.arange(9), slice(at, at + 16)) for at in range(0, 240, 16)
+    ]
+    np.testing.assert_allclose(np.hstack(runs), filled(images, images), rtol=1e-7)
+    assert len(asked) == snapshot.commit.fill.values.n_chunks > 1
 
 
 def test_every_command_takes_gaps_or_says_why_not(tmp_path):
@@ -128,6 +152,12 @@ def test_masked_pixels_have_no_part_in_the_threshold_of_duplicates(tmp_path):
     ]
     assert [group.positions for group in archive.duplicates(threshold=0.011)] == [[3, 7]]
     assert archive.duplicates(threshold=0.009) == []
+
+
+def test_a_fit_that_fails_leaves_no_fill_behind(tmp_path):
+    archive, done = indexed(tmp_path / "s", fields(9)[:1])
+    assert done.model is None
+    assert kit.orphans(archive) == set()
 
 
 def test_a_damaged_fill_is_repaired_by_a_fit(tmp_path):
