@@ -164,11 +164,19 @@ class WidePlan(NamedTuple):
 
 
 def make_wide_plan(sizes: Sizes, dtype: str, compute: Compute) -> WidePlan:
-    n_values, width, room_bytes = sizes.n_values, sizes.width, compute.room_bytes
+    plan = _narrowest(sizes, dtype, room_bytes := compute.room_bytes)
+    # More room brings more bins. A refusal has to name an amount that holds those too.
+    while (need_bytes := plan.peak_bytes(int(compute.is_local))) > room_bytes:
+        plan = _narrowest(sizes, dtype, room_bytes := need_bytes)
+    return plan._replace(band=_band(plan, compute))
+
+
+def _narrowest(sizes: Sizes, dtype: str, room_bytes: int) -> WidePlan:
+    """With the bins that suit that room, and the least band."""
+    n_values, width = sizes.n_values, sizes.width
     most_bins = min(_BINNED_BYTES, room_bytes // 3) // (np.dtype(dtype).itemsize * sizes.n_rows)
     n_bins = min(n_values // _FINEST, max(_BINS_PER_ROW * width, n_values // _COARSEST), most_bins)
-    plan = WidePlan(sizes, dtype, width, RUN_VALUES, max(n_bins, 256))
-    return plan._replace(band=_band(plan, compute))
+    return WidePlan(sizes, dtype, width, RUN_VALUES, max(n_bins, 256))
 
 
 def _band(plan: WidePlan, compute: Compute) -> int:
