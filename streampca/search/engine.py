@@ -32,6 +32,11 @@ class Searcher:
     def __init__(self, snapshot: Snapshot, compute: Compute, question: Question) -> None:
         if not snapshot.n_images:
             raise snapshot.empty()
+        if question.metric == "correlation" and (fill := snapshot.commit.fill) and fill.n_masked:
+            raise InputError(
+                f"{snapshot.store.name} has masked pixels, whose outline would dominate a "
+                "correlation. Use --metric ssd or cosine."
+            )
         if question.space == "subspace":
             _check_subspace(snapshot, question.k)
         if compute.is_local:  # Otherwise it is the workers that read the codes.

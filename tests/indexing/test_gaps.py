@@ -135,6 +135,8 @@ def test_every_command_takes_gaps_or_says_why_not(tmp_path):
     assert np.isfinite([one.score for one in archive.outliers()]).all()
     archive.export(tmp_path / "model.npz")
     np.testing.assert_array_equal(np.load(tmp_path / "model.npz")["fill"], archive.model.fill)
+    with pytest.raises(InputError, match="masked pixels"):
+        archive.match(images[:1], metric="correlation")
     with pytest.raises(InputError, match="other units"):
         archive.match(images[:1] / 300)
     with pytest.raises(InputError, match="missing pixels"):
