@@ -91,7 +91,9 @@ def test_values_in_other_files_are_not_read_as_images_or_labels(tmp_path):
     with h5py.File(path := h5(tmp_path / "in/a.h5"), "w") as file:
         file.create_dataset("x", FRAMES.shape, "u2", external=str(far))
         file.create_dataset("y", (6,), "u2", external=str(far))
-        file.create_virtual_dataset("virtual", h5py.VirtualLayout((6,), "u1"))
+        layout = h5py.VirtualLayout((6,), "u1")
+        layout[:] = h5py.VirtualSource("other.h5", "y", (6,))
+        file.create_virtual_dataset("virtual", layout)
     with pytest.raises(InputError, match=r"raw file .*far\.bin"):
         take(path)
     for key, cause in (("y", "raw file"), ("virtual", "virtual dataset")):
