@@ -41,3 +41,8 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(n_bytes + LINE_BYTES, np.uint8)
     return memory[-memory.ctypes.data % LINE_BYTES :][:n_bytes].view(dtype).reshape(shape)
+
+
+def has_gaps(pixels: Array) -> bool:
+    """Whether any value is missing, which is NaN. It makes no array of their size."""
+    return pixels.dtype.kind == "f" and bool(np.isnan(pixels.min(initial=0)))

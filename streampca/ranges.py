@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, has_gaps
 
 Range = tuple[float, float]
 
@@ -36,8 +36,7 @@ def robust_range(values: Array, tail: float = _WILD_PIXELS) -> Range:
 
 def seen(values: Array) -> Array:
     """Without any that are missing."""
-    is_whole = values.dtype.kind != "f" or not np.isnan(values.min(initial=0))
-    return values if is_whole else values[~np.isnan(values)]
+    return values[~np.isnan(values)] if has_gaps(values) else values
 
 
 def common_range(ranges: Iterable[Range]) -> Range:

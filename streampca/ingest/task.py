@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, has_gaps
 from streampca.ingest.batches import LEAST_SEGMENT_BYTES
 from streampca.ingest.plan import OverShareError
 from streampca.ingest.tally import Ingested, Unreadable
-from streampca.pca.transforms import has_gaps
 from streampca.recipe import Recipe
 from streampca.sources import Checks, Ignored, Part, Piece, Rows, estimated_rows, read
 from streampca.sources.labels.spelling import normal_label

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arrays import Array, Rows
+from streampca.arrays import Array, Rows, has_gaps
 from streampca.errors import InputError, checked_number
 from streampca.pca.linalg import projection, slabs
-from streampca.pca.transforms import Filled, has_gaps
+from streampca.pca.transforms import Filled
 from streampca.recipe import Recipe
 
 

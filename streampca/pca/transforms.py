@@ -55,7 +55,3 @@ class Filled:
 
 
 PIXELWISE = (Identity, Filled)  # These can also transform one `run` of the columns alone.
-
-
-def has_gaps(pixels: Array) -> bool:
-    return pixels.dtype.kind == "f" and bool(np.isnan(pixels.min(initial=0)))

@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, has_gaps
 from streampca.errors import NoModelError
-from streampca.pca.transforms import PIXELWISE, Filled, Identity, Transform, has_gaps
+from streampca.pca.transforms import PIXELWISE, Filled, Identity, Transform
 from streampca.recipe import Recipe
 from streampca.store import columns, pixels
 from streampca.store.snapshot import Snapshot

@@ -17,6 +17,7 @@ import streampca
 from streampca.errors import ConflictError, InputError, StoreError
 from streampca.ingest import batches, run
 from tests.ingest.helpers import contents, counts, pictures
+from tests.ingest.interrupting import interrupt
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -259,19 +260,11 @@ def test_patches_are_named_by_their_place(tmp_path, archive):
 
 @pytest.mark.usefixtures("small_tasks")
 @pytest.mark.parametrize("kind", ["files", "array"])
-def test_an_interrupted_ingest_continues(tmp_path, archive, monkeypatch, kind):
-    images, real, calls = pictures(60), run.publish, iter(range(3))
+def test_an_interrupted_ingest_continues(tmp_path, archive, kind):
+    images = pictures(60)
     np.save(source := tmp_path / "a.npy", images)
     source = save(tmp_path / "cats", images) if kind == "files" else source
-
-    def interrupted(*args, **options):
-        if next(calls, None) is None:
-            raise KeyboardInterrupt
-        return real(*args, **options)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(run, "publish", interrupted)
-        archive.ingest(source)
+    interrupt(archive, source, 3)
     n_done = len(archive)
     assert 0 < n_done < 60
     assert counts(archive.ingest(source)) == (60 - n_done, n_done, 0, 0)

@@ -12,6 +12,7 @@ from streampca.ingest import batches, plan, run
 from streampca.recipe import Recipe
 from streampca.sources import Ignored, Listing, Rows, into_pieces, read
 from tests.ingest.helpers import contents, counts, pictures
+from tests.ingest.interrupting import interrupt
 from tests.sources.helpers import encoded, pack
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -126,17 +127,8 @@ def test_a_file_that_stays_changes_and_shrinks(tmp_path, archive, name):
 
 @pytest.mark.parametrize("n_commits", [1, 2])
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])
-def test_an_interrupted_file_is_finished(tmp_path, archive, monkeypatch, name, n_commits):
-    path, real, calls = write(tmp_path / name, range(60)), run.publish, iter(range(n_commits))
-
-    def interrupted(*args, **options):
-        if next(calls, None) is None:
-            raise KeyboardInterrupt
-        return real(*args, **options)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(run, "publish", interrupted)
-        archive.ingest(path)
+def test_an_interrupted_file_is_finished(tmp_path, archive, name, n_commits):
+    interrupt(archive, path := write(tmp_path / name, range(60)), n_commits)
     assert 0 < (n_done := len(archive)) < 60
     assert counts(archive.ingest(path)) == (60 - n_done, n_done, 0, 0)
     np.testing.assert_array_equal(archive.images.compute(), IMAGES[:60])

@@ -115,7 +115,7 @@ def _multiply(
             left = (squares - np.vecdot(codes[:, :n_rows], codes[:, :n_rows])) * weights
             is_full = len(total.worst_residuals) == N_WORST_ROWS
             worst = np.flatnonzero(left > (total.worst_residuals.min() if is_full else -np.inf))
-            worst = worst[_largest(left[worst])]
+            worst = worst[worst_places(left[worst])]
             worst_rows = block.images.take(worst) * np.sqrt(weights[worst, None], dtype=dtype)
             total = _with_worst_rows(total, worst_rows, left[worst])
         for columns, product, sums in kernel.combinations(block):
@@ -127,7 +127,7 @@ def _multiply(
     return total
 
 
-def _largest(residuals: Array) -> Array:
+def worst_places(residuals: Array) -> Array:
     """The places of the N_WORST_ROWS largest, in order of place."""
     return np.sort(np.argsort(-residuals, kind="stable")[:N_WORST_ROWS])
 
@@ -137,7 +137,7 @@ def _with_worst_rows(moments: Moments, worst_rows: Array, worst_residuals: Array
     if not len(worst_residuals):
         return moments
     both = np.concatenate([moments.worst_residuals, worst_residuals])
-    worst, n_held = _largest(both), len(moments.worst_residuals)
+    worst, n_held = worst_places(both), len(moments.worst_residuals)
     rows = [moments.worst_rows[worst[worst < n_held]], worst_rows[worst[worst >= n_held] - n_held]]
     return moments._replace(worst_rows=np.concatenate(rows), worst_residuals=both[worst])
 

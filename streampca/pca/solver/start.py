@@ -180,10 +180,7 @@ def _sampled(state: SolverState, basis: Array, kernel: Kernel) -> Array:
         # The images before are not read again: the basis and its eigenvalues stand in for them.
         earlier = np.pad(eigenvalues, (0, len(basis) - len(eigenvalues))) * adds
         total = total * adds + found.squares - found.weight * float(np.square(offset).sum())
-        # Iterating with C - shift * I damps the eigenvalues just below the basis's own, which
-        # halves the error.
-        least = np.linalg.eigvalsh(tall.inner(basis, products) + np.diag(earlier))[0]
-        shift = _SHIFT * max(float(least), 0)
+        shift = shift_for(tall.inner(basis, products) + np.diag(earlier))
         tall.add_combined_rows(products, np.diag(earlier - shift), basis)
         eigenvalues, basis = nystrom(basis, products, len(basis))
         eigenvalues += shift
@@ -192,6 +189,15 @@ def _sampled(state: SolverState, basis: Array, kernel: Kernel) -> Array:
         del found, products, operand
         basis = _widened(state, basis, kernel)
     return basis
+
+
+def shift_for(projected: Array) -> float:
+    """The shift for a step of subspace iteration, given the matrix C projected on the basis.
+
+    Iterating with C - shift * I damps the eigenvalues just below the basis's own, which halves the
+    error.
+    """
+    return _SHIFT * max(float(np.linalg.eigvalsh(projected)[0]), 0)
 
 
 def _runs(state: SolverState, n_images: int, n_wanted: int) -> tuple[Array, int]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streampca.arrays import Array
+from streampca.arrays import Array, has_gaps
 from streampca.errors import InputError
 from streampca.recipe import Recipe, Size, format_size
 from streampca.sources.parts import BLOCK_BYTES
@@ -108,8 +108,9 @@ def resized(pixels: Array, recipe: Recipe) -> Array:
 
 def _resample_seen(picture: Array, recipe: Recipe) -> Array:
     """From the pixels that are there. One that is mostly made of missing pixels is missing."""
-    if picture.dtype.kind != "f" or not (is_missing := np.isnan(picture)).any():
+    if not has_gaps(picture):
         return _resample_array(picture, recipe)
+    is_missing = np.isnan(picture)
     sums = _resample_array(np.where(is_missing, 0, picture), recipe)
     shares = _resample_array((~is_missing).astype(picture.dtype), recipe)
     seen: Array = np.divide(sums, shares, out=np.full_like(sums, np.nan), where=shares >= 0.5)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, has_gaps
 from streampca.errors import InputError
 from streampca.io.urls import image_name
 from streampca.recipe import Recipe
@@ -33,7 +33,7 @@ def preprocess(
         pictures = pictures._replace(white=None) if recipe.bin else pictures
     color.check_scale(pixels.dtype, recipe)
     bad = color.faults(pixels, recipe)
-    if whole and pixels.dtype.kind == "f" and np.isnan(pixels.min()):
+    if whole and has_gaps(pixels):
         raise InputError("it holds NaN, and a scene cannot have missing pixels")
     if levels is not None:
         is_averaged = not whole and geometry.resized_dtype(pixels, recipe) != pixels.dtype

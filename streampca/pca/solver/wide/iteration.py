@@ -11,7 +11,7 @@ from streampca.arrays import Array
 from streampca.pca.linalg import tall
 from streampca.pca.linalg.blocks import Coordinates
 from streampca.pca.solver.iterate import N_AUGMENTATION, Approximation, Iterate
-from streampca.pca.solver.plan import N_WORST_ROWS
+from streampca.pca.solver.passes import worst_places
 from streampca.pca.solver.scatter import Totals
 from streampca.pca.solver.state import PrecisionError
 from streampca.pca.solver.stopping import StoppingRule
@@ -105,5 +105,4 @@ class _Iteration:
     def _worst(self, images: Coordinates, k: int) -> Array:
         """The ranks, in order, of the images that `k` components explain worst."""
         residuals = Coordinates(images.codes[:, :k], images.squares).residuals
-        weighted = residuals * self._operator.preview.weights
-        return np.sort(np.argsort(-weighted, kind="stable")[:N_WORST_ROWS])
+        return worst_places(residuals * self._operator.preview.weights)

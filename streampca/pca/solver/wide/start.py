@@ -6,13 +6,13 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.pca.linalg import slabs, tall
+from streampca.pca.solver.start import shift_for
 from streampca.pca.solver.state import PrecisionError
 from streampca.pca.solver.wide.matrix import Weighting
 from streampca.pca.solver.wide.state import WideState
 
 _SLAB_BINS = 512
 _N_STEPS = 3  # Calibrated on a noisy movie and on crops of photographs: one pass then suffices.
-_SHIFT = 0.9  # Times the least Ritz value.
 
 
 def start(state: WideState, weighting: Weighting, binned: Sequence[Array]) -> Array:
@@ -28,9 +28,7 @@ def start(state: WideState, weighting: Weighting, binned: Sequence[Array]) -> Ar
         rows = weighting.widened(rows, state.width, state.rng)
         coefficients = weighting.coefficients(rows).astype(dtype)
         products = weighting.centred(_times(binned, coefficients.__matmul__, state.width))
-        # Iterating with G - shift * I damps the eigenvalues just below the rows' own.
-        shift = _SHIFT * max(float(np.linalg.eigvalsh(tall.inner(rows, products))[0]), 0)
-        rows = tall.orth(products - shift * rows)
+        rows = tall.orth(products - shift_for(tall.inner(rows, products)) * rows)
     # They are nearly eigenvectors, so the rows of W will be nearly at right angles, and combining
     # those will cancel few digits.
     return weighting.widened(rows, state.width, state.rng)
