@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array, has_gaps
+from streampca.grids import Grid
 from streampca.ingest.batches import LEAST_SEGMENT_BYTES
 from streampca.ingest.plan import OverShareError
 from streampca.ingest.tally import Ingested, Unreadable
@@ -37,6 +38,7 @@ class Written(NamedTuple):
     tally: Ingested
     piece_part: Part | None = None  # What was read, if that was a piece of a file.
     file_count: int | None = None  # With a last piece: the file's images, unless any was skipped.
+    grids: Sequence[tuple[str, Grid]] = ()  # With the name of the file of each.
 
     @property
     def catalogues(self) -> list[Catalogue]:
@@ -83,9 +85,12 @@ class Ingester:
 
     def _read(self, batch: Batch, output: "_Output") -> Written:
         tally, faulty = Ingested(), set()
+        grids: dict[str, Grid] = {}
         for item in read(batch.parts, self.recipe, self.store.options, self.checks):
             if isinstance(item, Rows):
                 output.add(item)
+                if item.grid and item.part.is_first and item.part.name not in grids:
+                    grids[item.part.name] = item.grid()
                 tally.converted += item.converted
                 if has_gaps(item.pixels):
                     rows = item.pixels.reshape(len(item.pixels), -1)
@@ -97,12 +102,13 @@ class Ingester:
                 faulty.add(item.part.name)
         segments, same = output.close(faulty)
         tally.unchanged, tally.blank = len(same), output.n_blank
+        found = list(grids.items())
         if (part := batch.parts[0]).piece:
             ends = Piece(part.piece.start, part.piece.stop)  # The names need not travel back.
-            return Written(segments, same, [], tally, part._replace(piece=ends))
+            return Written(segments, same, [], tally, part._replace(piece=ends), grids=found)
         again = set(batch.stored.files) - faulty
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]
-        return Written(segments, same, complete, tally)
+        return Written(segments, same, complete, tally, grids=found)
 
 
 class _Output:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from streampca.arrays import Array
 from streampca.errors import BudgetError, InputError, StreamPCAError
+from streampca.grids import Grid
 from streampca.io.failures import is_transient, reason
 from streampca.recipe import DECODER_VERSION, Recipe, Size
 from streampca.sources.units import StoredLevels
@@ -98,6 +99,8 @@ class Pictures(NamedTuple):
     white: int | None = None  # Where that is not the type's maximum, as in 12-bit pictures.
     native: Size | None = None  # The size in the file, where the decoder shrank the picture.
     converted: bool = False  # Whether the decoder dropped colour to save work.
+    # Reads the file's axes and coordinates, for as long as the file is open.
+    grid: Callable[[], Grid] | None = None
 
 
 class Fault(NamedTuple):

@@ -1,13 +1,14 @@
 """The records that listing and reading hand out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError, StreamPCAError
+from streampca.grids import Grid
 from streampca.io.urls import image_name
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
@@ -101,6 +102,11 @@ class Part(NamedTuple):
         return self.url or self.name
 
     @property
+    def is_first(self) -> bool:
+        """Whether it is a whole file, or the first run or piece of one."""
+        return not (self.start or (self.piece and self.piece.start))
+
+    @property
     def is_thinned(self) -> bool:
         """Whether some of an array's rows are left out."""
         layout = self.layout
@@ -145,6 +151,7 @@ class Rows(NamedTuple):
     pixels: Array  # (n, *recipe.shape)
     label: str | None
     converted: int  # How many changed colour or depth.
+    grid: Callable[[], Grid] | None = None  # See `Pictures`.
 
     def names(self) -> list[str]:
         indexes = range(self.index, self.index + len(self.pixels))

@@ -105,6 +105,6 @@ def _tiled(picture: Pictures, recipe: Recipe) -> Iterator[Pictures | Fault]:
     member = image_name("", picture.member, picture.number)[1:] or None
     try:
         for first, rows in geometry.tiles(picture.pixels[0], recipe):
-            yield picture._replace(pixels=rows, number=first, member=member)
+            yield picture._replace(pixels=rows, number=first, member=member, grid=None)
     except InputError as error:
         yield Fault(str(error), picture.number, picture.member)

@@ -65,10 +65,11 @@ def read(
                         name = urls.image_name(part.name, rows.member, rows.number)
                         yield Skipped(part, name, rows.reason, rows.error)
                     else:
-                        pixels, number, member, own_label, _, _, converted = rows
+                        pixels, number, member, own_label, _, _, converted, grid = rows
                         pixels = np.ascontiguousarray(pixels)
                         n_converted = len(pixels) if converted else 0
-                        yield Rows(part, member, number, pixels, own_label or label, n_converted)
+                        own_label = own_label or label
+                        yield Rows(part, member, number, pixels, own_label, n_converted, grid)
         except Exception as error:
             yield Skipped(part, part.name, failures.reason(error, part.location), error_kind(error))
 

@@ -1,0 +1,44 @@
+"""A source's axes and coordinates, which let results be given back in its own shape."""
+
+import math
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from streampca.arrays import Array
+
+NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
+
+
+class Dimension(NamedTuple):
+    """One axis of a grid."""
+
+    name: str  # Empty where the source gives none.
+    letter: str  # As in `--axes`: n counts images, y and x are the picture, and c stays in it.
+    size: int
+    coordinate: Array | None = None  # A number or a text for each place on the axis.
+    attributes: Mapping[str, Any] = NO_ATTRIBUTES  # The coordinate's, such as its units.
+
+
+class Grid(NamedTuple):
+    """The axes of an array of images, in the source's own order.
+
+    Images are numbered in row-major order over the axes that count them.
+    """
+
+    dimensions: tuple[Dimension, ...]
+    name: str = ""  # The variable's.
+    attributes: Mapping[str, Any] = NO_ATTRIBUTES  # The values', such as their units.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(dimension.size for dimension in self.dimensions)
+
+    @property
+    def counting(self) -> tuple[Dimension, ...]:
+        """The axes that count images."""
+        return tuple(dimension for dimension in self.dimensions if dimension.letter == "n")
+
+    @property
+    def n_images(self) -> int:
+        return math.prod(dimension.size for dimension in self.counting)
