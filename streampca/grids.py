@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from streampca.arrays import Array
 
-NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
+NO_ATTRIBUTES: Mapping[str, Any] = {}
 
 
 class Dimension(NamedTuple):

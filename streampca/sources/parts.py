@@ -92,6 +92,7 @@ class Part(NamedTuple):
     piece: Piece | None = None
     layout: Layout | None = None  # Of an array, once its header has been read.
     units: str = ""  # Of an array's values, if its file says.
+    grid: Grid | None = None  # Of an object. A file's is read with its first pictures.
 
     def __repr__(self) -> str:
         rows = "" if self.n_rows is None else f", rows {self.start}:{self.stop}"
@@ -132,6 +133,7 @@ class Part(NamedTuple):
         start, stop = max(start, self.start), min(stop, self.stop)
         size_bytes = self.size_bytes * (stop - start) // max(1, self.stop - self.start)
         part = self._replace(start=start, stop=stop, size_bytes=size_bytes)
+        part = part if part.is_first else part._replace(grid=None)
         if self.kind not in ("numpy", "dask") or self.is_thinned:
             return part
         array = self.array[start - self.array_start : stop - self.array_start]

@@ -60,13 +60,28 @@ def _variable(hdu: Any) -> Variable:
     values = _Section(hdu)
     if values.dtype.kind in "iu" and blank is not None:  # Astropy leaves those in unsigned data.
         attributes["_FillValue"] = blank + zero
-    return Variable(values, _axes(header, len(values.shape)), attributes)
+    return Variable(values, _axes(header, values.shape), attributes)
 
 
-def _axes(header: Any, n_axes: int) -> tuple[Axis, ...]:
+def _axes(header: Any, shape: tuple[int, ...]) -> tuple[Axis, ...]:
     """The picture is the sky where the header has both of its axes, and else axes 1 and 2."""
-    types = [str(header.get(f"CTYPE{number + 1}", "")).strip() for number in range(n_axes)]
+    types = [str(header.get(f"CTYPE{number + 1}", "")).strip() for number in range(len(shape))]
     sky = {p: x for p, kind in enumerate(types) for x in "xy" if kind.startswith(_SKY_AXES[x])}
     letters = sky if sorted(sky.values()) == ["x", "y"] else {0: "x", 1: "y"}
     names = [kind.partition("-")[0].lower() or f"axis{p + 1}" for p, kind in enumerate(types)]
-    return tuple(Axis(name, letters.get(p, "?")) for p, name in enumerate(names))[::-1]
+    axes = [Axis(name, letters.get(p, "?")) for p, name in enumerate(names)]
+    # The sky is projected, and a code after the type's first four letters marks another curve.
+    for p in (p for p, kind in enumerate(types) if p not in sky and kind[4:5] != "-"):
+        axes[p] = _with_linear_coordinate(axes[p], header, p + 1, shape[-1 - p])
+    return tuple(axes[::-1])
+
+
+def _with_linear_coordinate(axis: Axis, header: Any, number: int, size: int) -> Axis:
+    """FITS counts axes and pixels from 1."""
+    defaults = {"CDELT{0}": 0, "PC{0}_{0}": 1, "CD{0}_{0}": 0, "CRVAL{0}": 0, "CRPIX{0}": 0}
+    cards = [header.get(key.format(number), default) for key, default in defaults.items()]
+    if not all(isinstance(card, int | float) for card in cards):
+        return axis
+    delta, factor, product, value, pixel = cards
+    step = product or delta * factor
+    return axis.with_steps(size, step, header.get(f"CUNIT{number}", ""), value + (1 - pixel) * step)

@@ -13,7 +13,8 @@ from streampca.io import failures, urls
 from streampca.io.urls import Options
 from streampca.sources import files
 from streampca.sources.formats import hdf5_gzip, matlab, packing
-from streampca.sources.formats.variables import Axis, Entry, Variable, axis, text_of
+from streampca.sources.formats.coordinates import DESCRIPTIONS
+from streampca.sources.formats.variables import Axis, Coordinate, Entry, Variable, axis, text_of
 
 _AHEAD_BYTES = 2**18
 _MOST_LINKS = 16  # In one path, as in HDF5 itself.
@@ -142,11 +143,15 @@ def _refuser(problem: str) -> Callable[[], Variable]:
     return refuse
 
 
-def _variable(dataset: Any) -> Variable:
+def _load_filters(dataset: Any) -> None:
     from h5py import h5z
 
     if not all(map(h5z.filter_avail, hdf5_gzip.filters(dataset))):
         require("hdf5plugin", "hdf5-filters", "Reading HDF5 that is compressed in this way")
+
+
+def _variable(dataset: Any) -> Variable:
+    _load_filters(dataset)
     found = with_metadata(dataset, hdf5_gzip.stack_of(dataset))
     return found._replace(holds_lock=hdf5_gzip.holds_lock(dataset), problem=_problem(dataset))
 
@@ -166,7 +171,7 @@ def with_metadata(dataset: Any, values: Any) -> Variable:
     """`values` is the dataset, or a stand-in for it."""
     if "MATLAB_class" in dataset.attrs:
         return matlab.variable(matlab.Reversed(values))
-    names = (*packing.ATTRIBUTES, "units", "coordinates")
+    names = (*packing.ATTRIBUTES, *DESCRIPTIONS, "coordinates")
     attributes: Any = {name: dataset.attrs[name] for name in names if name in dataset.attrs}
     if "DIMENSION_LIST" in dataset.attrs:
         attributes = packing.with_netcdf_fill(attributes, dataset.dtype)
@@ -178,5 +183,14 @@ def _axis(dimension: Any) -> Axis:
     with contextlib.suppress(RuntimeError, KeyError):  # The scale was deleted.
         if len(dimension):
             scale = dimension[0]
-            return axis(dimension.label or posixpath.basename(scale.name or ""), scale.attrs)
+            found = axis(dimension.label or posixpath.basename(scale.name or ""), scale.attrs)
+            return found._replace(coordinate=partial(_coordinate, scale))
     return axis(dimension.label)
+
+
+def _coordinate(scale: Any) -> Coordinate | None:
+    """NetCDF gives an axis that has no coordinate a scale all the same, and says so in its NAME."""
+    if "not a netCDF variable" in text_of(scale.attrs.get("NAME")) or _problem(scale):
+        return None
+    _load_filters(scale)
+    return Coordinate(scale, scale.attrs)

@@ -19,4 +19,12 @@ def variable(file: IO[bytes]) -> Variable:
     shape = tuple(map(int, utils.data_shape_from_header(header)))
     offset = header.nbytes + int(header.nsymbt)
     values = RawArray(file, Header(shape, utils.data_dtype_from_header(header), False, offset))
-    return Variable(values, tuple(map(axis, ("volume", "z", "y", "x")[-len(shape) :])))
+    names = ("volume", "z", "y", "x")[-len(shape) :]
+    steps = {name: header.cella[name] / header[f"m{name}"] for name in "xy" if header[f"m{name}"]}
+    if header.ispg and header.mz:  # Space group 0 is a stack of images, which has no depth.
+        steps["z"] = header.cella["z"] / header.mz
+    axes = (
+        axis(name).with_steps(size, steps.get(name, 0), "angstrom")
+        for name, size in zip(names, shape, strict=True)
+    )
+    return Variable(values, tuple(axes))

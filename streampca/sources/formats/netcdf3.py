@@ -10,7 +10,7 @@ import numpy as np
 from streampca.errors import InputError
 from streampca.sources.formats.packing import with_netcdf_fill
 from streampca.sources.formats.raw import Header, RawArray
-from streampca.sources.formats.variables import Entry, Variable, axis
+from streampca.sources.formats.variables import Axis, Coordinate, Entry, Variable, axis
 
 _MOST_HEADER_BYTES = 2**20  # Of a remote file.
 
@@ -43,16 +43,26 @@ def _header_only(file: IO[bytes]) -> Iterator[IO[bytes]]:
 
 
 def _entry(variables: dict[str, Any], name: str, file: IO[bytes]) -> Entry:
-    data = whole = variables[name].data
+    values = _values(variables[name], file)
+    axes = tuple(_axis(one, variables.get(one), file) for one in variables[name].dimensions)
+    attributes = with_netcdf_fill(_attributes(variables[name]), values.dtype)
+    return Entry.of(Variable(values, axes, attributes))
+
+
+def _values(variable: Any, file: IO[bytes]) -> RawArray:
+    data = whole = variable.data
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     header = Header(data.shape, data.dtype, False, data.ctypes.data - whole.ctypes.data)
-    axes = tuple(
-        axis(dimension, _attributes(variables.get(dimension)))
-        for dimension in variables[name].dimensions
-    )
-    attributes = with_netcdf_fill(_attributes(variables[name]), data.dtype)
-    return Entry.of(Variable(RawArray(file, header, data.strides), axes, attributes))
+    return RawArray(file, header, data.strides)
+
+
+def _axis(name: str, coordinate: Any, file: IO[bytes]) -> Axis:
+    attributes = _attributes(coordinate)
+    if coordinate is None or coordinate.dimensions != (name,):
+        return axis(name, attributes)
+    values = _values(coordinate, file)
+    return axis(name, attributes)._replace(coordinate=lambda: Coordinate(values[:], attributes))
 
 
 def _attributes(variable: Any) -> dict[str, Any]:

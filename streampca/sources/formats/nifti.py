@@ -23,4 +23,10 @@ def variable(file: IO[bytes], *, is_stream: bool) -> Variable:
     slope, intercept = header.get_slope_inter()
     is_scaled = slope is not None and (slope, intercept) != (1, 0)
     attributes = {"scale_factor": slope, "add_offset": intercept} if is_scaled else {}
-    return Variable(values, tuple(map(axis, "xyztuvw"[: len(shape)])), attributes)
+    axes = list(map(axis, "xyztuvw"[: len(shape)]))
+    # The low three bits give the units of space, and the next three those of time.
+    space, time = (int(header["xyzt_units"]) & bits for bits in (0o07, 0o70))
+    for place, code in enumerate([space, space, space, time][: len(shape)]):
+        if code and (units := nibabel.nifti1.unit_codes.label.get(code)):
+            axes[place] = axes[place].with_steps(shape[place], header["pixdim"][place + 1], units)
+    return Variable(values, tuple(axes), attributes)

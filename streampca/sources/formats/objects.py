@@ -11,6 +11,7 @@ from streampca.errors import InputError
 from streampca.io.runs import chunk_rows, row_bytes, runs
 from streampca.sources.decoding import Request
 from streampca.sources.formats import choice, zarrs
+from streampca.sources.formats.coordinates import grid_of
 from streampca.sources.formats.layouts import Wanted, layout_of
 from streampca.sources.formats.variables import Variable
 from streampca.sources.formats.views import is_a, is_dask, is_masked, run_rows, stack_of, take
@@ -95,7 +96,8 @@ def to_part(source: Any, wanted: Wanted, name: str | None = None) -> Part:
         fits = f" The store holds {wanted.recipe.describe()} images." if wanted.recipe else ""
         raise InputError(f"Cannot use the array: {str(error).rstrip('.')}.{fits}") from None
     kind = "numpy" if isinstance(stack, np.ndarray) else "dask" if is_dask(stack) else "sliceable"
-    part = Part("", 0, kind, stack.shape[0] * row_bytes(stack), array=stack)
+    grid = grid_of(variable, layout)
+    part = Part("", 0, kind, stack.shape[0] * row_bytes(stack), array=stack, grid=grid)
     # The same numbers may stand for other images, through their packing or their axes' names.
     is_interpreted = getattr(stack, "packing", None) is not None or bool(variable.axes)
     keeps_graph = is_dask(stack) or not is_dask(variable.values)
@@ -107,8 +109,7 @@ def _variable(source: Any) -> Variable:
     from streampca.sources.formats import hdf5, xarrays
 
     if is_a(source, "xarray", "Dataset"):
-        entries = xarrays.entries(source)
-        return entries[choice.only(entries, 'dataset["{}"]')].open()
+        source = source[choice.only(xarrays.entries(source), 'dataset["{}"]')]
     if is_a(source, "xarray", "DataArray") or is_a(source, "xarray", "Variable"):
         return xarrays.variable(source)
     if is_a(source, "h5py", "Dataset"):

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.sources.formats.variables import Axis, axis
 
@@ -29,12 +32,29 @@ def level(paths: list[str], number: object) -> str:
     return paths[number]
 
 
-def axes(attributes: Mapping[str, Any], n_axes: int) -> tuple[Axis, ...]:
-    scale = _multiscale(attributes)
+def axes(attributes: Mapping[str, Any], shape: tuple[int, ...], level: int) -> tuple[Axis, ...]:
+    multiscale = _multiscale(attributes)
     # Before version 0.3 there were always these five, and in 0.3 each was only a name.
-    given = [one if isinstance(one, dict) else {"name": one} for one in scale.get("axes", "tczyx")]
-    found = tuple(
-        Axis(one["name"], _LETTER_OF_TYPE.get(one.get("type", ""), axis(one["name"]).letter))
-        for one in given
-    )
-    return found if len(found) == n_axes else ()
+    named = multiscale.get("axes", "tczyx")
+    given = [one if isinstance(one, dict) else {"name": one} for one in named]
+    if len(given) != len(shape):
+        return ()
+    steps, firsts = _placement(multiscale, level, len(shape))
+    found = []
+    for one, size, step, first in zip(given, shape, steps, firsts, strict=True):
+        letter = _LETTER_OF_TYPE.get(one.get("type", ""), axis(one["name"]).letter)
+        own = Axis(one["name"], letter)
+        found.append(own.with_steps(size, step, one["unit"], first) if "unit" in one else own)
+    return tuple(found)
+
+
+def _placement(multiscale: Any, level: int, n_axes: int) -> tuple[Array, Array]:
+    """Each axis's step and first place: the level's own transformations, and then the group's."""
+    steps, firsts = np.ones(n_axes), np.zeros(n_axes)
+    for owner in (multiscale["datasets"][level], multiscale):
+        for change in owner.get("coordinateTransformations") or ():
+            if len(scale := change.get("scale", ())) == n_axes:
+                steps, firsts = steps * scale, firsts * scale
+            if len(translation := change.get("translation", ())) == n_axes:
+                firsts = firsts + translation
+    return steps, firsts

@@ -1,15 +1,17 @@
 """Arrays as stacks of pictures: the parts that a file gives, and the rows of a part."""
 
 import math
-from collections.abc import Iterator, Mapping
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.grids import Grid
 from streampca.io import failures, urls
 from streampca.io.runs import row_bytes, runs
 from streampca.io.urls import Options
@@ -17,6 +19,7 @@ from streampca.recipe import stored_dtype
 from streampca.sources import files
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.formats import choice, objects, openers, views, zarrs
+from streampca.sources.formats.coordinates import grid_of
 from streampca.sources.formats.layouts import NotImagesError, Wanted, layout_of
 from streampca.sources.formats.variables import Entry, Variable, text_of
 from streampca.sources.kinds import OBJECT_KINDS, STREAMED_KINDS
@@ -44,15 +47,25 @@ def _readable(variable: Variable) -> Variable:
     return variable
 
 
+class Stack(NamedTuple):
+    images: Any  # It has a shape and a dtype, and takes a slice of rows.
+    held_bytes: int  # What the library will hold while they are read.
+    grid: Callable[[], Grid] | None
+
+
 @contextmanager
-def open_stack(part: Part, options: Options) -> Iterator[tuple[Any, int]]:
-    """The images of a part that `describe` gave, and the bytes that their library will hold."""
+def open_stack(part: Part, options: Options) -> Iterator[Stack]:
+    """The images of a part that `describe` gave."""
     if part.kind in OBJECT_KINDS:
-        yield part.array, 0
+        grid = part.grid
+        yield Stack(part.array, 0, (lambda: grid) if grid else None)
         return
     assert part.layout is not None
     with open_variable(part, options) as variable:
-        yield views.stack_of(variable, part.layout.on(variable.values.shape)), variable.held_bytes
+        layout = part.layout.on(variable.values.shape)
+        key = part.name if part.kind == "zarr" and variable.axes else part.key or ""
+        read_grid = partial(grid_of, variable._replace(name=posixpath.basename(key)), layout)
+        yield Stack(views.stack_of(variable, layout), variable.held_bytes, read_grid)
 
 
 def describe(part: Part, wanted: Wanted, options: Options) -> list[Part]:
@@ -97,17 +110,18 @@ def _described(part: Part, key: str, entry: Entry, wanted: Wanted, options: Opti
 
 def pictures(part: Part, request: Request, options: Options) -> Iterator[Pictures]:
     """The part's rows, a block at a time. A part with no rows is one picture."""
-    with open_stack(part, options) as (stack, held_bytes):
+    with open_stack(part, options) as (stack, held_bytes, grid):
         request = request._replace(held_bytes=request.held_bytes + held_bytes)
         if part.kind in ("hdf5", "zarr", *OBJECT_KINDS):
             _check_version(stack, part, request)
         if not part.stop:
             _expect(stack, 1, request)
-            yield Pictures(_block(stack, 0, 1))
+            blocks = iter([Pictures(_block(stack, 0, 1))])
         elif part.is_thinned:
-            yield from _some_rows(stack, part, request)
+            blocks = _some_rows(stack, part, request)
         else:
-            yield from rows(stack, part.start, part.stop, request, part.array_start)
+            blocks = rows(stack, part.start, part.stop, request, part.array_start)
+        yield from (block._replace(grid=grid) for block in blocks)
 
 
 def _check_version(stack: Any, part: Part, request: Request) -> None:

@@ -1,12 +1,13 @@
 """The one model of an array source, which each format's adapter fills in from its own metadata."""
 
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
+from streampca.grids import NO_ATTRIBUTES
+
 _NAMES = {
     "n": "n t time times valid_time frame frames image images sample samples batch member "
     "realization number",
@@ -18,9 +19,31 @@ _NAMES = {
 _LETTER_OF_NAME = {name: letter for letter, text in _NAMES.items() for name in text.split()}
 
 
+class Coordinate(NamedTuple):
+    """Where each place on an axis lies."""
+
+    values: Any  # What NumPy takes for an array of one axis.
+    attributes: Mapping[str, Any] = NO_ATTRIBUTES  # CF's, such as its units.
+
+
 class Axis(NamedTuple):
     name: str = ""
     letter: str = "?"  # As in `--axes`, where the file says what the axis is.
+    # Only an ingest asks for it, and does so while the file is open.
+    coordinate: Callable[[], Coordinate | None] | None = None
+
+    def with_values(self, values: Any, attributes: Mapping[str, Any] = NO_ATTRIBUTES) -> "Axis":
+        return self._replace(coordinate=partial(Coordinate, values, attributes))
+
+    def with_steps(self, size: int, step: float, units: str, first: float = 0.0) -> "Axis":
+        """The axis with evenly spaced places. A step of 0 says that the file gives none."""
+        if not step:
+            return self
+        return self._replace(coordinate=partial(_evenly_spaced, size, step, units, first))
+
+
+def _evenly_spaced(size: int, step: float, units: str, first: float) -> Coordinate:
+    return Coordinate(first + float(step) * np.arange(size), {"units": units})
 
 
 class Variable(NamedTuple):
@@ -36,6 +59,7 @@ class Variable(NamedTuple):
     held_bytes: int = 0  # What its library holds meanwhile, if that can only load all of it.
     holds_lock: bool = False  # Whether its library unpacks it for one thread at a time.
     problem: str | None = None  # Why its values must not be read from a file that was given.
+    name: str = ""
 
 
 class Entry(NamedTuple):

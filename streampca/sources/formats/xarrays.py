@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from streampca.sources.formats.variables import Axis, Entry, Variable, axis
+from streampca.sources.formats.variables import Axis, Coordinate, Entry, Variable, axis, text_of
 
 
 class _Lazy:
@@ -24,16 +24,28 @@ def variable(array: Any) -> Variable:
     plain = getattr(array, "variable", array)
     is_held = plain.chunks is not None or getattr(plain, "_in_memory", False)
     axes = tuple(_axis(name, getattr(array, "coords", {})) for name in array.dims)
-    return Variable(plain.data if is_held else _Lazy(plain), axes, array.attrs)
+    name = text_of(getattr(array, "name", ""))
+    return Variable(plain.data if is_held else _Lazy(plain), axes, array.attrs, name=name)
 
 
 def _axis(name: Any, coordinates: Any) -> Axis:
     if name not in coordinates:
         return axis(str(name))
     coordinate = coordinates[name]
-    if coordinate.dtype.kind == "M":
-        return Axis(str(name), "n")
-    return axis(str(name), coordinate.encoding | coordinate.attrs)
+    found = axis(str(name), coordinate.encoding | coordinate.attrs)
+    letter = "n" if coordinate.dtype.kind == "M" else found.letter
+    return Axis(found.name, letter, partial(_encoded, coordinate.variable))
+
+
+def _encoded(coordinate: Any) -> Coordinate | None:
+    """As a file would hold it, with dates as numbers and their units."""
+    from xarray.conventions import encode_cf_variable
+
+    try:
+        encoded = encode_cf_variable(coordinate)
+    except (NotImplementedError, ValueError):  # No file could hold it, such as a MultiIndex.
+        return None
+    return Coordinate(encoded.to_numpy(), encoded.attrs)
 
 
 def entries(dataset: Any) -> dict[str, Entry]:

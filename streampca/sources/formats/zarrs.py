@@ -14,7 +14,7 @@ from streampca.io import failures, filesystems, urls
 from streampca.io.urls import Options
 from streampca.sources import files, folders
 from streampca.sources.formats import ome
-from streampca.sources.formats.variables import Axis, Entry, Variable, axis
+from streampca.sources.formats.variables import Axis, Coordinate, Entry, Variable, axis
 from streampca.sources.kinds import ZARR_MARKERS
 from streampca.sources.stamps import STAMP_MASK, stamp_of
 
@@ -118,7 +118,8 @@ def _in_group(array: Any, location: str, options: Options) -> Variable:
     groups = list(islice(_groups_above(location, options), 2))
     for path, group in groups:
         if path in (paths := ome.levels(group.attrs)):
-            return Variable(array, ome.axes(group.attrs, array.ndim), level=paths.index(path))
+            level = paths.index(path)
+            return Variable(array, ome.axes(group.attrs, array.shape, level), level=level)
     return variable(array, groups[0][1] if groups else None)
 
 
@@ -154,11 +155,18 @@ def variable(array: Any, group: Any = None) -> Variable:
 
 
 def _axis(name: str, group: Any) -> Axis:
-    """A coordinate is fetched only if the name says nothing."""
+    """Until an ingest wants it, a coordinate is fetched only if the name says nothing."""
     found = axis(name)
-    if found.letter == "?" and name and hasattr(group, "members") and name in group:
-        return axis(name, group[name].attrs)
-    return found
+    if not name or not hasattr(group, "members"):
+        return found
+    if found.letter == "?" and name in group:
+        found = axis(name, group[name].attrs)
+    return found._replace(coordinate=partial(_coordinate, group, name))
+
+
+def _coordinate(group: Any, name: str) -> Coordinate | None:
+    array = group.get(name)
+    return Coordinate(array[:], array.attrs) if getattr(array, "ndim", 0) == 1 else None
 
 
 def _files(location: str, options: Options, above: str = "") -> Iterator[folders.Entry]:

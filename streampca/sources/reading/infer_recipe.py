@@ -68,7 +68,7 @@ def _first_values(part: Part, request: Request, options: Options) -> Array:
 
 def _forms(part: Part, request: Request, options: Options) -> Iterator[_Form]:
     if part.problem is None and part.kind in (*STACK_KINDS, *OBJECT_KINDS):
-        with stacks.open_stack(part, options) as (stack, _):
+        with stacks.open_stack(part, options) as (stack, _, _):
             is_matrix = part.layout is not None and part.layout.is_guessed and len(stack.shape) == 2
             values = partial(_first_values, part, request, options)
             yield _Form(

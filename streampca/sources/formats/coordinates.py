@@ -1,0 +1,53 @@
+"""An array's grid: its axes, their coordinates and its units, as the store keeps them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.grids import Dimension, Grid
+from streampca.sources.formats.packing import packing_of
+from streampca.sources.formats.variables import Axis, Variable, text_of
+from streampca.sources.parts import Layout
+
+# The CF attributes that say what numbers mean. Others describe how one file stores them.
+DESCRIPTIONS = ("units", "calendar", "standard_name", "long_name", "axis", "positive")
+
+
+def grid_of(variable: Variable, layout: Layout) -> Grid:
+    """Axes that count images keep their whole length, since images are numbered along that."""
+    axes = variable.axes or (Axis(),) * len(layout.shape)
+    dimensions = []
+    for axis, letter, side, span in zip(
+        axes, layout.letters, layout.shape, layout.spans, strict=True
+    ):
+        if letter == "-" and side > 1:  # `--select` took one place on it.
+            continue
+        kept = range(side) if letter == "n" else span
+        values, attributes = _coordinate(axis, side)
+        values = None if values is None else values[kept.start : kept.stop]
+        letter = letter.replace("-", "c")
+        dimensions.append(Dimension(axis.name, letter, len(kept), values, attributes))
+    return Grid(tuple(dimensions), variable.name, _descriptions(variable.attributes))
+
+
+def _coordinate(axis: Axis, side: int) -> tuple[Array | None, Mapping[str, str]]:
+    """The axis's coordinate in its real units, if it has a number or a text for each place."""
+    if (found := axis.coordinate and axis.coordinate()) is None:
+        return None, {}
+    values = np.asarray(found.values)
+    if values.shape != (side,):
+        return None, {}
+    if values.dtype.kind in "SOUT":
+        values = np.array([text_of(value) for value in values.tolist()], str)
+    elif values.dtype.kind not in "iuf":
+        return None, {}
+    elif packing := packing_of(found.attributes, values.dtype):
+        values = packing.unpack(values)
+    return values.astype(values.dtype.newbyteorder("=")), _descriptions(found.attributes)
+
+
+def _descriptions(attributes: Mapping[str, Any]) -> dict[str, str]:
+    texts = {name: text_of(attributes.get(name)) for name in DESCRIPTIONS}
+    return {name: text for name, text in texts.items() if text}
