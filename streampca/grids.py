@@ -39,5 +39,12 @@ class Grid(NamedTuple):
         return tuple(dimension for dimension in self.dimensions if dimension.letter == "n")
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it says no more than a store's own form does."""
+        letters = "".join(dimension.letter for dimension in self.dimensions)
+        is_named = self.attributes or any(dimension.name for dimension in self.dimensions)
+        return not is_named and letters.removeprefix("n") in ("c", "yx", "yxc")
+
+    @property
     def n_images(self) -> int:
         return math.prod(dimension.size for dimension in self.counting)

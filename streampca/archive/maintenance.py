@@ -11,6 +11,7 @@ from streampca.errors import InputError
 from streampca.io import urls
 
 if TYPE_CHECKING:
+    from streampca.grids import Grid
     from streampca.maintenance.compaction import Compacted
     from streampca.maintenance.history import Version
     from streampca.maintenance.info import Info
@@ -32,8 +33,18 @@ class Maintenance(Base):
         return self._read(lazy_images, uses_codes=False)
 
     def catalogue(self) -> Iterator[Image]:
-        """Every image's name and label, in the order in which they were added."""
-        return (image for _, image in self.snapshot().images())
+        """Every image's name and label, in the sources' order."""
+        from streampca.store.order import source_order
+
+        snapshot = self.snapshot()
+        return snapshot.images(source_order(snapshot).positions)
+
+    @property
+    def grid(self) -> Grid:
+        """The axes, coordinates and units of all the images as one array, as the sources had it."""
+        from streampca.store.arrangement import Arrangement
+
+        return self._read(lambda snapshot: Arrangement(snapshot).grid, uses_codes=False)
 
     def export(
         self,

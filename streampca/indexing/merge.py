@@ -18,7 +18,17 @@ from streampca.indexing.update import UpdateOptions, advance, update
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.runtime.compute import Compute, Job
-from streampca.store import Commit, Segment, Snapshot, Store, Transaction, links, rewrite
+from streampca.store import (
+    Commit,
+    Segment,
+    Snapshot,
+    Store,
+    Transaction,
+    grids,
+    links,
+    places,
+    rewrite,
+)
 from streampca.store.datasets import StoredPositions
 from streampca.store.edits import Editor, find_by_name, segments_between
 from streampca.store.models import load_pca
@@ -45,6 +55,12 @@ def check_recipes(ours: Snapshot | None, others: Sequence[Snapshot]) -> None:
             raise InputError(
                 f"{first.store.name} and {other.store.name} hold different kinds of image: "
                 f"{', '.join(differences)}. Index them with the same options."
+            )
+        old, new = sorted((first, other), key=lambda side: side.recipe.decoder_version)
+        if old.recipe.decoder_version < new.recipe.decoder_version and new.commit.grids:
+            raise InputError(
+                f"{new.store.name} holds arrays with named axes or units, and {old.store.name} was "
+                "made by an earlier streampca, which misread those. Index its sources again."
             )
 
 
@@ -140,10 +156,15 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
     into = (ours.store, ours.commit.compressed)
     jobs = [Job(rewrite.copier(other, [s], gone, into), s.n_rows - len(gone)) for s, gone in wanted]
     copies = list(rewrite.for_copying(other, compute).map_jobs("Copying", operator.call, jobs))
+    dropped = np.concatenate([other.removed[:0], *left_out])
+    its_places = places.after_dropping(places.load(other), dropped)
+    its_grids = grids.load(other) if copies else {}
 
     def change(transaction: Transaction) -> dict[str, int]:
         editor = Editor(ours.store, transaction)
+        editor.add_places(transaction.base.n_rows + its_places)
         counts = _append(editor, copies, other.removed if whole else other.removed[:0])
+        grids.record(ours.store, transaction, its_grids)
         counts["unchanged"] += n_held
         transaction.set(has_gaps=transaction.state.has_gaps or other.commit.has_gaps)
         if not transaction.state.target:
@@ -170,12 +191,13 @@ def _append(editor: Editor, copies: Sequence[Segment], removed: Array) -> dict[s
     base = editor.snapshot
     copies = [editor.append(copy) for copy in copies]
     editor.remove(removed + base.commit.n_rows)
-    joined, replaced, n_same = editor.snapshot, [removed[:0]], 0
+    joined, old, new, n_same = editor.snapshot, [removed[:0]], [removed[:0]], 0
     for copy in copies:
         positions, same = _twins(base, joined, copy)
-        replaced.append(positions[positions >= 0])
+        old.append(positions[positions >= 0])
+        new.append(copy.start + np.flatnonzero(positions >= 0))
         n_same += int(same.sum())
-    editor.remove(gone := np.concatenate(replaced))
+    editor.replace(gone := np.concatenate(old), np.concatenate(new))
     editor.finish()
     n_added = sum(copy.n_rows for copy in copies) - len(removed) - len(gone)
     return {"added": n_added, "unchanged": n_same, "replaced": len(gone) - n_same}

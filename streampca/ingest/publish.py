@@ -4,12 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streampca.grids import Grid
 from streampca.ingest.known import span_of, stored_rows
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Written
 from streampca.runtime.compute import Compute
 from streampca.sources import Part
-from streampca.store import ArrayRef, Catalogue, Segment, Snapshot, Store, Transaction, rewrite
+from streampca.store import (
+    ArrayRef,
+    Catalogue,
+    Commit,
+    Segment,
+    Snapshot,
+    Store,
+    Transaction,
+    grids,
+    rewrite,
+)
 from streampca.store.catalogue import COUNT, ENTRY, STAMP
 from streampca.store.chunks import write_array
 from streampca.store.edits import Editor, find_by_name, segments_between
@@ -33,6 +44,7 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
             if batch.piece_part and batch.file_count is not None:
                 _finish_pieces(editor, batch.piece_part, batch.file_count, tally)
         editor.finish()
+        grids.record(store, transaction, _grids(batches, transaction.base))
         if tally.with_gaps:
             transaction.set(has_gaps=True)
         if last and (tally.added or tally.replaced):
@@ -43,6 +55,14 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
     _, commit, tally = store.commit("ingest", change)
     store.discard((ref for _, segment in new for ref in segment), commit)
     return tally
+
+
+def _grids(batches: Sequence[Written], base: Commit) -> grids.Grids:
+    """Those that say anything. A file that was read again may have lost the one that it had."""
+    again = (part.name for batch in batches for part in batch.complete if part.is_first)
+    found = (pair for batch in batches for pair in batch.grids)
+    lost: dict[str, Grid | None] = dict.fromkeys(again if base.grids else ())
+    return lost | {file: grid for file, grid in found if not grid.is_plain}
 
 
 def _count_pieces(batches: Sequence[Written]) -> None:
@@ -65,13 +85,14 @@ def _add(editor: Editor, catalogue: Catalogue, segment: Segment, tally: Ingested
     # A container may hold one name twice. Its last image of that name stands.
     twins = catalogue.rows_named(catalogue, np.ones(len(catalogue), bool))
     repeated = twins != np.arange(len(catalogue))
-    replaced = positions[(positions >= 0) & ~same & ~repeated]
+    replacing = np.flatnonzero((positions >= 0) & ~same & ~repeated)
     if not (same | repeated).all():
         start = editor.append(segment).start
-        editor.remove(np.concatenate([replaced, start + np.flatnonzero(same | repeated)]))
+        editor.replace(positions[replacing], start + replacing)
+        editor.remove(start + np.flatnonzero(same | repeated))
         tally.added += int(((positions < 0) & ~repeated).sum())
     tally.unchanged += int((same & ~repeated).sum())
-    tally.replaced += len(np.unique(replaced))
+    tally.replaced += len(replacing)
 
 
 def _drop_stale(editor: Editor, batch: Written, tally: Ingested) -> None:

@@ -1,6 +1,7 @@
 """Tables and codes as files."""
 
 import csv
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -84,11 +85,15 @@ def _write_with_codes(file: IO[bytes], rows: Cells, codes: Array) -> None:
 
 @contextmanager
 def writing_codes(
-    location: urls.Location, options: urls.Options, titles: Sequence[str], k: int
+    location: urls.Location,
+    options: urls.Options,
+    titles: Sequence[str],
+    k: int,
+    inner: tuple[int, ...] = (),
 ) -> Iterator[Callable[[Cells, Array], object]]:
     """A function that adds rows of cells and their (n, k) codes to a CSV under `titles`.
 
-    A .npy file takes only the codes.
+    A .npy file takes only the codes, as (-1, *inner, k).
     """
     suffix = suffix_of(location, ".npy", ".csv")
     with writing(location, options) as file:
@@ -98,7 +103,7 @@ def writing_codes(
             return
         file.seek(_NPY_HEADER_BYTES)  # The header holds the count, which is known only at the end.
         yield lambda _, codes: file.write(codes.data)
-        shape = ((file.tell() - _NPY_HEADER_BYTES) // (8 * k), k)
+        shape = ((file.tell() - _NPY_HEADER_BYTES) // (8 * k * math.prod(inner)), *inner, k)
         header = repr({"descr": "<f8", "fortran_order": False, "shape": shape}).encode()
         file.seek(0)
         file.write((NPY_START + header).ljust(_NPY_HEADER_BYTES - 1) + b"\n")

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
@@ -16,16 +16,17 @@ from streampca.io import outputs, urls
 from streampca.io.remote import open_storage
 from streampca.io.storage import Storage
 from streampca.io.tables import write_csv, writing_codes
-from streampca.pca.datasets import Dataset, split
 from streampca.pca.model import Model
 from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels, vectors
+from streampca.store.arrangement import Arrangement
 from streampca.store.chunks import ArrayWriter
-from streampca.store.datasets import StoredRange
 from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
+from streampca.store.order import order_bytes, source_order
 from streampca.store.output_paths import Outputs
+from streampca.store.snapshot import Image
 
 _TASK_BYTES = 32 << 20
 
@@ -39,7 +40,7 @@ def export(
     names: urls.Location | None,
     force: bool,
 ) -> None:
-    """Codes, images and names are all in one order. No file is written if any path is refused."""
+    """Codes, images and names come in the sources' order. A refused path stops all writing."""
     options, allowed = snapshot.store.options, Outputs(snapshot, force=force)
     if model:
         allowed.check_file(model, ".npz")
@@ -54,14 +55,18 @@ def export(
             raise InputError(f"{storage.url} is not empty. Export the images to a new path.")
     if model:
         _write_model(snapshot, compute, model)
+    if not (codes or names or images):
+        return
+    compute.local.allow("Ordering the images", lambda _: order_bytes(snapshot))
+    arrangement = Arrangement(snapshot)
     if codes:
-        _write_codes(snapshot, compute, codes)
+        _write_codes(snapshot, arrangement, compute, codes)
     if names:
         with outputs.writing(names, options) as file:
             write_csv(file, [("name", "label")])
-            write_csv(file, (image for _, image in snapshot.images()))
+            write_csv(file, snapshot.images(arrangement.positions))
     if images:
-        _write_images(snapshot, storage, compute)
+        _write_images(snapshot, arrangement.positions, storage, compute)
 
 
 def _write_model(snapshot: Snapshot, compute: Compute, location: urls.Location) -> None:
@@ -86,42 +91,58 @@ def _model_bytes(snapshot: Snapshot) -> int:
     return 2 * held_bytes(snapshot.store, stored and stored.basis)
 
 
-def _write_codes(snapshot: Snapshot, compute: Compute, location: urls.Location) -> None:
+def _write_codes(
+    snapshot: Snapshot, arrangement: Arrangement, compute: Compute, location: urls.Location
+) -> None:
+    """A table has a line for each image. An array has the sources' own axes."""
     k, options = load_model(snapshot).n_components, snapshot.store.options
-    is_table = outputs.suffix_of(location, ".npy", ".csv") == ".csv"
-    cells = (image for _, image in snapshot.images()) if is_table else iter(())
-    blocks = stored_codes(snapshot, compute)
-    with writing_codes(location, options, ("name", "label"), k) as add:
+    blocks = stored_codes(snapshot, arrangement.positions, compute)
+    cells: Iterator[Image] = iter(())
+    if outputs.suffix_of(location, ".npy", ".csv") == ".csv":
+        cells = snapshot.images(arrangement.positions)
+    else:
+        blocks = arrangement.with_holes(blocks)
+    with writing_codes(location, options, ("name", "label"), k, arrangement.counts[1:]) as add:
         for codes in blocks:
             add(list(itertools.islice(cells, len(codes))), codes)
 
 
-def stored_codes(snapshot: Snapshot, compute: Compute) -> Iterator[Array]:
-    """Blocks of every image's code in the present model, computed as `project` computes it."""
+def stored_codes(snapshot: Snapshot, positions: Array, compute: Compute) -> Iterator[Array]:
+    """Blocks of those images' codes in the present model, computed as `project` computes them."""
     model, form = load_model(snapshot), vectors.form(snapshot)
-    data = StoredRange(snapshot, 0, snapshot.commit.n_rows)
-    task_bytes = reading_bytes(data.read_bytes, form.row_bytes) + 3 * _TASK_BYTES
-    model_bytes = _model_bytes(snapshot)
-    compute, _ = compute.allow("Exporting the codes", lambda n: model_bytes + n * task_bytes)
-    row_bytes = max(form.row_bytes, 32 * model.n_components)
-    parts = split(data, 1 + data.n_images * row_bytes // _TASK_BYTES)
+    task_bytes = reading_bytes(snapshot.store.storage.batch_bytes, form.row_bytes) + 3 * _TASK_BYTES
+    own_bytes = _model_bytes(snapshot) + order_bytes(snapshot)
+    compute, _ = compute.allow("Exporting the codes", lambda n: own_bytes + n * task_bytes)
+    parts = _parts(snapshot, positions, _TASK_BYTES // max(form.row_bytes, 32 * model.n_components))
     model_only = Snapshot(snapshot.store, replace(snapshot.commit, segments=()))  # Small to send.
     source = compute.once(functools.partial(load_model, model_only))
-    jobs = [Job(part, part.n_images) for part in parts]
+    jobs = [Job(part, len(part.positions)) for part in parts]
     return compute.map_jobs("Projecting", functools.partial(_project, source), jobs)
 
 
-def _project(model: Callable[[], Model], data: Dataset) -> Array:
-    return model().analyse(np.concatenate([rows for _, rows in data.stream()]))[0]
+class _Part(NamedTuple):
+    """Some images in any order, and just enough of the snapshot to read them."""
+
+    snapshot: Snapshot
+    positions: Array
 
 
-def _write_images(snapshot: Snapshot, storage: Storage, compute: Compute) -> None:
+def _parts(snapshot: Snapshot, positions: Array, most_images: int) -> list[_Part]:
+    runs = np.array_split(positions, 1 + len(positions) // max(1, most_images))
+    return [_Part(snapshot.cut(run.min(), run.max() + 1), run) for run in runs if len(run)]
+
+
+def _project(model: Callable[[], Model], part: _Part) -> Array:
+    return model().analyse(vectors.take(*part))[0]
+
+
+def _write_images(snapshot: Snapshot, positions: Array, storage: Storage, compute: Compute) -> None:
     """One plain Zarr array, (N, *shape). It opens only once it is whole."""
-    recipe, data = snapshot.recipe, StoredRange(snapshot, 0, snapshot.commit.n_rows)
-    writer = ArrayWriter(storage, None, recipe.shape, recipe.dtype, expected_rows=data.n_images)
+    recipe = snapshot.recipe
+    writer = ArrayWriter(storage, None, recipe.shape, recipe.dtype, expected_rows=len(positions))
     try:
-        with compute.progress("Copying", data.n_images) as advance:
-            for _, rows in pixels.live_stream(snapshot, 0, snapshot.commit.n_rows):
+        with compute.progress("Copying", len(positions)) as advance:
+            for rows in pixels.batches(snapshot, positions):
                 writer.append(rows)
                 advance(len(rows))
         writer.close()
@@ -135,19 +156,18 @@ def lazy_images(snapshot: Snapshot) -> Any:
     import dask.array
     from dask.base import tokenize
 
-    recipe, data = snapshot.recipe, StoredRange(snapshot, 0, snapshot.commit.n_rows)
-    if not data.n_images:
+    recipe, positions = snapshot.recipe, source_order(snapshot).positions
+    if not len(positions):
         return dask.array.empty((0, *recipe.shape), dtype=recipe.dtype)
-    parts = split(data, 1 + data.n_images * recipe.row_bytes // (2 * _TASK_BYTES))
+    parts = _parts(snapshot, positions, 2 * _TASK_BYTES // recipe.row_bytes)
     name = "images-" + tokenize(snapshot.store.name, snapshot.commit.id)
     corner = (0,) * len(recipe.shape)
     graph = {
         (name, n, *corner): (functools.partial(_images, part),) for n, part in enumerate(parts)
     }
-    chunks = (tuple(part.n_images for part in parts), *((side,) for side in recipe.shape))
+    chunks = (tuple(len(part.positions) for part in parts), *((side,) for side in recipe.shape))
     return dask.array.Array(graph, name, chunks, dtype=recipe.dtype)
 
 
-def _images(part: StoredRange) -> Array:
-    blocks = [rows for _, rows in pixels.live_stream(part.snapshot, part.start, part.stop)]
-    return np.concatenate(blocks).reshape(-1, *part.snapshot.recipe.shape)
+def _images(part: _Part) -> Array:
+    return pixels.take(*part).reshape(-1, *part.snapshot.recipe.shape)

@@ -10,7 +10,7 @@ from streampca.arrays import Array
 from streampca.indexing import pending
 from streampca.maintenance import orphans
 from streampca.runtime.compute import Compute, Job
-from streampca.store import Commit, Segment, Snapshot, Transaction, rewrite
+from streampca.store import Commit, Segment, Snapshot, Transaction, grids, places, rewrite
 from streampca.store.chunks import write_array
 from streampca.store.commit import arrays_among
 from streampca.store.edits import renumbered, shifted, shifted_weights
@@ -141,5 +141,7 @@ def _drop(snapshot: Snapshot, dropped: Array, transaction: Transaction) -> None:
             removed=written("models", still(snapshot.positions(model.removed))),
             weights=written("models", steps),
         )
+    places.save(snapshot.store, transaction, places.after_dropping(places.load(snapshot), dropped))
+    grids.prune(snapshot.store, transaction)
     removed = written("catalogue", still(snapshot.removed))
     transaction.set(removed=removed, model=model, extras={}, lineage=snapshot.commit.version + 1)

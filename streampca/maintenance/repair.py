@@ -17,7 +17,7 @@ from streampca.indexing.outcome import FitJob
 from streampca.maintenance.verification import HISTORY, Problem, faulty
 from streampca.pca.options import FitOptions
 from streampca.runtime.compute import Compute
-from streampca.store import ArrayRef, Commit, Segment, Snapshot, Store, Transaction
+from streampca.store import ArrayRef, Commit, Segment, Snapshot, Store, Transaction, places
 from streampca.store.catalogue import DIGEST, digests
 from streampca.store.chunks import decode, fault_of, image_writer, write_array
 from streampca.store.commit import arrays_among
@@ -52,8 +52,9 @@ def _repair(store: Store, problems: list[Problem], compute: Compute, commit: Com
         extras = commit.extras.items()
         whole = {n: e for n, e in extras if not hurt & arrays_among(e.arrays.values()).keys()}
         transaction.set(extras=whole)
+        _give_up_layout(transaction, hurt)
         uncoded = tuple(segment._replace(codes=None) for segment in commit.segments)
-        if hurt & replace(commit, segments=uncoded, extras={}).arrays().keys():
+        if hurt & replace(transaction.state, segments=uncoded, extras={}).arrays().keys():
             lost = _rebuild(store, transaction, hurt, compute)
         else:
             lost = []
@@ -62,6 +63,16 @@ def _repair(store: Store, problems: list[Problem], compute: Compute, commit: Com
         return lost
 
     return store.commit("repair", change).result
+
+
+def _give_up_layout(transaction: Transaction, hurt: set[str]) -> None:
+    """Damaged places or grids cost no image, only some of the sources' order or their axes."""
+    state = transaction.state
+    if state.places and state.places.path in hurt:
+        transaction.set(places=None)
+    # What a lost table overruled may be out of date, so the earlier ones go with it.
+    n_lost = max((n + 1 for n, ref in enumerate(state.grids) if ref.path in hurt), default=0)
+    transaction.set(grids=state.grids[n_lost:])
 
 
 def _encode_again(store: Store, transaction: Transaction, hurt: set[str], compute: Compute) -> None:
@@ -81,6 +92,8 @@ def _rebuild(store: Store, transaction: Transaction, hurt: set[str], compute: Co
     salvaged = [_salvaged(snapshot, segment, hurt, compute) for segment in base.segments]
     dropped = np.concatenate([np.empty(0, np.int64), *(one.dropped for one in salvaged)])
     segments = (one.segment._replace(codes=None) for one in salvaged if one.segment)
+    kept_places = places.load(Snapshot(store, transaction.state))
+    places.save(store, transaction, places.after_dropping(kept_places, dropped))
     transaction.set(segments=renumbered(segments), removed=None, lineage=base.version + 1)
     transaction.set(model=None, index=None, fill=None, extras={})
     removed = shifted(np.setdiff1d(snapshot.removed, dropped), dropped)

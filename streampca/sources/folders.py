@@ -1,15 +1,19 @@
-"""The entries of one folder, local or remote, in the order of their full names."""
+"""The entries of one folder, local or remote, in the natural order of their full names."""
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from streampca.errors import InputError, StreamPCAError
 from streampca.io import failures, filesystems, urls
+from streampca.io.natural import in_natural_order
 from streampca.io.urls import Options
 from streampca.sources import buckets, files, stamps
 
 PAGE_SIZE = 1000
+# A bucket lists its keys in plain order. So many at a time are held, to be put in natural order.
+MOST_SORTED = 100_000
 
 
 class Entry(NamedTuple):
@@ -21,7 +25,8 @@ class Entry(NamedTuple):
 
 def local_names(folder: str) -> list[str]:
     with os.scandir(folder) as found:
-        return sorted([e.name + "/" if e.is_dir(follow_symlinks=False) else e.name for e in found])
+        names = [e.name + "/" if e.is_dir(follow_symlinks=False) else e.name for e in found]
+    return in_natural_order(names)
 
 
 def entries(folder: str, options: Options) -> Iterator[Entry]:
@@ -41,7 +46,9 @@ def entries(folder: str, options: Options) -> Iterator[Entry]:
 
 def _remote_entries(folder: str, options: Options) -> Iterator[Entry]:
     if urls.is_in_bucket(folder):
-        yield from map(Entry._make, buckets.entries(folder, options, PAGE_SIZE))
+        listed = buckets.entries(folder, options, PAGE_SIZE)
+        while run := dict(islice(listed, MOST_SORTED)):
+            yield from (Entry(name, run[name]) for name in in_natural_order(run))
         return
     fs, path = filesystems.filesystem(folder, options)
     found: dict[str, stamps.Info | None] = {}
@@ -56,4 +63,4 @@ def _remote_entries(folder: str, options: Options) -> Iterator[Entry]:
             found[name] = files.info(urls.child(folder, name), options)
         else:
             found[name] = stamps.remote_info(details)
-    yield from (Entry(name, found[name]) for name in sorted(found))
+    yield from (Entry(name, found[name]) for name in in_natural_order(found))

@@ -102,6 +102,8 @@ class Commit:
     lineage: int = 0
     segments: tuple[Segment, ...] = ()
     removed: ArrayRef | None = None
+    places: ArrayRef | None = None  # See `places`.
+    grids: tuple[ArrayRef, ...] = ()  # See `grids`.
     has_gaps: bool = False  # Whether any image with a missing pixel was ever added.
     fill: StoredFill | None = None
     model: StoredModel | None = None
@@ -126,7 +128,8 @@ class Commit:
         """Every array that this commit refers to, by path."""
         extras = (extra.arrays.values() for extra in self.extras.values())
         fitted = filter(None, (self.fill, self.model, self.index))
-        return arrays_among(chain(*self.segments, [self.removed], *fitted, *extras))
+        lists = (self.removed, self.places, *self.grids)
+        return arrays_among(chain(*self.segments, lists, *fitted, *extras))
 
     def to_bytes(self) -> bytes:
         document = {f.name: _plain(getattr(self, f.name)) for f in fields(self)}
@@ -145,6 +148,8 @@ class Commit:
             recipe=document["recipe"] and Recipe.from_json(document["recipe"]),
             segments=tuple(Segment(**dict(_typed(s))) for s in document["segments"]),
             removed=document["removed"] and _ref(document["removed"]),
+            places=document.get("places") and _ref(document["places"]),
+            grids=tuple(map(_ref, document.get("grids", ()))),
             fill=document.get("fill") and StoredFill(**dict(_typed(document["fill"]))),
             model=document["model"] and StoredModel(**dict(_typed(document["model"]))),
             index=document["index"] and StoredIndex(**dict(_typed(document["index"]))),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.store import places
 from streampca.store.catalogue import DIGEST, STAMP, Catalogue
 from streampca.store.chunks import write_array
 from streampca.store.commit import Key, Segment
@@ -63,12 +64,13 @@ def shifted_weights(weights: Array, dropped: Array) -> Array:
 
 
 class Editor:
-    """Gathers changes to one transaction. `finish` writes the list of removed images."""
+    """Gathers changes to one transaction. `finish` writes the removed images and the places."""
 
     def __init__(self, store: Store, transaction: Transaction) -> None:
         self.store, self.transaction = store, transaction
         self._removed = self._removed_before = Snapshot(store, transaction.state).removed
         self._touched: list[Array] = []  # Positions in the segments that changed.
+        self._places: Array | None = None  # Once they have changed.
 
     @property
     def snapshot(self) -> Snapshot:
@@ -87,19 +89,32 @@ class Editor:
             self._touched.append(np.asarray(positions))
             self.transaction.pin = True
 
+    def replace(self, old: Array, new: Array) -> None:
+        """Remove the images at `old`, and let those at `new` stand where they stood."""
+        if len(old):
+            self.remove(old)
+            self._places = places.after_replacing(self._current_places(), old, new)
+
+    def add_places(self, more: Array) -> None:
+        if len(more):
+            self._places = places.joined(self._current_places(), more)
+
+    def _current_places(self) -> Array:
+        return places.load(self.snapshot) if self._places is None else self._places
+
     def revise(self, positions: Array, source: Catalogue) -> None:
         """Give the images at `positions` the labels and source states of `source`'s rows."""
         snapshot = self.snapshot
-        for segment, places in snapshot.by_segment(positions):
+        for segment, own in snapshot.by_segment(positions):
             old = snapshot.catalogue(segment)
-            new = old.revised(positions[places] - segment.start, source.select(places))
+            new = old.revised(positions[own] - segment.start, source.select(own))
             same_labels = (new.row_labels() == old.row_labels()).all()
             if same_labels and (new.rows[:, STAMP:] == old.rows[:, STAMP:]).all():
                 continue
             written = new.write(self.store.storage, segment.images)
             self.transaction.own(written.rows, written.strings)
             self._put(segment._replace(rows=written.rows, strings=written.strings))
-            self._touched.append(positions[places[:1]])
+            self._touched.append(positions[own[:1]])
 
     def _put(self, segment: Segment) -> None:
         segments = self.transaction.state.segments
@@ -120,6 +135,8 @@ class Editor:
     def finish(self) -> None:
         if self._touched:
             self._stamp_links()
+        if self._places is not None:
+            places.save(self.store, self.transaction, self._places)
         if len(self._removed) > len(self._removed_before):
             removed = write_array(self.store.storage, "catalogue", self._removed)
             self.transaction.own(removed)

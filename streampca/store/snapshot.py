@@ -18,6 +18,7 @@ from streampca.store.commit import Commit, Segment, arrays_among
 from streampca.store.log import Store
 
 _START = attrgetter("start")
+_NAMES_AT_ONCE = 1 << 14
 
 
 def within(positions: Array, start: int, stop: int) -> Array:
@@ -167,15 +168,12 @@ class Snapshot:
         self.prefetch(ref for s, _ in groups[:64] for ref in (s.rows, s.strings))
         found = {}
         for segment, places in groups:
-            catalogue = self.catalogue(segment)
-            for place in places.tolist():
-                row = int(positions[place]) - segment.start
+            catalogue, rows = self.catalogue(segment), positions[places] - segment.start
+            for place, row in zip(places.tolist(), rows.tolist(), strict=True):
                 found[place] = Image(catalogue.name(row), catalogue.label(row))
         return [found[place] for place in range(len(positions))]
 
-    def images(self) -> Iterator[tuple[int, Image]]:
-        """Every image that is not removed, with its position."""
-        for segment in self.segments:
-            catalogue = self.catalogue(segment)
-            for row in np.flatnonzero(self.live(segment.start, segment.stop)).tolist():
-                yield segment.start + row, Image(catalogue.name(row), catalogue.label(row))
+    def images(self, positions: Array) -> Iterator[Image]:
+        """As `describe`, but for any number of images."""
+        for start in range(0, len(positions), _NAMES_AT_ONCE):
+            yield from self.describe(positions[start : start + _NAMES_AT_ONCE])

@@ -56,7 +56,7 @@ def _split(text: str, wildcards: str) -> Pattern | None:
 
 
 def matches(pattern: Pattern, options: Options) -> Iterator[Part | str]:
-    """In sorted order: remote files as parts, and anything else as a location to look up."""
+    """In natural order: remote files as parts, and anything else as a location to look up."""
     return _below(pattern.base, pattern.steps, _reachable({0}, pattern.steps), options)
 
 

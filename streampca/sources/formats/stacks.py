@@ -63,8 +63,12 @@ def open_stack(part: Part, options: Options) -> Iterator[Stack]:
     assert part.layout is not None
     with open_variable(part, options) as variable:
         layout = part.layout.on(variable.values.shape)
-        key = part.name if part.kind == "zarr" and variable.axes else part.key or ""
-        read_grid = partial(grid_of, variable._replace(name=posixpath.basename(key)), layout)
+        key = (
+            part.name
+            if part.kind == "zarr" and variable.axes and variable.level is None
+            else part.key
+        )
+        read_grid = partial(grid_of, variable._replace(name=posixpath.basename(key or "")), layout)
         yield Stack(views.stack_of(variable, layout), variable.held_bytes, read_grid)
 
 

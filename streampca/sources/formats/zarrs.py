@@ -166,7 +166,9 @@ def _axis(name: str, group: Any) -> Axis:
 
 def _coordinate(group: Any, name: str) -> Coordinate | None:
     array = group.get(name)
-    return Coordinate(array[:], array.attrs) if getattr(array, "ndim", 0) == 1 else None
+    if getattr(array, "ndim", 0) != 1:
+        return None
+    return Coordinate(array[:], variable(array).attributes)
 
 
 def _files(location: str, options: Options, above: str = "") -> Iterator[folders.Entry]:

@@ -1,0 +1,81 @@
+"""The grids of a store's sources, kept in a few tables of which the later overrule the earlier."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.grids import Dimension, Grid
+from streampca.store.chunks import ArrayRef, write_array
+from streampca.store.log import Store, Transaction
+from streampca.store.snapshot import Snapshot
+
+Grids = Mapping[str, Grid | None]  # By file. None takes back what an earlier table says.
+
+
+def load(snapshot: Snapshot, refs: Iterable[ArrayRef] | None = None) -> dict[str, Grid | None]:
+    """The grids in some of the commit's tables, or in all."""
+    tables = snapshot.load(*(snapshot.commit.grids if refs is None else refs))
+    return {file: grid for table in tables for file, grid in _parsed(table).items()}
+
+
+def record(store: Store, transaction: Transaction, grids: Grids) -> None:
+    """Add a table. It takes in the last ones that are not much larger, so that they stay few."""
+    if not grids:
+        return
+    refs, table = list(transaction.state.grids), _encoded(grids)
+    snapshot = Snapshot(store, transaction.state)
+    while refs and refs[-1].n_bytes <= 2 * table.nbytes:
+        grids = {**load(snapshot, [refs.pop()]), **grids}
+        table = _encoded(grids)
+    transaction.own(written := write_array(store.storage, "catalogue", table))
+    transaction.set(grids=(*refs, written))
+
+
+def prune(store: Store, transaction: Transaction) -> None:
+    """Forget the grids, and with them the names, of files that have left the catalogue."""
+    snapshot = Snapshot(store, transaction.state)
+    grids, kept = load(snapshot), dict[str, Grid | None]()
+    for segment in snapshot.segments if grids else ():
+        files = grids.keys() & snapshot.catalogue(segment).files
+        kept |= {file: grids[file] for file in sorted(files) if grids[file]}
+    if len(kept) < len(grids):
+        transaction.set(grids=())
+        record(store, transaction, kept)
+
+
+def _encoded(grids: Grids) -> Array:
+    """The files of a series share most dimensions, so each is written once."""
+    numbers: dict[tuple[object, ...], int] = {}
+    dimensions: list[dict[str, Any]] = []
+
+    def number(dimension: Dimension) -> int:
+        name, letter, size, values, attributes = dimension
+        dtype, data = (None, None) if values is None else (values.dtype.str, values.tobytes())
+        key = (name, letter, size, dtype, data, *attributes.items())
+        if numbers.setdefault(key, len(numbers)) == len(dimensions):
+            coordinate = None if values is None else values.tolist()
+            dimensions.append(dimension._asdict() | {"coordinate": coordinate, "dtype": dtype})
+        return numbers[key]
+
+    files = {
+        file: grid and grid._asdict() | {"dimensions": list(map(number, grid.dimensions))}
+        for file, grid in grids.items()
+    }
+    text = json.dumps({"dimensions": dimensions, "files": files}, separators=(",", ":"))
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def _parsed(table: Array) -> dict[str, Grid | None]:
+    document, dimensions = json.loads(table.tobytes()), []
+    for fields in document["dimensions"]:
+        if dtype := fields.pop("dtype"):
+            fields["coordinate"] = np.array(fields["coordinate"], dtype)
+        dimensions.append(Dimension(**fields))
+    return {
+        file: grid
+        and Grid(**grid | {"dimensions": tuple(dimensions[n] for n in grid["dimensions"])})
+        for file, grid in document["files"].items()
+    }

@@ -1,0 +1,110 @@
+"""The sources' order, in which a store's images are given back.
+
+Files stand where they were first given, and a file's images in its own order. The files of a
+numbered series then take their places in natural order, whichever came first.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.grids import Dimension
+from streampca.io.natural import natural_key, series_of
+from streampca.store import grids, places
+from streampca.store.catalogue import ENTRY, INDEX
+from streampca.store.snapshot import Snapshot
+
+
+class Order(NamedTuple):
+    """The images that are not removed, in the sources' order."""
+
+    positions: Array
+    indexes: Array  # Each image's row, page or frame in its file, or -1.
+    file_numbers: Array  # Each image's place in `files`.
+    files: Sequence[str]
+
+
+def order_bytes(snapshot: Snapshot) -> int:
+    """The most that `source_order` holds: arrays for each image, and texts for each file."""
+    strings_bytes = sum(segment.strings.n_bytes for segment in snapshot.segments)
+    grids_bytes = sum(ref.n_bytes for ref in snapshot.commit.grids)
+    return 100 * snapshot.commit.n_rows + 6 * (strings_bytes + grids_bytes)
+
+
+def source_order(snapshot: Snapshot) -> Order:
+    positions, indexes, entries, file_numbers, files = _images(snapshot)
+    ranks = places.ranks(snapshot)[positions]
+    by_arrival = np.argsort(_least(ranks, file_numbers)).tolist()
+    ordered = _by_coordinate(_by_number([files[n] for n in by_arrival]), grids.load(snapshot))
+    place_of = {file: place for place, file in enumerate(ordered)}
+    file_numbers = np.array([place_of[file] for file in files], np.int64)[file_numbers]
+    order = np.lexsort((indexes, _least(ranks, entries)[entries], file_numbers))
+    return Order(positions[order], indexes[order], file_numbers[order], ordered)
+
+
+def _images(snapshot: Snapshot) -> tuple[Array, Array, Array, Array, list[str]]:
+    """Each image's position, index, entry and file, numbered over all segments; and the files."""
+    files: dict[str, int] = {}
+    entries: dict[tuple[int, str | None], int] = {}
+    columns = [np.empty((4, 0), np.int64)]
+    for segment in snapshot.segments:
+        live = np.flatnonzero(snapshot.live(segment.start, segment.stop))
+        catalogue = snapshot.catalogue(segment).select(live)
+        own_files = [files.setdefault(file, len(files)) for file in catalogue.files]
+        pairs = zip(own_files, catalogue.members, strict=True)
+        own_entries = [entries.setdefault(pair, len(entries)) for pair in pairs]
+        numbers = np.array([own_entries, own_files], np.int64)[:, catalogue.rows[:, ENTRY]]
+        columns.append(np.vstack([segment.start + live, catalogue.rows[:, INDEX], numbers]))
+    positions, indexes, entry_numbers, file_numbers = np.concatenate(columns, axis=1)
+    return positions, indexes, entry_numbers, file_numbers, list(files)
+
+
+def _least(values: Array, groups: Array) -> Array:
+    """The least of the values in each group. The groups are numbered from 0, with no gap."""
+    least = np.full(groups.max(initial=-1) + 1, np.iinfo(np.int64).max)
+    np.minimum.at(least, groups, values)
+    return least
+
+
+def _by_number(files: list[str]) -> list[str]:
+    """Each numbered series sorted among its own places. An object's name is not a path."""
+    series = defaultdict(list)
+    for place, file in enumerate(files):
+        series[series_of(file) if "/" in file else file].append(place)
+    for members in (members for members in series.values() if len(members) > 1):
+        _put(files, members, sorted((files[place] for place in members), key=natural_key))
+    return files
+
+
+def _by_coordinate(files: list[str], known: grids.Grids) -> list[str]:
+    """Each folder's files sorted by a time or a depth, where their names would shuffle that."""
+    folders = defaultdict(list)
+    for place, file in enumerate(files if known else ()):
+        folders[file.partition("#")[0].rpartition("/")[0]].append(place)
+    for members in (members for folder, members in folders.items() if folder):
+        own = [files[place] for place in members]
+        found = [grid.counting[0] for file in own if (grid := known.get(file)) and grid.counting]
+        if len(found) == len(own) and (order := _along_coordinate(found)):
+            _put(files, members, [own[number] for number in order])
+    return files
+
+
+def _along_coordinate(dimensions: list[Dimension]) -> list[int] | None:
+    """The order that makes one rising coordinate of theirs, unless they run one way already."""
+    runs = [one.coordinate for one in dimensions if one.coordinate is not None]
+    kinds = {(one.name, one.attributes.get("units")) for one in dimensions}
+    if len(runs) < len(dimensions) or len(kinds) > 1 or any(r.dtype.kind == "U" for r in runs):
+        return None
+    if all(earlier > later for earlier, later in pairwise(np.concatenate(runs))):
+        return None
+    order = sorted(range(len(runs)), key=lambda number: runs[number][0])
+    return order if all(runs[a][-1] < runs[b][0] for a, b in pairwise(order)) else None
+
+
+def _put(files: list[str], members: list[int], ordered: list[str]) -> None:
+    for place, file in zip(members, ordered, strict=True):
+        files[place] = file
