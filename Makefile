@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 PYTEST_OPTIONS := --quiet -rfEs --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
+# The tests start many interpreters, which should not each compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
 # Tests share the cores, so BLAS's idle threads should sleep at once instead of spinning.
 TEST_ENV := OPENBLAS_NUM_THREADS=1 OPENBLAS_THREAD_TIMEOUT=4
 # The main job from the command line, and every place that leans on a library's finer points.

@@ -27,7 +27,8 @@ def test_marked(): pass
 def test_every_kind_of_skip_is_named_and_can_be_made_to_fail(tmp_path, flags, status, summary):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
-    command = [sys.executable, "-m", "pytest", "-p", "tests.skips", "-rs", *flags.split(), tmp_path]
+    plugins = ["--disable-plugin-autoload", "-p", "xdist", "-p", "tests.skips"]
+    command = [sys.executable, "-m", "pytest", *plugins, "-rs", *flags.split(), tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == status
     for words in (summary, "absent_module", "no browser", "no data"):
