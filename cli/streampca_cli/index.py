@@ -60,14 +60,14 @@ _INGEST = stacked(
         "--axes",
         "SPEC",
         _axes,
-        "A letter for each axis of an array: n counts images, y and x are the picture, and c "
+        "A letter for each axis of an array or TIFF: n counts images, y and x are the picture, and c "
         "stays in the image.  [default: the file's own]",
     ),
     click.option(
         "--select",
         metavar="AXIS=I[:J]",
         multiple=True,
-        help="Take part of an array's axis, such as c=1 or z=0:5. May be repeated.",
+        help="Take part of an axis, such as c=1 or z=0:5. May be repeated.",
     ),
     option.typed(
         "--labels",
@@ -128,6 +128,10 @@ def _show_ingested(done: Ingested) -> None:
         "replaced": done.replaced,
         "removed": done.removed,
         "converted in colour or depth": done.converted,
+        f"resized to {done.resized_to} (--size native keeps their size in a new store)": done.resized,
+        "with transparency put on white": done.flattened,
+        "animated (only the first frame was read)": done.animations,
+        "trimmed (edges that fill no whole patch or bin were dropped)": done.trimmed,
         "with missing pixels": done.with_gaps,
         "blank (all white; transparency becomes white too)": done.blank,
         "skipped": len(done.skipped),

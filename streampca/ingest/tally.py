@@ -1,11 +1,29 @@
 """What an ingest did."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 from streampca.io.records import Record
+from streampca.recipe import format_size
+from streampca.sources.changes import OF_PICTURES, Change
+from streampca.sources.parts import Rows
 
 MAX_RECORDED = 100  # Skipped images that one commit's summary lists.
+_FIELDS = {  # Where each change is counted.
+    Change.CONVERTED: "converted",
+    Change.RESIZED: "resized",
+    Change.FLATTENED: "flattened",
+    Change.FIRST_FRAME: "animations",
+    Change.PARTIAL_TILES: "trimmed",
+    Change.PARTIAL_BINS: "trimmed",
+}
+
+
+@cache
+def _fields(changes: Change) -> list[tuple[str, bool]]:
+    """Each field that counts these changes, and whether it counts pictures rather than images."""
+    return [(_FIELDS[change], change in OF_PICTURES) for change in changes]
 
 
 class Unreadable(NamedTuple):
@@ -21,6 +39,11 @@ class Ingested(Record):
     removed: int = 0  # Images whose file is gone, or no longer holds them.
     ignored: int = 0  # Files that are not images.
     converted: int = 0  # Images whose colour or depth was changed to the store's.
+    resized: int = 0
+    resized_to: str | None = None  # Such as "64x48", if any image was.
+    flattened: int = 0  # Images whose transparency was put on white.
+    animations: int = 0  # Those whose later frames were left out.
+    trimmed: int = 0  # Pictures that lost edges which filled no patch, or no square of `--bin`.
     with_gaps: int = 0  # Images that have missing pixels.
     blank: int = 0  # Images that are all white, as white shapes on transparency become.
     skipped: list[Unreadable] = field(default_factory=list)
@@ -28,7 +51,16 @@ class Ingested(Record):
 
     def add(self, other: "Ingested") -> None:
         for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
+            own = getattr(self, name)
+            setattr(self, name, own or value if name == "resized_to" else own + value)
+
+    def count_changes(self, rows: Rows) -> None:
+        if not rows.changes:
+            return
+        for name, is_of_pictures in _fields(rows.changes):
+            setattr(self, name, getattr(self, name) + (1 if is_of_pictures else len(rows.pixels)))
+        if self.resized and not self.resized_to:
+            self.resized_to = format_size((rows.pixels.shape[2], rows.pixels.shape[1]))
 
     def to_summary(self) -> dict[str, Any]:
         """For the log."""

@@ -9,6 +9,7 @@ from streampca.errors import BudgetError, InputError, StreamPCAError
 from streampca.grids import Grid
 from streampca.io.failures import is_transient, reason
 from streampca.recipe import DECODER_VERSION, Recipe, Size
+from streampca.sources.changes import UNCHANGED, Change
 from streampca.sources.units import StoredLevels
 
 MAX_PIXELS = 2**28  # in one picture
@@ -98,9 +99,13 @@ class Pictures(NamedTuple):
     label: str | None = None  # None leaves it to the file's folder.
     white: int | None = None  # Where that is not the type's maximum, as in 12-bit pictures.
     native: Size | None = None  # The size in the file, where the decoder shrank the picture.
-    converted: bool = False  # Whether the decoder dropped colour to save work.
+    changes: Change = UNCHANGED
     # Reads the file's axes and coordinates, for as long as the file is open.
     grid: Callable[[], Grid] | None = None
+
+    def noting(self, change: Change, condition: object = True) -> "Pictures":
+        """The pictures with one more change, if the condition holds."""
+        return self._replace(changes=self.changes | change) if condition else self
 
 
 class Fault(NamedTuple):

@@ -10,6 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError, StreamPCAError
 from streampca.grids import Grid
 from streampca.io.urls import image_name
+from streampca.sources.changes import Change
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
 
@@ -152,8 +153,13 @@ class Rows(NamedTuple):
     index: int  # type: ignore[assignment]  # Of the first row; -1 for a lone image.
     pixels: Array  # (n, *recipe.shape)
     label: str | None
-    converted: int  # How many changed colour or depth.
+    changes: Change
     grid: Callable[[], Grid] | None = None  # See `Pictures`.
+
+    @property
+    def converted(self) -> int:
+        """How many changed colour or depth."""
+        return len(self.pixels) if Change.CONVERTED in self.changes else 0
 
     def names(self) -> list[str]:
         indexes = range(self.index, self.index + len(self.pixels))

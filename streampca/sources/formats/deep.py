@@ -6,6 +6,7 @@ import struct
 
 import numpy as np
 
+from streampca.sources.changes import UNCHANGED, Change
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.formats import pillow
 from streampca.sources.preprocess import color, geometry
@@ -28,7 +29,7 @@ def jpeg2000(data: bytes, request: Request) -> Pictures:
     if bits <= 8:
         return pillow.decode(data, request)
     if request.is_for_old_store:
-        return pillow.decode(data, request)._replace(converted=n_channels > 1)
+        return pillow.decode(data, request).noting(Change.CONVERTED, n_channels > 1)
     from imagecodecs import jpeg2k_decode
 
     # A box of channel definitions gives the last channel the type 1 if that is opacity.
@@ -40,7 +41,8 @@ def jpeg2000(data: bytes, request: Request) -> Pictures:
     _expect(right - left, bottom - top, n_channels, 8 + 2 * (2 if bits <= 16 else 4), request)
     pixels = jpeg2k_decode(data, planar=False)
     white = None if depth & _SIGNED else 2**bits - 1
-    return Pictures((color.opaque(pixels, white) if has_alpha else pixels)[None], white=white)
+    pixels, changes = color.flattened(pixels, white) if has_alpha else (pixels, UNCHANGED)
+    return Pictures(pixels[None], white=white, changes=changes)
 
 
 def avif(data: bytes, request: Request) -> Pictures:
@@ -48,7 +50,7 @@ def avif(data: bytes, request: Request) -> Pictures:
     if not (deep := [flag for flag in flags if flag & _HIGH_BIT_DEPTH]):
         return pillow.decode(data, request)
     if request.is_for_old_store:
-        return pillow.decode(data, request)._replace(converted=True)
+        return pillow.decode(data, request).noting(Change.CONVERTED)
     from imagecodecs import avif_decode
 
     image = pillow.open_image(io.BytesIO(data))
@@ -58,9 +60,10 @@ def avif(data: bytes, request: Request) -> Pictures:
     if pixels.dtype == np.uint8:  # Only a gain map or a thumbnail is deep.
         return pillow.decode(data, request)
     white = 4095 if deep[0] & _TWELVE_BITS else 1023
-    if pixels.shape[2:] in ((2,), (4,)):
-        pixels = color.opaque(pixels, white)
-    return Pictures(geometry.upright(pixels, turn)[None], white=white)
+    has_alpha = pixels.shape[2:] in ((2,), (4,))
+    pixels, changes = color.flattened(pixels, white) if has_alpha else (pixels, UNCHANGED)
+    changes |= Change.FIRST_FRAME.when(pillow.is_animated(image))
+    return Pictures(geometry.upright(pixels, turn)[None], white=white, changes=changes)
 
 
 def _expect(width: int, height: int, n_channels: int, value_bytes: int, request: Request) -> None:

@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.sources.changes import UNCHANGED, Change
 from streampca.sources.decoding import Fault, Pictures, Request, TooLargeError, first_need
 from streampca.sources.kinds import image_format
 from streampca.sources.parts import BLOCK_BYTES
@@ -92,9 +93,12 @@ def _netpbm(data: bytes, header: re.Match[bytes], request: Request) -> Pictures:
     if len(values) < n_values:
         raise InputError("the file is truncated")
     pixels = values[:n_values].reshape(shape).astype(dtype.name, copy=False)
+    end = header.end() + n_values * dtype.itemsize  # The format lets other pictures follow.
+    changes = Change.FIRST_FRAME.when(form in (5, 6) and data[end : end + 2] == data[:2])
     if white < 255:
-        return Pictures(color.stretched(pixels.clip(0, white), white))
-    return Pictures(pixels, white=white)
+        changes |= Change.CONVERTED.when(pixels.max() > white)
+        return Pictures(color.stretched(pixels.clip(0, white), white), changes=changes)
+    return Pictures(pixels, white=white, changes=changes)
 
 
 def _color_pfm(data: bytes, header: re.Match[bytes], request: Request) -> Pictures:
@@ -125,7 +129,9 @@ def _deep_png(data: bytes, request: Request) -> Pictures:
     request.expect(width * height, width * height * (8 + 6 + 4 * (b"eXIf" in data)), 6)
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # It warns of every interlaced file.
     pixels = png_decode(data)
-    if pixels.shape[2:] in ((2,), (4,)):
-        pixels = color.opaque(pixels)
+    has_alpha = pixels.shape[2:] in ((2,), (4,))
+    pixels, changes = color.flattened(pixels) if has_alpha else (pixels, UNCHANGED)
+    if b"acTL" in data[: data.find(b"IDAT")]:
+        changes |= Change.FIRST_FRAME.when(pillow.is_animated(pillow.open_image(io.BytesIO(data))))
     turn = pillow.orientation(pillow.open_image(io.BytesIO(data))) if b"eXIf" in data else 1
-    return Pictures(geometry.upright(pixels, turn)[None])
+    return Pictures(geometry.upright(pixels, turn)[None], changes=changes)

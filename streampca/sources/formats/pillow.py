@@ -10,6 +10,7 @@ from PIL import Image
 
 from streampca.arrays import Array
 from streampca.errors import InputError, require
+from streampca.sources.changes import UNCHANGED, Change
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.kinds import image_format
 from streampca.sources.parts import BLOCK_BYTES
@@ -19,6 +20,7 @@ SMALL_PIXELS = 2**18  # No decoder needs enough memory for so few to have to ask
 # Bytes a pixel that a format's library holds beside Pillow's picture. Measured, and rounded up.
 _LIBRARY_BYTES = {"WEBP": 14, "AVIF": 18, "HEIF": 14, "JPEG2000": 22, "QOI": 10, "TIFF": 8}
 _MODE_BYTES = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2}  # Pillow gives other modes four.
+_OTHER_COLOR_SPACES = ("CMYK", "LAB")
 _EXIF_KEYS = {"exif", "xmp", "Raw profile type exif"}
 _ORIENTATION_TAG = 0x0112
 
@@ -49,10 +51,10 @@ def decode(data: bytes, request: Request) -> Pictures:
     if image.info.get("progressive"):  # Its coefficients are all held until the last scan.
         n_coefficients = image.width * image.height * len(image.getbands())
         request = request._replace(held_bytes=request.held_bytes + 2 * n_coefficients)
-    if image.info.get("bit_depth", 8) > 8 and image.mode[0] != "I":  # HEIC's plugin gives 8 bits.
-        return from_image(image, request)._replace(converted=True)
     if image.format != "JPEG" or recipe is None:
-        return from_image(image, request)
+        is_cut = image.info.get("bit_depth", 8) > 8 and image.mode[0] != "I"  # As HEIC's plugin does.
+        pictures = from_image(image, request).noting(Change.CONVERTED, is_cut)
+        return pictures.noting(Change.FIRST_FRAME, is_animated(image))
     turn = orientation(image)
     native = image.size[::-1] if turn > 1 and geometry.TURNS[turn].swaps_sides else image.size
     scale = geometry.draft_scale(native, recipe)
@@ -61,7 +63,14 @@ def decode(data: bytes, request: Request) -> Pictures:
         only_luma = recipe.n_channels == 1 and _to_srgb(image) is None
         image.draft("L" if only_luma else None, (image.width // scale, image.height // scale))
     pictures = from_image(image, request, turn)
-    return pictures._replace(native=native, converted=was_color and image.mode == "L")
+    return pictures._replace(native=native).noting(Change.CONVERTED, was_color and image.mode == "L")
+
+
+def is_animated(image: Image.Image) -> bool:
+    try:
+        return bool(getattr(image, "is_animated", False))
+    except Exception:  # A GIF looks for its second frame, which is there but damaged.
+        return True
 
 
 def orientation(image: Image.Image) -> int:
@@ -87,18 +96,21 @@ def from_image(image: Image.Image, request: Request, turn: int | None = None) ->
         pixels = pixels.astype(pixels.dtype.name, copy=False)
         return Pictures(geometry.upright(pixels, turn)[None])
     to_srgb = _to_srgb(image)
-    image = _plain(image)
+    changes = Change.CONVERTED.when(to_srgb or image.mode in _OTHER_COLOR_SPACES)
+    image, is_flattened = _plain(image)
+    if is_flattened:
+        changes |= Change.FLATTENED
     if turn > 1:
         image = image.transpose(Image.Transpose[geometry.TURNS[turn].pillow_name])
     native = image.size
     if request.shrink_to and native != request.shrink_to.size:
-        image = geometry.resample(image, request.shrink_to)
+        image, changes = geometry.resample(image, request.shrink_to), changes | Change.RESIZED
     is_gray = image.mode == "L"
     if to_srgb and to_srgb.input_mode == image.mode:
         image = to_srgb.point(image)
     if image.mode != (mode := "L" if is_gray else "RGB"):
         image = image.convert(mode)
-    return Pictures(to_array(image), native=native)
+    return Pictures(to_array(image), native=native, changes=changes)
 
 
 def _expect(image: Image.Image, request: Request, may_turn: bool) -> None:
@@ -131,21 +143,22 @@ def to_array(image: Image.Image) -> Array:
     return np.ndarray(shape, np.uint8, image.tobytes())
 
 
-def _plain(image: Image.Image) -> Image.Image:
-    """The image as L, RGB or CMYK, composited on white."""
+def _plain(image: Image.Image) -> tuple[Image.Image, bool]:
+    """The image as L, RGB or CMYK, composited on white; and whether any of the white shows."""
     if image.mode in ("L", "RGB", "CMYK") and "transparency" not in image.info:
-        return image
+        return image, False
     is_gray = image.mode in ("1", "L", "LA", "La")
     if image.mode in ("P", "PA"):
         palette = image.getpalette() or []
         is_gray = palette[0::3] == palette[1::3] == palette[2::3]
     mode = "L" if is_gray else "RGB"
     if not image.has_transparency_data:
-        return image.convert(mode)
+        return image.convert(mode), False
     layer = image if image.mode == "RGBA" else image.convert("RGBA")
+    is_opaque = layer.getchannel("A").getextrema() == (255, 255)
     flat = Image.new("RGB", image.size, (255, 255, 255))
     flat.paste(layer, mask=layer)
-    return flat.convert("L") if is_gray else flat
+    return (flat.convert("L") if is_gray else flat), not is_opaque
 
 
 def _to_srgb(image: Image.Image) -> Any:

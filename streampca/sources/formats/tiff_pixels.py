@@ -12,6 +12,7 @@ import tifffile
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.recipe import stored_dtype
+from streampca.sources.changes import UNCHANGED, Change
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.formats import geotiff, pillow
 from streampca.sources.preprocess import color, geometry
@@ -129,11 +130,12 @@ def from_values(
             pixels, white = color.stretched(pixels, white), 255
         if is_inverted and not is_measured:
             pixels = white - pixels
+    changes = UNCHANGED
     if n_channels == 1:
         pixels = pixels[..., 0]
     elif n_channels != 3 and not has_bands:
-        pixels = color.opaque(pixels, white, _PREMULTIPLIED_ALPHA in page.extrasamples)
-    return Pictures(geometry.upright(pixels, _orientation(page))[None], white=white)
+        pixels, changes = color.flattened(pixels, white, _PREMULTIPLIED_ALPHA in page.extrasamples)
+    return Pictures(geometry.upright(pixels, _orientation(page))[None], white=white, changes=changes)
 
 
 def _interleaved(values: Iterable[Array], n_channels: int) -> Array:

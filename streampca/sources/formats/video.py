@@ -6,6 +6,7 @@ from typing import IO, Any
 import numpy as np
 
 from streampca.errors import InputError, require
+from streampca.sources.changes import Change
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.preprocess import geometry
 
@@ -73,7 +74,8 @@ def _picture(frame: Any, turn: int, request: Request) -> Pictures:
         )
         form = "rgb48le" if is_deep and not wants_8_bits else "rgb24"
     pixels = geometry.upright(frame.to_ndarray(format=form), turn)
-    return Pictures(pixels[None], converted=is_deep and form == "rgb24")
+    has_alpha = any(component.is_alpha for component in frame.format.components)  # It is dropped.
+    return Pictures(pixels[None]).noting(Change.CONVERTED, has_alpha or (is_deep and form == "rgb24"))
 
 
 def frames(file: IO[bytes], every: int, request: Request) -> Iterator[Pictures]:

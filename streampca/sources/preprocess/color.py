@@ -7,6 +7,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.recipe import Recipe
+from streampca.sources.changes import Change
 
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601, out of 65536
 _WHITE = {"uint8": 255, "uint16": 65535}
@@ -21,16 +22,27 @@ def _strips(pixels: Array, out: Array) -> list[tuple[Array, Array]]:
     return [(source[i : i + step], target[i : i + step]) for i in range(0, len(source), step)]
 
 
+def _usual_white(pixels: Array) -> float:
+    return 1.0 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
+
+
 def opaque(pixels: Array, white: float | None = None, premultiplied: bool = False) -> Array:
     """Composite (..., 2) or (..., 4) pixels on white, giving (...) or (..., 3)."""
-    is_float = pixels.dtype.kind == "f"
-    white = white or (1.0 if is_float else np.iinfo(pixels.dtype).max)
+    is_float, white = pixels.dtype.kind == "f", white or _usual_white(pixels)
     out = np.empty((*pixels.shape[:-1], pixels.shape[-1] - 1), pixels.dtype)
     for source, target in _strips(pixels, out):
         alpha = (source[:, -1:] / white).clip(0, 1)
         mixed = source[:, :-1] * (1.0 if premultiplied else alpha) + white * (1 - alpha)
         target[:] = mixed if is_float else np.rint(mixed.clip(None, white))
     return out[..., 0] if out.shape[-1] == 1 else out
+
+
+def flattened(
+    pixels: Array, white: float | None = None, premultiplied: bool = False
+) -> tuple[Array, Change]:
+    """As `opaque`, and says whether there was any transparency."""
+    change = Change.FLATTENED.when(pixels[..., -1].min() < (white or _usual_white(pixels)))
+    return opaque(pixels, white, premultiplied), change
 
 
 def stretched(pixels: Array, white: int) -> Array:

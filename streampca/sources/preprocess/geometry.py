@@ -132,6 +132,13 @@ def tiles(picture: Array, recipe: Recipe) -> Iterator[tuple[int, Array]]:
         yield first, np.ascontiguousarray(windows[places]).reshape(-1, *recipe.shape)
 
 
+def has_partial_tiles(picture: Array, recipe: Recipe) -> bool:
+    """Whether the picture goes on past its last tile, across or down."""
+    height, width = recipe.shape[:2]
+    across, down = recipe.steps or (width, height)
+    return bool((picture.shape[0] - height) % down or (picture.shape[1] - width) % across)
+
+
 def upright(picture: Array, orientation: int) -> Array:
     """Apply an EXIF or TIFF orientation, 1 to 8, to an (H, W[, C]) picture."""
     if (turn := TURNS.get(orientation)) is None:

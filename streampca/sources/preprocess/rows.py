@@ -10,6 +10,7 @@ from streampca.errors import InputError
 from streampca.io.urls import image_name
 from streampca.recipe import Recipe
 from streampca.sources import units
+from streampca.sources.changes import OF_PICTURES, Change
 from streampca.sources.decoding import Fault, Pictures
 from streampca.sources.parts import BLOCK_BYTES
 from streampca.sources.preprocess import binning, color, geometry
@@ -29,8 +30,10 @@ def preprocess(
     """
     pixels = _unflattened(pictures.pixels, recipe, whole)
     if recipe.keeps_size and pixels.ndim > 2:
-        pixels = _binned_or_native(pixels, recipe, whole)
-        pictures = pictures._replace(white=None) if recipe.bin else pictures
+        sides, pixels = pixels.shape[1:3], _binned_or_native(pixels, recipe, whole)
+        if recipe.bin:
+            has_edges = sides != pixels.shape[1:3] and any(side % recipe.bin for side in sides)
+            pictures = pictures._replace(white=None).noting(Change.PARTIAL_BINS, has_edges)
     color.check_scale(pixels.dtype, recipe)
     bad = color.faults(pixels, recipe)
     if whole and has_gaps(pixels):
@@ -43,11 +46,9 @@ def preprocess(
     for stop in (*sorted(bad), len(pixels)):
         for first in range(start, stop, step):
             run = pixels[first : min(first + step, stop)]
-            rows, converted = _converted(run, recipe, pictures.white, whole)
+            rows, changes = _converted(run, recipe, pictures.white, whole)
             done = pictures._replace(
-                pixels=rows,
-                number=pictures.number + first,
-                converted=converted or pictures.converted,
+                pixels=rows, number=pictures.number + first, changes=changes | pictures.changes
             )
             yield from _tiled(done, recipe) if recipe.patches and not whole else (done,)
         if stop in bad:
@@ -85,8 +86,8 @@ def _binned_or_native(pixels: Array, recipe: Recipe, whole: bool) -> Array:
     return pixels
 
 
-def _converted(pixels: Array, recipe: Recipe, white: int | None, whole: bool) -> tuple[Array, bool]:
-    before = math.prod(pixels.shape[3:]), pixels.dtype.name
+def _converted(pixels: Array, recipe: Recipe, white: int | None, whole: bool) -> tuple[Array, Change]:
+    before, sides = (math.prod(pixels.shape[3:]), pixels.dtype.name), pixels.shape[1:3]
     if recipe.size is not None:
         if pixels.shape[3:] == (4,):  # Padding must not be taken for transparency.
             pixels = color.in_color(pixels, recipe, white)
@@ -94,7 +95,8 @@ def _converted(pixels: Array, recipe: Recipe, white: int | None, whole: bool) ->
             pixels = geometry.resized(pixels, recipe)
         pixels = color.in_color(pixels, recipe, white)
     rows = np.ascontiguousarray(color.in_depth(pixels, recipe, white))
-    return rows, before != (recipe.n_channels, recipe.dtype)
+    changes = Change.CONVERTED.when(before != (recipe.n_channels, recipe.dtype))
+    return rows, changes | Change.RESIZED.when(rows.shape[1:3] != sides)
 
 
 def _tiled(picture: Pictures, recipe: Recipe) -> Iterator[Pictures | Fault]:
@@ -103,8 +105,11 @@ def _tiled(picture: Pictures, recipe: Recipe) -> Iterator[Pictures | Fault]:
         yield picture  # A row that is one patch already keeps its name.
         return
     member = image_name("", picture.member, picture.number)[1:] or None
+    tiles = picture._replace(member=member, grid=None)
+    tiles = tiles.noting(Change.PARTIAL_TILES, geometry.has_partial_tiles(picture.pixels[0], recipe))
     try:
         for first, rows in geometry.tiles(picture.pixels[0], recipe):
-            yield picture._replace(pixels=rows, number=first, member=member, grid=None)
+            yield tiles._replace(pixels=rows, number=first)
+            tiles = tiles._replace(changes=tiles.changes & ~OF_PICTURES)
     except InputError as error:
         yield Fault(str(error), picture.number, picture.member)
