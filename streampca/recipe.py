@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -190,6 +190,12 @@ class Recipe:
     def steps(self) -> Size | None:
         """The distance between patches, across and down."""
         return (self.stride, self.stride) if self.patches and self.stride else self.patches
+
+    @property
+    def for_scenes(self) -> "Recipe":
+        """As under patches, an array of two axes is a picture. No range crops it."""
+        select = tuple(text for text in self.select or () if ":" not in text)
+        return replace(self, patches=self.size, select=select)
 
     def describe(self) -> str:
         """Such as "92x112 gray uint8"."""

@@ -60,8 +60,8 @@ _INGEST = stacked(
         "--axes",
         "SPEC",
         _axes,
-        "A letter for each axis of an array or TIFF: n counts images, y and x are the picture, and c "
-        "stays in the image.  [default: the file's own]",
+        "A letter for each axis of an array or TIFF: n counts images, y and x are the picture, "
+        "and c stays in the image.  [default: the file's own]",
     ),
     click.option(
         "--select",
@@ -128,7 +128,7 @@ def _show_ingested(done: Ingested) -> None:
         "replaced": done.replaced,
         "removed": done.removed,
         "converted in colour or depth": done.converted,
-        f"resized to {done.resized_to} (--size native keeps their size in a new store)": done.resized,
+        f"resized to {done.resized_to} (--size native avoids that in a new store)": done.resized,
         "with transparency put on white": done.flattened,
         "animated (only the first frame was read)": done.animations,
         "trimmed (edges that fill no whole patch or bin were dropped)": done.trimmed,

@@ -1,6 +1,7 @@
 """What decoders are asked for, and what they give back."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from streampca.grids import Grid
 from streampca.io.failures import is_transient, reason
 from streampca.recipe import DECODER_VERSION, Recipe, Size
 from streampca.sources.changes import UNCHANGED, Change
+from streampca.sources.parts import Wanted
 from streampca.sources.units import StoredLevels
 
 MAX_PIXELS = 2**28  # in one picture
@@ -41,11 +43,23 @@ class Request(NamedTuple):
     kept_pixel_bytes: int = 0  # Of a pixel in the store's form, where the picture is not shrunk.
     held_bytes: int = 0  # What is held meanwhile, such as the file's own bytes.
     recipe: Recipe | None = None  # The store's. None while a sample is read to choose one.
+    wanted: Wanted | None = None  # The `--axes` and `--select` for picture files, if any.
+    every: int = 1  # The step between the images that are taken from one picture file.
 
     @property
     def is_for_old_store(self) -> bool:
         """Whether the store's images were read by the rules of an earlier streampca."""
         return self.recipe is not None and self.recipe.decoder_version < DECODER_VERSION
+
+    @property
+    def unshrunk(self) -> "Request":
+        """The request for a picture that is to be cropped, so that every pixel is needed."""
+        recipe = self.shrink_to
+        if recipe is None:
+            return self
+        return self._replace(
+            shrink_to=None, kept_pixel_bytes=recipe.row_bytes // math.prod(recipe.shape[:2])
+        )
 
     def check_version(self, what: str) -> None:
         """Refuse a picture that would not be comparable with an old store's own."""

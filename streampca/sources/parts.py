@@ -10,6 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError, StreamPCAError
 from streampca.grids import Grid
 from streampca.io.urls import image_name
+from streampca.recipe import Recipe
 from streampca.sources.changes import Change
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
@@ -22,6 +23,25 @@ class Piece(NamedTuple):
     stop: int | None  # None for the last piece.
     names: Sequence[str] | None = None  # Of the members or pages, if they are known.
     entries: Sequence[Any] = ()  # A zip's directory entries, or the numbers of the pages.
+
+
+class Wanted(NamedTuple):
+    """What the user and the store say about how arrays are to be read."""
+
+    recipe: Recipe | None = None
+    axes: str | None = None
+    select: tuple[str, ...] | None = None
+    has_patches: bool = False
+    is_query: bool = False
+
+    @classmethod
+    def by(cls, recipe: Recipe, *, is_query: bool = False) -> "Wanted":
+        return cls(recipe, recipe.axes, recipe.select, recipe.patches is not None, is_query)
+
+    @property
+    def for_pictures(self) -> "Wanted | None":
+        """None where picture files are to be read as they were saved."""
+        return self if self.axes or self.select else None
 
 
 class Layout(NamedTuple):
@@ -93,6 +113,7 @@ class Part(NamedTuple):
     piece: Piece | None = None
     layout: Layout | None = None  # Of an array, once its header has been read.
     units: str = ""  # Of an array's values, if its file says.
+    wanted: Wanted | None = None  # For a file of pictures, the `--axes` and `--select` if any.
     grid: Grid | None = None  # Of an object. A file's is read with its first pictures.
 
     def __repr__(self) -> str:

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from PIL import Image
 
 from streampca.errors import InputError
 from streampca.recipe import Recipe, RecipeOptions
-from streampca.sources import Listing, Queries, Scenes, read
+from streampca.sources import Checks, Listing, Queries, Scenes, read
 from streampca.sources.formats import raw, views
+from streampca.sources.reading import uploads
 from tests.sources.helpers import noise, put, take
 from tests.sources.test_arrays import save
 
@@ -180,9 +182,37 @@ def test_a_series_of_profiles_is_told_of_flat_rows():
         take(xr.DataArray(FRAMES[0], dims=["time", "x"]))
 
 
-def test_options_for_arrays_are_not_ignored_on_pictures(tmp_path):
-    with pytest.raises(InputError, match="are for arrays"):
-        take(put(tmp_path / "a.png", noise(6, 7, 3)), select="c=1")
+def test_options_apply_to_pictures_or_are_refused(tmp_path):
+    picture = noise(6, 7, 3)
+    for source in (put(tmp_path / "a.png", picture), Image.fromarray(picture)):
+        assert np.array_equal(take(source, select="c=1,x=2:").pixels[0], picture[:, 2:, 1])
+        assert np.array_equal(take(source, axes="yxn").pixels, np.moveaxis(picture, 2, 0))
+        for asked, cause in (({"select": "z=1"}, "z needs one axis"), ({"axes": "nyx"}, "as yxn")):
+            with pytest.raises(InputError, match=cause):
+                take(source, **asked)
+
+
+def test_a_query_is_cropped_before_it_is_resized_or_else_refused(tmp_path):
+    frames = noise(3, 12, 20)
+    by_letter = take(frames, select="x=4:14", size=(5, 6))
+    path, cropped = put(tmp_path / "a.png", frames[1]), frames[1:2, :, 4:14]
+    for query in (path, frames[1:2], cropped, put(tmp_path / "b.png", cropped[0])):
+        (batch,) = Queries(query, by_letter.recipe).batches(9)
+        assert np.array_equal(batch.pixels[0], by_letter.pixels[1].ravel())
+    with path.open("rb") as file:
+        uploaded = uploads.decode(file, by_letter.recipe, Checks(), max_pixels=999)
+    assert np.array_equal(uploaded, by_letter.pixels[1:2])
+    field = xr.DataArray(frames, dims=["time", "lat", "lon"])
+    recipe = take(field, select="lon=4:14,time=0:2", size=(5, 6)).recipe
+    for query in (field[1:2], cropped, by_letter.pixels[1]):
+        (batch,) = Queries(query, recipe).batches(9)
+        assert np.array_equal(batch.pixels[0], by_letter.pixels[1].ravel())
+    for query in (path, frames[1:2]):
+        with pytest.raises(InputError, match=r"part of lon .* 5x6"):
+            list(Queries(query, recipe).batches(9))
+
+
+def test_a_selection_has_one_spelling():
     assert RecipeOptions(select=["z = :5", "c=1"]) == RecipeOptions(select={"c": 1, "z": range(5)})
 
 

@@ -56,13 +56,13 @@ def ome_xml(blocks, root="", sizes='SizeC="3" SizeZ="1" SizeT="2"'):
     )
 
 
-def assert_every_way_gives(path, images):
-    taken = take(path)
+def assert_every_way_gives(path, images, numbers=None, **asked):
+    taken = take(path, **asked)
     assert not taken.skipped
-    assert taken.names == [f"{path}#{number}" for number in range(len(images))]
+    assert taken.names == [f"{path}#{number}" for number in numbers or range(len(images))]
     assert taken.pixels.dtype == images.dtype
     assert np.array_equal(taken.pixels, images)
-    pieces = list(into_pieces(*Listing(path), 3, 3))
+    pieces = list(into_pieces(*Listing(path, recipe=taken.recipe), 3, 3))
     runs = list(read(pieces, taken.recipe))
     assert len(pieces) > 1
     assert [name for run in runs for name in run.names()] == taken.names
@@ -93,12 +93,13 @@ def test_a_hyperstack_keeps_its_channels_in_each_image(tmp_path, kind, order):
 
 @pytest.mark.parametrize("kind", ["imagej", "ome"])
 def test_hyperstacks_of_other_shapes(tmp_path, kind):
-    def taken(array, axes, **settings):
-        data = tiff(array, metadata={"axes": axes}, **{kind: True}, **settings)
+    def taken(array, axes, names=(), **settings):
+        data = tiff(array, metadata={"axes": axes, **dict(names)}, **{kind: True}, **settings)
         return take(pack(tmp_path / "a.tar", {"a.tif": data}))
 
     four = noise(4, 5, 7)  # Not RGBA.
-    one = taken(four, "CYX", photometric="minisblack")
+    names = {"mode": "composite"} if kind == "imagej" else {"Channel": {"Name": list("abcd")}}
+    one = taken(four, "CYX", names, photometric="minisblack")
     assert one.names == [f"{tmp_path}/a.tar#a.tif"]
     assert np.array_equal(one.pixels[0], np.moveaxis(four, 0, 2))
     assert np.array_equal(taken(PLANES[:, :, 0], "TZYX").pixels, IMAGES[..., 0])
@@ -182,7 +183,6 @@ def test_a_cut_hyperstack_keeps_its_whole_images_and_says_so(tmp_path):
     ("n_bands", "dtype", "settings"),
     [
         (4, "uint16", {"photometric": "rgb", "extrasamples": ["unspecified"]}),
-        (4, "uint8", {"photometric": "rgb", "extrasamples": ["unspecified"], "iccprofile": b"x"}),
         (4, "uint8", {"photometric": "rgb", "extratags": [GEO_KEYS]}),  # Marked as alpha.
         (4, "uint16", {"photometric": "rgb"}),  # Likewise.
         (2, "float32", {"photometric": "minisblack", "byteorder": ">"}),
@@ -199,6 +199,37 @@ def test_every_band_is_kept(tmp_path, planar, n_bands, dtype, settings):
     assert take(path, size=(14, 10)).pixels.shape == (1, 10, 14, n_bands)
     for shape in ((20, 28, 3), (20, 28)):
         assert f"{n_bands} bands" in take(path, Recipe(shape, dtype)).skipped[str(path)]
+
+
+@pytest.mark.parametrize("planar", ["contig", "separate"])
+def test_rgbx_is_converted_for_a_store_that_has_no_fourth_band(tmp_path, planar):
+    bands = noise(20, 28, 4)
+    written = bands if planar == "contig" else np.moveaxis(bands, 2, 0)
+    settings = {"photometric": "rgb", "extrasamples": ["unspecified"], "iccprofile": b"x"}
+    path = put(tmp_path / "a.tif", tiff(written, planarconfig=planar, **settings))
+    assert np.array_equal(take(path).pixels[0], bands)
+    rgb, gray = (take(path, Recipe(shape, "uint8")) for shape in ((20, 28, 3), (20, 28)))
+    assert (rgb.converted, gray.converted) == (1, 1)
+    assert np.array_equal(rgb.pixels[0], bands[..., :3])
+    assert np.array_equal(gray.pixels, take(bands[None, ..., :3], gray.recipe).pixels)
+
+
+@pytest.mark.parametrize("kind", ["imagej", "ome"])
+def test_a_few_planes_that_tifffile_called_channels_need_axes(tmp_path, kind):
+    planes = noise(6, 5, 7)
+    path = put(tmp_path / "a.tif", tiff(planes, **{kind: True}))
+    with pytest.raises(InputError, match=r"--axes nyx .* --axes cyx"):
+        take(path)
+    assert "--axes nyx" in take(path, Recipe((5, 7), "uint8")).skipped[str(path)]
+    assert np.array_equal(take(path, axes="nyx").pixels, planes)
+    assert np.array_equal(take(path, select="c=4").pixels, planes[4:5])
+    for taken in (take(path, axes="cyx"), take(path, Recipe((5, 7, 6), "uint8"))):
+        assert np.array_equal(taken.pixels[0], np.moveaxis(planes, 0, 2))
+
+
+def test_imagejs_own_channels_need_no_names(tmp_path):
+    data = gray_pages(PLANES[0, 0], "ImageJ=1.54f\nimages=3\nchannels=3\nmode=grayscale\n")
+    assert np.array_equal(take(put(tmp_path / "a.tif", data)).pixels, IMAGES[:1])
 
 
 def test_a_deep_photograph_with_alpha_is_still_put_on_white(tmp_path):

@@ -1,4 +1,4 @@
-"""GDAL's tags in a TIFF: the value that means no data, and each band's scale and offset."""
+"""A GeoTIFF's tags: where its pixels lie, its value for no data, and its scales and offsets."""
 
 from typing import Any, NamedTuple
 
@@ -7,8 +7,13 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.sources.formats import packing
+from streampca.sources.formats.tiff_series import Spacing
 
 _METADATA_TAG, _NODATA_TAG = 42112, 42113
+_PIXEL_SCALE_TAG, _TIE_POINT_TAG, _MATRIX_TAG, _KEYS_TAG = 33550, 33922, 34264, 34735
+_MODEL_KEY, _RASTER_KEY, _ANGLE_KEY, _LENGTH_KEY = 1024, 1025, 2054, 3076
+_GEOGRAPHIC, _PIXEL_IS_POINT, _DEGREES = 2, 2, 9102
+_LENGTHS = {9001: "m", 9002: "ft", 9003: "US_survey_foot"}  # By EPSG code.
 _MOST_EXACT = 2**53  # float64 holds every whole number up to this.
 # With an offset of so many steps of the scale, float32 still gives 16-bit data 1/16 of a step.
 _MOST_FLOAT32_OFFSET = 2**19
@@ -20,6 +25,9 @@ class Bands(NamedTuple):
 
     packings: list[packing.Packing]  # One for each band, or one for all.
     dtype: np.dtype[Any]  # The smallest float that keeps the values apart.
+
+    def of(self, bands: slice) -> "Bands":
+        return self._replace(packings=self.packings[bands]) if len(self.packings) > 1 else self
 
     def unpacked(self, pixels: Array) -> Array:
         """(H, W, C) floats, with NaN where there is no data."""
@@ -40,6 +48,27 @@ def _check_exact(values: Array) -> None:
 
 def is_raster(page: Any) -> bool:
     return bool(page.is_geotiff or _METADATA_TAG in page.tags or _NODATA_TAG in page.tags)
+
+
+def spacings(page: Any) -> tuple[Spacing, Spacing] | None:
+    """The pixels' centres down and across, unless the raster is turned, warped or not placed."""
+    if not page.is_geotiff:
+        return None
+    tags = (_PIXEL_SCALE_TAG, _TIE_POINT_TAG, _MATRIX_TAG, _KEYS_TAG)
+    scale, tie, matrix, entries = (np.ravel(page.tags.valueof(tag, ())).tolist() for tag in tags)
+    if len(scale) >= 2 and len(tie) == 6:
+        across, down = scale[0], -scale[1]
+        left, top = tie[3] - tie[0] * across, tie[4] - tie[1] * down
+    elif len(matrix) == 16 and not (matrix[1] or matrix[4]):
+        across, down, left, top = matrix[0], matrix[5], matrix[3], matrix[7]
+    else:
+        return None
+    keys = dict(zip(entries[4::4], entries[7::4], strict=False))  # Each has four numbers.
+    north = east = _LENGTHS.get(keys.get(_LENGTH_KEY, 0), "")
+    if keys.get(_MODEL_KEY) == _GEOGRAPHIC and keys.get(_ANGLE_KEY, _DEGREES) == _DEGREES:
+        north, east = "degrees_north", "degrees_east"
+    half = 0 if keys.get(_RASTER_KEY) == _PIXEL_IS_POINT else 0.5  # From a corner to the centre.
+    return Spacing(down, north, top + half * down), Spacing(across, east, left + half * across)
 
 
 def packing_of(page: Any) -> Bands | None:

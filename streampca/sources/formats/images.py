@@ -32,6 +32,11 @@ def decode_image(data: bytes, request: Request) -> Iterable[Pictures | Fault]:
     """The pictures in a file's bytes: one, or a TIFF's pages."""
     if not data:
         raise InputError("the file is empty")
+    if request.wanted and not data.startswith(TIFF_MAGIC):
+        from streampca.sources.formats import selections
+
+        (picture,) = decode_image(data, request.unshrunk._replace(wanted=None))
+        return selections.selected(picture, request) if isinstance(picture, Pictures) else [picture]
     if data.startswith(b"\xff\xd8"):
         from streampca.sources.formats import jpeg
 

@@ -2,17 +2,18 @@
 
 import contextlib
 import math
-from typing import NamedTuple
 
 from streampca.errors import InputError
-from streampca.recipe import MAX_VALUES, Recipe, parse_selection
-from streampca.sources.formats.variables import Axis, Variable
+from streampca.recipe import MAX_VALUES, Recipe, format_size, parse_selection
+from streampca.sources.formats.variables import Axis, Variable, axis
 from streampca.sources.parts import Layout
+from streampca.sources.parts import Wanted as Wanted
 
 Shape = tuple[int, ...]
 _LEAST_PHOTO_SIDE = 32
 _MOST_COLORS = 4
 _MOST_CHANNELS = 16
+_STACKING_NAMES = ("z", "page", "series")  # With those of `axis`, never a side of the picture.
 
 
 class NotImagesError(InputError):
@@ -23,22 +24,13 @@ class _MisfitError(InputError):
     """`--axes` or `--select` was meant for another kind of array."""
 
 
-class Wanted(NamedTuple):
-    """What the user and the store say about how arrays are to be read."""
+def layout_of(
+    variable: Variable, wanted: Wanted, *, is_picked: bool = False, keeps_sides: bool = False
+) -> Layout:
+    """How to read the array. `is_picked` says that a query names one of its rows.
 
-    recipe: Recipe | None = None
-    axes: str | None = None
-    select: tuple[str, ...] | None = None
-    has_patches: bool = False
-    is_query: bool = False
-
-    @classmethod
-    def by(cls, recipe: Recipe, *, is_query: bool = False) -> "Wanted":
-        return cls(recipe, recipe.axes, recipe.select, recipe.patches is not None, is_query)
-
-
-def layout_of(variable: Variable, wanted: Wanted, *, is_picked: bool = False) -> Layout:
-    """How to read the array. `is_picked` says that a query names one of its rows."""
+    `keeps_sides` is for picture files, whose rows and columns `--axes` cannot put elsewhere.
+    """
     shape, dtype = tuple(variable.values.shape), variable.values.dtype
     if dtype.kind not in "buif":
         raise NotImagesError(f"it holds {dtype.name} values, and images need real numbers")
@@ -48,22 +40,38 @@ def layout_of(variable: Variable, wanted: Wanted, *, is_picked: bool = False) ->
     plain = wanted._replace(axes=None, select=None)
     if not wanted.is_query:
         try:
+            if keeps_sides and _moves_sides(variable, wanted):
+                own = "".join(one.letter for one in variable.axes)
+                raise _MisfitError(
+                    f"--axes {wanted.axes} would take its picture from the wrong axes, as it has "
+                    f"{_shown(variable)}. Give the letters in that order, such as "
+                    f"{own.replace('c', 'n')}"
+                )
             return _layout(variable, wanted)
         except _MisfitError:
             if not is_ready:
                 raise
         return _layout(variable, plain)
-    if len(wanted.axes or "") != len(shape):
+    if len(wanted.axes or "") != len(shape) or (keeps_sides and _moves_sides(variable, wanted)):
         wanted = wanted._replace(axes=None)
-    if is_picked or not is_ready:
+    if is_picked:
         return _layout(variable, wanted)
+    if not is_ready:
+        return _layout(variable, wanted, may_be_cropped=True)
     with contextlib.suppress(InputError):
         if (layout := _layout(variable, wanted)).picture in forms:
             return layout
     return _layout(variable, plain)
 
 
-def _layout(variable: Variable, wanted: Wanted) -> Layout:
+def _moves_sides(variable: Variable, wanted: Wanted) -> bool:
+    if not wanted.axes or len(wanted.axes) != len(variable.axes):
+        return False
+    pairs = zip(wanted.axes, variable.axes, strict=True)
+    return any(letter in "yx" and own.letter not in "yx" for letter, own in pairs)
+
+
+def _layout(variable: Variable, wanted: Wanted, *, may_be_cropped: bool = False) -> Layout:
     shape = tuple(variable.values.shape)
     axes = variable.axes or (Axis(),) * len(shape)
     selection = dict(map(parse_selection, wanted.select or ()))
@@ -71,7 +79,7 @@ def _layout(variable: Variable, wanted: Wanted) -> Layout:
         level = selection.pop("level", variable.level)
         if level != variable.level and not wanted.is_query:
             raise InputError(f"it is level {variable.level}, and --select asks for another")
-    names = [axis.name for axis in axes]
+    names = [one.name for one in axes]
     picks = {names.index(name): selection.pop(name) for name in names if name in selection}
     if wanted.axes and len(wanted.axes) == len(shape):
         letters, is_guessed = wanted.axes, False
@@ -86,7 +94,9 @@ def _layout(variable: Variable, wanted: Wanted) -> Layout:
     for name, pick in selection.items():
         if len(name) == 1 and letters.count(name) == 1 and letters.index(name) not in picks:
             picks[letters.index(name)] = pick
-        elif not wanted.is_query:
+        elif wanted.is_query:
+            _check_without(name, pick, dict(zip(letters, shape, strict=True)), wanted.recipe)
+        else:
             known = (own or letter for own, letter in zip(names, letters, strict=True))
             raise _MisfitError(
                 f"--select {name} needs one axis of that name, and it has {', '.join(known)}"
@@ -95,6 +105,8 @@ def _layout(variable: Variable, wanted: Wanted) -> Layout:
     for place, pick in picks.items():
         if wanted.is_query and letters[place] == "n" and isinstance(pick, slice):
             continue  # A query is answered in full, whichever images the store took.
+        if may_be_cropped and letters[place] in "yx" and _is_cropped(shape[place], pick):
+            continue
         spans[place] = _span(pick, shape[place], names[place] or letters[place])
         if isinstance(pick, int) and letters[place] in "nc":
             letters = f"{letters[:place]}-{letters[place + 1 :]}"
@@ -106,6 +118,27 @@ def _layout(variable: Variable, wanted: Wanted) -> Layout:
     return layout
 
 
+def _is_cropped(side: int, pick: int | slice) -> bool:
+    """Whether a query's side is just as long as the range that the store took."""
+    return isinstance(pick, slice) and pick.stop is not None and side == pick.stop - pick.start
+
+
+def _check_without(
+    name: str, pick: int | slice, sides: dict[str, int], recipe: Recipe | None
+) -> None:
+    """Refuse a query that lacks an axis which may have been cropped, before it is resized whole."""
+    if recipe is None or recipe.size is None or recipe.keeps_size or recipe.patches:
+        return
+    letter = axis(name).letter
+    if isinstance(pick, int) or letter in "nc" or name in _STACKING_NAMES:
+        return
+    if not _is_cropped(sides.get(letter, 0), pick):
+        raise InputError(
+            f"the store took part of {name} with --select, and it has no axis of that name to "
+            f"crop. Name its axes, or crop it and resize it to {format_size(recipe.size)}"
+        )
+
+
 def _span(pick: int | slice, side: int, name: str) -> range:
     span = range(side)[slice(pick, pick + 1) if isinstance(pick, int) else pick]
     if not span:
@@ -115,9 +148,9 @@ def _span(pick: int | slice, side: int, name: str) -> range:
 
 def _shown(variable: Variable) -> str:
     shape = tuple(variable.values.shape)
-    if not any(axis.name for axis in variable.axes):
+    if not any(one.name for one in variable.axes):
         return f"the shape {shape}"
-    sides = (f"{axis.name or '?'}={n}" for axis, n in zip(variable.axes, shape, strict=True))
+    sides = (f"{one.name or '?'}={n}" for one, n in zip(variable.axes, shape, strict=True))
     return f"the axes ({', '.join(sides)})"
 
 
@@ -130,10 +163,10 @@ def _not_images(shape: Shape) -> NotImagesError:
 def _by_names(variable: Variable, dropped: set[int]) -> str | None:
     """The letters that the file's names give, or None if they do not say where the picture is."""
     axes, shape = variable.axes, variable.values.shape
-    letters = [axis.letter for axis in axes]
+    letters = [one.letter for one in axes]
     for place in dropped:
         letters[place] = letters[place].replace("?", "n")
-    names = [axis.name.lower() for axis in axes]
+    names = [one.name.lower() for one in axes]
     if "width" in names and "height" in names:  # Alone, a height is one above the ground.
         letters[names.index("height")] = "y"
     unknown = [place for place, letter in enumerate(letters) if letter == "?"]
@@ -172,7 +205,7 @@ def _by_shape(variable: Variable, wanted: Wanted) -> str:
     picture = {1: "c", 2: "yx"}.get(len(row)) or _with_channels(row, recipe)
     letters = picture if is_one else f"n{picture}"
     pairs = zip(variable.axes, letters, strict=False)
-    if not picture or any(axis.letter not in ("?", letter) for axis, letter in pairs):
+    if not picture or any(one.letter not in ("?", letter) for one, letter in pairs):
         counted = "n" * (len(shape) - 2) + "yx"
         choices = f"{counted} if the last two are the picture"
         if len(shape) == 2:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from streampca.arrays import Array
 from streampca.errors import InputError, require
-from streampca.sources.changes import UNCHANGED, Change
+from streampca.sources.changes import Change
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.kinds import image_format
 from streampca.sources.parts import BLOCK_BYTES
@@ -52,7 +52,9 @@ def decode(data: bytes, request: Request) -> Pictures:
         n_coefficients = image.width * image.height * len(image.getbands())
         request = request._replace(held_bytes=request.held_bytes + 2 * n_coefficients)
     if image.format != "JPEG" or recipe is None:
-        is_cut = image.info.get("bit_depth", 8) > 8 and image.mode[0] != "I"  # As HEIC's plugin does.
+        is_cut = (
+            image.info.get("bit_depth", 8) > 8 and image.mode[0] != "I"
+        )  # As HEIC's plugin does.
         pictures = from_image(image, request).noting(Change.CONVERTED, is_cut)
         return pictures.noting(Change.FIRST_FRAME, is_animated(image))
     turn = orientation(image)
@@ -63,7 +65,9 @@ def decode(data: bytes, request: Request) -> Pictures:
         only_luma = recipe.n_channels == 1 and _to_srgb(image) is None
         image.draft("L" if only_luma else None, (image.width // scale, image.height // scale))
     pictures = from_image(image, request, turn)
-    return pictures._replace(native=native).noting(Change.CONVERTED, was_color and image.mode == "L")
+    return pictures._replace(native=native).noting(
+        Change.CONVERTED, was_color and image.mode == "L"
+    )
 
 
 def is_animated(image: Image.Image) -> bool:

@@ -1,15 +1,25 @@
-"""TIFF, an image at a time: a page, or the pages that hold the channels of a hyperstack."""
+"""TIFF, an image at a time: a page, a hyperstack's channels, or what the options make of them."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any, cast
+from functools import partial
+from typing import IO, Any
 
+import numpy as np
 import tifffile
 
-from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.grids import Grid
+from streampca.sources.changes import UNCHANGED
 from streampca.sources.decoding import Fault, Pictures, Request, fault
-from streampca.sources.formats import hyperstacks, tiff_pages, tiff_pixels
+from streampca.sources.formats import geotiff, hyperstacks, selections, tiff_arrays, tiff_pages
+from streampca.sources.formats.coordinates import grid_of
+from streampca.sources.formats.ome_tiff import ONE_FILE
+from streampca.sources.formats.tiff_planes import Planes
+from streampca.sources.formats.tiff_series import PAGE, Series, hyperstack_of
+from streampca.sources.formats.variables import Axis, Variable
+from streampca.sources.parts import Layout, Wanted
 
 # Damage is reported as a skipped image, so it need not be printed as well.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -18,22 +28,26 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 def pages(file: IO[bytes], request: Request) -> Iterator[Pictures | Fault]:
     """Each image with its number, or with -1 where there is only one."""
     with _open(file) as tif:
-        stack = _Stack(tif, file)
-        is_whole, numbers = stack.is_whole(), stack.numbers() or [0]
-        for place in request.spread(len(numbers)):
-            number = numbers[place] if len(numbers) > 1 or not is_whole else -1
-            if request.wants(number):
-                yield stack.image(numbers[place], request)._replace(number=number)
+        planes = Planes(tif, file)
+        images, is_whole = _images(planes, file, request), planes.is_whole()
+        numbers = images.numbers() or [0]
+        if is_whole and images.is_lone(numbers):
+            if request.wants(-1):
+                yield from (image._replace(number=-1) for image in images.read(numbers))
+            return
+        taken = (numbers[place] for place in request.spread(len(numbers)))
+        yield from images.read(filter(request.wants, taken))
         if not is_whole:
-            raise InputError(f"the file is truncated after page {stack.n_planes - 1}")
+            raise InputError(f"the file is truncated after page {planes.count - 1}")
 
 
-def page_places(file: IO[bytes]) -> Iterator[tuple[float, int]]:
+def page_places(file: IO[bytes], wanted: Wanted | None) -> Iterator[tuple[float, int]]:
     """Each image's place from 0 to 1, and its number. A truncated file gives none."""
     with _open(file) as tif:
-        stack = _Stack(tif, file)
-        if stack.is_whole():
-            numbers = stack.numbers()
+        planes = Planes(tif, file)
+        if planes.is_whole():
+            request = Request(recipe=wanted.recipe if wanted else None, wanted=wanted)
+            numbers = _images(planes, file, request).numbers()
             yield from ((place / len(numbers), number) for place, number in enumerate(numbers))
 
 
@@ -42,77 +56,141 @@ def some_pages(
 ) -> Iterator[Pictures | Fault]:
     """The images of these numbers from `page_places`."""
     with _open(file) as tif:
-        stack = _Stack(tif, file)
-        yield from (stack.image(number, request)._replace(number=number) for number in numbers)
+        yield from _images(Planes(tif, file), file, request).read(numbers)
 
 
 def _open(file: IO[bytes]) -> tifffile.TiffFile:
-    return tifffile.TiffFile(file, name="image.tif", **hyperstacks.ONE_FILE)
+    return tifffile.TiffFile(file, name="image.tif", **ONE_FILE)
 
 
-class _Stack:
-    """A file's images. A plane is a page, or a frame that follows the only page's values."""
+def _images(planes: Planes, file: IO[bytes], request: Request) -> "_AsSaved | _Selected":
+    every_series = hyperstacks.find(planes.tif, file, planes.count, request)
+    if every_series and [side.letter for side in every_series[0].sides] != ["y", "x"]:
+        request.check_version("arrays that name their axes")
+    elif request.wanted is None:
+        return _AsSaved(planes, every_series, request)
+    return _Selected(planes, every_series, request)
 
-    def __init__(self, tif: Any, file: IO[bytes]) -> None:
-        if not len(tif.pages):
-            raise InputError("the file is truncated")
-        tiff_pages.refuse_camera_raw(tif)
-        self._tif, self._file, self._first = tif, file, tif.pages.first
-        self._n_unlisted = tiff_pages.n_unlisted_frames(tif)
-        self.n_planes = len(tif.pages)  # That the file holds, whatever it claims.
-        if self._n_unlisted:
-            n_bytes = tif.filehandle.size - self._first.dataoffsets[0]
-            self.n_planes = min(self._n_unlisted, n_bytes // self._first.nbytes)
-        if self.n_planes < 1:
-            raise InputError("the file is truncated")
-        self._hyperstack = hyperstacks.find(tif, file, self.n_planes)
-        self._is_microscopy = bool(self._first.is_imagej or self._first.is_ome)
 
-    def is_whole(self) -> bool:
-        if self._n_unlisted:
-            return self.n_planes == self._n_unlisted
-        return tiff_pages.ends_properly(self._tif)
+def _has_axes(series: Series, first: Any) -> bool:
+    """Whether the file is more than a plain picture or a plain stack of pages."""
+    is_placed = any(spacing.step for spacing in geotiff.spacings(first) or series.spacings)
+    return is_placed or series.axes not in ((), (PAGE,))
+
+
+class _AsSaved:
+    """A hyperstack's images are counted from 0. Any other has the number of its plane."""
+
+    def __init__(self, planes: Planes, every_series: list[Series], request: Request) -> None:
+        self._planes, self._every_series, self._request = planes, every_series, request
+        self._hyperstack = hyperstack_of(every_series, planes.count)
+        self._series = self._with_grid()
 
     def numbers(self) -> Sequence[int]:
-        """A hyperstack's images are counted from 0. Any other has the number of its plane."""
-        if self._hyperstack:
-            return range(self._hyperstack.n_images)
-        if self._n_unlisted:
-            return range(self.n_planes)
-        return list(tiff_pages.picture_numbers(self._tif))
+        return range(self._hyperstack.n_images) if self._hyperstack else self._planes.numbers()
 
-    def image(self, number: int, request: Request) -> Pictures | Fault:
-        try:
-            return self._image(number, request)
-        except Exception as error:
-            return fault(error)
+    def is_lone(self, numbers: Sequence[int]) -> bool:
+        return len(numbers) == 1
 
-    def _image(self, number: int, request: Request) -> Pictures:
-        planes = self._hyperstack.planes(number) if self._hyperstack else (number,)
-        if len(planes) > self.n_planes or min(planes) < 0 or max(planes) >= self.n_planes:
-            raise InputError("the file lacks some of its channels")
-        headers = [self._header(plane) for plane in planes]
-        page = headers[0]
-        if any((other.shaped, other.dtype) != (page.shaped, page.dtype) for other in headers[1:]):
-            raise InputError("its channels differ in size or type")
-        for header in headers:
-            tiff_pixels.check(header, len(planes), request)
-        values = map(self._values, planes, headers)
-        if len(planes) == 1 and tiff_pixels.needs_pillow(page, self._is_microscopy):
-            # Pillow would give the first frame for each of those that are not listed.
-            if not self._n_unlisted and page.compression in tiff_pixels.PILLOW_CODECS:
-                return tiff_pixels.read_by_pillow(page, self._file, request)
-            return tiff_pixels.converted_by_pillow(page, values, request)
-        return tiff_pixels.from_values(page, values, len(planes), self._is_microscopy, request)
+    def read(self, numbers: Iterable[int]) -> Iterator[Pictures | Fault]:
+        for number in numbers:
+            if number % self._request.every:
+                continue
+            try:
+                planes = self._hyperstack.planes(number) if self._hyperstack else (number,)
+                picture = self._planes.picture(planes, self._request)
+            except Exception as error:
+                yield fault(error, number)
+                continue
+            grid = None
+            if self._series is not None:
+                sides = picture.native[::-1] if picture.native else picture.pixels.shape[1:3]
+                n_bands = math.prod(picture.pixels.shape[3:]) // len(planes)
+                grid = partial(self._grid, self._series, (*sides, n_bands))
+            yield picture._replace(number=number, grid=grid)
 
-    def _header(self, plane: int) -> Any:
-        return self._first if self._n_unlisted else self._tif.pages.get(plane)
-
-    def _values(self, plane: int, page: Any) -> Array:
-        if self._n_unlisted:
-            dtype, read = self._tif.byteorder + page.dtype.char, self._tif.filehandle.read_array
-            values = read(dtype, page.size, page.dataoffsets[0] + plane * page.nbytes)
-            values = values.reshape(page.shaped)
+    def _with_grid(self) -> Series | None:
+        """The series whose axes the images' numbers follow, if there is one."""
+        planes, found = self._planes, self._every_series
+        if len(found) > 1 or not (found or planes.first.is_geotiff):
+            return None
+        series = found[0] if found else Series.of_pages(planes.numbers())
+        if not _has_axes(series, planes.first):
+            return None
+        if series.table is None:
+            is_followed = math.prod(series.shape) == planes.count
+        elif self._hyperstack:
+            is_followed = bool((series.table >= 0).all())
         else:
-            values = page.asarray(squeeze=False, maxworkers=1)
-        return cast(Array, values)
+            is_followed = np.array_equal(series.table.ravel(), np.arange(series.table.size))
+        return series if is_followed else None
+
+    def _grid(self, series: Series, picture: tuple[int, ...]) -> Grid:
+        axes, shape = tiff_arrays.axes_of(self._planes, series, self._planes.first, picture)
+        layout = Layout(shape, "".join(axis.letter for axis in axes), tuple(map(range, shape)))
+        return grid_of(Variable(None, axes), layout)
+
+
+class _Selected:
+    """The file as one array, whose images are numbered as any array's are."""
+
+    def __init__(self, planes: Planes, every_series: list[Series], request: Request) -> None:
+        if len(every_series) > 1:
+            every_series = [_joined(every_series)]
+        series = _covering(planes, every_series[0] if every_series else None)
+        level: int | None = selections.level_of(request.wanted or Wanted())
+        if level and not tiff_pages.lower_levels(planes.tif, 0):
+            level = None
+        planes.level = level or 0
+        self._array = array = tiff_arrays.PlaneArray(planes, series, request)
+        variable = Variable(array, array.axes, level=level, held_bytes=array.held_bytes)
+        self._selection = selections.Selection(
+            variable, request, are_sides_known=series.are_sides_known
+        )
+        layout = self._selection.layout
+        self._selection.check_channels(
+            array.axes.index(tiff_arrays.BAND) if array.has_colors else None
+        )
+        self._in_runs = "n" in layout.letters[len(series.shape) :]
+        has_grid = _has_axes(series, planes.first) or self._in_runs
+        self._grid = partial(grid_of, variable, layout) if has_grid else None
+
+    def numbers(self) -> Sequence[int]:
+        return self._selection.numbers()
+
+    def is_lone(self, numbers: Sequence[int]) -> bool:
+        return self._selection.is_lone
+
+    def read(self, numbers: Iterable[int]) -> Iterator[Pictures | Fault]:
+        array = self._array
+        for item in self._selection.pictures(numbers, in_runs=self._in_runs):
+            changes, array.changes = array.changes, UNCHANGED
+            if isinstance(item, Pictures):
+                item = item._replace(white=array.white, changes=changes, grid=self._grid)
+            yield item
+
+
+def _joined(every_series: list[Series]) -> Series:
+    """Series of one shape, such as a plate's wells, as one with an axis that leads through them."""
+    first = every_series[0]
+    if any((one.axes, one.shape) != (first.axes, first.shape) for one in every_series):
+        raise InputError(
+            f"its {len(every_series)} series differ in their axes, and --axes and --select need "
+            "one array; save the series that you want as a file of its own"
+        )
+    table = np.stack([np.asarray(one.table) for one in every_series])
+    return Series((Axis("series", "n"), *first.axes), table.shape, table)
+
+
+def _covering(planes: Planes, series: Series | None) -> Series:
+    """The series with as many planes as the file has, whatever its description claims."""
+    if series is None or not (series.shape or planes.count == 1 or series.table is not None):
+        pages = Series.of_pages(planes.numbers() or [0])
+        return pages._replace(spacings=series.spacings) if series else pages
+    if series.table is not None or math.prod(series.shape) == planes.count:
+        return series
+    if series.axes[0].letter == "c":
+        series = series._replace(axes=(PAGE, *series.axes), shape=(1, *series.shape))
+    if (n_inner := math.prod(series.shape[1:])) > planes.count:
+        raise InputError("the file lacks some of its channels")
+    return series._replace(shape=(-(-planes.count // n_inner), *series.shape[1:]))

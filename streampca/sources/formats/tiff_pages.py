@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import struct
 from collections.abc import Iterator
 from itertools import chain, repeat
@@ -92,9 +93,28 @@ def _is_level(page: Any, top: Any) -> bool:
     )
 
 
+def lower_levels(tif: Any, number: int) -> list[Any]:
+    """The smaller copies of a page: its own sub-pages, or else the pages that follow it."""
+    top = tif.pages.get(number)
+    if top.subifds:
+        return [page for page in map(top.pages.get, range(len(top.pages))) if not page.is_mask]
+    levels = []
+    for page in map(tif.pages.get, range(number + 1, len(tif.pages))):
+        if not (tif.is_svs or page.is_reduced or page.is_mask or _is_level(page, top)):
+            break
+        if not page.is_mask and page.is_tiled == top.is_tiled:  # A thumbnail has no tiles.
+            levels.append(page)
+    return levels
+
+
 def _is_one_run(tif: Any) -> bool:
     first, n_pages = tif.pages.first, len(tif.pages)
-    if not first.is_final or tif.imagej_metadata.get("images") != n_pages:
+    if not first.is_final or first.is_reduced:
+        return False
+    if tif.is_imagej:
+        if tif.imagej_metadata.get("images") != n_pages:
+            return False
+    elif not (_is_one_array(first, n_pages) and ends_properly(tif)):
         return False
     try:
         second, last = tif.pages.get(1), tif.pages.get(n_pages - 1)
@@ -104,14 +124,23 @@ def _is_one_run(tif: Any) -> bool:
     return [second.dataoffsets[:1], last.dataoffsets[:1]] == starts and last.hash == first.hash
 
 
+def _is_one_array(first: Any, n_pages: int) -> bool:
+    """Whether tifffile wrote all the pages in one call, so that they are alike."""
+    if first.is_ome:
+        block = f'<TiffData IFD="0" PlaneCount="{n_pages}"/>'
+        return 'Creator="tifffile' in first.description and block in first.description
+    shape = re.match(r'\{"shape": \[([\d, ]+)\]', first.shaped_description or "")
+    return bool(shape and math.prod(map(int, shape[1].split(","))) == n_pages * first.size)
+
+
 def n_unlisted_frames(tif: Any) -> int:
     """ImageJ and some microscopes write one page's header, then every frame's values.
 
-    ImageJ may list the other pages after those. They need not be parsed.
+    ImageJ and tifffile may list the other pages after those. They need not be parsed.
     """
     first = tif.pages.first
     if len(tif.pages) > 1:
-        return len(tif.pages) if tif.is_imagej and _is_one_run(tif) else 0
+        return len(tif.pages) if _is_one_run(tif) else 0
     if not first.is_final:
         return 0
     if not (tif.is_imagej or tif.is_stk or tif.is_shaped):

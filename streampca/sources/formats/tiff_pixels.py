@@ -8,6 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 import tifffile
+from PIL import Image
 
 from streampca.arrays import Array
 from streampca.errors import InputError
@@ -28,10 +29,17 @@ def check(page: Any, n_pages: int, request: Request) -> None:
     """Refuse a page that cannot be one of an image's `n_pages`, before any allocation."""
     n_channels = n_pages * page.samplesperpixel
     request.check(page.imagewidth, page.imagelength * page.imagedepth, n_channels)
-    request.check(page.tilewidth, page.tilelength, page.samplesperpixel)
+    check_values(page, request)
     ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
     if max(ends, default=0) > page.parent.filehandle.size:
         raise InputError("the file is truncated")
+
+
+def check_values(page: Any, request: Request) -> None:
+    """Refuse a page of which not even a part can be read."""
+    request.check(page.tilewidth, page.tilelength, page.samplesperpixel)
+    if not (page.is_tiled or page.is_final):
+        request.check(page.imagewidth, min(page.rowsperstrip, page.imagelength))
     if page.imagedepth > 1 or page.dtype is None or page.dtype.kind == "c":
         raise InputError("it holds a volume or values that are not real numbers")
 
@@ -41,7 +49,7 @@ def _is_measured(page: Any, is_microscopy: bool) -> bool:
     return bool(page.dtype.itemsize > 1 or (is_microscopy and page.bitspersample == 8))
 
 
-def _has_bands(page: Any, is_microscopy: bool) -> bool:
+def has_bands(page: Any, is_microscopy: bool) -> bool:
     """Whether a page's samples are other than grey or RGB, with or without alpha."""
     n_colors = 3 if page.photometric in (_RGB, _YCBCR) else 1
     if page.samplesperpixel == n_colors:
@@ -53,18 +61,47 @@ def _has_bands(page: Any, is_microscopy: bool) -> bool:
     return bool(is_microscopy or is_deep_array or geotiff.is_raster(page))
 
 
+def is_direct(page: Any, is_microscopy: bool) -> bool:
+    """Whether any part of the page can be read by itself, with `real_values`."""
+    if page.dtype is None:
+        return True  # `check_values` refuses it.
+    has_alpha = page.samplesperpixel not in (1, 3) and not has_bands(page, is_microscopy)
+    return not (has_alpha or needs_pillow(page, is_microscopy)) and orientation(page) == 1
+
+
+def is_padded(page: Any, is_microscopy: bool, request: Request) -> bool:
+    """Whether the page is RGBX, and its store has no place for a fourth band."""
+    return (
+        page.samplesperpixel == 4
+        and (page.photometric, page.bitspersample, page.dtype) == (_RGB, 8, np.uint8)
+        and not {_ALPHA, _PREMULTIPLIED_ALPHA} & set(page.extrasamples)
+        and not (is_microscopy or geotiff.is_raster(page))
+        and request.recipe is not None
+        and request.recipe.size is not None
+        and request.recipe.n_channels in (1, 3)
+    )
+
+
+def without_padding(page: Any, values: Iterator[Array], request: Request) -> Pictures:
+    _expect(page, 1, page.dtype, request)
+    image = Image.fromarray(_interleaved(values, 4)[..., :3])
+    image.info["icc_profile"] = page.iccprofile
+    request = request._replace(held_bytes=request.held_bytes + page.nbytes)
+    return pillow.from_image(image, request, orientation(page)).noting(Change.CONVERTED)
+
+
 def needs_pillow(page: Any, is_microscopy: bool) -> bool:
     """Whether the page is bilevel, or its colours take a palette, a profile or a conversion."""
     if page.photometric == _PALETTE:
         return not _is_measured(page, is_microscopy)
-    is_direct = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) or (
+    is_plain = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) or (
         page.photometric == _YCBCR and page.compression == _JPEG
     )
-    if not is_direct or page.bitspersample == 1:
+    if not is_plain or page.bitspersample == 1:
         return True
     has_profile = page.iccprofile is not None and page.dtype == np.uint8
     return has_profile and not (
-        is_microscopy or _has_bands(page, is_microscopy) or geotiff.packing_of(page)
+        is_microscopy or has_bands(page, is_microscopy) or geotiff.packing_of(page)
     )
 
 
@@ -80,7 +117,7 @@ def converted_by_pillow(page: Any, values: Iterator[Array], request: Request) ->
     _expect(page, 1, page.dtype, request)
     image = pillow.open_image(_plain_tiff(page, next(values).reshape(page.shape)))
     request = request._replace(held_bytes=request.held_bytes + page.nbytes)
-    return pillow.from_image(image, request, _orientation(page))
+    return pillow.from_image(image, request, orientation(page))
 
 
 def _plain_tiff(page: Any, values: Array) -> IO[bytes]:
@@ -108,7 +145,7 @@ def from_values(
 ) -> Pictures:
     """One picture from `n_pages` pages like `page`, whose `values` are read as they are taken."""
     n_channels, packing = n_pages * page.samplesperpixel, geotiff.packing_of(page)
-    has_bands = n_pages > 1 or _has_bands(page, is_microscopy)
+    are_bands = n_pages > 1 or has_bands(page, is_microscopy)
     is_measured = bool(packing) or _is_measured(page, is_microscopy)
     is_inverted = page.photometric == _WHITE_IS_ZERO and page.dtype.kind == "u"
     if n_pages > 1:
@@ -117,25 +154,34 @@ def from_values(
         request.check_version("GDAL's nodata, scale and offset")
     elif is_measured and (is_inverted or page.photometric == _PALETTE):
         request.check_version("measurements that have a display tag")
-    if has_bands:
+    if are_bands:
         request.check_bands(n_channels)
     _expect(page, n_pages, packing.dtype if packing else page.dtype, request)
-    pixels, white = _interleaved(values, n_channels), None
-    if packing:
-        pixels = packing.unpacked(pixels)
-    elif pixels.dtype.kind == "u":
-        bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
-        white = 2**bits - 1
-        if white < 255:
-            pixels, white = color.stretched(pixels, white), 255
-        if is_inverted and not is_measured:
-            pixels = white - pixels
+    pixels, white = real_values(page, _interleaved(values, n_channels), is_microscopy)
     changes = UNCHANGED
     if n_channels == 1:
         pixels = pixels[..., 0]
-    elif n_channels != 3 and not has_bands:
+    elif n_channels != 3 and not are_bands:
         pixels, changes = color.flattened(pixels, white, _PREMULTIPLIED_ALPHA in page.extrasamples)
-    return Pictures(geometry.upright(pixels, _orientation(page))[None], white=white, changes=changes)
+    return Pictures(geometry.upright(pixels, orientation(page))[None], white=white, changes=changes)
+
+
+def real_values(
+    page: Any, pixels: Array, is_microscopy: bool, bands: slice = slice(None)
+) -> tuple[Array, int | None]:
+    """What (h, w, C) values of these bands of the page stand for, and their white if any."""
+    pixels = np.asarray(pixels, _stored_dtype(pixels.dtype))
+    if packing := geotiff.packing_of(page):
+        return packing.of(bands).unpacked(pixels), None
+    if pixels.dtype.kind != "u":
+        return pixels, None
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
+    white = 2**bits - 1
+    if white < 255:
+        pixels, white = color.stretched(pixels, white), 255
+    if page.photometric == _WHITE_IS_ZERO and not _is_measured(page, is_microscopy):
+        pixels = white - pixels
+    return pixels, white
 
 
 def _interleaved(values: Iterable[Array], n_channels: int) -> Array:
@@ -158,7 +204,7 @@ def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(stored_dtype(dtype))
 
 
-def _orientation(page: Any) -> int:
+def orientation(page: Any) -> int:
     turn = int(page.tags.valueof("Orientation", 1))
     return turn if turn in geometry.TURNS else 1
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from streampca.errors import InputError, require
 from streampca.sources.changes import Change
-from streampca.sources.decoding import Pictures, Request
+from streampca.sources.decoding import Fault, Pictures, Request
+from streampca.sources.formats import selections
 from streampca.sources.preprocess import geometry
 
 # Playlists are left out, as FFmpeg would fetch whatever they name.
@@ -75,10 +76,12 @@ def _picture(frame: Any, turn: int, request: Request) -> Pictures:
         form = "rgb48le" if is_deep and not wants_8_bits else "rgb24"
     pixels = geometry.upright(frame.to_ndarray(format=form), turn)
     has_alpha = any(component.is_alpha for component in frame.format.components)  # It is dropped.
-    return Pictures(pixels[None]).noting(Change.CONVERTED, has_alpha or (is_deep and form == "rgb24"))
+    return Pictures(pixels[None]).noting(
+        Change.CONVERTED, has_alpha or (is_deep and form == "rgb24")
+    )
 
 
-def frames(file: IO[bytes], every: int, request: Request) -> Iterator[Pictures]:
+def frames(file: IO[bytes], every: int, request: Request) -> Iterator[Pictures | Fault]:
     """Every nth frame, upright, numbered by its place among all the frames."""
     with open_video(file) as container:
         _check(container.streams.video[0], request)
@@ -88,7 +91,8 @@ def frames(file: IO[bytes], every: int, request: Request) -> Iterator[Pictures]:
                 rotation, turn = frame.rotation, _orientation(frame)
             if number % every or not request.wants(number):
                 continue
-            yield _picture(frame, turn, request)._replace(number=number)
+            picture = _picture(frame, turn, request)._replace(number=number)
+            yield from selections.selected(picture, request) if request.wanted else (picture,)
             if request.pick is not None:
                 return
         if number < 0:

@@ -86,7 +86,9 @@ def _binned_or_native(pixels: Array, recipe: Recipe, whole: bool) -> Array:
     return pixels
 
 
-def _converted(pixels: Array, recipe: Recipe, white: int | None, whole: bool) -> tuple[Array, Change]:
+def _converted(
+    pixels: Array, recipe: Recipe, white: int | None, whole: bool
+) -> tuple[Array, Change]:
     before, sides = (math.prod(pixels.shape[3:]), pixels.dtype.name), pixels.shape[1:3]
     if recipe.size is not None:
         if pixels.shape[3:] == (4,):  # Padding must not be taken for transparency.
@@ -106,7 +108,9 @@ def _tiled(picture: Pictures, recipe: Recipe) -> Iterator[Pictures | Fault]:
         return
     member = image_name("", picture.member, picture.number)[1:] or None
     tiles = picture._replace(member=member, grid=None)
-    tiles = tiles.noting(Change.PARTIAL_TILES, geometry.has_partial_tiles(picture.pixels[0], recipe))
+    tiles = tiles.noting(
+        Change.PARTIAL_TILES, geometry.has_partial_tiles(picture.pixels[0], recipe)
+    )
     try:
         for first, rows in geometry.tiles(picture.pixels[0], recipe):
             yield tiles._replace(pixels=rows, number=first)
