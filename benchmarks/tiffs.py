@@ -1,6 +1,6 @@
 """Ingest of large TIFFs of measurements, against tifffile's bare reading.
 
-    python benchmarks/tiffs.py DIR [hyperstack ome bands bands-planar bands-zlib] [--gb 1]
+    python benchmarks/tiffs.py DIR [hyperstack ome bands bands-planar bands-zlib geotiff] [--gb 1]
 
 Each file is made in DIR and deleted. Every time is that of a whole process, with a warm cache.
 """
@@ -20,12 +20,27 @@ import tifffile
 HEIGHT, WIDTH = 384, 512
 BANDS = {"photometric": "rgb", "extrasamples": ["unspecified"]}
 STACK = {"metadata": {"axes": "TCYX"}, "photometric": "minisblack"}
+PLACED = [  # A pixel scale, a tie point, and the key that says they are degrees.
+    (33550, "d", 3, (0.01, 0.01, 0)),
+    (33922, "d", 6, (0, 0, 0, 10, 50, 0)),
+    (34735, "H", 8, (1, 1, 0, 1, 1024, 0, 1, 2)),
+]
 KINDS = {  # One image's shape, and how the file is written.
     "hyperstack": ((3, HEIGHT, WIDTH), STACK | {"imagej": True}),
     "ome": ((3, HEIGHT, WIDTH), STACK | {"ome": True}),
     "bands": ((HEIGHT, WIDTH, 4), BANDS),
     "bands-planar": ((4, HEIGHT, WIDTH), BANDS | {"planarconfig": "separate"}),
     "bands-zlib": ((HEIGHT, WIDTH, 4), BANDS | {"compression": "zlib"}),
+    # One page, whose bands are the images: a tiled raster with a band for each date.
+    "geotiff": (
+        (2048, 2048),
+        {
+            "photometric": "minisblack",
+            "planarconfig": "separate",
+            "tile": (512, 512),
+            "extratags": PLACED,
+        },
+    ),
 }
 READ = "import sys, tifffile; tifffile.imread(sys.argv[1])"
 # The least that any ingest does: read each page, and put its bytes on the disk.
@@ -48,10 +63,11 @@ def measure(kind, folder, n_bytes, repeats):
     tifffile.imwrite(
         path,
         np.broadcast_to(image, (n_images, *shape))
-        if "compression" in settings
+        if settings.keys() & {"compression", "tile"}
         else (page for _ in range(n_images) for page in pages),
         shape=(n_images, *shape),
         dtype=image.dtype,
+        bigtiff=n_bytes > 4e9 and kind != "hyperstack",  # ImageJ lists only its first page instead.
         **settings,
     )
     warm(path)
@@ -59,7 +75,8 @@ def measure(kind, folder, n_bytes, repeats):
     clear = partial(copy.unlink, missing_ok=True)
     copied = run(sys.executable, "-c", COPY, path, copy, repeats=repeats, before=clear)
     clear()
-    command = (STREAMPCA, "ingest", store, path, "--size", f"{WIDTH}x{HEIGHT}", "--memory", "512MB")
+    form = ("--axes", "nyx") if kind == "geotiff" else ("--size", f"{WIDTH}x{HEIGHT}")
+    command = (STREAMPCA, "ingest", store, path, *form, "--memory", "512MB")
     ours = run(*command, repeats=repeats, before=partial(shutil.rmtree, store, ignore_errors=True))
     assert f"Added {n_images:,} images" in ours.output, ours.output
     rates = [n_images * image.nbytes / 1e6 / one.seconds for one in (bare, copied, ours)]

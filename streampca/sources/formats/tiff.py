@@ -35,6 +35,8 @@ def pages(file: IO[bytes], request: Request) -> Iterator[Pictures | Fault]:
             if request.wants(-1):
                 yield from (image._replace(number=-1) for image in images.read(numbers))
             return
+        if request.n_samples and images.in_runs:  # Each run may cost a pass over the whole page.
+            numbers = numbers[:2]
         taken = (numbers[place] for place in request.spread(len(numbers)))
         yield from images.read(filter(request.wants, taken))
         if not is_whole:
@@ -80,6 +82,8 @@ def _has_axes(series: Series, first: Any) -> bool:
 
 class _AsSaved:
     """A hyperstack's images are counted from 0. Any other has the number of its plane."""
+
+    in_runs = False
 
     def __init__(self, planes: Planes, every_series: list[Series], request: Request) -> None:
         self._planes, self._every_series, self._request = planes, every_series, request
@@ -151,8 +155,8 @@ class _Selected:
         self._selection.check_channels(
             array.axes.index(tiff_arrays.BAND) if array.has_colors else None
         )
-        self._in_runs = "n" in layout.letters[len(series.shape) :]
-        has_grid = _has_axes(series, planes.first) or self._in_runs
+        self.in_runs = "n" in layout.letters[len(series.shape) :]  # A page holds several images.
+        has_grid = _has_axes(series, planes.first) or self.in_runs
         self._grid = partial(grid_of, variable, layout) if has_grid else None
 
     def numbers(self) -> Sequence[int]:
@@ -163,7 +167,7 @@ class _Selected:
 
     def read(self, numbers: Iterable[int]) -> Iterator[Pictures | Fault]:
         array = self._array
-        for item in self._selection.pictures(numbers, in_runs=self._in_runs):
+        for item in self._selection.pictures(numbers, in_runs=self.in_runs):
             changes, array.changes = array.changes, UNCHANGED
             if isinstance(item, Pictures):
                 item = item._replace(white=array.white, changes=changes, grid=self._grid)
