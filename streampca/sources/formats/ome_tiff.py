@@ -9,6 +9,7 @@ import numpy as np
 import tifffile
 
 from streampca.errors import InputError
+from streampca.io.failures import is_transient
 from streampca.sources.formats.tiff_series import Series, Spacing
 from streampca.sources.formats.variables import Axis
 
@@ -33,11 +34,13 @@ def series(file: IO[bytes], first: Any, n_planes: int) -> list[Series]:
     with contextlib.suppress(KeyError):
         return _latest[key]
     has_channels = _SEVERAL_CHANNELS.search(first.description)
+    if not has_channels and n_planes == 1 and first.description.count("<TiffData") > 1:
+        return []  # Each file of such a set describes all the others, which is slow to parse.
     try:
         root = _own_xml(first.description)
         found = [] if root is None else _of_xml(file, root, first, n_planes)
-    except (InputError, ValueError, LookupError):
-        if has_channels:
+    except Exception as error:
+        if has_channels or is_transient(error):
             raise
         found = []
     # Micro-Manager describes each file of a set for ImageJ too.
