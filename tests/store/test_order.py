@@ -75,7 +75,9 @@ def test_every_export_has_a_replaced_row_in_its_place(tmp_path, archive):
     archive.export(**{key: tmp_path / name for key, name in out.items()})
     images = np.concatenate([first, second])
     np.testing.assert_array_equal(take(tmp_path / "images.zarr").pixels, images)
-    np.testing.assert_allclose(np.load(tmp_path / "codes.npy"), archive.model.project(images), atol=1e-9)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "codes.npy"), archive.model.project(images), atol=1e-9
+    )
     with (tmp_path / "names.csv").open() as file:
         exported = [os.path.basename(row["name"]) for row in csv.DictReader(file)]
     assert exported == [f"b.npy#{n}" for n in range(7)] + [f"a.npy#{n}" for n in range(3)]
