@@ -80,6 +80,8 @@ def measure(kind, folder, n_bytes, repeats):
     ours = run(*command, repeats=repeats, before=partial(shutil.rmtree, store, ignore_errors=True))
     assert f"Added {n_images:,} images" in ours.output, ours.output
     rates = [n_images * image.nbytes / 1e6 / one.seconds for one in (bare, copied, ours)]
+    if kind == "hyperstack" and n_bytes > 4e9:
+        rates[1] = "-"  # The copy got only the one page that such a file lists.
     row(kind, n_images, *rates, f"{bare.seconds / ours.seconds:.0%}", ours.peak_mb)
 
 
