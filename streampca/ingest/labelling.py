@@ -18,15 +18,15 @@ class Labeller:
 
     def __init__(self, labels: Labels, parts: Iterable[Part]) -> None:
         self._labels = labels
-        self._spans: dict[str, tuple[int, int]] = {}  # Each file's first label, and how many.
+        self._spans: dict[str, tuple[int, int, int]] = {}  # First label, labels, images or -1.
         self._unverified = False
         self.restart()
         if not labels.by_row:
             labels.check(self._names(parts))
             return
-        listed = [(p.name, p.stop, p.kind, p.layout, p.every) for p in parts]
+        listed = [(p.name, p.stop, p.kind, p.layout, p.every, p.wanted) for p in parts]
         total = 0
-        for name, n_rows, kind, layout, every in listed:
+        for name, n_rows, kind, layout, every, wanted in listed:
             if kind in _CONTAINERS:
                 raise InputError(f"{name} needs a table of names and labels, not a label a row.")
             # How many images other files hold shows only when they are read.
@@ -34,7 +34,9 @@ class Labeller:
             if n_rows:
                 n_labels = math.prod(layout.counts) if layout else n_rows
             # Images that --select or --every leaves out have labels too.
-            self._spans[name] = (total, n_rows or math.ceil(n_labels / every))
+            is_open = wanted and any(":" in text for text in wanted.select or ())
+            n_images = n_rows or (-1 if is_open else math.ceil(n_labels / every))
+            self._spans[name] = (total, n_labels, n_images)
             total += n_labels
         if total != len(labels):
             raise _miscounted(len(labels), total)
@@ -72,9 +74,14 @@ class Labeller:
         if not len(rows):
             return catalogue
         if self._labels.by_row:
-            first, count = np.array([self._spans[f] for f in catalogue.files])[rows[:, ENTRY]].T
-            if (wrong := (rows[:, COUNT] != count) & (rows[:, COUNT] >= 0)).any():
+            spans = np.array([self._spans[file] for file in catalogue.files])
+            first, n_labels, count = spans[rows[:, ENTRY]].T
+            if (
+                wrong := (rows[:, COUNT] != count) & (np.minimum(rows[:, COUNT], count) >= 0)
+            ).any():
                 raise _miscounted(int(count[wrong][0]), int(rows[wrong, COUNT][0]))
+            if (wrong := (rows[:, INDEX] >= n_labels) & (count < 0)).any():
+                raise _miscounted(int(n_labels[wrong][0]), int(rows[wrong, INDEX].max()) + 1)
             numbers = first + np.maximum(rows[:, INDEX], 0)
             low = int(numbers.min())
             given = np.array(self._labels.rows(low, int(numbers.max()) + 1), object)[numbers - low]

@@ -91,7 +91,7 @@ class Ingester:
                 output.add(item)
                 if item.grid and item.part.is_first and item.part.name not in grids:
                     grids[item.part.name] = item.grid()
-                tally.converted += item.converted
+                tally.count_changes(item)
                 if has_gaps(item.pixels):
                     rows = item.pixels.reshape(len(item.pixels), -1)
                     tally.with_gaps += int(np.isnan(rows).any(axis=1).sum())

@@ -148,14 +148,14 @@ class Listing:
 
     def __iter__(self) -> Iterator[Part]:
         walk = Walk(self.options, self.exclude, self.videos)
-        is_empty, broken = True, None
+        is_empty, broken, wanted = True, None, self._wanted.for_pictures
         for found in self._parts(walk):
             for part in found:
                 is_plain = part.kind == "image" and self.every == 1
                 for whole in (part,) if is_plain else self._completed(part, walk):
                     if is_empty:
                         is_empty, broken = whole.problem is not None, broken or whole
-                    yield whole
+                    yield whole._replace(wanted=wanted) if wanted else whole
         self.ignored, self.notes = walk.ignored, walk.passed_over.notes()
         if is_empty:
             self._refuse_empty(broken)

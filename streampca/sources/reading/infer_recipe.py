@@ -214,11 +214,6 @@ def _levels(forms: list[_Form], dtype: str) -> Levels | None:
 
 
 def _check_arrays(forms: list[_Form], asked: RecipeOptions) -> None:
-    if (asked.axes or asked.select) and not all(form.is_array for form in forms):
-        raise InputError(
-            "--axes and --select are for arrays, and the sources hold pictures or videos. "
-            "Drop the option, or give only the arrays."
-        )
     if len(forms) > 1 and not asked.axes and all(form.is_unnamed_matrix for form in forms):
         raise InputError(
             "The sources are arrays of two axes. Give --axes yx if each is one picture, or "

@@ -67,7 +67,9 @@ def _of_file(
         from streampca.sources.formats import tiff
 
         file.seek(0)
-        pages = ((int(at * part.size_bytes), str(n), n) for at, n in tiff.page_places(file))
+        pages = (
+            (int(at * part.size_bytes), str(n), n) for at, n in tiff.page_places(file, part.wanted)
+        )
         return _grouped(((page, True) for page in pages), part.size_bytes, n_pieces)
     from streampca.sources.formats import containers, tars, zips
 

@@ -181,9 +181,7 @@ class Scenes(_Given):
     """Named whole pictures, (H, W[, C]): upright, in the recipe's colour and units."""
 
     def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
-        # As under patches, an array of two axes is a picture. No range crops it.
-        select = tuple(text for text in recipe.select or () if ":" not in text)
-        return super()._list(sources, replace(recipe, patches=recipe.size, select=select))
+        return super()._list(sources, recipe.for_scenes)
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         return ((names[0], rows.pixels[0]) for names, rows in self._rows(whole=True))

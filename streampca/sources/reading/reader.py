@@ -15,7 +15,7 @@ from streampca.recipe import Recipe
 from streampca.runtime.read_ahead import in_order
 from streampca.sources import files
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Item, Pictures, Request, error_kind
-from streampca.sources.formats import images, stacks
+from streampca.sources.formats import images, selections, stacks
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped
 from streampca.sources.preprocess.rows import preprocess
@@ -65,11 +65,11 @@ def read(
                         name = urls.image_name(part.name, rows.member, rows.number)
                         yield Skipped(part, name, rows.reason, rows.error)
                     else:
-                        pixels, number, member, own_label, _, _, converted, grid = rows
+                        pixels, number, member, own_label, _, _, changes, grid = rows
                         pixels = np.ascontiguousarray(pixels)
-                        n_converted = len(pixels) if converted else 0
+                        grid = None if member else grid  # A member's axes are not its file's.
                         own_label = own_label or label
-                        yield Rows(part, member, number, pixels, own_label, n_converted, grid)
+                        yield Rows(part, member, number, pixels, own_label, changes, grid)
         except Exception as error:
             yield Skipped(part, part.name, failures.reason(error, part.location), error_kind(error))
 
@@ -107,23 +107,21 @@ def decoded(
         raise InputError(part.problem)
     if part.pick is not None:
         request = request._replace(pick=part.pick)
+    if part.wanted:
+        request = request._replace(wanted=part.wanted)
     if part.kind == "image" and part.every > 1:
-        pages = decoded(part._replace(every=1), request, options, data)
-        return (page for page in pages if _is_nth(page, part.every))
+        request = request._replace(every=part.every)
     if part.kind == "image" and part.size_bytes <= BLOCK_BYTES and not part.piece:
         data = files.read_all(part.location, options) if data is None else data
         return images.decode_image(data, request)
     if part.kind == "bytes":
         return images.decode_image(part.array, request)
     if part.kind == "picture":
-        return (Pictures(part.array[None]),)
+        picture = Pictures(part.array[None])
+        return selections.selected(picture, request) if part.wanted else (picture,)
     if part.kind in STACK_KINDS or part.kind in OBJECT_KINDS:
         return stacks.pictures(part, request, options)
     return _streamed(part, request, options)
-
-
-def _is_nth(page: Item, every: int) -> bool:
-    return isinstance(page, int) or page.number < 0 or page.number % every == 0
 
 
 def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:

@@ -12,6 +12,7 @@ from streampca.io import failures
 from streampca.recipe import Recipe
 from streampca.sources.decoding import Checks, Fault, TooLargeError, error_kind
 from streampca.sources.formats import images
+from streampca.sources.parts import Wanted
 from streampca.sources.preprocess.rows import preprocess
 from streampca.sources.reading.reader import request_for
 
@@ -37,7 +38,10 @@ def decode_scene(file: IO[bytes], recipe: Recipe, checks: Checks, *, max_pixels:
 def _rows(
     file: IO[bytes], recipe: Recipe, checks: Checks, max_pixels: int, *, whole: bool
 ) -> Iterator[Array]:
-    request = request_for(recipe, checks, whole=whole)._replace(max_pixels=max_pixels)
+    wanted = Wanted.by(recipe.for_scenes if whole else recipe, is_query=True).for_pictures
+    request = request_for(recipe, checks, whole=whole)._replace(
+        max_pixels=max_pixels, wanted=wanted
+    )
     size_bytes, n_decoded, n_given = file.seek(0, io.SEEK_END), 0, 0
     file.seek(0)
     try:
