@@ -14,7 +14,6 @@ from streampca.errors import InputError
 from streampca.ingest import batches
 from streampca.sources.formats import hdf5
 from streampca.sources.formats.variables import Variable
-from streampca.store import pixels
 from streampca_cli.main import cli
 from tests.sources.helpers import encoded, noise, put, take
 
@@ -31,16 +30,13 @@ def archive(tmp_path):
 
 def stored(archive):
     """Each image by its number in its file."""
-    snapshot = archive.snapshot()
-    live = np.flatnonzero(snapshot.live(0, snapshot.commit.n_rows))
     numbers = [int(image.name.rpartition("#")[2]) for image in archive.catalogue()]
-    images = pixels.take(snapshot, live).reshape(-1, *snapshot.recipe.shape)
-    return dict(zip(numbers, images, strict=True))
+    return dict(zip(numbers, np.asarray(archive.images), strict=True))
 
 
 def assert_holds(archive, frames, numbers):
     held = stored(archive)
-    assert sorted(held) == list(numbers)
+    assert list(held) == list(numbers)
     assert all(np.array_equal(held[number], frames[number]) for number in held)
 
 
