@@ -11,6 +11,7 @@ from streampca.sources.formats.variables import text_of
 
 ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 _NETCDF_FILL = 9.969209968386869e36  # What NetCDF puts in floats that were never written.
+_STRIP_VALUES = 2**17  # So few stay in the processor's cache from one step to the next.
 
 
 class Packing(NamedTuple):
@@ -22,16 +23,22 @@ class Packing(NamedTuple):
 
     def unpack(self, block: Array) -> Array:
         """`block * scale + offset`, with NaN for what is missing."""
-        packed = block.astype(self.packed, copy=False)
-        # An array that was converted is ours to change. Any other may be the user's.
-        out = packed.astype(self.dtype, copy=packed is block)
+        out = np.empty(block.shape, self.dtype)
+        source, target = block.reshape(-1), out.reshape(-1)
+        for start in range(0, len(source), _STRIP_VALUES):
+            strip = slice(start, start + _STRIP_VALUES)
+            self._unpack_into(target[strip], source[strip].astype(self.packed, copy=False))
+        return out
+
+    def _unpack_into(self, out: Array, packed: Array) -> None:
+        out[:] = packed
         for value in self.missing:
-            np.putmask(out, packed == value, np.nan)
+            if (is_missing := packed == value).any():
+                np.putmask(out, is_missing, np.nan)
         if self.scale != 1:
             out *= self.scale
         if self.offset != 0:
             out += self.offset
-        return out
 
 
 def float_for(dtype: np.dtype[Any]) -> np.dtype[Any]:
