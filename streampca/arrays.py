@@ -36,11 +36,11 @@ class Rows(Protocol):
     def __mul__(self, factor: float, /) -> Any: ...
 
 
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike, boundary_bytes: int = LINE_BYTES) -> Array:
     """Like `np.empty`, but starting on a cache line: products then run up to a third faster."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(n_bytes + LINE_BYTES, np.uint8)
-    return memory[-memory.ctypes.data % LINE_BYTES :][:n_bytes].view(dtype).reshape(shape)
+    memory = np.empty(n_bytes + boundary_bytes, np.uint8)
+    return memory[-memory.ctypes.data % boundary_bytes :][:n_bytes].view(dtype).reshape(shape)
 
 
 def has_gaps(pixels: Array) -> bool:

@@ -153,15 +153,25 @@ class _Output:
         self._new.append(catalogue)
         ingester = self._ingester
         if not ingester.link:
-            n_rows = self._n_coming if self._n_coming > 64 else None
-            self._writer = self._writer or image_writer(
-                ingester.store.storage, ingester.recipe, n_rows, ingester.compressed
-            )
+            self._writer = self._writer or self._new_writer()
             self._writer.append(pixels)
             # A container gives more than expected. Later passes need segments to share out.
             least_rows = LEAST_SEGMENT_BYTES // ingester.recipe.row_bytes
             if self._writer.n_rows >= 2 * max(self._batch.segment_rows, least_rows):
                 self._end_segment()
+
+    def _new_writer(self) -> ArrayWriter:
+        """Bulk bypasses the file cache, whose fresh pages can cost more than the rest of an ingest.
+
+        A small store, or a small addition to a large one, stays cached for the fit that follows.
+        """
+        ingester, recipe = self._ingester, self._ingester.recipe
+        # Segments outgrow their least size once the store will pass 2 GiB.
+        is_large = self._batch.segment_rows * recipe.row_bytes > LEAST_SEGMENT_BYTES
+        is_bulk = is_large and self._n_coming * recipe.row_bytes >= LEAST_SEGMENT_BYTES // 2
+        n_rows = self._n_coming if self._n_coming > 64 else None
+        storage = ingester.store.storage
+        return image_writer(storage, recipe, n_rows, ingester.compressed, cached=not is_bulk)
 
     def _end_segment(self) -> None:
         images = self._writer.close() if self._writer else None

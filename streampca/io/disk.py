@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 from streampca.io import system
 from streampca.io.storage import TEMPORARY, Span, Storage, new_name
@@ -35,6 +35,12 @@ class DiskStorage(Storage):
         for key, data in objects.items():
             with self._doing("write", key):
                 _write_file(f"{self.url}/{key}", data)
+
+    def write_uncached(self, objects: Mapping[str, Any]) -> None:
+        for key, data in objects.items():
+            with self._doing("write", key), _new_file(f"{self.url}/{key}") as file:
+                view = memoryview(data)
+                file.write(view[system.write_direct(file.fileno(), view) :])
 
     def sync(self, folder: str) -> None:
         path = f"{self.url}/{folder}"
@@ -101,8 +107,12 @@ def _delete_path(path: str) -> None:
             raise
 
 
-def _write_file(path: str, data: Any) -> None:
+def _new_file(path: str) -> BinaryIO:
     with contextlib.suppress(FileExistsError):  # A file in the way is `open`'s to report.
         os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "wb") as file:
+    return open(path, "wb")
+
+
+def _write_file(path: str, data: Any) -> None:
+    with _new_file(path) as file:
         file.write(data)

@@ -102,6 +102,10 @@ class Storage(ABC):
     def write(self, key: str, data: Any) -> None:
         self.write_many({key: data})
 
+    def write_uncached(self, objects: Mapping[str, Any]) -> None:
+        """As `write_many`, for bytes that need not stay in the operating system's file cache."""
+        self.write_many(objects)
+
     @contextlib.contextmanager
     def _doing(self, action: str, key: str) -> Iterator[None]:
         try:

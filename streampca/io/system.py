@@ -15,6 +15,7 @@ _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, err
 _SHARING_VIOLATION = 32  # Windows' error for a file that someone else has open.
 _INVALID_NAME = 123  # And for a name that no file can have, such as one with a "*".
 
+PAGE_BYTES = 4096
 IGNORES_CASE = sys.platform == "win32"  # There `os.path.realpath` gives a file's own spelling.
 
 if sys.platform == "win32":
@@ -124,6 +125,26 @@ def is_absent(error: OSError) -> bool:
 def open_to_read(path: str) -> int:
     """A descriptor for `pread` and `preadv`."""
     return patiently(os.open, path, _READ_FLAGS)
+
+
+def write_direct(descriptor: int, data: memoryview) -> int:
+    """Send the whole pages of `data` to the drive without caching them, and count the bytes sent.
+
+    That takes Linux, a file system that allows it, and `data` that starts on a page. Otherwise
+    nothing is sent. Either way the caller writes the rest as usual, and still has to sync.
+    """
+    n_sent = 0
+    if sys.platform == "linux":
+        flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)
+            n_sent = os.write(descriptor, data[: len(data) - len(data) % PAGE_BYTES])
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+        finally:
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
+    return n_sent
 
 
 def sync_file(path: str, *, barrier: bool = False) -> None:

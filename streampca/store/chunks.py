@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import google_crc32c
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, aligned
 from streampca.errors import DamagedError, StoreError
 from streampca.io.storage import DiskFullError, Span, Storage
+from streampca.io.system import PAGE_BYTES
 from streampca.recipe import Recipe
 
 CHUNK_BYTES = 4 << 20
@@ -74,8 +75,10 @@ class ArrayWriter:
         *,
         expected_rows: int | None = None,
         compressed: bool = False,
+        cached: bool = True,  # Whether the chunks should stay in the file cache, to be read soon.
     ) -> None:
         self._storage = storage
+        self._write = storage.write_many if cached or compressed else storage.write_uncached
         path = f"{group}/{storage.new_name()}" if group else ""
         ref = ArrayRef(path, (0, *row_shape), np.dtype(dtype).name, 1, compressed)
         target_bytes = COMPRESSED_CHUNK_BYTES if compressed else CHUNK_BYTES
@@ -83,7 +86,7 @@ class ArrayWriter:
         if expected_rows:  # Zarr pads the last chunk, so make the chunks even.
             rows = math.ceil(expected_rows / math.ceil(expected_rows / rows))
         self._ref = ref._replace(chunk_rows=rows)
-        self._bytes = np.empty(rows * ref.row_bytes + 4, np.uint8)
+        self._bytes = aligned((rows * ref.row_bytes + 4,), np.uint8, PAGE_BYTES)
         self._rows = _as_rows(self._ref, self._bytes)
         self._unsent: dict[str, Any] = {}
         self._keys: list[str] = []  # All that it has tried to write.
@@ -118,7 +121,7 @@ class ArrayWriter:
     def _send(self) -> None:
         self._keys += self._unsent
         try:
-            self._storage.write_many(self._unsent)
+            self._write(self._unsent)
         except DiskFullError:
             self.discard()  # Give the disk its room back.
             raise
@@ -190,11 +193,13 @@ def encode_columns(ref: ArrayRef, values: Array) -> Array:
 
 
 def image_writer(
-    storage: Storage, recipe: Recipe, n_rows: int | None, compressed: bool
+    storage: Storage, recipe: Recipe, n_rows: int | None, compressed: bool, *, cached: bool = True
 ) -> ArrayWriter:
     """For the pixels of a segment that is expected to hold `n_rows` images."""
     shape, dtype = recipe.shape, recipe.dtype
-    return ArrayWriter(storage, "images", shape, dtype, expected_rows=n_rows, compressed=compressed)
+    return ArrayWriter(
+        storage, "images", shape, dtype, expected_rows=n_rows, compressed=compressed, cached=cached
+    )
 
 
 def write_array(storage: Storage, group: str, array: Array) -> ArrayRef:
