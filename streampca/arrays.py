@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 LINE_BYTES = 64
+_STRIP_COLUMNS = 32  # Best or near it of 16 to 256, on images of 384 to 2,730 columns.
 WIDE_VALUES = 1 << 16  # From so many values, a model is stored in runs of columns,
 RUN_VALUES = 8192  # each so long.
 
@@ -41,6 +42,17 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, boundary_bytes: int = LINE
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(n_bytes + boundary_bytes, np.uint8)
     return memory[-memory.ctypes.data % boundary_bytes :][:n_bytes].view(dtype).reshape(shape)
+
+
+def copy_into(out: Array, values: Array) -> Array:
+    """`out[...] = values`, and several times faster where that transposes them."""
+    if values.shape[-1] <= _STRIP_COLUMNS or abs(values.strides[-1]) < LINE_BYTES:
+        out[...] = values
+        return out
+    # Each column of `values` lies in other cache lines, and only a few columns' lines stay cached.
+    for start in range(0, values.shape[-1], _STRIP_COLUMNS):
+        out[..., start : start + _STRIP_COLUMNS] = values[..., start : start + _STRIP_COLUMNS]
+    return out
 
 
 def has_gaps(pixels: Array) -> bool:

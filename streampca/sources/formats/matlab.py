@@ -1,16 +1,19 @@
 """MATLAB's arrays, with their axes in the order that MATLAB's `size` shows."""
 
 import math
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.sources.formats.raw import Header, RawArray
 from streampca.sources.formats.variables import Axis, Entry, Variable
 
 CELLS = "#refs#"  # The group in which version 7.3 keeps what cell arrays hold.
 _MOST_LIST_SIDE = 4  # MATLAB has no arrays of one axis, so its lists are thin matrices.
+_TAG_BYTES = 8  # Each element of an older file has a tag, and is padded to a multiple of this.
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "f8", "single": "f4", "logical": "u1", **{name: name for name in _INTEGERS}}
 _CONVENTION = (
@@ -22,10 +25,11 @@ _CONVENTION = (
 class Reversed:
     """MATLAB is column-major, so HDF5 sees its axes backwards."""
 
+    is_fortran = True
+
     def __init__(self, values: Any) -> None:
         self.unreversed, self.shape, self.dtype = values, values.shape[::-1], values.dtype
-        # Without chunks, each image is in one piece.
-        self.chunks = (values.chunks or (1,) * len(self.shape))[::-1]
+        self.chunks = values.chunks and values.chunks[::-1]
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
         key = key if isinstance(key, tuple) else (key,)
@@ -34,8 +38,20 @@ class Reversed:
         return np.asarray(self.unreversed[key[0] if is_rows else key]).T
 
 
+class _InPlace:
+    """An uncompressed array from before version 7.3. Whole doubles are saved as small integers."""
+
+    is_fortran = True
+
+    def __init__(self, stored: RawArray, dtype: str) -> None:
+        self._stored, self.shape, self.dtype = stored, stored.shape, np.dtype(dtype)
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
+        return self._stored[key].astype(self.dtype, copy=False)
+
+
 class _Whole:
-    """An array from before version 7.3, which SciPy can only load whole."""
+    """A compressed or complex array from before version 7.3, which SciPy can only load whole."""
 
     def __init__(self, file: IO[bytes], name: str, shape: tuple[int, ...], dtype: str) -> None:
         self._file, self._name, self.shape, self.dtype = file, name, shape, np.dtype(dtype)
@@ -69,12 +85,47 @@ def entries(file: IO[bytes]) -> dict[str, Entry]:
     """The arrays of a file from before version 7.3."""
     from scipy.io import whosmat
 
-    found = {}
-    for name, shape, kind in whosmat(file):
-        if kind in _DTYPES:
-            values = _Whole(file, name, shape, _DTYPES[kind])
-            n_bytes = math.prod(shape) * values.dtype.itemsize
+    found, listed = {}, whosmat(file)
+    for (name, shape, kind), data in zip(listed, _data_elements(file), strict=True):
+        if kind not in _DTYPES:
+            continue
+        dtype = _DTYPES[kind]
+        if data and data.n_bytes == math.prod(shape) * data.dtype.itemsize:
+            stored = RawArray(file, Header(shape, data.dtype, True, data.offset))
+            one = variable(_InPlace(stored, dtype))
+        else:
             # SciPy holds a compressed array's bytes beside the array.
-            entry = Entry.of(variable(values)._replace(held_bytes=2 * n_bytes))
-            found[name] = entry._replace(is_candidate=may_be_images(kind, shape))
+            held_bytes = 2 * math.prod(shape) * np.dtype(dtype).itemsize
+            one = variable(_Whole(file, name, shape, dtype))._replace(held_bytes=held_bytes)
+        found[name] = Entry.of(one)._replace(is_candidate=may_be_images(kind, shape))
     return found
+
+
+class _Data(NamedTuple):
+    dtype: np.dtype[Any]
+    offset: int
+    n_bytes: int
+
+
+def _data_elements(file: IO[bytes]) -> Iterator[_Data | None]:
+    """Where each variable's values lie, if they are plain real numbers. SciPy reads the tags."""
+    from scipy.io.matlab._mio5 import MatFile5Reader, VarReader5
+    from scipy.io.matlab._mio5_params import MDTYPES, miCOMPRESSED
+
+    reader = MatFile5Reader(file)
+    reader.initialize_read()
+    reader.read_file_header()
+    tags, dtypes = VarReader5(reader), MDTYPES[reader.byte_order]["dtypes"]
+    while not reader.end_of_stream():
+        start = file.tell()
+        is_compressed = tags.read_full_tag()[0] == miCOMPRESSED
+        file.seek(start)
+        _, end = reader.read_var_header()
+        data = None
+        if not is_compressed and end - file.tell() > _TAG_BYTES:
+            code, n_bytes = tags.read_full_tag()
+            is_last = 0 <= end - file.tell() - n_bytes < _TAG_BYTES  # No imaginary part follows.
+            if is_last and code in dtypes:
+                data = _Data(dtypes[code], file.tell(), n_bytes)
+        yield data
+        file.seek(end)

@@ -8,13 +8,22 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.io.runs import chunk_rows, row_bytes, runs
+from streampca.io.runs import row_bytes, runs
 from streampca.sources.decoding import Request
 from streampca.sources.formats import choice, zarrs
 from streampca.sources.formats.coordinates import grid_of
 from streampca.sources.formats.layouts import Wanted, layout_of
 from streampca.sources.formats.variables import Variable
-from streampca.sources.formats.views import is_a, is_dask, is_masked, run_rows, stack_of, take
+from streampca.sources.formats.views import (
+    in_order,
+    is_a,
+    is_dask,
+    is_masked,
+    run_rows,
+    shared_rows,
+    stack_of,
+    take,
+)
 from streampca.sources.parts import Layout, Part
 from streampca.sources.stamps import STAMP_MASK
 
@@ -59,6 +68,7 @@ def _digest(source: Any) -> str:
     if is_dask(source):
         return xxh3_128(source.name.encode()).hexdigest()
     digest = xxh3_128(f"{tuple(source.shape)}{source.dtype.str}".encode())
+    source = in_order(source, 0, source.shape[0])
     for start, stop in runs(source, 0, source.shape[0], run_rows(source)):
         digest.update(np.ascontiguousarray(take(source, start, stop)).view(np.uint8).data)
     return digest.hexdigest()
@@ -134,6 +144,6 @@ def with_rows(part: Part, stack: Any, layout: Layout, wanted: Wanted) -> Part:
         layout=layout,
         n_rows=None if wanted.has_patches else n_rows,
         stop=n_rows,
-        chunk_rows=chunk_rows(stack),
+        chunk_rows=shared_rows(stack),
         row_bytes=row_bytes(stack),
     )

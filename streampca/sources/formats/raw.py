@@ -70,12 +70,10 @@ class RawArray:
         is_stream: bool = False,
     ) -> None:
         self._file, self._is_stream = file, is_stream
-        self.shape, self.dtype, self._is_fortran, self._offset = header or read_header(file)
+        self.shape, self.dtype, self.is_fortran, self._offset = header or read_header(file)
         self.end_bytes = self._offset + math.prod(self.shape) * self.dtype.itemsize
         # From here on, axes are in the order of the file: the slowest first.
-        sides = self.shape[::-1] if self._is_fortran else self.shape
-        if self._is_fortran:  # A run of the last axis is in one piece.
-            self.chunks = (1,) * len(self.shape)
+        sides = self.shape[::-1] if self.is_fortran else self.shape
         self._strides = strides or tuple(
             math.prod(sides[place + 1 :]) * self.dtype.itemsize for place in range(len(sides))
         )
@@ -84,7 +82,7 @@ class RawArray:
         given = key if isinstance(key, tuple) else (key,)
         given += (slice(None),) * (len(self.shape) - len(given))
         spans = [range(side)[span] for side, span in zip(self.shape, given, strict=True)]
-        spans = spans[::-1] if self._is_fortran else spans
+        spans = spans[::-1] if self.is_fortran else spans
         out = np.empty([len(span) for span in spans], self.dtype)
         starts = (span.start * stride for span, stride in zip(spans, self._strides, strict=True))
         offset = self._offset + sum(starts)
@@ -95,7 +93,7 @@ class RawArray:
             self._read(out, offset, self._strides)
         if self._file.tell() == self.end_bytes:
             self._file.read(1)  # gzip checks its sum only on reaching the end.
-        return out.T if self._is_fortran else out
+        return out.T if self.is_fortran else out
 
     def _read(self, out: Array, offset: int, strides: tuple[int, ...]) -> None:
         """Fill `out` with the box of values that begins at `offset`."""

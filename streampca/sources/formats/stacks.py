@@ -144,8 +144,7 @@ def rows(
     """Consecutive rows of a stack whose own first row has the number `array_start`."""
     if stop - array_start > stack.shape[0]:
         raise InputError(f"it has only {stack.shape[0]} rows")
-    reads = runs(stack, start - array_start, stop - array_start, views.run_rows(stack))
-    _expect(stack, max(last - first for first, last in reads), request)
+    stack, reads = _planned(stack, start - array_start, stop - array_start, request)
     for first, last in reads:
         yield Pictures(_block(stack, first, last), first + array_start)
 
@@ -153,13 +152,21 @@ def rows(
 def _some_rows(stack: Any, part: Part, request: Request) -> Iterator[Pictures]:
     """The rows that `--select` and `--every` leave. No run of the array is read twice."""
     numbers = part.numbers(part.start, part.stop)
-    reads = runs(stack, int(numbers[0]), int(numbers[-1]) + 1, views.run_rows(stack))
-    _expect(stack, max(last - first for first, last in reads), request)
+    stack, reads = _planned(stack, int(numbers[0]), int(numbers[-1]) + 1, request)
     for run in np.split(numbers, np.searchsorted(numbers, [first for first, _ in reads[1:]])):
         if len(run):
             block = _block(stack, int(run[0]), int(run[-1]) + 1)
             for close in np.split(run, np.flatnonzero(np.diff(run) > 1) + 1):
                 yield Pictures(block[close - run[0]], int(close[0]))
+
+
+def _planned(
+    stack: Any, start: int, stop: int, request: Request
+) -> tuple[Any, list[tuple[int, int]]]:
+    """What to read these rows from, and each read's bounds. It asks for their memory."""
+    reads = runs(stack, start, stop, views.run_rows(stack))
+    _expect(stack, max(last - first for first, last in reads), request)
+    return stack if request.n_samples else views.in_order(stack, start, stop), reads
 
 
 def _block(stack: Any, start: int, stop: int) -> Array:

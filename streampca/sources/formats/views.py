@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, copy_into
 from streampca.io.runs import chunk_rows, row_bytes
+from streampca.sources.formats import spread
 from streampca.sources.formats.packing import float_for, packing_of
 from streampca.sources.formats.variables import Variable
 from streampca.sources.parts import BLOCK_BYTES, Layout
@@ -40,7 +41,7 @@ def stack_of(variable: Variable, layout: Layout) -> Any:
     """The array's images, as something that has a shape and a dtype, and takes a slice of rows."""
     values, view = variable.values, _View(variable, layout)
     is_lazy = isinstance(values, np.ndarray) or is_dask(values)
-    if view.packing is None and not is_masked(values):
+    if view.packing is None and not is_masked(values) and not view.is_spread:
         if layout.letters in ("nc", "nyx", "nyxc") and view.shape == layout.shape:
             return values
         if is_lazy and sorted(layout.letters) in (list("cn"), list("nxy"), list("cnxy")):
@@ -65,15 +66,22 @@ class _View:
         self.dtype = self.packing.dtype if self.packing else values.dtype
         if is_masked(values):
             self.dtype = float_for(self.dtype)
-        self.chunks = self._chunks(layout)
+        self.chunks = self._chunks()
+        in_file = range(len(letters))[:: -1 if getattr(values, "is_fortran", False) else 1]
+        self._inner = [place for place in in_file if letters[place] != "n"]  # Slowest first.
+        self._inner_sides = tuple(len(layout.spans[place]) for place in self._inner)
+        self.is_spread = (
+            "".join(letters[place] for place in in_file).rstrip("-").endswith("n")
+            and not isinstance(values, np.ndarray)
+            and not isinstance(getattr(values, "chunks", None), tuple)
+            and math.prod(layout.picture) >= spread.LEAST_VALUES
+        )
 
-    def _chunks(self, layout: Layout) -> tuple[int, int]:
+    def _chunks(self) -> tuple[int, int]:
         """The rows that are best read together, and a width that gives a real chunk's size."""
         chunks = getattr(self._values, "chunks", None)
         if not isinstance(chunks, tuple):
-            # Where the images come last, any run of them is spread over the whole array.
-            is_spread = layout.letters.rstrip("-").endswith("n")
-            return (max(1, _MOST_RUN_BYTES // row_bytes(self)) if is_spread else 1), 1
+            return 1, 1
         sides = [int(np.max(side)) for side in chunks]
         n_rows = 1
         for number, place in enumerate(self._counting):
@@ -88,14 +96,44 @@ class _View:
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
     def _read(self, box: tuple[slice, ...]) -> Array:
-        key = list(self.key)
+        return self._images(self._stored(self.key, box).transpose(self.order))
+
+    def _stored(self, key: list[slice], box: tuple[slice, ...]) -> Array:
+        """The values at `key`, of the images in `box`."""
+        key = list(key)
         for place, span in zip(self._counting, box, strict=True):
             key[place] = span
         is_rows = key[1:] == [slice(0, side) for side in self._values.shape[1:]]
-        block = _loaded(self._values[key[0] if is_rows else tuple(key)])
-        block = self.packing.unpack(block) if self.packing else block
-        block = block.transpose(self.order).reshape(-1, *self.shape[1:])
-        return block if self.packing else block.astype(self.dtype, copy=False)
+        return _loaded(self._values[key[0] if is_rows else tuple(key)])
+
+    def _images(self, block: Array) -> Array:
+        """From stored values, whose axes are in the order of the images' own."""
+        if not block.flags.c_contiguous:
+            block = copy_into(np.empty(block.shape, block.dtype), block)
+        block = block.reshape(-1, *self.shape[1:])
+        return self.packing.unpack(block) if self.packing else block.astype(self.dtype, copy=False)
+
+    def tile(self, rows: range, columns: range) -> Array:
+        """See `spread.Spread`."""
+        out = np.empty((len(rows), len(columns)), self._values.dtype)
+        left, key = 0, list(self.key)
+        for inner_box in _boxes(self._inner_sides, columns.start, columns.stop):
+            for place, span in zip(self._inner, inner_box, strict=True):
+                first = self.key[place].start
+                key[place] = slice(first + span.start, first + span.stop)
+            top, width = 0, math.prod(span.stop - span.start for span in inner_box)
+            for box in _boxes(self._sides, rows.start, rows.stop):
+                block = self._stored(key, box).transpose(self._counting + self._inner)
+                block = block.reshape(-1, width)
+                copy_into(out[top : top + len(block), left : left + width], block)
+                top += len(block)
+            left += width
+        return out
+
+    def images_of(self, matrix: Array) -> Array:
+        """See `spread.Spread`."""
+        order = [1 + self._inner.index(place) for place in self.order if place in self._inner]
+        return self._images(matrix.reshape(-1, *self._inner_sides).transpose(0, *order))
 
 
 def _boxes(sides: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
@@ -113,6 +151,21 @@ def _boxes(sides: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slic
             end = min(inner, offset + stop - start)
             yield from ((slice(first, first + 1), *box) for box in _boxes(sides[1:], offset, end))
             start += end - offset
+
+
+def shared_rows(array: Any) -> int:
+    """How many rows are best left to one reader."""
+    return spread.window_rows(array) if _is_spread(array) else chunk_rows(array)
+
+
+def in_order(array: Any, start: int, stop: int) -> Any:
+    """The array, or a stand-in that is faster for reading these rows from first to last."""
+    is_long = (stop - start) * row_bytes(array) > spread.LEAST_BYTES
+    return spread.Windowed(array, stop) if is_long and _is_spread(array) else array
+
+
+def _is_spread(array: Any) -> bool:
+    return isinstance(array, _View) and array.is_spread
 
 
 def run_rows(array: Any) -> int:

@@ -1,0 +1,53 @@
+"""MATLAB files from before version 7.3: read in place, or else held to the memory budget."""
+
+import numpy as np
+import pytest
+from scipy.io import loadmat, savemat
+
+from streampca.sources import Listing
+from streampca.sources.decoding import Request, first_need
+from streampca.sources.formats import views
+from streampca.sources.reading.reader import decoded
+from tests.sources.helpers import noise, take
+
+MOVIE = noise(7, 9, 1, 5)
+OTHERS = {"note": "text", "one": np.uint8(1), "none": [], "cells": np.array([1, "a"], object)}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64", "bool"])
+def test_an_uncompressed_array_is_read_in_place(tmp_path, dtype):
+    savemat(path := tmp_path / "a.mat", {**OTHERS, "x": MOVIE.astype(dtype), "last": {"a": 1}})
+    assert [part.n_rows for part in Listing(f"{path}#x")] == [5]
+    expected = loadmat(path)["x"][:, :, 0].transpose(2, 0, 1)
+    np.testing.assert_array_equal(take(f"{path}#x").pixels.squeeze(), expected)
+
+
+def test_doubles_that_were_saved_as_bytes_are_doubles(tmp_path):
+    savemat(path := tmp_path / "a.mat", {"x": MOVIE})
+    data = bytearray(path.read_bytes())
+    assert data[144] == 9  # The array's class: uint8.
+    data[144] = 6  # double
+    path.write_bytes(data)
+    pixels = take(path).pixels
+    assert pixels.dtype.kind == "f"
+    np.testing.assert_array_equal(pixels.squeeze(), MOVIE[:, :, 0].transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("values", "cut", "cause"), [(MOVIE * 1j, 0, "complex"), (MOVIE, 99, "truncated")]
+)
+def test_an_unusable_array_is_skipped(tmp_path, values, cut, cause):
+    savemat(path := tmp_path / "a.mat", {"x": values})
+    path.write_bytes(path.read_bytes()[: -cut or None])
+    (reason,) = take(path).skipped.values()
+    assert cause in reason
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_only_a_compressed_array_asks_for_memory_to_hold_it(tmp_path, monkeypatch, is_compressed):
+    monkeypatch.setattr(views, "BLOCK_BYTES", 1000)
+    movie = np.zeros((20, 30, 1, 700), "u1")
+    savemat(path := tmp_path / "a.mat", {"x": movie}, do_compression=is_compressed)
+    (part,) = Listing(path)
+    n_bytes = first_need(lambda request: decoded(part, request, None), Request())
+    assert n_bytes > 2 * movie.nbytes if is_compressed else 0 < n_bytes < movie.nbytes / 10
