@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 LINE_BYTES = 64
 _STRIP_COLUMNS = 32  # Best or near it of 16 to 256, on images of 384 to 2,730 columns.
+_FEW_COLUMNS = 4  # Such as channels.
 WIDE_VALUES = 1 << 16  # From so many values, a model is stored in runs of columns,
 RUN_VALUES = 8192  # each so long.
 
@@ -46,12 +47,15 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, boundary_bytes: int = LINE
 
 def copy_into(out: Array, values: Array) -> Array:
     """`out[...] = values`, and several times faster where that transposes them."""
-    if values.shape[-1] <= _STRIP_COLUMNS or abs(values.strides[-1]) < LINE_BYTES:
-        out[...] = values
-        return out
-    # Each column of `values` lies in other cache lines, and only a few columns' lines stay cached.
-    for start in range(0, values.shape[-1], _STRIP_COLUMNS):
-        out[..., start : start + _STRIP_COLUMNS] = values[..., start : start + _STRIP_COLUMNS]
+    n_columns = values.shape[-1]
+    if abs(values.strides[-1]) < LINE_BYTES:
+        step = max(1, n_columns)
+    elif n_columns <= _FEW_COLUMNS:  # NumPy would start its inner loop anew for each pixel.
+        step = 1
+    else:  # Each column lies in other cache lines, and only a few columns' lines stay cached.
+        step = _STRIP_COLUMNS
+    for start in range(0, n_columns, step):
+        out[..., start : start + step] = values[..., start : start + step]
     return out
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.io import loadmat, savemat
 
+from streampca.errors import InputError
 from streampca.sources import Listing
 from streampca.sources.decoding import Request, first_need
 from streampca.sources.formats import views
@@ -33,14 +34,19 @@ def test_doubles_that_were_saved_as_bytes_are_doubles(tmp_path):
     np.testing.assert_array_equal(pixels.squeeze(), MOVIE[:, :, 0].transpose(2, 0, 1))
 
 
-@pytest.mark.parametrize(
-    ("values", "cut", "cause"), [(MOVIE * 1j, 0, "complex"), (MOVIE, 99, "truncated")]
-)
-def test_an_unusable_array_is_skipped(tmp_path, values, cut, cause):
-    savemat(path := tmp_path / "a.mat", {"x": values})
-    path.write_bytes(path.read_bytes()[: -cut or None])
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_complex_values_are_refused_without_loading_them(tmp_path, monkeypatch, is_compressed):
+    savemat(path := tmp_path / "a.mat", {"x": MOVIE * 1j}, do_compression=is_compressed)
+    monkeypatch.delattr("scipy.io.loadmat")
+    with pytest.raises(InputError, match="complex"):
+        take(path)
+
+
+def test_a_truncated_array_is_skipped(tmp_path):
+    savemat(path := tmp_path / "a.mat", {"x": MOVIE})
+    path.write_bytes(path.read_bytes()[:-99])
     (reason,) = take(path).skipped.values()
-    assert cause in reason
+    assert "truncated" in reason
 
 
 @pytest.mark.parametrize("is_compressed", [False, True])

@@ -99,6 +99,7 @@ def test_pieces_far_apart_are_read_one_by_one(tmp_path, monkeypatch):
     np.testing.assert_array_equal(take(path, axes="yxn").pixels, GRAY)
 
 
-def test_a_transposed_copy_takes_the_last_short_strip():
-    values = noise(2, 70, 45, dtype="uint16").swapaxes(1, 2)
+@pytest.mark.parametrize("n_columns", [3, 70])
+def test_a_transposed_copy_takes_every_column(n_columns):
+    values = noise(2, n_columns, 45, dtype="uint16").swapaxes(1, 2)
     np.testing.assert_array_equal(copy_into(np.zeros(values.shape, "u2"), values), values)

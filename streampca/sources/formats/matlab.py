@@ -7,13 +7,13 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.errors import InputError
 from streampca.sources.formats.raw import Header, RawArray
 from streampca.sources.formats.variables import Axis, Entry, Variable
 
 CELLS = "#refs#"  # The group in which version 7.3 keeps what cell arrays hold.
 _MOST_LIST_SIDE = 4  # MATLAB has no arrays of one axis, so its lists are thin matrices.
-_TAG_BYTES = 8  # Each element of an older file has a tag, and is padded to a multiple of this.
+_TAG_BYTES = 8  # An older file's elements have tags, and a few values fit inside one.
+_COMPLEX_FLAG = 0x800
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "f8", "single": "f4", "logical": "u1", **{name: name for name in _INTEGERS}}
 _CONVENTION = (
@@ -51,7 +51,7 @@ class _InPlace:
 
 
 class _Whole:
-    """A compressed or complex array from before version 7.3, which SciPy can only load whole."""
+    """A compressed array from before version 7.3, which SciPy can only load whole."""
 
     def __init__(self, file: IO[bytes], name: str, shape: tuple[int, ...], dtype: str) -> None:
         self._file, self._name, self.shape, self.dtype = file, name, shape, np.dtype(dtype)
@@ -64,8 +64,6 @@ class _Whole:
 
             self._file.seek(0)
             self._loaded = loadmat(self._file, variable_names=[self._name])[self._name]
-        if self._loaded.dtype.kind == "c":
-            raise InputError("it holds complex values, and images need real numbers")
         return self._loaded[key].astype(self.dtype)  # Whole doubles are saved as small integers.
 
 
@@ -86,46 +84,54 @@ def entries(file: IO[bytes]) -> dict[str, Entry]:
     from scipy.io import whosmat
 
     found, listed = {}, whosmat(file)
-    for (name, shape, kind), data in zip(listed, _data_elements(file), strict=True):
+    for (name, shape, kind), place in zip(listed, _places(file), strict=True):
         if kind not in _DTYPES:
             continue
-        dtype = _DTYPES[kind]
-        if data and data.n_bytes == math.prod(shape) * data.dtype.itemsize:
-            stored = RawArray(file, Header(shape, data.dtype, True, data.offset))
+        dtype, n_values = _DTYPES[kind], math.prod(shape)
+        if place.dtype is not None and place.n_bytes == n_values * place.dtype.itemsize:
+            stored = RawArray(file, Header(shape, place.dtype, True, place.offset))
             one = variable(_InPlace(stored, dtype))
         else:
             # SciPy holds a compressed array's bytes beside the array.
-            held_bytes = 2 * math.prod(shape) * np.dtype(dtype).itemsize
+            held_bytes = 2 * n_values * np.dtype(dtype).itemsize
             one = variable(_Whole(file, name, shape, dtype))._replace(held_bytes=held_bytes)
+        if place.is_complex:  # Loading it to find that out would take several times the memory.
+            one = one._replace(problem="it holds complex values, and images need real numbers")
         found[name] = Entry.of(one)._replace(is_candidate=may_be_images(kind, shape))
     return found
 
 
-class _Data(NamedTuple):
-    dtype: np.dtype[Any]
-    offset: int
-    n_bytes: int
+class _Place(NamedTuple):
+    """Where a variable's values lie. It has a `dtype` only if they are plain numbers."""
+
+    is_complex: bool
+    dtype: np.dtype[Any] | None = None
+    offset: int = 0
+    n_bytes: int = 0
 
 
-def _data_elements(file: IO[bytes]) -> Iterator[_Data | None]:
-    """Where each variable's values lie, if they are plain real numbers. SciPy reads the tags."""
-    from scipy.io.matlab._mio5 import MatFile5Reader, VarReader5
+def _places(file: IO[bytes]) -> Iterator[_Place]:
+    """One for each variable. SciPy's own readers take the tags and headers apart."""
+    from scipy.io.matlab._mio5 import MatFile5Reader, VarReader5, ZlibInputStream
     from scipy.io.matlab._mio5_params import MDTYPES, miCOMPRESSED
 
     reader = MatFile5Reader(file)
-    reader.initialize_read()
     reader.read_file_header()
-    tags, dtypes = VarReader5(reader), MDTYPES[reader.byte_order]["dtypes"]
+    dtypes = MDTYPES[reader.byte_order]["dtypes"]
+    reader.initialize_read()
     while not reader.end_of_stream():
-        start = file.tell()
-        is_compressed = tags.read_full_tag()[0] == miCOMPRESSED
-        file.seek(start)
-        _, end = reader.read_var_header()
-        data = None
-        if not is_compressed and end - file.tell() > _TAG_BYTES:
-            code, n_bytes = tags.read_full_tag()
-            is_last = 0 <= end - file.tell() - n_bytes < _TAG_BYTES  # No imaginary part follows.
-            if is_last and code in dtypes:
-                data = _Data(dtypes[code], file.tell(), n_bytes)
-        yield data
+        start, tags = file.tell(), VarReader5(reader)
+        code, n_bytes = tags.read_full_tag()
+        end, is_compressed = file.tell() + n_bytes, code == miCOMPRESSED
+        if is_compressed:
+            tags.set_stream(ZlibInputStream(file, n_bytes))
+            tags.read_full_tag()
+        place = _Place(bool(tags.read_numeric()[0] & _COMPLEX_FLAG))  # The flags come first.
+        if not is_compressed:
+            file.seek(start)
+            reader.read_var_header()
+            if end - file.tell() > _TAG_BYTES:
+                code, n_bytes = tags.read_full_tag()
+                place = _Place(place.is_complex, dtypes.get(code), file.tell(), n_bytes)
+        yield place
         file.seek(end)
