@@ -13,7 +13,7 @@ from streampca.errors import InputError
 from streampca.io import failures, filesystems, urls
 from streampca.io.urls import Options
 from streampca.sources import files, folders
-from streampca.sources.formats import ome
+from streampca.sources.formats import ome, zarr_chunks
 from streampca.sources.formats.variables import Axis, Coordinate, Entry, Variable, axis
 from streampca.sources.kinds import ZARR_MARKERS
 from streampca.sources.stamps import STAMP_MASK, stamp_of
@@ -115,12 +115,13 @@ def _entry(array: Any, location: str, options: Options) -> Entry:
 
 def _in_group(array: Any, location: str, options: Options) -> Variable:
     """The groups above an array hold its coordinates, or its OME axes."""
+    values = zarr_chunks.stack_of(array, location) if urls.is_local(location) else array
     groups = list(islice(_groups_above(location, options), 2))
     for path, group in groups:
         if path in (paths := ome.levels(group.attrs)):
             level = paths.index(path)
-            return Variable(array, ome.axes(group.attrs, array.shape, level), level=level)
-    return variable(array, groups[0][1] if groups else None)
+            return Variable(values, ome.axes(group.attrs, array.shape, level), level=level)
+    return variable(array, groups[0][1] if groups else None)._replace(values=values)
 
 
 def _groups_above(location: str, options: Options) -> Iterator[tuple[str, Any]]:
