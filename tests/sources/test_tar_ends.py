@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import lzma
 import tarfile
 
 import numpy as np
@@ -61,3 +62,20 @@ def test_a_zeroed_header_is_reported(tmp_path, name, has_link, lost, n_blocks):
     for pixels, causes in outcomes(path):
         assert np.array_equal(pixels.ravel(), PICTURES[:lost].ravel())
         assert causes == {"the archive is truncated or damaged"}
+
+
+@pytest.mark.parametrize("has_link", [False, True])
+@pytest.mark.parametrize("n_zeros", [0, 4, 512, 70_000])
+def test_zeros_after_an_xz_stream_are_padding(tmp_path, n_zeros, has_link):
+    streams = [lzma.compress(tar(numbers, has_link), preset=0) for numbers in ([0], range(1, 9))]
+    path = put(tmp_path / "a.tar.xz", b"".join(stream + bytes(n_zeros) for stream in streams))
+    for pixels, causes in outcomes(path):
+        assert np.array_equal(pixels, PICTURES)
+        assert not causes
+
+
+def test_a_truncated_xz_stream_is_reported(tmp_path):
+    path = put(tmp_path / "a.tar.xz", lzma.compress(tar(range(9), False), preset=0)[:-8])
+    for pixels, causes in outcomes(path):
+        assert np.array_equal(pixels, PICTURES)
+        assert causes == {"the file is truncated"}

@@ -3,13 +3,16 @@
 For a small picture, tarfile takes about as long over the header as the decoder over the pixels.
 """
 
+import lzma
 import re
 import tarfile
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any, Self
 
 from streampca.errors import InputError
+from streampca.sources.formats import xz
 from streampca.sources.formats.members import Member
 
 _BLOCK = tarfile.BLOCKSIZE
@@ -49,9 +52,14 @@ class Tar:
     """
 
     def __init__(self, file: IO[bytes], size_bytes: int, start: int = 0) -> None:
+        is_xz = file.read(len(xz.MAGIC)) == xz.MAGIC
+        file.seek(0)
+        opener = partial(tarfile.open, tarinfo=_StrictInfo)
         try:
-            self._tar: Any = tarfile.open(fileobj=file, tarinfo=_StrictInfo)  # noqa: SIM115
-        except tarfile.ReadError:
+            self._tar: Any = (
+                opener(mode="r:", fileobj=xz.open_xz(file)) if is_xz else opener(fileobj=file)
+            )
+        except (tarfile.ReadError, EOFError, lzma.LZMAError):
             raise InputError("it is not a tar file, or it is truncated") from None
         self._stream, self._size_bytes = self._tar.fileobj, max(1, size_bytes)
         self.is_compressed = self._stream is not file
