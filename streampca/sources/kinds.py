@@ -12,6 +12,8 @@ _SUFFIXES = {
     "fits": "fits fit fts fz",
     "mrc": "mrc mrcs",
     "nifti": "nii",
+    "dicom": "dcm dicom",
+    "parquet": "parquet",
     "tar": "tar tgz tbz2 txz",
     "zip": "zip cbz",
     "video": "mp4 m4v mov avi mkv webm mpg mpeg wmv flv ogv mts m2ts 3gp",
@@ -22,8 +24,6 @@ _UNREAD = {
     "camera RAW": "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf rw2 rwl "
     "sr2 srf srw x3f",
     "GRIB": "grib grib1 grib2 grb grb2",
-    "DICOM": "dcm dicom",
-    "Parquet": "parquet",
     "JPEG XL": "jxl",
     "OpenEXR": "exr",
     "Photoshop": "psd",
@@ -42,7 +42,10 @@ _OTHER = (
 _OTHER_SUFFIXES = frozenset(_OTHER.split())
 STACK_KINDS = ("npy", "idx", "idx.gz", "npz", "hdf5", "zarr", "fits", "mrc", "nifti", "nifti.gz")
 STREAMED_KINDS = ("idx.gz", "npz", "nifti.gz")  # Stacks whose rows can only be read in order.
-KEYED_KINDS = ("hdf5", "npz", "fits")  # Files whose arrays have names, as in `data.h5#x`.
+# Files whose arrays or columns have names, as in `data.h5#x`.
+KEYED_KINDS = ("hdf5", "npz", "fits", "parquet")
+PICTURE_KINDS = ("image", "dicom")  # Files of one encoded picture, or of its pages or frames.
+HEAD_BYTES = 132  # Enough of a file's start to tell those kinds by.
 OBJECT_KINDS = ("numpy", "dask", "sliceable")
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -67,6 +70,7 @@ _MAGIC = {
     **dict.fromkeys((b"\x89HDF", b"CDF\1", b"CDF\2", b"CDF\5", b"MATLAB "), "hdf5"),
     b"SIMPLE  =": "fits",
     b"PK\x03\x04": "zip",
+    b"PAR1": "parquet",
     **{bytes([0, 0, code, n]): "idx" for code in (8, 9, 11, 12, 13, 14) for n in (1, 2, 3, 4)},
 }
 
@@ -92,7 +96,12 @@ def may_be_image(name: str) -> bool:
     """Whether a file in a folder is worth opening, although its name promises nothing."""
     _, dot, suffix = name.lower().rpartition(".")
     is_known = dot and (suffix in _OTHER_SUFFIXES or suffix in _UNREAD_OF_SUFFIX)
-    return not (is_known or name.endswith("~"))
+    return not (is_known or name.endswith("~") or name.rpartition("/")[2] == "DICOMDIR")
+
+
+def is_dicom(head: bytes) -> bool:
+    """The 128 bytes before the mark are free, and often hold a TIFF header."""
+    return head[128:132] == b"DICM"
 
 
 def is_surely_image(head: bytes) -> bool:
@@ -111,6 +120,8 @@ def kind_of_content(head: bytes) -> str:
     """The kind of a file that was asked for by a name that says nothing, from 512 bytes."""
     if head[257:262] == b"ustar":
         return "tar"
+    if is_dicom(head):
+        return "dicom"
     if image_format(head):
         return "image"
     return next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), "other")

@@ -124,3 +124,12 @@ def test_a_playlist_is_not_followed(tmp_path):
     film(tmp_path / "real.mp4", [smooth(48, 64)])
     path = put(tmp_path / "list.mp4", b"ffconcat version 1.0\nfile real.mp4\n")
     assert "not a video" in take(path, RECIPE).skipped[str(path)]
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.zip"])
+def test_a_plain_folder_passes_the_label_to_its_parent(tmp_path, name):
+    paths = ["cats/images/1.png", "dogs/IMG/2.png", "images/owls/3.png", "imgs/4.png", "5.png"]
+    members = dict.fromkeys(paths, encoded(noise(6, 7)))
+    (tmp_path / "pets").mkdir()
+    taken = take(pack(tmp_path / "pets" / name, members))
+    assert taken.labels == ["cats", "dogs", "owls", "pets", "pets"]

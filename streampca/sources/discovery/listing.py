@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.errors import InputError, checked_count
+from streampca.errors import InputError, checked_count, require
 from streampca.io import urls
 from streampca.io.failures import reason
 from streampca.io.urls import Options
@@ -217,15 +217,17 @@ class Listing:
         """The part with what only its header tells. One that holds no images gives nothing."""
         if part.kind == "other":
             part = part._replace(kind="image")
-        is_array = part.kind in STACK_KINDS and not part.problem
+        elif part.kind == "dicom":  # pydicom is pure Python.
+            part = part._replace(holds_lock=True)
+        is_array = part.kind in (*STACK_KINDS, "parquet") and not part.problem
         for whole in self._arrays(part, walk) if is_array else (part,):
-            is_stack = whole.stop or whole.kind == "video" or is_tiff_name(whole.name)
+            is_stack = whole.stop or whole.kind in ("video", "dicom") or is_tiff_name(whole.name)
             if whole.n_rows != 0:
                 yield whole.with_every(self.every) if is_stack and self.every > 1 else whole
 
     def _arrays(self, part: Part, walk: Walk) -> Iterator[Part]:
         try:
-            found = stacks.describe(part, self._wanted, self.options)
+            found = self._described(part)
         except NotImagesError as error:
             walk.ignored += 1
             self._passed_over = part._replace(problem=str(error))
@@ -239,6 +241,14 @@ class Listing:
                     continue
                 walk.arrays.add(array.name)
             yield array
+
+    def _described(self, part: Part) -> list[Part]:
+        if part.kind != "parquet":
+            return stacks.describe(part, self._wanted, self.options)
+        require("pyarrow", "parquet", "Reading Parquet")
+        from streampca.sources.formats import parquet
+
+        return [parquet.describe(part, self.options)]
 
 
 def _unreadable(text: str, error: Exception) -> Part:

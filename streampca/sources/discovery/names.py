@@ -57,7 +57,8 @@ class Finder:
 
 def _selected(part: Part, rest: str) -> Part:
     key, _, pick = rest.partition("#")
-    if part.kind in KEYED_KINDS or (part.kind == "zarr" and not key.isdecimal()):
+    may_lack_key = part.kind in ("zarr", "parquet")  # A number then picks a row.
+    if not key.isdecimal() if may_lack_key else part.kind in KEYED_KINDS:
         return part._replace(key=key.strip("/"), pick=pick or None)
     return part._replace(pick=rest)
 

@@ -15,8 +15,10 @@ from streampca.sources import folders
 from streampca.sources.discovery.passed import PassedOver
 from streampca.sources.formats import zarrs
 from streampca.sources.kinds import (
+    HEAD_BYTES,
     KIND_OF_SUFFIX,
     ZARR_MARKERS,
+    is_dicom,
     is_hidden,
     is_surely_image,
     kind_of_name,
@@ -38,7 +40,8 @@ def _kind_in_folder(path: str) -> str | None:
     if (kind := kind_of_name(name)) or not (may_be_image(name) and os.path.isfile(path)):
         return kind
     with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        return "image" if is_surely_image(file.read(64)) else None
+        head = file.read(HEAD_BYTES)
+        return "dicom" if is_dicom(head) else "image" if is_surely_image(head) else None
     return None
 
 

@@ -1,16 +1,23 @@
 """Images inside tar and zip files, in the order in which they were packed."""
 
-import posixpath
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 from streampca.io import urls
 from streampca.sources.decoding import Fault, Item, Pictures, Request, fault
-from streampca.sources.formats import images
+from streampca.sources.formats import encoded, images
+from streampca.sources.formats.folder_labels import folder_label
 from streampca.sources.formats.members import Container, Member, in_samples, label_stem
 from streampca.sources.formats.tars import Tar
 from streampca.sources.formats.zips import Zip
-from streampca.sources.kinds import is_hidden, kind_of_name
+from streampca.sources.kinds import (
+    HEAD_BYTES,
+    PICTURE_KINDS,
+    is_dicom,
+    is_hidden,
+    kind_of_name,
+    may_be_image,
+)
 from streampca.sources.parts import BLOCK_BYTES, Part, Piece
 
 _MOST_LABEL_BYTES = 1024
@@ -35,16 +42,29 @@ def _within(members: Iterable[Member], piece: Piece) -> Iterator[tuple[Member, b
             yield member, is_first
 
 
-def _decoded(container: Container, member: Member, request: Request) -> Iterator[Pictures | Fault]:
-    name = member.name
+def _may_hold_pictures(member: Member) -> bool:
+    """DICOM files often have no suffix, or a name of numbers and dots."""
+    kind = kind_of_name(member.name)
+    is_unknown = kind is None and member.size_bytes > HEAD_BYTES and may_be_image(member.name)
+    return is_unknown or kind in PICTURE_KINDS
+
+
+def _decoded(container: Container, member: Member, request: Request) -> Iterator[Item]:
+    """A member's pictures, or the count 1 if it turns out to be no image."""
+    name, size_bytes = member.name, member.size_bytes
+    kind = kind_of_name(name)
     if request.pick:
         request = request._replace(pick=request.pick[len(name) + 1 :].partition("#")[0] or None)
     try:
-        if member.size_bytes <= BLOCK_BYTES:
+        if size_bytes <= BLOCK_BYTES and kind == "image":
             yield from images.decode_image(container.read(member), request)
-        else:
-            with container.open(member) as file:
-                yield from images.decode_file(file, member.size_bytes, request)
+            return
+        with container.open(member) as file:
+            if kind is None and is_dicom(file.read(HEAD_BYTES)):
+                kind = "dicom"
+                file.seek(0)
+            decode = images.decode_file if kind == "image" else encoded.decode_dicom
+            yield from decode(file, size_bytes, request) if kind else (1,)
     except Exception as error:
         yield fault(error)
 
@@ -94,8 +114,9 @@ class _Labeller:
             elif isinstance(label, Fault):  # Its folder's name would be a wrong label.
                 released.append(label._replace(member=name, number=item.number))
             else:
-                label = label or posixpath.basename(posixpath.dirname(name))
-                released.append(item._replace(member=name, label=label or None))
+                # A grid describes a whole file, which a member's axes do not.
+                own_label = label or folder_label(name)
+                released.append(item._replace(member=name, label=own_label, grid=None))
         return released
 
 
@@ -105,20 +126,23 @@ def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Item]:
     # Seeking through a compressed or remote file would cost as much as reading all of it.
     can_spread = urls.is_local(part.location) and part.name.lower().endswith((".tar", ".zip"))
     gap = 1 / request.n_samples if request.n_samples and can_spread else 0.0
-    members = container.members()
-    if gap:  # Choosing a recipe needs neither the labels nor the count.
-        members = _spread(members, gap)
+    if gap:
+        yield from _sample(container, gap, request)
+        return
     labeller, n_ignored, damage = _Labeller(), 0, None
     try:
-        for member, is_first in _within(members, part.piece or Piece(0, None)):
+        for member, is_first in _within(container.members(), part.piece or Piece(0, None)):
             name = member.name
             if is_first:
                 yield from labeller.end_sample()
             if not is_first and is_hidden(name):  # A hidden member never begins a sample.
                 n_ignored += 1
-            elif kind_of_name(name) == "image":
+            elif _may_hold_pictures(member):
                 for item in _decoded(container, member, request) if request.wants(name) else ():
-                    yield from labeller.add(name, item)
+                    if isinstance(item, int):
+                        n_ignored += item
+                    else:
+                        yield from labeller.add(name, item)
             elif (stem := label_stem(name)) and 0 < member.size_bytes <= _MOST_LABEL_BYTES:
                 yield from labeller.set_label(stem, _label_in(container, member))
             else:
@@ -132,11 +156,12 @@ def pictures(file: IO[bytes], part: Part, request: Request) -> Iterator[Item]:
         raise damage
 
 
-def _spread(members: Iterable[Member], gap: float) -> Iterator[Member]:
-    """Image members whose places are at least `gap` apart."""
+def _sample(container: Container, gap: float, request: Request) -> Iterator[Item]:
+    """The pictures of members whose places are at least `gap` apart, without their labels."""
     next_place = 0.0
-    for member in members:
-        name = member.name
-        if member.place >= next_place and kind_of_name(name) == "image" and not is_hidden(name):
-            next_place = member.place + gap
-            yield member
+    for member in container.members():
+        if member.place >= next_place and _may_hold_pictures(member) and not is_hidden(member.name):
+            for item in _decoded(container, member, request):
+                if not isinstance(item, int):
+                    next_place = member.place + gap
+                    yield item

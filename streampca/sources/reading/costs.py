@@ -8,7 +8,7 @@ from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.sources.decoding import MAX_PIXELS, first_need
 from streampca.sources.formats.images import TIFF_MAGIC
-from streampca.sources.kinds import kind_of_name
+from streampca.sources.kinds import PICTURE_KINDS, kind_of_name
 from streampca.sources.parts import BLOCK_BYTES, Part
 from streampca.sources.reading.reader import AHEAD_BYTES, FILES_AHEAD, decoded, request_for
 
@@ -29,6 +29,11 @@ def _outline(part: Part) -> tuple[int, int, int] | None:
                     stream = container.streams.video[0]
                     n_frames = stream.frames or part.size_bytes // 10_000
                     return stream.width, stream.height, n_frames // part.every
+            if part.kind == "dicom":
+                from streampca.sources.formats import dicom
+
+                width, height, n_frames = dicom.outline(file)
+                return width, height, -(-n_frames // part.every)
             if file.read(4) in TIFF_MAGIC:
                 import tifffile
 
@@ -53,8 +58,11 @@ def _n_tiles(width: int, height: int, recipe: Recipe) -> int:
 
 
 def estimated_pages(part: Part) -> int:
-    """About how many pages a TIFF of over BLOCK_BYTES has. Otherwise 1."""
-    is_stack = part.kind == "image" and part.size_bytes > BLOCK_BYTES and _is_tiff(part)
+    """About how many pictures a Parquet file has, or a large TIFF or DICOM file. Otherwise 1."""
+    if part.kind == "parquet" or (part.kind == "dicom" and part.piece):
+        return max(1, len(part.piece.entries) if part.piece else part.stop - part.start)
+    has_pages = part.kind == "dicom" or (part.kind == "image" and _is_tiff(part))
+    is_stack = has_pages and part.size_bytes > BLOCK_BYTES
     outline = _outline(part) if is_stack else None
     return max(1, outline[2]) if outline else 1
 
@@ -80,14 +88,15 @@ def estimated_rows(part: Part, recipe: Recipe) -> int:
     """About how many images the part gives; at least 1."""
     if part.n_rows is not None:
         return max(1, part.stop - part.start)
+    if part.kind in ("dicom", "parquet") and not recipe.patches:
+        return estimated_pages(part)
     if part.piece and part.piece.names and not recipe.patches:
         names = part.piece.names
-        return (
-            len(names)
-            if part.kind == "image"
-            else list(map(kind_of_name, names)).count("image") or 1
-        )
-    if part.kind in ("image", "video"):
+        if part.kind == "image":
+            return len(names)
+        # Members with no known suffix count only if there are no others, as DICOM files may be so.
+        return sum(kind_of_name(name) in PICTURE_KINDS for name in names) or len(names)
+    if part.kind in (*PICTURE_KINDS, "video"):
         has_pages = part.kind == "video" or _is_tiff(part)
         may_be_many = recipe.patches or (has_pages and part.size_bytes >= _SMALL_FILE_BYTES)
         if not may_be_many:
@@ -109,5 +118,7 @@ def certain_rows(part: Part, recipe: Recipe) -> int:
     """How many images the part gives at least, if it can be read."""
     if part.problem:
         return 0
+    if part.kind == "parquet":  # Any of its cells may be empty.
+        return 1
     is_counted = part.n_rows is not None or (part.stop and not recipe.patches)
     return part.stop - part.start if is_counted else 1

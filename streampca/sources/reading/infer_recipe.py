@@ -19,6 +19,7 @@ from streampca.recipe import MAX_VALUES, NO_RESIZE, Recipe, RecipeOptions, forma
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Pictures, Request, error_kind
 from streampca.sources.discovery.listing import Listing
 from streampca.sources.formats import stacks
+from streampca.sources.formats.measured import Measured
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import Part
 from streampca.sources.preprocess.binning import sum_dtype
@@ -40,6 +41,7 @@ class _Form(NamedTuple):
     is_unnamed_matrix: bool = False
     is_page: bool = False  # Whether it is one of a TIFF's several.
     units: str = ""
+    is_measured: bool = False  # See `Measured`.
 
 
 class Inferred(NamedTuple):
@@ -87,8 +89,10 @@ def _forms(part: Part, request: Request, options: Options) -> Iterator[_Form]:
             sides = item.native[::-1] if item.native else item.pixels.shape[1:3]
             values = partial(np.asarray, thinned(item.pixels))
             shape, is_page = (*sides, *item.pixels.shape[3:]), item.number >= 0
-            is_page &= part.kind != "video"
-            yield _Form(shape, item.pixels.dtype.name, False, values, is_page=is_page)
+            # A Parquet row has a number too. A page inside one has the row as its member.
+            is_page &= bool(item.member) if part.kind == "parquet" else part.kind != "video"
+            dtype, is_measured = item.pixels.dtype.name, isinstance(item, Measured)
+            yield _Form(shape, dtype, False, values, is_page=is_page, is_measured=is_measured)
             if (n_found := n_found + 1) == request.n_samples:
                 return
         elif isinstance(item, Fault) and not faults:
@@ -128,6 +132,8 @@ def _is_settled(forms: list[_Form]) -> bool:
 
 def _dtype(forms: list[_Form]) -> str:
     """A type that holds the uint8 and uint16 pictures or all the others, whichever are more."""
+    if all(form.is_measured for form in forms):  # Some slices may be rescaled, and others not.
+        return np.result_type(*{form.dtype for form in forms}).name
     scaled = [form.dtype for form in forms if form.dtype in ("uint8", "uint16")]
     is_mostly_8_bits = 2 * scaled.count("uint8") > len(scaled)
     if is_mostly_8_bits and (deep := _levels(forms, "uint16")) and deep.is_under_16_bits:
@@ -145,7 +151,7 @@ def _channels(forms: list[_Form], asked: RecipeOptions) -> tuple[int, ...]:
 
 
 def _is_measurement(form: _Form) -> bool:
-    return form.is_array or form.is_page or form.dtype != "uint8"
+    return form.is_array or form.is_page or form.is_measured or form.dtype != "uint8"
 
 
 def _binned_sides(sides: tuple[int, ...], factor: int) -> tuple[tuple[int, ...], str]:

@@ -1,9 +1,10 @@
-"""Cutting a tar, a zip or a TIFF stack into pieces that can be read side by side.
+"""Cutting a file of many pictures into pieces that can be read side by side.
 
 Read in order, the pieces give exactly what the whole file gives.
 """
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ from streampca.io.urls import Options
 from streampca.sources import files
 from streampca.sources.formats.images import TIFF_MAGIC
 from streampca.sources.formats.members import in_samples
+from streampca.sources.kinds import PICTURE_KINDS
 from streampca.sources.parts import Part, Piece
 
 _MOST_NAMES = 2**14  # In a piece, which holds them on its way to a worker.
@@ -42,7 +44,9 @@ def into_pieces(
 
 
 def _pieces(part: Part, n_pieces: int, n_workers: int, options: Options) -> Iterator[Part]:
-    can_cut = part.kind == "zip" or (part.kind in ("tar", "image") and urls.is_local(part.location))
+    can_cut = part.kind in ("zip", "parquet") or (
+        part.kind in ("tar", *PICTURE_KINDS) and urls.is_local(part.location)
+    )
     if part.problem or not can_cut:
         return
     start = 0
@@ -61,6 +65,19 @@ def _pieces(part: Part, n_pieces: int, n_workers: int, options: Options) -> Iter
 def _of_file(
     file: IO[bytes], part: Part, n_pieces: int, n_workers: int
 ) -> Iterable[tuple[Piece, int]]:
+    if part.kind == "dicom":
+        from streampca.sources.formats import dicom
+
+        return _of_rows(range(dicom.outline(file)[2] + 1), part, n_pieces)
+    if part.kind == "parquet":
+        from streampca.sources.formats import parquet
+
+        edges = parquet.group_edges(file)
+        if len(edges) > n_workers or not urls.is_local(part.location):
+            return _of_rows(edges, part, n_pieces)
+        # There are too few row groups to go round. As in gzip, a piece then passes over the rows
+        # that come before it in its group.
+        return _of_rows(range(edges[-1] + 1), part, min(n_workers, _MOST_GZIP_PIECES))
     if part.kind == "image":
         if file.read(4) not in TIFF_MAGIC:
             raise InputError("it has no pages")
@@ -98,6 +115,30 @@ def _grouped(
         if entry is not None:
             entries.append(entry)
     yield Piece(start, None, names, entries), size_bytes - start
+
+
+class _Numerals(Sequence[str]):
+    """The names of some rows, which take no memory however many they are."""
+
+    def __init__(self, numbers: range) -> None:
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, place: Any) -> Any:
+        found = self._numbers[place]
+        return _Numerals(found) if isinstance(found, range) else str(found)
+
+
+def _of_rows(edges: Sequence[int], part: Part, n_pieces: int) -> Iterator[tuple[Piece, int]]:
+    """About equal runs of rows or frames. `edges` are where one may begin, and then their count."""
+    n_rows = edges[-1]
+    starts = {edges[bisect_left(edges, n_rows * number // n_pieces)] for number in range(n_pieces)}
+    for start, stop in pairwise(sorted({*starts, n_rows})):
+        numbers = range(start + -start % part.every, stop, part.every)
+        piece = Piece(start, stop if stop < n_rows else None, _Numerals(numbers), numbers)
+        yield piece, part.size_bytes * (stop - start) // n_rows
 
 
 def _of_gzip(file: IO[bytes], size_bytes: int, n_pieces: int) -> list[tuple[Piece, int]]:

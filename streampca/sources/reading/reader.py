@@ -1,5 +1,6 @@
 """Reads parts of every kind."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 from concurrent import futures
@@ -15,12 +16,12 @@ from streampca.recipe import Recipe
 from streampca.runtime.read_ahead import in_order
 from streampca.sources import files
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Item, Pictures, Request, error_kind
-from streampca.sources.formats import images, selections, stacks
-from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
+from streampca.sources.formats import encoded, images, selections, stacks
+from streampca.sources.formats.folder_labels import folder_label
+from streampca.sources.kinds import OBJECT_KINDS, PICTURE_KINDS, STACK_KINDS
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped
 from streampca.sources.preprocess.rows import preprocess
 
-_PLAIN_FOLDERS = ("images", "imgs", "img")  # Their names say nothing of a class.
 FILES_AHEAD = 32
 AHEAD_BYTES = 2 * BLOCK_BYTES
 
@@ -68,7 +69,7 @@ def read(
                         pixels, number, member, own_label, _, _, changes, grid = rows
                         pixels = np.ascontiguousarray(pixels)
                         grid = None if member else grid  # A member's axes are not its file's.
-                        own_label = own_label or label
+                        own_label = label if own_label is None else own_label or None
                         yield Rows(part, member, number, pixels, own_label, changes, grid)
         except Exception as error:
             yield Skipped(part, part.name, failures.reason(error, part.location), error_kind(error))
@@ -81,7 +82,7 @@ def _preprocessed(
     try:
         yield from preprocess(item, recipe, checks.levels, whole=whole)
     except InputError as error:
-        if part.kind not in ("image", "tar", "zip"):
+        if part.kind not in (*PICTURE_KINDS, "tar", "zip", "parquet"):
             raise
         yield Fault(str(error), item.number, item.member)
 
@@ -90,10 +91,9 @@ def _folder_name(part: Part) -> str | None:
     if part.array is not None:
         return None
     path = part.name.removesuffix(f"#{part.key}") if part.key else part.name
-    steps = re.split("/+", urls.path_of(path)) if "://" in path else path.rsplit("/", 3)
-    if len(steps) > 2 and steps[-2].lower() in _PLAIN_FOLDERS and steps[-3]:
-        return steps[-3]
-    return (steps[-2] or None) if len(steps) > 1 else None
+    if "://" in path:
+        path = re.sub("/+", "/", urls.path_of(path).partition("://")[2])
+    return folder_label(path)
 
 
 def decoded(
@@ -114,8 +114,15 @@ def decoded(
     if part.kind == "image" and part.size_bytes <= BLOCK_BYTES and not part.piece:
         data = files.read_all(part.location, options) if data is None else data
         return images.decode_image(data, request)
+    if part.kind == "dicom" and part.size_bytes <= BLOCK_BYTES and not part.piece:
+        data = files.read_all(part.location, options) if data is None else data
+        return encoded.decode_dicom(io.BytesIO(data), len(data), request, every=part.every)
+    if part.kind == "parquet":
+        from streampca.sources.formats import parquet
+
+        return parquet.pictures(part, request, options)
     if part.kind == "bytes":
-        return images.decode_image(part.array, request)
+        return encoded.decode_bytes(part.array, request)
     if part.kind == "picture":
         picture = Pictures(part.array[None])
         return selections.selected(picture, request) if part.wanted else (picture,)
@@ -133,6 +140,9 @@ def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:
             yield from tiff.some_pages(file, part.piece.entries, request)
         elif part.kind == "image":
             yield from images.decode_file(file, part.size_bytes, request)
+        elif part.kind == "dicom":
+            numbers = part.piece.entries if part.piece else None
+            yield from encoded.decode_dicom(file, part.size_bytes, request, numbers, part.every)
         elif part.kind == "video":
             from streampca.sources.formats import video
 
@@ -162,7 +172,7 @@ def _weight(part: Part) -> int:
 
 
 def _fetch(options: Options, part: Part) -> tuple[Part, bytes | None]:
-    if part.kind != "image" or part.size_bytes > BLOCK_BYTES or part.problem:
+    if part.kind not in PICTURE_KINDS or part.size_bytes > BLOCK_BYTES or part.problem:
         return part, None
     try:
         return part, files.read_all(part.location, options)
