@@ -19,9 +19,9 @@ from streampca.sources.parts import Layout, Part
 
 _BATCH_BYTES = 2**20
 _MOST_BATCH_ROWS = 64  # Repeats of an image take no room in the file, so its size may mislead.
-_LIBRARY_BYTES = 40 * 10**6  # Measured: what importing pyarrow adds to a worker.
-# A page is held as read and as unpacked, beside the dictionary's page and its decoded values.
-_PAGE_COPIES = 4
+# What pyarrow adds to a process, calibrated on pages of 9 and 93 MB. A page is held as read and as
+# unpacked, beside the dictionary's page and its decoded values.
+_LIBRARY_BYTES, _PAGE_COPIES = 55 * 10**6, 5
 _MOST_SAMPLED_GROUPS = 4
 _AHEAD_BYTES = 2**16  # pyarrow does its own buffering.
 _NO_BYTES = "it has no bytes, and a path in a Parquet file is not followed"
@@ -62,6 +62,8 @@ def describe(part: Part, options: Options) -> Part:
             raise NotImagesError("it has no rows")
         file_name = posixpath.basename(part.name)
         column, is_only = parquet_columns.image_column(table, part.key, file_name)
+    del table
+    pa.default_memory_pool().release_unused()  # The process that lists may never read a page again.
     return part._replace(
         name=part.name if is_only else f"{part.name}#{column}",
         url=part.location,
@@ -98,10 +100,9 @@ class _Columns:
 
     def __init__(self, table: Any, column: str) -> None:
         self._table, self._column, schema = table, column, table.schema_arrow
-        self._path = parquet_columns.bytes_path(schema, column)
+        self._path = parquet_columns.bytes_path(schema, column) or column
         self._labels = parquet_columns.label_column(schema)
         self._paths = [self._path, *([self._labels.name] if self._labels else [])]
-        self._leaf = [leaf.path for leaf in table.schema].index(self._path)
 
     def pictures(
         self, group: int, first_row: int, rows: Sequence[int], request: Request
@@ -123,17 +124,8 @@ class _Columns:
             yield from _decoded(cell, row, label, request)
 
     def _costs(self, group: int) -> tuple[int, int]:
-        """The rows in a batch, and about what pyarrow holds while it reads the group.
-
-        The footer gives the size of no page but the dictionary's. Writers make the others alike.
-        """
-        chunk = self._table.metadata.row_group(group).column(self._leaf)
-        row_bytes = chunk.total_uncompressed_size // max(1, chunk.num_values) + 1
-        page_bytes = row_bytes
-        if chunk.has_dictionary_page:
-            packed_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
-            ratio = chunk.total_uncompressed_size / max(1, chunk.total_compressed_size)
-            page_bytes = max(page_bytes, int(packed_bytes * ratio))
+        """The rows in a batch, and about what pyarrow holds while it reads the group."""
+        row_bytes, page_bytes = parquet_columns.sizes(self._table, self._path, group)
         n_rows = min(max(1, _BATCH_BYTES // row_bytes), _MOST_BATCH_ROWS)
         return n_rows, _LIBRARY_BYTES + _PAGE_COPIES * page_bytes + 3 * _BATCH_BYTES
 

@@ -14,6 +14,8 @@ from streampca.sources.kinds import HEAD_BYTES, is_dicom, is_surely_image
 _LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "target")
 # A column that declares nothing is judged by its first cells with bytes, among its first rows.
 _MOST_CELLS, _MOST_ROWS = 16, 4096
+# Looking into a larger page could break the memory budget, so its column is taken for images.
+_MOST_PAGE_BYTES = 2**26
 
 
 class LabelColumn(NamedTuple):
@@ -64,6 +66,20 @@ def cells(column: Any) -> list[bytes | None]:
     return found
 
 
+def sizes(table: Any, path: str, group: int) -> tuple[int, int]:
+    """About the bytes in one cell of a row group, and in one of its pages when that is unpacked.
+
+    The footer gives the size of no page but the dictionary's. Writers make the others alike.
+    """
+    chunk = table.metadata.row_group(group).column([one.path for one in table.schema].index(path))
+    cell_bytes = chunk.total_uncompressed_size // max(1, chunk.num_values) + 1
+    if not chunk.has_dictionary_page:
+        return cell_bytes, cell_bytes
+    ratio = chunk.total_uncompressed_size / max(1, chunk.total_compressed_size)
+    page_bytes = int(ratio * (chunk.data_page_offset - chunk.dictionary_page_offset))
+    return cell_bytes, max(cell_bytes, page_bytes)
+
+
 def _first_cells(table: Any, path: str) -> Iterator[bytes]:
     batches = table.iter_batches(1, columns=[path], use_threads=False)
     found = (cells(batch.column(0))[0] for batch in islice(batches, _MOST_ROWS))
@@ -77,7 +93,9 @@ def _image_columns(table: Any) -> list[str]:
     def holds_images(column: str) -> bool:
         if (path := bytes_path(schema, column)) is None:
             return False
-        if features.get(column, {}).get("_type") == "Image":
+        if (declared := features.get(column, {}).get("_type")) in ("Image", "Audio", "Video"):
+            return bool(declared == "Image")
+        if sizes(table, path, 0)[1] > _MOST_PAGE_BYTES:
             return True
         heads = (cell[:HEAD_BYTES] for cell in _first_cells(table, path))
         return any(is_dicom(head) or is_surely_image(head) for head in heads)
