@@ -49,6 +49,7 @@ HEAD_BYTES = 132  # Enough of a file's start to tell those kinds by.
 OBJECT_KINDS = ("numpy", "dask", "sliceable")
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_PLAIN_FOLDERS = ("images", "imgs", "img")  # Their names say nothing of a class.
 _HIDDEN_STEP = re.compile(rf"/(?:\.(?!\.?/)|(?:{'|'.join(map(re.escape, _SYSTEM_FOLDERS))})/)")
 _LONG_SUFFIX = re.compile(r"(?P<tar>\.tar\.(gz|bz2|xz))$|(idx\d?-ubyte|\.idx)(?P<gz>\.gz)?$")
 # Only these Pillow plugins ever see a user's bytes. Others run programs or open further files.
@@ -135,6 +136,12 @@ def image_format(head: bytes) -> str | None:
 def is_hidden(path: str) -> bool:
     """Whether a relative path leads through a hidden name or a system's own folder."""
     return _HIDDEN_STEP.search(f"/{path}/") is not None
+
+
+def folder_label(path: str) -> str | None:
+    """The name of a file's or member's folder. A plain one passes the turn to its own parent."""
+    grandparent, parent = f"//{path}".rsplit("/", 3)[-3:-1]
+    return (grandparent if parent.lower() in _PLAIN_FOLDERS else parent) or None
 
 
 def file_on_disk(name: str) -> str:

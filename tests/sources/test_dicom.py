@@ -64,7 +64,7 @@ def test_real_files_give_pydicoms_values_at_their_own_size(name):
     assert not taken.skipped
 
 
-def test_a_real_disc_gives_its_images_and_ignores_its_directories():
+def test_a_real_disc_gives_its_images_although_they_have_no_suffix():
     taken = take(folder := BUNDLED / "dicomdirtests" / "77654033", size=(16, 16))
     assert taken.names == sorted(path.as_posix() for path in folder.rglob("*") if path.is_file())
     assert not taken.skipped
@@ -207,6 +207,11 @@ def test_damage_is_skipped_with_its_cause(tmp_path):
         "the file is empty",
         "it is not a DICOM file",
     ]
+
+
+def test_a_query_with_no_pixels_is_refused():
+    with pytest.raises(InputError, match=r"rtplan\.dcm: it holds no images"):
+        list(Queries(BUNDLED / "rtplan.dcm", Recipe((6, 9), "int16")).batches(1))
 
 
 def test_what_to_install_is_named(monkeypatch):

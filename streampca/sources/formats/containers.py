@@ -6,13 +6,13 @@ from typing import IO
 from streampca.io import urls
 from streampca.sources.decoding import Fault, Item, Pictures, Request, fault
 from streampca.sources.formats import encoded, images
-from streampca.sources.formats.folder_labels import folder_label
 from streampca.sources.formats.members import Container, Member, in_samples, label_stem
 from streampca.sources.formats.tars import Tar
 from streampca.sources.formats.zips import Zip
 from streampca.sources.kinds import (
     HEAD_BYTES,
     PICTURE_KINDS,
+    folder_label,
     is_dicom,
     is_hidden,
     kind_of_name,

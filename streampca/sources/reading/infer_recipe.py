@@ -19,7 +19,6 @@ from streampca.recipe import MAX_VALUES, NO_RESIZE, Recipe, RecipeOptions, forma
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Pictures, Request, error_kind
 from streampca.sources.discovery.listing import Listing
 from streampca.sources.formats import stacks
-from streampca.sources.formats.measured import Measured
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import Part
 from streampca.sources.preprocess.binning import sum_dtype
@@ -82,6 +81,8 @@ def _forms(part: Part, request: Request, options: Options) -> Iterator[_Form]:
                 units=part.units,
             )
         return
+    from streampca.sources.formats.measured import Measured
+
     faults: list[Fault] = []
     n_found = 0
     for item in decoded(part, request, options):

@@ -66,6 +66,19 @@ def _picked(part: Part, items: Iterable[Rows | Skipped | Ignored]) -> Iterator[R
         yield Skipped(part, wanted[:-1], "the file holds no such image")
 
 
+def _never_silent(items: Iterable[Rows | Skipped | Ignored]) -> Iterator[Rows | Skipped]:
+    """The images and faults. Files that gave neither, such as a DICOM report, are a fault too."""
+    imageless, is_silent = None, True
+    for item in items:
+        if isinstance(item, Ignored):
+            imageless = imageless or item.part
+        else:
+            is_silent = False
+            yield item
+    if is_silent and imageless:
+        yield Skipped(imageless, imageless.name, "it holds no images")
+
+
 class _Given:
     """The images that a user asks about, in the order given.
 
@@ -113,12 +126,12 @@ class _Given:
     def _rows(self, *, whole: bool) -> Iterator[tuple[list[str], Rows]]:
         """Every readable image with its names. Objects are numbered through all the sources."""
         object_names = (f"array#{number}" for number in count())
-        for item in self._items(whole):
+        for item in _never_silent(self._items(whole)):
             is_object = item.part.name == "array"
             if isinstance(item, Rows):
                 names = islice(object_names, len(item.pixels)) if is_object else item.names()
                 yield list(names), item
-            elif isinstance(item, Skipped):
+            else:
                 item = item._replace(name=next(object_names)) if is_object else item
                 if self._on_skip is None:
                     raise item.error(f"Cannot read {item.name}: {item.reason.rstrip('.')}.")

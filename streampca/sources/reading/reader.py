@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent import futures
 from functools import partial
 from itertools import groupby, repeat
+from typing import IO
 
 import numpy as np
 
@@ -16,9 +17,8 @@ from streampca.recipe import Recipe
 from streampca.runtime.read_ahead import in_order
 from streampca.sources import files
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Item, Pictures, Request, error_kind
-from streampca.sources.formats import encoded, images, selections, stacks
-from streampca.sources.formats.folder_labels import folder_label
-from streampca.sources.kinds import OBJECT_KINDS, PICTURE_KINDS, STACK_KINDS
+from streampca.sources.formats import images, selections, stacks
+from streampca.sources.kinds import OBJECT_KINDS, PICTURE_KINDS, STACK_KINDS, folder_label
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped
 from streampca.sources.preprocess.rows import preprocess
 
@@ -114,14 +114,15 @@ def decoded(
     if part.kind == "image" and part.size_bytes <= BLOCK_BYTES and not part.piece:
         data = files.read_all(part.location, options) if data is None else data
         return images.decode_image(data, request)
-    if part.kind == "dicom" and part.size_bytes <= BLOCK_BYTES and not part.piece:
-        data = files.read_all(part.location, options) if data is None else data
-        return encoded.decode_dicom(io.BytesIO(data), len(data), request, every=part.every)
+    if part.kind == "dicom":
+        return _dicom_frames(part, request, options, data)
     if part.kind == "parquet":
         from streampca.sources.formats import parquet
 
         return parquet.pictures(part, request, options)
     if part.kind == "bytes":
+        from streampca.sources.formats import encoded
+
         return encoded.decode_bytes(part.array, request)
     if part.kind == "picture":
         picture = Pictures(part.array[None])
@@ -131,18 +132,29 @@ def decoded(
     return _streamed(part, request, options)
 
 
-def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:
+def _opened(part: Part, options: Options) -> IO[bytes]:
     # A piece's size is not the file's. 0 has that looked up.
-    with files.open_file(part.location, options, 0 if part.piece else part.size_bytes) as file:
+    return files.open_file(part.location, options, 0 if part.piece else part.size_bytes)
+
+
+def _dicom_frames(
+    part: Part, request: Request, options: Options, data: bytes | None
+) -> Iterator[Item]:
+    from streampca.sources.formats import encoded
+
+    numbers = part.piece.entries if part.piece else None
+    with _opened(part, options) if data is None else io.BytesIO(data) as file:
+        yield from encoded.decode_dicom(file, part.size_bytes, request, numbers, part.every)
+
+
+def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:
+    with _opened(part, options) as file:
         if part.kind == "image" and part.piece:
             from streampca.sources.formats import tiff
 
             yield from tiff.some_pages(file, part.piece.entries, request)
         elif part.kind == "image":
             yield from images.decode_file(file, part.size_bytes, request)
-        elif part.kind == "dicom":
-            numbers = part.piece.entries if part.piece else None
-            yield from encoded.decode_dicom(file, part.size_bytes, request, numbers, part.every)
         elif part.kind == "video":
             from streampca.sources.formats import video
 
