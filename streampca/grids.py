@@ -18,6 +18,13 @@ class Dimension(NamedTuple):
     coordinate: Array | None = None  # A number or a text for each place on the axis.
     attributes: Mapping[str, Any] = NO_ATTRIBUTES  # The coordinate's, such as its units.
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What is equal for two of the very same, and can be hashed. NaN is equal to NaN here."""
+        values = self.coordinate
+        data = None if values is None else (values.dtype.str, values.tobytes())
+        return (self.name, self.letter, self.size, data, *self.attributes.items())
+
 
 class Grid(NamedTuple):
     """The axes of an array of images, in the source's own order.
@@ -28,6 +35,8 @@ class Grid(NamedTuple):
     dimensions: tuple[Dimension, ...]
     name: str = ""  # The variable's.
     attributes: Mapping[str, Any] = NO_ATTRIBUTES  # The values', such as their units.
+    # The axes whose coordinates could not be read. An ingest reports them, and no store keeps them.
+    unreadable: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -42,9 +42,10 @@ class Maintenance(Base):
     @property
     def grid(self) -> Grid:
         """The axes, coordinates and units of all the images as one array, as the sources had it."""
-        from streampca.store.arrangement import Arrangement
+        from streampca.store.arrangement import arrange
+        from streampca.store.whole_grid import whole_grid
 
-        return self._read(lambda snapshot: Arrangement(snapshot).grid, uses_codes=False)
+        return self._read(lambda s: whole_grid(arrange(s), s.recipe), uses_codes=False)
 
     def export(
         self,

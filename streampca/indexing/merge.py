@@ -158,7 +158,7 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
     copies = list(rewrite.for_copying(other, compute).map_jobs("Copying", operator.call, jobs))
     dropped = np.concatenate([other.removed[:0], *left_out])
     its_places = places.after_dropping(places.load(other), dropped)
-    its_grids = grids.load(other) if copies else {}
+    its_grids = grids.of_files_held(other) if other.commit.grids or ours.commit.grids else {}
 
     def change(transaction: Transaction) -> dict[str, int]:
         editor = Editor(ours.store, transaction)

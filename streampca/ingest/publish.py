@@ -21,7 +21,7 @@ from streampca.store import (
     grids,
     rewrite,
 )
-from streampca.store.catalogue import COUNT, ENTRY, STAMP
+from streampca.store.catalogue import COUNT, ENTRY, INDEX, STAMP
 from streampca.store.chunks import write_array
 from streampca.store.edits import Editor, find_by_name, segments_between
 
@@ -45,6 +45,7 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
                 _finish_pieces(editor, batch.piece_part, batch.file_count, tally)
         editor.finish()
         grids.record(store, transaction, _grids(batches, transaction.base))
+        tally.notes += _unreadable_coordinates(batches)
         if tally.with_gaps:
             transaction.set(has_gaps=True)
         if last and (tally.added or tally.replaced):
@@ -58,11 +59,26 @@ def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last:
 
 
 def _grids(batches: Sequence[Written], base: Commit) -> grids.Grids:
-    """Those that say anything. A file that was read again may have lost the one that it had."""
-    again = (part.name for batch in batches for part in batch.complete if part.is_first)
-    found = (pair for batch in batches for pair in batch.grids)
-    lost: dict[str, Grid | None] = dict.fromkeys(again if base.grids else ())
-    return lost | {file: grid for file, grid in found if not grid.is_plain}
+    """Each file's that was read from its start. None takes back one that it may have had."""
+    found = dict[str, Grid | None]()
+    for catalogue in (one for batch in batches for one in batch.catalogues if base.grids):
+        firsts = catalogue.rows[catalogue.rows[:, INDEX] <= 0, ENTRY]
+        found |= dict.fromkeys(catalogue.files[entry] for entry in firsts.tolist())
+    pairs = (pair for batch in batches for pair in batch.grids)
+    return found | {file: None if grid.is_plain else grid for file, grid in pairs}
+
+
+def _unreadable_coordinates(batches: Sequence[Written]) -> list[str]:
+    """A note on them, if there are any."""
+    found = {file: grid.unreadable for b in batches for file, grid in b.grids if grid.unreadable}
+    if not found:
+        return []
+    file, axes = next(iter(found.items()))
+    others = f" and {len(found) - 1:,} more" if len(found) > 1 else ""
+    return [
+        f"Cannot read the coordinates of {file} ({', '.join(axes)}){others}. "
+        "The images are stored without them."
+    ]
 
 
 def _count_pieces(batches: Sequence[Written]) -> None:

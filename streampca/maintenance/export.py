@@ -20,7 +20,7 @@ from streampca.pca.model import Model
 from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels, vectors
-from streampca.store.arrangement import Arrangement
+from streampca.store.arrangement import Arrangement, arrange
 from streampca.store.chunks import ArrayWriter
 from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
@@ -58,7 +58,7 @@ def export(
     if not (codes or names or images):
         return
     compute.local.allow("Ordering the images", lambda _: order_bytes(snapshot))
-    arrangement = Arrangement(snapshot)
+    arrangement = arrange(snapshot)
     if codes:
         _write_codes(snapshot, arrangement, compute, codes)
     if names:

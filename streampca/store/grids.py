@@ -23,15 +23,27 @@ def load(snapshot: Snapshot, refs: Iterable[ArrayRef] | None = None) -> dict[str
 
 def record(store: Store, transaction: Transaction, grids: Grids) -> None:
     """Add a table. It takes in the last ones that are not much larger, so that they stay few."""
+    refs, snapshot = list(transaction.state.grids), Snapshot(store, transaction.state)
+    if not all(grids.values()):  # Most files never had a grid to take back.
+        known = load(snapshot)
+        grids = {file: grid for file, grid in grids.items() if grid or known.get(file)}
     if not grids:
         return
-    refs, table = list(transaction.state.grids), _encoded(grids)
-    snapshot = Snapshot(store, transaction.state)
+    table = _encoded(grids)
     while refs and refs[-1].n_bytes <= 2 * table.nbytes:
         grids = {**load(snapshot, [refs.pop()]), **grids}
         table = _encoded(grids)
     transaction.own(written := write_array(store.storage, "catalogue", table))
     transaction.set(grids=(*refs, written))
+
+
+def of_files_held(snapshot: Snapshot) -> Grids:
+    """The grid, or None, of each file that has an image which is not removed."""
+    known, held = load(snapshot), dict[str, Grid | None]()
+    for segment in snapshot.segments:
+        live = snapshot.catalogue(segment).select(snapshot.live(segment.start, segment.stop))
+        held |= {file: known.get(file) for file in live.files}
+    return held
 
 
 def prune(store: Store, transaction: Transaction) -> None:
@@ -52,18 +64,18 @@ def _encoded(grids: Grids) -> Array:
     dimensions: list[dict[str, Any]] = []
 
     def number(dimension: Dimension) -> int:
-        name, letter, size, values, attributes = dimension
-        dtype, data = (None, None) if values is None else (values.dtype.str, values.tobytes())
-        key = (name, letter, size, dtype, data, *attributes.items())
-        if numbers.setdefault(key, len(numbers)) == len(dimensions):
-            coordinate = None if values is None else values.tolist()
-            dimensions.append(dimension._asdict() | {"coordinate": coordinate, "dtype": dtype})
-        return numbers[key]
+        if (found := numbers.setdefault(dimension.identity, len(numbers))) == len(dimensions):
+            fields, values = dimension._asdict() | {"dtype": None}, dimension.coordinate
+            if values is not None:
+                fields |= {"coordinate": values.tolist(), "dtype": values.dtype.str}
+            dimensions.append(fields)
+        return found
 
-    files = {
-        file: grid and grid._asdict() | {"dimensions": list(map(number, grid.dimensions))}
-        for file, grid in grids.items()
-    }
+    def entry(grid: Grid) -> dict[str, Any]:
+        own = list(map(number, grid.dimensions))
+        return {"dimensions": own, "name": grid.name, "attributes": grid.attributes}
+
+    files = {file: grid and entry(grid) for file, grid in grids.items()}
     text = json.dumps({"dimensions": dimensions, "files": files}, separators=(",", ":"))
     return np.frombuffer(text.encode(), np.uint8)
 

@@ -16,6 +16,7 @@ from streampca.grids import Dimension
 from streampca.io.natural import natural_key, series_of
 from streampca.store import grids, places
 from streampca.store.catalogue import ENTRY, INDEX
+from streampca.store.grids import Grids
 from streampca.store.snapshot import Snapshot
 
 
@@ -26,6 +27,7 @@ class Order(NamedTuple):
     indexes: Array  # Each image's row, page or frame in its file, or -1.
     file_numbers: Array  # Each image's place in `files`.
     files: Sequence[str]
+    grids: Grids  # All that the store has.
 
 
 def order_bytes(snapshot: Snapshot) -> int:
@@ -39,11 +41,12 @@ def source_order(snapshot: Snapshot) -> Order:
     positions, indexes, entries, file_numbers, files = _images(snapshot)
     ranks = places.ranks(snapshot)[positions]
     by_arrival = np.argsort(_least(ranks, file_numbers)).tolist()
-    ordered = _by_coordinate(_by_number([files[n] for n in by_arrival]), grids.load(snapshot))
+    known = grids.load(snapshot)
+    ordered = _by_coordinate(_by_number([files[n] for n in by_arrival]), known)
     place_of = {file: place for place, file in enumerate(ordered)}
     file_numbers = np.array([place_of[file] for file in files], np.int64)[file_numbers]
     order = np.lexsort((indexes, _least(ranks, entries)[entries], file_numbers))
-    return Order(positions[order], indexes[order], file_numbers[order], ordered)
+    return Order(positions[order], indexes[order], file_numbers[order], ordered, known)
 
 
 def _images(snapshot: Snapshot) -> tuple[Array, Array, Array, Array, list[str]]:
@@ -80,7 +83,7 @@ def _by_number(files: list[str]) -> list[str]:
     return files
 
 
-def _by_coordinate(files: list[str], known: grids.Grids) -> list[str]:
+def _by_coordinate(files: list[str], known: Grids) -> list[str]:
     """Each folder's files sorted by a time or a depth, where their names would shuffle that."""
     folders = defaultdict(list)
     for place, file in enumerate(files if known else ()):
@@ -94,12 +97,13 @@ def _by_coordinate(files: list[str], known: grids.Grids) -> list[str]:
 
 
 def _along_coordinate(dimensions: list[Dimension]) -> list[int] | None:
-    """The order that makes one rising coordinate of theirs, unless they run one way already."""
+    """The order that makes one rising coordinate of theirs, unless they make one that falls already."""
     runs = [one.coordinate for one in dimensions if one.coordinate is not None]
     kinds = {(one.name, one.attributes.get("units")) for one in dimensions}
     if len(runs) < len(dimensions) or len(kinds) > 1 or any(r.dtype.kind == "U" for r in runs):
         return None
-    if all(earlier > later for earlier, later in pairwise(np.concatenate(runs))):
+    values = np.concatenate(runs)
+    if (values[:-1] > values[1:]).all():
         return None
     order = sorted(range(len(runs)), key=lambda number: runs[number][0])
     return order if all(runs[a][-1] < runs[b][0] for a, b in pairwise(order)) else None

@@ -26,7 +26,7 @@ def save(store: Store, transaction: Transaction, places: Array) -> None:
 
 def after_replacing(places: Array, old: Array, new: Array) -> Array:
     """The places once the images at `old`, which are distinct, have given way to those at `new`."""
-    places = places.copy()
+    places = places[~np.isin(places[:, 0], new)]  # A merge brings them with places of their own.
     _, again, which = np.intersect1d(places[:, 0], old, return_indices=True)
     places[again, 0] = new[which]
     return joined(places, np.delete(np.column_stack([new, old]), which, axis=0))

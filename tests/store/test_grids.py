@@ -1,9 +1,11 @@
 """A store keeps its sources' axes and coordinates, and lays its images out on them."""
 
+import h5py
 import mrcfile
 import nibabel
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 import zarr
 from astropy.io import fits
@@ -107,10 +109,10 @@ def test_files_that_disagree_give_no_coordinate(tmp_path, archive):
 def test_a_scan_gives_score_maps_with_holes_where_points_were_removed(tmp_path, archive):
     np.save(path := tmp_path / "scan.npy", scan := noise(3, 5, 4, 6))
     archive.index(path, axes="nnyx", k=2)
-    archive.remove([f"{path}#{number}" for number in (0, 7, 14)])
+    archive.remove([f"{path}#{number}" for number in (0, 1, 2, 3, 4, 7, 9, 14)])
     archive.export(codes=tmp_path / "codes.npy")
     expected = archive.model.project(scan.reshape(15, 4, 6))
-    expected[[0, 7, 14]] = np.nan
+    expected[[0, 1, 2, 3, 4, 7, 9, 14]] = np.nan
     assert archive.grid.shape == scan.shape
     np.testing.assert_allclose(np.load(tmp_path / "codes.npy"), expected.reshape(3, 5, 2))
 
@@ -153,6 +155,98 @@ def test_a_damaged_grid_costs_no_image_and_no_model(tmp_path, archive):
     assert repaired.verify(repair=True).ok
     assert repaired.snapshot().commit.model == before.model
     assert axes(repaired) == [("", 3), ("", 4), ("", 6)]
+
+
+def test_a_hyperstack_keeps_what_was_selected_whatever_is_removed(tmp_path, archive):
+    metadata = {"axes": "TZYX", "finterval": 2.0, "spacing": 0.5, "unit": "um"}
+    stack = noise(2, 5, 4, 6)
+    tifffile.imwrite(path := tmp_path / "f.tif", stack, imagej=True, metadata=metadata)
+    archive.index(path, select="z=1:4", k=2)
+    archive.remove([f"{path}#1", f"{path}#6"])
+    archive.export(codes=tmp_path / "codes.npy")
+    expected = archive.model.project(stack[:, 1:4].reshape(6, 4, 6)).reshape(2, 3, 2)
+    expected[:, 0] = np.nan
+    assert axes(archive)[:2] == [("t", [0, 2]), ("z", [0.5, 1, 1.5])]
+    np.testing.assert_allclose(np.load(tmp_path / "codes.npy"), expected)
+
+
+@pytest.mark.parametrize(
+    ("resize", "expected"),
+    [("stretch", [52.5, 47.5, 42.5, 37.5, 32.5, 27.5, 22.5, 17.5]), ("crop", 8), ("pad", 8)],
+)
+def test_coordinates_follow_enlarging_and_are_lost_by_cropping(archive, resize, expected):
+    archive.ingest(field(), size=(6, 8), resize=resize)
+    assert axes(archive)[1:] == [("lat", expected), ("lon", 6 if expected == 8 else LON.tolist())]
+
+
+def test_a_damaged_coordinate_is_reported_and_costs_no_image(tmp_path, archive):
+    field().to_zarr(tmp_path / "f.zarr", zarr_format=2)
+    (tmp_path / "f.zarr/lat/0").write_bytes(b"damaged")
+    (note,) = archive.ingest(tmp_path / "f.zarr").notes
+    assert "Cannot read the coordinates of" in note
+    assert "(lat)" in note
+    assert axes(archive) == [("time", [0, 1, 2]), ("lat", 4), ("lon", LON.tolist())]
+    np.testing.assert_array_equal(archive.images, field())
+
+
+def test_a_damaged_ome_zarr_scale_costs_only_its_own_axis(tmp_path, archive):
+    multiscale = {
+        "axes": [{"name": name, "unit": "meter"} for name in "yx"],
+        "datasets": [{"path": "0", "coordinateTransformations": [{"scale": [None, 2]}]}],
+    }
+    zarr.open_group(tmp_path / "f.zarr", attributes={"multiscales": [multiscale]})["0"] = noise(
+        4, 3
+    )
+    assert "(y)" in archive.ingest(tmp_path / "f.zarr").notes[0]
+    assert axes(archive) == [("", 1), ("y", 4), ("x", [0, 2, 4])]
+
+
+def test_a_coordinate_of_long_floats_is_kept(tmp_path, archive):
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file["v"], file["time"] = noise(3, 4, 6), np.arange(3, dtype=np.longdouble)
+        file["time"].make_scale("time")
+        file["v"].dims[0].attach_scale(file["time"])
+    archive.ingest(f"{tmp_path}/f.h5#v")
+    assert axes(archive)[0] == ("time", [0, 1, 2])
+
+
+def test_a_missing_time_stays_missing_and_texts_are_not_joined_to_numbers(archive):
+    archive.ingest([field((0,)), field((np.nan, 1), "2002-01-01", seed=1)])
+    np.testing.assert_array_equal(axes(archive)[0][1], [0, np.nan, 366])
+    archive.ingest(field((0,), seed=2).assign_coords(time=("time", ["a"], field().time.attrs)))
+    assert axes(archive)[0] == ("time", 4)
+
+
+@pytest.mark.parametrize("way", ["merged", "removed first"])
+def test_a_file_that_has_lost_its_axes_loses_its_grid(tmp_path, archive, way):
+    path, stack = tmp_path / "f.tif", noise(2, 3, 4, 6)
+    tifffile.imwrite(path, stack, imagej=True, metadata={"axes": "TZYX"})
+    archive.ingest(path)
+    with tifffile.TiffWriter(path) as writer:
+        for page in noise(6, 4, 6, seed=1):
+            writer.write(page, metadata=None)
+    if way == "merged":
+        streampca.Archive(tmp_path / "other.zarr").ingest(path)
+        archive.merge(tmp_path / "other.zarr")
+    else:
+        archive.remove(str(path))
+        archive.ingest(path)
+    assert archive.grid.shape == (6, 4, 6)
+
+
+def test_a_merge_takes_the_grids_of_just_the_files_that_the_other_holds(tmp_path, archive):
+    path, other = tmp_path / "f.nc", streampca.Archive(tmp_path / "other.zarr")
+    for store, times in ((archive, (0, 1, 2)), (other, (5, 6, 7))):  # The pixels are the same.
+        field(times).to_netcdf(path, engine="scipy")
+        store.ingest(path)
+    version = archive.snapshot().commit.version
+    archive.merge(other.store.name)
+    assert axes(archive)[0] == ("time", [5, 6, 7])
+    archive.rollback(version)
+    other.remove(str(path))
+    other.ingest(field((9,), seed=1))
+    archive.merge(other.store.name)
+    assert axes(archive)[0] == ("time", [0, 1, 2, 9])
 
 
 def test_a_fits_cube_keeps_its_linear_axis(tmp_path, archive):

@@ -83,6 +83,21 @@ def test_every_export_has_a_replaced_row_in_its_place(tmp_path, archive):
     assert exported == [f"b.npy#{n}" for n in range(7)] + [f"a.npy#{n}" for n in range(3)]
 
 
+def test_a_merged_image_that_had_replaced_another_takes_our_images_place(tmp_path, archive):
+    paths, other = [tmp_path / f"{name}.png" for name in "cba"], streampca.Archive(tmp_path / "o")
+    archive.ingest([put(path, noise(4, 6, seed=n)) for n, path in enumerate(paths)])
+    for seed in (3, 4):
+        other.ingest(put(paths[0], noise(4, 6, seed=seed)))
+    archive.merge(other.store.name)
+    assert names(archive) == ["c.png", "b.png", "a.png"]
+
+
+def test_a_store_with_no_images_exports_no_names(tmp_path, archive):
+    archive.store.create()
+    archive.export(names=tmp_path / "names.csv")
+    assert (tmp_path / "names.csv").read_text().split() == ["name,label"]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_places_outlast_any_replacing_removing_compacting_and_merging(tmp_path, archive, seed):
     rng = np.random.default_rng(seed)

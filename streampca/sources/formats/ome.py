@@ -1,13 +1,13 @@
 """What an OME-Zarr group's attributes say: the levels of its pyramid, and their axes."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.sources.formats.variables import Axis, axis
+from streampca.sources.formats.variables import Axis, Coordinate, axis
 
 _LETTER_OF_TYPE = {"time": "n", "channel": "c"}
 
@@ -39,22 +39,25 @@ def axes(attributes: Mapping[str, Any], shape: tuple[int, ...], level: int) -> t
     given = [one if isinstance(one, dict) else {"name": one} for one in named]
     if len(given) != len(shape):
         return ()
-    steps, firsts = _placement(multiscale, level, len(shape))
     found = []
-    for one, size, step, first in zip(given, shape, steps, firsts, strict=True):
+    for number, (one, size) in enumerate(zip(given, shape, strict=True)):
         letter = _LETTER_OF_TYPE.get(one.get("type", ""), axis(one["name"]).letter)
-        own = Axis(one["name"], letter)
-        found.append(own.with_steps(size, step, one["unit"], first) if "unit" in one else own)
+        read = partial(_coordinate, multiscale, level, number, size, one.get("unit"))
+        found.append(Axis(one["name"], letter, read if "unit" in one else None))
     return tuple(found)
 
 
-def _placement(multiscale: Any, level: int, n_axes: int) -> tuple[Array, Array]:
-    """Each axis's step and first place: the level's own transformations, and then the group's."""
-    steps, firsts = np.ones(n_axes), np.zeros(n_axes)
+def _coordinate(
+    multiscale: Any, level: int, number: int, size: int, unit: Any
+) -> Coordinate | None:
+    """The places on one axis, by the level's own transformations and then the group's."""
+    values = np.arange(size, dtype=np.float64)
     for owner in (multiscale["datasets"][level], multiscale):
         for change in owner.get("coordinateTransformations") or ():
-            if len(scale := change.get("scale", ())) == n_axes:
-                steps, firsts = steps * scale, firsts * scale
-            if len(translation := change.get("translation", ())) == n_axes:
-                firsts = firsts + translation
-    return steps, firsts
+            if "scale" in change:
+                if not (scale := float(change["scale"][number])):
+                    return None
+                values *= scale
+            if "translation" in change:
+                values += float(change["translation"][number])
+    return Coordinate(values, {"units": unit})
