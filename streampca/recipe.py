@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -119,12 +119,12 @@ class RecipeOptions:
             object.__setattr__(self, "size", None)
         if self.bin and self.size is not None:
             raise InputError("--bin sets the size of the stored images. Drop --size.")
-        for field in ("size", "patches"):
-            if (value := getattr(self, field)) is not None:
-                object.__setattr__(self, field, _checked_size(value, f"--{field}"))
-        for field, choices in (("color", COLORS), ("resize", RESIZES)):
-            if (value := getattr(self, field)) is not None:
-                check_choice(f"--{field}", value, choices)
+        for name in ("size", "patches"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _checked_size(value, f"--{name}"))
+        for name, choices in (("color", COLORS), ("resize", RESIZES)):
+            if (value := getattr(self, name)) is not None:
+                check_choice(f"--{name}", value, choices)
         if is_native and not self.bin:
             object.__setattr__(self, "resize", NO_RESIZE)
         if self.stride is not None:
@@ -155,6 +155,9 @@ class Recipe:
     select: tuple[str, ...] | None = None
     bin: int | None = None
     decoder_version: int = DECODER_VERSION  # That of the streampca which made the store.
+    # What the ranges of `select` left of the first sources, if that was one size. It tells a query
+    # that is cropped already from one that is whole.
+    cropped_size: Size | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(side) for side in self.shape))
@@ -204,13 +207,16 @@ class Recipe:
         return f"{format_size(self.size)} {self.color} {self.dtype}"
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        data = asdict(self)
+        if self.cropped_size is None:
+            del data["cropped_size"]
+        return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
-        patches = tuple(data["patches"]) if data.get("patches") else None
-        select = tuple(data["select"]) if data.get("select") else None
-        return cls(**{"decoder_version": 1, **data, "patches": patches, "select": select})
+        lists = ("patches", "select", "cropped_size")
+        tuples = {key: tuple(data[key]) if data.get(key) else None for key in lists}
+        return cls(**{"decoder_version": 1, **data, **tuples})
 
     def _traits(self) -> dict[str, str]:
         steps = self.steps or (0, 0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.sources import Labels, Part
+from streampca.sources.parts import Wanted
 from streampca.store import Catalogue
 from streampca.store.catalogue import COUNT, ENTRY, INDEX, LABEL
 
@@ -18,7 +19,8 @@ class Labeller:
 
     def __init__(self, labels: Labels, parts: Iterable[Part]) -> None:
         self._labels = labels
-        self._spans: dict[str, tuple[int, int, int]] = {}  # First label, labels, images or -1.
+        # Each file's first label, its count of labels, and its count of images or -1 if unknown.
+        self._spans: dict[str, tuple[int, int, int]] = {}
         self._unverified = False
         self.restart()
         if not labels.by_row:
@@ -34,8 +36,7 @@ class Labeller:
             if n_rows:
                 n_labels = math.prod(layout.counts) if layout else n_rows
             # Images that --select or --every leaves out have labels too.
-            is_open = wanted and any(":" in text for text in wanted.select or ())
-            n_images = n_rows or (-1 if is_open else math.ceil(n_labels / every))
+            n_images = n_rows or (-1 if _may_leave_out(wanted) else math.ceil(n_labels / every))
             self._spans[name] = (total, n_labels, n_images)
             total += n_labels
         if total != len(labels):
@@ -76,9 +77,8 @@ class Labeller:
         if self._labels.by_row:
             spans = np.array([self._spans[file] for file in catalogue.files])
             first, n_labels, count = spans[rows[:, ENTRY]].T
-            if (
-                wrong := (rows[:, COUNT] != count) & (np.minimum(rows[:, COUNT], count) >= 0)
-            ).any():
+            are_known = (rows[:, COUNT] >= 0) & (count >= 0)
+            if (wrong := are_known & (rows[:, COUNT] != count)).any():
                 raise _miscounted(int(count[wrong][0]), int(rows[wrong, COUNT][0]))
             if (wrong := (rows[:, INDEX] >= n_labels) & (count < 0)).any():
                 raise _miscounted(int(n_labels[wrong][0]), int(rows[wrong, INDEX].max()) + 1)
@@ -96,6 +96,16 @@ class Labeller:
         known: dict[str, int] = {}
         rows[:, LABEL] = [known.setdefault(label, len(known)) if label else -1 for label in given]
         return Catalogue(rows, catalogue.files, catalogue.members, list(known))
+
+
+def _may_leave_out(wanted: Wanted | None) -> bool:
+    """Whether `--select` has a range that could be one of images, as a crop is not."""
+    if wanted is None:
+        return False
+    sides = ("y", "x") if "y" in (wanted.axes or "y") else ()
+    return any(
+        isinstance(pick, slice) for name, pick in wanted.selection.items() if name not in sides
+    )
 
 
 def _miscounted(n_labels: int, n_images: int) -> InputError:

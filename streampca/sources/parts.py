@@ -10,7 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError, StreamPCAError
 from streampca.grids import Grid
 from streampca.io.urls import image_name
-from streampca.recipe import Recipe
+from streampca.recipe import Recipe, parse_selection
 from streampca.sources.changes import Change
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
@@ -37,6 +37,11 @@ class Wanted(NamedTuple):
     @classmethod
     def by(cls, recipe: Recipe, *, is_query: bool = False) -> "Wanted":
         return cls(recipe, recipe.axes, recipe.select, recipe.patches is not None, is_query)
+
+    @property
+    def selection(self) -> dict[str, int | slice]:
+        """What is taken of each axis, by its name."""
+        return dict(map(parse_selection, self.select or ()))
 
     @property
     def for_pictures(self) -> "Wanted | None":

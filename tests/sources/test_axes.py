@@ -212,6 +212,18 @@ def test_a_query_is_cropped_before_it_is_resized_or_else_refused(tmp_path):
             list(Queries(query, recipe).batches(9))
 
 
+@pytest.mark.parametrize("select", ["x=4:", "x=4:99"])
+@pytest.mark.parametrize("size", [(5, 6), (20, 12)])  # The last is also the sources' own.
+def test_a_query_is_cropped_once_under_a_range_that_passes_the_edge(tmp_path, select, size):
+    frames = noise(3, 12, 20)
+    taken = take(frames, select=select, size=size)
+    recipe = Recipe.from_json(taken.recipe.to_json())
+    for picture in (frames[1], frames[1, :, 4:]):
+        for query in (picture[None], put(tmp_path / "a.png", picture)):
+            (batch,) = Queries(query, recipe).batches(9)
+            assert np.array_equal(batch.pixels[0], taken.pixels[1].ravel())
+
+
 def test_a_selection_has_one_spelling():
     assert RecipeOptions(select=["z = :5", "c=1"]) == RecipeOptions(select={"c": 1, "z": range(5)})
 

@@ -73,6 +73,51 @@ def test_plain_pages_and_arrays_with_no_names(tmp_path):
     assert_every_way_gives(path, frames)
 
 
+@pytest.mark.parametrize("kind", ["imagej", "ome"])
+def test_a_scan_saved_with_no_axes_is_not_taken_for_channels(tmp_path, kind):
+    scan = noise(2, 17, 5, 7, dtype="uint16")
+    path = put(tmp_path / "a.tif", tiff(scan, **KINDS[kind]))
+    with pytest.raises(InputError, match=r"--axes nnyx for frames or --axes ncyx"):
+        take(path)
+    assert np.array_equal(take(path, axes="nnyx").pixels, scan.reshape(-1, 5, 7))
+    for asked in ({"axes": "ncyx"}, {"recipe": Recipe((5, 7, 17), "u2")}):
+        assert np.array_equal(take(path, **asked).pixels, np.moveaxis(scan, 1, 3))
+    for planes, metadata in ((scan, {"axes": "TCYX"}), (scan[:, :16], {})):
+        put(path, tiff(planes, metadata=metadata, **KINDS[kind]))
+        assert np.array_equal(take(path).pixels, np.moveaxis(planes, 1, 3))
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((28, 30, 13), "yxc"), ((2, 17, 20, 2), "nyxc")])
+def test_bands_saved_last_with_no_axes_are_not_taken_for_the_width(tmp_path, shape, axes):
+    bands = noise(*shape, dtype="uint16")
+    path = put(tmp_path / "a.tif", tiff(bands))
+    with pytest.raises(InputError, match=f"--axes {axes} for bands"):
+        take(path)
+    assert np.array_equal(take(path, axes=axes).pixels, bands.reshape(-1, *shape[-3:]))
+    narrow = take(path, axes=axes.replace("yxc", "nyx"))
+    assert np.array_equal(narrow.pixels, bands.reshape(-1, *shape[-2:]))
+
+
+@pytest.mark.parametrize("contiguous", [False, True])
+def test_channels_that_were_appended_stay_in_their_images(tmp_path, contiguous):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as file:
+        for planes in np.moveaxis(IMAGES, 3, 1):
+            file.write(planes, metadata={"axes": "CYX"}, contiguous=contiguous, **GRAY)
+    assert_every_way_gives(path, IMAGES)
+    assert np.array_equal(take(path, select="c=1,series=2:").pixels, IMAGES[2:, ..., 1])
+
+
+def test_an_axis_of_one_sample_does_not_hide_the_channels(tmp_path):
+    data = tiff(PLANES[..., None], metadata={"axes": "TZCYXS"}, **GRAY)
+    assert_every_way_gives(put(tmp_path / "a.tif", data), IMAGES)
+
+
+def test_a_file_that_lacks_one_selected_axis_is_still_selected_along_another(tmp_path):
+    recipe, planes = take(hyperstack(tmp_path), select="z=1,c=0").recipe, PLANES[0, :, 0]
+    path = put(tmp_path / "b.tif", tiff(planes, imagej=True, metadata={"axes": "ZYX"}))
+    assert np.array_equal(take(path, recipe).pixels, planes[1:2])
+
+
 def test_pages_that_need_colouring_or_turning_are_selected_afterwards(tmp_path):
     turned = {"extratags": [(274, "H", 1, 6)], **GRAY}
     for pages, settings in ((noise(5, 6, 7), {"colormap": LUT}), (noise(5, 6, 7), turned)):
@@ -164,6 +209,8 @@ def test_images_that_are_left_out_have_labels_too(tmp_path, no_fsync):
     path, archive = hyperstack(tmp_path), Archive(tmp_path / "store")
     with pytest.raises(InputError, match="4 labels for 6 images"):
         archive.ingest(path, select="t=1:3", labels=list("cdef"))
+    with pytest.raises(InputError, match="9 labels for 8 images"):
+        Archive(tmp_path / "cropped").ingest(path, select="x=1:", labels=list("abcdefghi"))
     archive.ingest(path, select="t=1:3", labels=list("abcdefgh"))
     assert [image.label for image in archive.catalogue()] == list("cdef")
 

@@ -5,15 +5,11 @@ import json
 import math
 from typing import IO, Any
 
-from streampca.errors import InputError
-from streampca.recipe import parse_selection
 from streampca.sources.decoding import Request
-from streampca.sources.formats import ome_tiff
-from streampca.sources.formats.tiff_series import PAGE, Series, Spacing, X, Y
+from streampca.sources.formats import ome_tiff, tiff_doubts
+from streampca.sources.formats.tiff_series import PAGE, SERIES, Series, Spacing, X, Y
 from streampca.sources.formats.variables import Axis
 
-# More planes than this are a movie's frames, if all that calls them channels is tifffile's default.
-_MOST_UNNAMED_CHANNELS = 16
 _TIFFFILES_IMAGEJ = "1.11a"  # The version that it claims to be.
 _IMAGEJ_SIZES = {"c": "channels", "z": "slices", "t": "frames"}
 _IMAGEJ_CHANNEL_KEYS = {"Labels", "LUTs", "Ranges"}  # Nobody gives these to a movie's frames.
@@ -23,9 +19,7 @@ _SHAPED_LETTERS = {"y": "y", "x": "x", "c": "c", "s": "c"}
 def find(tif: Any, file: IO[bytes], n_planes: int, request: Request) -> list[Series]:
     """The file's series, or none where it does not say how its `n_planes` are arranged."""
     found = _described(tif, file, n_planes)
-    if len(found) == 1 and found[0].is_doubtful and _are_frames(found[0], tif.pages.first, request):
-        return [found[0]._replace(axes=(PAGE,))]
-    return found
+    return [tiff_doubts.settled(found[0], tif.pages.first, request)] if len(found) == 1 else found
 
 
 def _described(tif: Any, file: IO[bytes], n_planes: int) -> list[Series]:
@@ -36,26 +30,8 @@ def _described(tif: Any, file: IO[bytes], n_planes: int) -> list[Series]:
         return _of_imagej(tif.imagej_metadata, first, n_planes)
     if (first.shaped_description or "").startswith("{"):
         with contextlib.suppress(ValueError, KeyError, TypeError):  # Its pages are still pictures.
-            return _of_shaped(json.loads(first.shaped_description), first, n_planes)
+            return _of_shaped(tif, n_planes)
     return []
-
-
-def _are_frames(series: Series, first: Any, request: Request) -> bool:
-    """tifffile writes the same bytes for a movie with no axes as for channels with no names."""
-    (n_planes,), wanted, recipe = series.shape, request.wanted, request.recipe
-    if wanted and "c" in dict(map(parse_selection, wanted.select or ())):
-        return False
-    if wanted and len(wanted.axes or "") == 1 + len(first.shape):
-        return False
-    if n_planes > _MOST_UNNAMED_CHANNELS or first.samplesperpixel > 1:
-        return True
-    if recipe and (recipe.n_channels == n_planes or request.is_for_old_store):
-        return False  # An old store refuses channels, with its own cause.
-    raise InputError(
-        f"its {n_planes} planes could be frames or channels, as tifffile calls them channels "
-        "unless it is told otherwise. Give a new store --axes nyx for frames or --axes cyx for "
-        "channels, or save the file with the axes TYX or with names for its channels"
-    )
 
 
 def _of_imagej(metadata: dict[str, Any], first: Any, n_planes: int) -> list[Series]:
@@ -84,7 +60,6 @@ def _of_imagej(metadata: dict[str, Any], first: Any, n_planes: int) -> list[Seri
     )
     is_doubtful = (
         metadata.get("ImageJ") == _TIFFFILES_IMAGEJ
-        and sizes["c"] > 1 == sizes["z"] == sizes["t"]
         and metadata.get("mode", "grayscale") == "grayscale"
         and not _IMAGEJ_CHANNEL_KEYS & metadata.keys()
     )
@@ -109,9 +84,28 @@ def _imagej_spacing(page: Any, tag: str, unit: str) -> Spacing:
     return Spacing(resolution[1] / resolution[0], unit)
 
 
-def _of_shaped(metadata: dict[str, Any], first: Any, n_planes: int) -> list[Series]:
-    """tifffile's own description, where that of the first array covers the whole file."""
-    names, shape = str(metadata.get("axes", "")).lower(), tuple(map(int, metadata["shape"]))
+def _shaped_axes(tif: Any, n_planes: int) -> tuple[list[str], tuple[int, ...]]:
+    """The names and shape of the first array. Channels that were appended gain a first axis."""
+    first = tif.pages.first
+    metadata = json.loads(first.shaped_description)
+    names, shape = list(str(metadata.get("axes", "")).lower()), tuple(map(int, metadata["shape"]))
+    if "c" not in names:
+        return names, shape
+    if len(names) == len(shape) - 1:  # `contiguous=True` updates only the shape.
+        names = [SERIES.name, *names]
+    if shape[-1] == 1 != first.shape[-1]:  # A page has no axis for a single sample.
+        names, shape = names[:-1], shape[:-1]
+    n_each = math.prod(shape[: -len(first.shape)])
+    if 1 < n_each < n_planes and not n_planes % n_each:
+        starts = map(tif.pages.get, range(n_each, n_planes, n_each))
+        if all(page.shaped_description == first.shaped_description for page in starts):
+            return [SERIES.name, *names], (n_planes // n_each, *shape)
+    return names, shape
+
+
+def _of_shaped(tif: Any, n_planes: int) -> list[Series]:
+    """tifffile's own description, where it covers the whole file."""
+    first, (names, shape) = tif.pages.first, _shaped_axes(tif, n_planes)
     n_outer = len(shape) - len(first.shape)
     if n_outer < 0 or math.prod(shape[:n_outer]) != n_planes:
         return []

@@ -12,7 +12,7 @@ from streampca.sources.parts import Wanted as Wanted
 Shape = tuple[int, ...]
 _LEAST_PHOTO_SIDE = 32
 _MOST_COLORS = 4
-_MOST_CHANNELS = 16
+MOST_CHANNELS = 16
 _STACKING_NAMES = ("z", "page", "series")  # With those of `axis`, never a side of the picture.
 
 
@@ -37,7 +37,10 @@ def layout_of(
     recipe = wanted.recipe
     forms = (recipe.shape, (recipe.n_values,)) if recipe else ()
     is_ready = shape in forms or shape[1:] in forms  # It may be the store's own images.
-    plain = wanted._replace(axes=None, select=None)
+    # Such an array needs no options, but a choice among its images holds if it has that axis.
+    leading = variable.axes[0].name if variable.axes and shape not in forms else None
+    among = tuple(text for text in wanted.select or () if parse_selection(text)[0] == leading)
+    plain = wanted._replace(axes=None, select=among)
     if not wanted.is_query:
         try:
             if keeps_sides and _moves_sides(variable, wanted):
@@ -59,7 +62,9 @@ def layout_of(
     if not is_ready:
         return _layout(variable, wanted, may_be_cropped=True)
     with contextlib.suppress(InputError):
-        if (layout := _layout(variable, wanted)).picture in forms:
+        layout = _layout(variable, wanted)
+        # A source may happen to have the size to which its crop was resized.
+        if layout.picture in forms or (recipe and layout.picture[1::-1] == recipe.cropped_size):
             return layout
     return _layout(variable, plain)
 
@@ -74,7 +79,7 @@ def _moves_sides(variable: Variable, wanted: Wanted) -> bool:
 def _layout(variable: Variable, wanted: Wanted, *, may_be_cropped: bool = False) -> Layout:
     shape = tuple(variable.values.shape)
     axes = variable.axes or (Axis(),) * len(shape)
-    selection = dict(map(parse_selection, wanted.select or ()))
+    selection = wanted.selection
     if variable.level is not None:
         level = selection.pop("level", variable.level)
         if level != variable.level and not wanted.is_query:
@@ -105,7 +110,7 @@ def _layout(variable: Variable, wanted: Wanted, *, may_be_cropped: bool = False)
     for place, pick in picks.items():
         if wanted.is_query and letters[place] == "n" and isinstance(pick, slice):
             continue  # A query is answered in full, whichever images the store took.
-        if may_be_cropped and letters[place] in "yx" and _is_cropped(shape[place], pick):
+        if may_be_cropped and _is_cropped(letters[place], shape[place], pick, wanted.recipe):
             continue
         spans[place] = _span(pick, shape[place], names[place] or letters[place])
         if isinstance(pick, int) and letters[place] in "nc":
@@ -118,9 +123,13 @@ def _layout(variable: Variable, wanted: Wanted, *, may_be_cropped: bool = False)
     return layout
 
 
-def _is_cropped(side: int, pick: int | slice) -> bool:
-    """Whether a query's side is just as long as the range that the store took."""
-    return isinstance(pick, slice) and pick.stop is not None and side == pick.stop - pick.start
+def _is_cropped(letter: str, side: int, pick: int | slice, recipe: Recipe | None) -> bool:
+    """Whether a query's side is just as long as the range, or as what that left of the sources."""
+    if letter not in ("y", "x") or isinstance(pick, int):
+        return False
+    if recipe and recipe.cropped_size and side == recipe.cropped_size["xy".index(letter)]:
+        return True
+    return pick.stop is not None and side == pick.stop - pick.start
 
 
 def _check_without(
@@ -132,7 +141,7 @@ def _check_without(
     letter = axis(name).letter
     if isinstance(pick, int) or letter in "nc" or name in _STACKING_NAMES:
         return
-    if not _is_cropped(sides.get(letter, 0), pick):
+    if not _is_cropped(letter, sides.get(letter, 0), pick, recipe):
         raise InputError(
             f"the store took part of {name} with --select, and it has no axis of that name to "
             f"crop. Name its axes, or crop it and resize it to {format_size(recipe.size)}"
@@ -245,6 +254,6 @@ def _with_channels(row: Shape, recipe: Recipe | None) -> str:
         return "cyx"
     if recipe and recipe.n_channels > _MOST_COLORS and (first, last).count(recipe.n_channels) == 1:
         return "yxc" if last == recipe.n_channels else "cyx"
-    if not math.prod(row) or (last <= _MOST_CHANNELS and last < min(first, middle)):
+    if not math.prod(row) or (last <= MOST_CHANNELS and last < min(first, middle)):
         return "yxc"
-    return "cyx" if first <= _MOST_CHANNELS and first < min(middle, last) else ""
+    return "cyx" if first <= MOST_CHANNELS and first < min(middle, last) else ""

@@ -88,10 +88,8 @@ def _of_xml(file: IO[bytes], root: "Element", first: Any, n_planes: int) -> list
     found = _in_order(pixels, first, n_planes) or _by_tifffile(file, root, pixels)
     if len(found) != 1:
         return found
-    is_doubtful = (
-        root.get("Creator", "").startswith("tifffile")
-        and [axis.letter for axis in found[0].axes] == ["c"]
-        and not any(_CHANNEL_KEYS & one.attrib.keys() for one in pixels.iterfind("{*}Channel"))
+    is_doubtful = root.get("Creator", "").startswith("tifffile") and not any(
+        _CHANNEL_KEYS & one.attrib.keys() for one in pixels.iterfind("{*}Channel")
     )
     spacings = _spacing(pixels, "PhysicalSizeY"), _spacing(pixels, "PhysicalSizeX")
     return [found[0]._replace(spacings=spacings, is_doubtful=is_doubtful)]

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.recipe import parse_selection
 from streampca.sources.decoding import Fault, Pictures, Request, fault
 from streampca.sources.formats import stacks, views
 from streampca.sources.formats.layouts import layout_of
@@ -18,7 +17,7 @@ _PICTURE_AXES = (Axis("y", "y"), Axis("x", "x"), Axis("band", "c"))
 
 def level_of(wanted: Wanted) -> int:
     """The level of a pyramid that is asked for."""
-    level = dict(map(parse_selection, wanted.select or ())).get("level", 0)
+    level = wanted.selection.get("level", 0)
     if not isinstance(level, int):
         raise InputError("--select level takes one level, such as level=1")
     return level

@@ -17,8 +17,8 @@ from streampca.sources.formats import geotiff, hyperstacks, selections, tiff_arr
 from streampca.sources.formats.coordinates import grid_of
 from streampca.sources.formats.ome_tiff import ONE_FILE
 from streampca.sources.formats.tiff_planes import Planes
-from streampca.sources.formats.tiff_series import PAGE, Series, hyperstack_of
-from streampca.sources.formats.variables import Axis, Variable
+from streampca.sources.formats.tiff_series import PAGE, SERIES, Series, hyperstack_of
+from streampca.sources.formats.variables import Variable
 from streampca.sources.parts import Layout, Wanted
 
 # Damage is reported as a skipped image, so it need not be printed as well.
@@ -183,7 +183,7 @@ def _joined(every_series: list[Series]) -> Series:
             "one array; save the series that you want as a file of its own"
         )
     table = np.stack([np.asarray(one.table) for one in every_series])
-    return Series((Axis("series", "n"), *first.axes), table.shape, table)
+    return Series((SERIES, *first.axes), table.shape, table)
 
 
 def _covering(planes: Planes, series: Series | None) -> Series:

@@ -9,7 +9,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.sources.formats.variables import Axis
 
-Y, X, PAGE = Axis("y", "y"), Axis("x", "x"), Axis("page", "n")
+Y, X, PAGE, SERIES = Axis("y", "y"), Axis("x", "x"), Axis("page", "n"), Axis("series", "n")
 
 
 class Spacing(NamedTuple):
@@ -34,7 +34,7 @@ class Series(NamedTuple):
     spacings: tuple[Spacing, Spacing] = (Spacing(), Spacing())  # Down and across a page.
     sides: tuple[Axis, Axis] = (Y, X)  # What a page's rows and columns are.
     are_sides_known: bool = True  # False for an array that was saved with no names for its axes.
-    # Whether its only axis is called channels, by a writer that calls any first axis that.
+    # Whether tifffile wrote it, and nothing shows that its channels were meant as such.
     is_doubtful: bool = False
 
     @classmethod

@@ -243,17 +243,20 @@ def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHE
     sides, why = _sides(shaped, asked)
     shape = (*sides, *_channels(shaped, asked))
     # Stretched to the size of a crop, a query that lacks the cropped axes would match wrongly.
-    may_crop = any(":" in text for text in asked.select or ()) and not (asked.size or asked.patches)
+    sizes = {(form.shape[1], form.shape[0]) for form in shaped}
+    may_crop = any(":" in text for text in asked.select or ()) and not asked.patches
+    cropped_size = sizes.pop() if may_crop and len(sizes) == 1 else None
+    is_kept = cropped_size == sides[::-1] and not asked.size
     recipe = Recipe(
         shape,
         _stored_dtype(shaped, sides, asked),
-        asked.resize
-        or (NO_RESIZE if may_crop and {f.shape[:2] for f in shaped} == {sides} else "stretch"),
+        asked.resize or (NO_RESIZE if is_kept else "stretch"),
         asked.patches,
         asked.stride,
         axes=asked.axes,
         select=asked.select,
         bin=asked.bin,
+        cropped_size=cropped_size,
     )
     if recipe.n_values > MAX_VALUES:
         raise InputError(
