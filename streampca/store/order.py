@@ -97,7 +97,7 @@ def _by_coordinate(files: list[str], known: Grids) -> list[str]:
 
 
 def _along_coordinate(dimensions: list[Dimension]) -> list[int] | None:
-    """The order that makes one rising coordinate of theirs, unless they make one that falls already."""
+    """The order that joins their coordinates in a rising one, unless they fall in order."""
     runs = [one.coordinate for one in dimensions if one.coordinate is not None]
     kinds = {(one.name, one.attributes.get("units")) for one in dimensions}
     if len(runs) < len(dimensions) or len(kinds) > 1 or any(r.dtype.kind == "U" for r in runs):
