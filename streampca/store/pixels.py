@@ -90,4 +90,6 @@ def _after_joining(snapshot: Snapshot, start: int, stop: int) -> Snapshot | None
     head = snapshot.store.head()
     newer = Snapshot(snapshot.store, head, snapshot.removed)
     same = newer.overlapping(start, stop) == snapshot.overlapping(start, stop)
-    return None if same or head.lineage != snapshot.commit.lineage else newer
+    # A writer may read rows that it has not committed. No other commit has those.
+    has_them = head.lineage == snapshot.commit.lineage and head.n_rows >= stop
+    return newer if has_them and not same else None

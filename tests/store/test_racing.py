@@ -7,6 +7,9 @@ import pytest
 
 import streampca
 from streampca.errors import ConflictError
+from streampca.ingest import run
+from streampca.maintenance import reclaiming
+from streampca.store import rewrite
 from streampca.store.chunks import write_array
 from streampca.store.log import Store
 from tests.store import crashing, kit
@@ -128,3 +131,22 @@ def test_arrays_that_a_compaction_may_have_cleared_are_never_committed(tmp_path)
     assert archive.compact(grace_s=0).orphans_deleted == 1
     with pytest.raises(ConflictError, match="run the command again"):
         archive.store.commit("remove", lambda transaction: transaction.set(removed=ref))
+
+
+def test_new_images_that_were_cleared_are_not_joined_as_none(tmp_path, monkeypatch, no_fsync):
+    archive, expected = kit.indexed(tmp_path / "store", tmp_path / "0.npy", 8)
+    for seed in range(1, rewrite._LEAST_JOINED):
+        expected |= kit.save(tmp_path / f"{seed}.npy", kit.images(8, seed))
+    archive.ingest(tmp_path / "1.npy")
+    archive.ingest(tmp_path / "2.npy")
+    rivals, publish = [streampca.open(tmp_path / "store", workers=1)], run.publish
+
+    def late(*arguments, **options):
+        if rivals:
+            rivals.pop().compact(grace_s=0)
+        return publish(*arguments, **options)
+
+    monkeypatch.setattr(run, "publish", late)
+    monkeypatch.setattr(reclaiming, "joined", lambda _: [])  # As if it had begun before them.
+    archive.index(tmp_path / "3.npy")
+    kit.assert_whole(archive, expected)
