@@ -1,7 +1,8 @@
 """One attempt at an ingest: find what needs reading, read it, and commit as it goes."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -74,16 +75,18 @@ class Run:
         if first:
             planner = Planner(snapshot, self._compute, first, batcher.total_s)
             batches = self._batches(batcher, chain(first, parts))
-            with self._compute.progress("Reading", total) as advance:
-                work = _reported(self._written(batches, planner.usual(), planner), advance)
-                work = with_file_counts(work)
+            results = self._written(batches, planner.usual(), planner)
+            with self._compute.progress("Reading", total) as advance, closing(results):
+                work = with_file_counts(_reported(results, advance))
                 # Whether the labels fit a file shows only once all of its images are known.
                 for written in as_whole_files(work) if self._labeller else work:
                     self._collect(written)
         self._relabel_unchanged()
         self._commit(last=True)
 
-    def _written(self, batches: Iterator[Batch], plan: Plan, planner: Planner) -> Iterator[Written]:
+    def _written(
+        self, batches: Iterator[Batch], plan: Plan, planner: Planner
+    ) -> Generator[Written]:
         """Each batch's work, in order.
 
         When a task meets a picture that is over its share of the memory, no more are started. Once

@@ -186,7 +186,8 @@ class Compute:
             return get(graph.tasks, graph.root, pool=pool, callbacks=callbacks)
 
 
-_blas_lock = threading.Lock()
+# The garbage collector may end an abandoned `map` in the very thread that holds this.
+_blas_lock = threading.RLock()
 _blas_users: list[Any] = []
 
 

@@ -106,7 +106,8 @@ def processes():
     if sys.platform == "win32":
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    modules = ("archive", "ingest", "modelling.merge", "upkeep.compaction", "search", "export")
+    modules = ("archive", "ingest", "indexing.refresh", "indexing.merge", "search.results")
+    modules += ("maintenance.compaction", "maintenance.removal", "maintenance.export")
     others = ["dask.array", "scipy.linalg", "s3fs"]
     context.set_forkserver_preload([f"streampca.{name}" for name in modules] + others)
     return context
