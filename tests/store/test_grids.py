@@ -182,7 +182,7 @@ def test_coordinates_follow_enlarging_and_are_lost_by_cropping(archive, resize, 
 def test_a_damaged_coordinate_is_reported_and_costs_no_image(tmp_path, archive):
     field().to_zarr(tmp_path / "f.zarr", zarr_format=2)
     (tmp_path / "f.zarr/lat/0").write_bytes(b"damaged")
-    (note,) = archive.ingest(tmp_path / "f.zarr").notes
+    _, note = archive.ingest(tmp_path / "f.zarr").notes  # The first gives the new store's form.
     assert "Cannot read the coordinates of" in note
     assert "(lat)" in note
     assert axes(archive) == [("time", [0, 1, 2]), ("lat", 4), ("lon", LON.tolist())]
@@ -194,10 +194,9 @@ def test_a_damaged_ome_zarr_scale_costs_only_its_own_axis(tmp_path, archive):
         "axes": [{"name": name, "unit": "meter"} for name in "yx"],
         "datasets": [{"path": "0", "coordinateTransformations": [{"scale": [None, 2]}]}],
     }
-    zarr.open_group(tmp_path / "f.zarr", attributes={"multiscales": [multiscale]})["0"] = noise(
-        4, 3
-    )
-    assert "(y)" in archive.ingest(tmp_path / "f.zarr").notes[0]
+    group = zarr.open_group(tmp_path / "f.zarr", attributes={"multiscales": [multiscale]})
+    group["0"] = noise(4, 3)
+    assert "(y)" in archive.ingest(tmp_path / "f.zarr").notes[-1]
     assert axes(archive) == [("", 1), ("y", 4), ("x", [0, 2, 4])]
 
 
