@@ -192,6 +192,8 @@ def test_a_cut_hyperstack_keeps_its_whole_images_and_says_so(tmp_path):
 def test_every_band_is_kept(tmp_path, planar, n_bands, dtype, settings):
     bands = noise(20, 28, n_bands, dtype=dtype)
     written = bands if planar == "contig" else np.moveaxis(bands, 2, 0)
+    if planar == "separate" and settings == {"photometric": "rgb"}:  # Or else it could be frames.
+        settings = {**settings, "metadata": {"axes": "SYX"}}
     path = put(tmp_path / "a.tif", tiff(written, planarconfig=planar, **settings))
     taken = take(path)
     assert (taken.pixels.dtype, taken.converted) == (dtype, 0)

@@ -98,6 +98,25 @@ def test_bands_saved_last_with_no_axes_are_not_taken_for_the_width(tmp_path, sha
     assert np.array_equal(narrow.pixels, bands.reshape(-1, *shape[-2:]))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("n_planes", [3, 4])
+def test_a_few_frames_saved_with_no_axes_are_not_taken_for_colours(tmp_path, n_planes, dtype):
+    planes = noise(n_planes, 5, 7).astype(dtype)
+    picture, planar = np.moveaxis(planes, 0, 2), {"photometric": "rgb", "planarconfig": "separate"}
+    path = put(tmp_path / "a.tif", tiff(planes, **planar))  # What tifffile does by default.
+    with pytest.raises(InputError, match="--axes nyx for frames or --axes cyx"):
+        take(path)
+    assert "frames or colours" in take(path, Recipe((5, 7), dtype)).skipped[str(path)]
+    assert_every_way_gives(path, planes, axes="nyx")
+    assert np.array_equal(take(path, select="band=1").pixels, planes[1:2])
+    for asked in ({"axes": "cyx"}, {"recipe": Recipe(picture.shape, dtype)}):
+        assert np.array_equal(take(path, **asked).pixels, [picture])
+    put(path, tiff(planes, metadata={"axes": "SYX"}, **planar))
+    assert np.array_equal(take(path).pixels, [picture])
+    put(path, tiff(np.stack([planes, planes]), **planar))
+    assert np.array_equal(take(path).pixels, [picture, picture])
+
+
 @pytest.mark.parametrize("contiguous", [False, True])
 def test_channels_that_were_appended_stay_in_their_images(tmp_path, contiguous):
     with tifffile.TiffWriter(path := tmp_path / "a.tif") as file:

@@ -111,7 +111,8 @@ def _of_shaped(tif: Any, n_planes: int) -> list[Series]:
         return []
     if len(names) != len(shape):
         axes = (PAGE,) if n_outer == 1 else (Axis("", "n"),) * n_outer
-        return [Series(axes, shape[:n_outer], are_sides_known=first.samplesperpixel > 1)]
+        has_samples = first.samplesperpixel > 1
+        return [Series(axes, shape[:n_outer], are_sides_known=has_samples, is_doubtful=True)]
     named = [Axis(name, _SHAPED_LETTERS.get(name, "n")) for name in names]
     is_placed = (
         names.count("y") == names.count("x") == 1 and "Y" in first.axes and "X" in first.axes

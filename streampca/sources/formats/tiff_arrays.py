@@ -16,14 +16,13 @@ from streampca.sources.formats.tiff_series import Series, Spacing
 from streampca.sources.formats.variables import Axis
 
 BAND = Axis("band", "c")
-_SEPARATE = 2  # The planar configuration in which a page holds one band after another.
 
 
 def _in_file_order(page: Any, sides: list[Any], bands: Any, has_bands: bool) -> list[Any]:
     """Something of each of a page's axes, in the order in which tifffile gives those."""
     if not has_bands:
         return sides
-    return [bands, *sides] if page.planarconfig == _SEPARATE else [*sides, bands]
+    return [bands, *sides] if page.planarconfig == tiff_pixels.SEPARATE else [*sides, bands]
 
 
 def axes_of(

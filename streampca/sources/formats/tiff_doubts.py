@@ -4,6 +4,7 @@ from typing import Any
 
 from streampca.errors import InputError
 from streampca.sources.decoding import Request
+from streampca.sources.formats import geotiff, tiff_pixels
 from streampca.sources.formats.layouts import MOST_CHANNELS
 from streampca.sources.formats.tiff_series import PAGE, Series
 
@@ -17,17 +18,27 @@ def settled(series: Series, first: Any, request: Request) -> Series:
         return series
     if not series.are_sides_known:
         _check_last_axis(series, first, request)
-    names = "".join(axis.name for axis in series.axes)
-    if not series.is_doubtful or names not in _DEFAULT_AXES or (wanted and "c" in wanted.selection):
+    if not series.is_doubtful or (wanted and {"c", "band"} & wanted.selection.keys()):
         return series
+    if not series.axes and tiff_pixels.is_planar_rgb(first):
+        _check_first_axis(first, request)
+    names = "".join(axis.name for axis in series.axes)
+    return _frames_or_channels(series, names, first, request) if names in _DEFAULT_AXES else series
+
+
+def _is_settled_by_store(n_channels: int, request: Request) -> bool:
+    """An old store reads the file as it always did, or refuses it with its own cause."""
+    recipe = request.recipe
+    return request.is_for_old_store or (recipe is not None and recipe.n_channels == n_channels)
+
+
+def _frames_or_channels(series: Series, names: str, first: Any, request: Request) -> Series:
     n_planes, is_alone = series.shape[-1], names == "c"
     are_few = n_planes <= MOST_CHANNELS and first.samplesperpixel == 1
     if is_alone and not are_few:
         return series._replace(axes=(PAGE,))
     n_channels = n_planes * first.samplesperpixel
-    is_as_stored = request.recipe is not None and request.recipe.n_channels == n_channels
-    # An old store refuses channels, with its own cause.
-    if (are_few and not is_alone) or is_as_stored or request.is_for_old_store:
+    if (are_few and not is_alone) or _is_settled_by_store(n_channels, request):
         return series
     outer, page = "n" * (len(names) - 1), first.axes.lower().replace("s", "c")
     raise InputError(
@@ -36,6 +47,19 @@ def settled(series: Series, first: Any, request: Request) -> Series:
         f"--axes {outer}n{page} for frames or --axes {outer}c{page} for channels, or save the file "
         f"with the axes {'TYX' if is_alone else 'TZYX'} or with names for its channels"
     )
+
+
+def _check_first_axis(first: Any, request: Request) -> None:
+    """tifffile saves (3, H, W) and (4, H, W) as the colours of one page."""
+    is_default = tuple(first.extrasamples) in ((), (tiff_pixels.ALPHA,))
+    is_one_picture = not is_default or first.iccprofile is not None or geotiff.is_raster(first)
+    if not (is_one_picture or _is_settled_by_store(first.samplesperpixel, request)):
+        raise InputError(
+            f"its {first.samplesperpixel} planes could be frames or colours, as tifffile calls "
+            "them colours unless it is told otherwise. Give a new store --axes nyx for frames or "
+            "--axes cyx for one picture, or save the file with photometric='minisblack' for frames "
+            "or with the axes SYX for one picture"
+        )
 
 
 def _check_last_axis(series: Series, first: Any, request: Request) -> None:

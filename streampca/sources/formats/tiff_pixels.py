@@ -19,8 +19,9 @@ from streampca.sources.formats import geotiff, pillow
 from streampca.sources.preprocess import color, geometry
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
-_PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
+_PREMULTIPLIED_ALPHA, ALPHA = 1, 2
 _JPEG = 7
+SEPARATE = 2  # The planar configuration in which a page holds one band after another.
 # Every build of Pillow has these: none, CCITT, LZW, JPEG, Deflate, PackBits and their like.
 PILLOW_CODECS = (1, 2, 3, 4, 5, 6, 7, 8, 32771, 32773, 32809, 32946, 34676, 34677)
 
@@ -54,11 +55,15 @@ def has_bands(page: Any, is_microscopy: bool) -> bool:
     n_colors = 3 if page.photometric in (_RGB, _YCBCR) else 1
     if page.samplesperpixel == n_colors:
         return False
-    if tuple(page.extrasamples) not in ((_ALPHA,), (_PREMULTIPLIED_ALPHA,)):
+    if tuple(page.extrasamples) not in ((ALPHA,), (_PREMULTIPLIED_ALPHA,)):
         return True
     # GDAL and tifffile call any fourth band alpha, unless they are told otherwise.
-    is_deep_array = page.dtype.itemsize > 1 and page.parent.is_shaped
-    return bool(is_microscopy or is_deep_array or geotiff.is_raster(page))
+    is_array = (page.dtype.itemsize > 1 or is_planar_rgb(page)) and page.parent.is_shaped
+    return bool(is_microscopy or is_array or geotiff.is_raster(page))
+
+
+def is_planar_rgb(page: Any) -> bool:
+    return bool(page.photometric == _RGB and page.planarconfig == SEPARATE)
 
 
 def is_direct(page: Any, is_microscopy: bool) -> bool:
@@ -74,7 +79,7 @@ def is_padded(page: Any, is_microscopy: bool, request: Request) -> bool:
     return (
         page.samplesperpixel == 4
         and (page.photometric, page.bitspersample, page.dtype) == (_RGB, 8, np.uint8)
-        and not {_ALPHA, _PREMULTIPLIED_ALPHA} & set(page.extrasamples)
+        and not {ALPHA, _PREMULTIPLIED_ALPHA} & set(page.extrasamples)
         and not (is_microscopy or geotiff.is_raster(page))
         and request.recipe is not None
         and request.recipe.size is not None
