@@ -10,20 +10,26 @@ from streampca.pictures import encode
 from streampca.recipe import Recipe
 from streampca.store.output_paths import Folder
 
+_MOST_SHIFT = 0.01  # As a share of the values' mean size.
+_NOISE = 1e-4  # Of a count. A black image is rebuilt only to the model's precision.
+
 
 def write_image(pixels: Array, recipe: Recipe, folder: Folder, name: str) -> str:
     """Write one row in the store's own type, named after the image `name`. Returns where.
 
     Integers are rounded and clipped. 8-bit grey or RGB and 16-bit grey go to PNG, other pictures
-    to TIFF, and flat rows to .npy.
+    to TIFF, and flat rows to .npy. Sparse counts, which rounding would spoil, are float32.
     """
-    values = _cast(np.asarray(pixels).reshape(recipe.shape), np.dtype(recipe.dtype))
+    exact = np.asarray(pixels).reshape(recipe.shape)
+    values = _cast(exact, np.dtype(recipe.dtype))
+    if values.dtype.kind != "f" and _is_spoilt_by_rounding(exact):
+        values = exact.astype(np.float32)
     if values.ndim == 3 and recipe.n_channels == 1:
         values = values[..., 0]
     if values.ndim == 1:
         buffer, suffix = io.BytesIO(), ".npy"
         np.save(buffer, values)
-    elif (recipe.dtype, recipe.n_channels) in (("uint8", 1), ("uint8", 3), ("uint16", 1)):
+    elif (values.dtype.name, recipe.n_channels) in (("uint8", 1), ("uint8", 3), ("uint16", 1)):
         buffer, suffix = io.BytesIO(encode(Image.fromarray(values))), ".png"
     else:
         import tifffile
@@ -36,6 +42,13 @@ def write_image(pixels: Array, recipe: Recipe, folder: Folder, name: str) -> str
             planarconfig="contig" if values.ndim == 3 else None,
         )
     return folder.add(buffer.getvalue(), name, suffix)
+
+
+def _is_spoilt_by_rounding(values: Array) -> bool:
+    """Whether the values are mostly fractions of one count, and rounding would move their mean."""
+    if (level := np.abs(values).mean()) >= 1:
+        return False
+    return bool(abs(np.rint(values).mean() - values.mean()) > max(_MOST_SHIFT * level, _NOISE))
 
 
 def _cast(values: Array, dtype: np.dtype[np.generic]) -> Array:

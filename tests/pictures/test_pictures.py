@@ -110,6 +110,15 @@ def test_write_image_keeps_the_depth(tmp_path, shape, dtype, suffix):
     np.testing.assert_array_equal(read, row.astype(dtype).reshape(shape).squeeze())
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32"])
+def test_a_reconstruction_of_sparse_counts_keeps_their_mean(tmp_path, dtype):
+    recipe, rates = Recipe((20, 30), dtype), np.random.default_rng(0).normal(0.05, 0.1, 600)
+    written = tifffile.imread(write_image(rates, recipe, folder(tmp_path), "rates"))
+    np.testing.assert_array_equal(written, rates.astype("f4").reshape(20, 30))
+    black = write_image(rates * 1e-6, recipe, folder(tmp_path), "black")
+    assert np.asarray(Image.open(black)).dtype == dtype
+
+
 def test_file_names_are_safe_and_never_collide(tmp_path):
     names = ["/a/3.pgm", "/b/3.pgm", "/b/3.pgm", "x.tar#../..", "..\\-rf", "\udcff", "\u732b" * 999]
     paths = [
