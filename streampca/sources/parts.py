@@ -11,7 +11,7 @@ from streampca.errors import InputError, StreamPCAError
 from streampca.grids import Grid
 from streampca.io.urls import image_name
 from streampca.recipe import Recipe, parse_selection
-from streampca.sources.changes import Change
+from streampca.sources.changes import UNCHANGED, Change
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
 
@@ -120,6 +120,7 @@ class Part(NamedTuple):
     units: str = ""  # Of an array's values, if its file says.
     wanted: Wanted | None = None  # For a file of pictures, the `--axes` and `--select` if any.
     grid: Grid | None = None  # Of an object. A file's is read with its first pictures.
+    changes: Change = UNCHANGED  # What making `array` of a PIL image did to it.
 
     def __repr__(self) -> str:
         rows = "" if self.n_rows is None else f", rows {self.start}:{self.stop}"

@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+from streampca import Archive
 from streampca.sources.preprocess import geometry
 from streampca_cli.main import cli
 from tests.sources.helpers import noise, put
@@ -55,6 +56,15 @@ def test_later_frames_transparency_and_other_colour_spaces_are_counted(tmp_path)
     found, summary = counts(tmp_path)
     assert found == {"animations": 3, "flattened": 2, "converted": 1}
     assert "2 with transparency put on white, 3 animated" in summary
+
+
+def test_pil_objects_are_counted_as_their_files_are(tmp_path):
+    frames = [Image.fromarray(noise(6, 8, 3, seed=seed)) for seed in range(2)]
+    moving = put(tmp_path / "a.gif", frames[0], form="GIF", save_all=True, append_images=frames[1:])
+    with Image.open(moving) as animation:
+        images = [animation, frames[0], frames[1].convert("CMYK"), Image.fromarray(noise(6, 8, 4))]
+        done = Archive(tmp_path / "store").ingest(images)
+    assert (done.animations, done.converted, done.flattened) == (1, 1, 1)
 
 
 @pytest.mark.parametrize("options", [["--patches", "4", "--stride", "2"], ["--bin", "2"]])

@@ -9,6 +9,7 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.io.runs import row_bytes, runs
+from streampca.sources.changes import Change
 from streampca.sources.decoding import Request
 from streampca.sources.formats import choice, zarrs
 from streampca.sources.formats.coordinates import grid_of
@@ -91,10 +92,12 @@ def to_part(source: Any, wanted: Wanted, name: str | None = None) -> Part:
             raise InputError("An image's name cannot be empty.")
         return to_part(source.data, wanted)._replace(name=source.name)
     if is_a(source, "PIL.Image", "Image"):
-        from streampca.sources.formats.pillow import from_image
+        from streampca.sources.formats.pillow import from_image, is_animated
 
-        pixels = from_image(source, Request()).pixels[0]
-        return _named(Part("", 0, "picture", pixels.nbytes, array=pixels), name, pixels)
+        picture = from_image(source, Request()).noting(Change.FIRST_FRAME, is_animated(source))
+        pixels = picture.pixels[0]
+        part = Part("", 0, "picture", pixels.nbytes, array=pixels, changes=picture.changes)
+        return _named(part, name, pixels)
     if not hasattr(source, "shape") and not is_a(source, "xarray", "Dataset"):
         data = bytes(source)
         return _named(Part("", 0, "bytes", len(data), array=data), name, data)

@@ -125,7 +125,7 @@ def decoded(
 
         return encoded.decode_bytes(part.array, request)
     if part.kind == "picture":
-        picture = Pictures(part.array[None])
+        picture = Pictures(part.array[None], changes=part.changes)
         return selections.selected(picture, request) if part.wanted else (picture,)
     if part.kind in STACK_KINDS or part.kind in OBJECT_KINDS:
         return stacks.pictures(part, request, options)
