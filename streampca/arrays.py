@@ -38,6 +38,15 @@ class Rows(Protocol):
     def __mul__(self, factor: float, /) -> Any: ...
 
 
+class Values(Protocol):
+    """A value for each pixel, (D,): an array, or a stand-in that reads the run it is asked for."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, run: slice, /) -> Array: ...
+
+
 def aligned(shape: tuple[int, ...], dtype: DTypeLike, boundary_bytes: int = LINE_BYTES) -> Array:
     """Like `np.empty`, but starting on a cache line: products then run up to a third faster."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize

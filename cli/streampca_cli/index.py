@@ -99,6 +99,22 @@ _FIT = stacked(
         "For this fit only. tsqr is exact, and slow on large stores.  [default: auto]",
     ),
     option.typed("--seed", "S", click.IntRange(0), "For the solver's samples.  [default: 0]"),
+    option.one_of(
+        "--transform",
+        "none sqrt log anscombe light",
+        "Applied to each image. anscombe evens out the noise of counts, and light takes out the "
+        "lighting.  [default: as before, or none]",
+    ),
+    option.typed("--mask", "FILE|none", PATH, "A picture or array. Its zero pixels play no part."),
+    option.typed(
+        "--weights",
+        "FILE|area|none",
+        PATH,
+        "Each pixel's weight in the variance. area is the cosine of the latitude.",
+    ),
+    click.option(
+        "--standardize/--no-standardize", default=None, help="Give each pixel unit variance."
+    ),
 )
 _DRY_RUN = option.flag("--dry-run", "Show the fit's plan, and do nothing.")
 _NO_REFIT = click.option(

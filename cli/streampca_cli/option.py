@@ -87,7 +87,9 @@ metric = choice(
     "--metric", "ssd cosine correlation", "Cosine ignores gain; correlation ignores offset too."
 )
 space = choice(
-    "--space", "pixels subspace", "Compare the images themselves, or their reconstructions."
+    "--space",
+    "full pixels subspace",
+    "Compare the images after any transform, as they are stored, or by their reconstructions.",
 )
 _STORAGE = click.option(
     "--storage-option",

@@ -113,7 +113,7 @@ class Queries(Base):
 
         model, snapshot = self._projector(), self.snapshot()
         queries = self._queries(images, on_skip)(snapshot)
-        results = project(snapshot, model, queries, whiten=whiten)
+        results = project(model, queries, whiten=whiten)
         if output is None:
             return results
         from streampca.store.output_paths import Outputs
@@ -156,7 +156,7 @@ class Queries(Base):
         n: int = 5,
         *,
         metric: str = "ssd",
-        space: str = "pixels",
+        space: str = "full",
         sheet: urls.Location | None = None,
         force: bool = False,
         on_skip: OnSkip = None,
@@ -177,7 +177,7 @@ class Queries(Base):
         n: int = 5,
         *,
         metric: str = "ssd",
-        space: str = "pixels",
+        space: str = "full",
         on_skip: OnSkip = None,
     ) -> Iterator[Matches]:
         from streampca.search.results import match
@@ -193,7 +193,7 @@ class Queries(Base):
         method: str = "neighbors",
         n: int = 1,
         metric: str = "ssd",
-        space: str = "pixels",
+        space: str = "full",
         reject: float | None = None,
         k: int | None = None,
         keep: bool = True,
@@ -211,7 +211,7 @@ class Queries(Base):
         method: str = "neighbors",
         n: int = 1,
         metric: str = "ssd",
-        space: str = "pixels",
+        space: str = "full",
         reject: float | None = None,
         k: int | None = None,
         keep: bool = True,
@@ -235,7 +235,7 @@ class Queries(Base):
         metric: str = "ssd",
         on_skip: OnSkip = None,
     ) -> list[Score]:
-        """The accuracy on labelled images, in pixel space and at each `k`."""
+        """The accuracy on labelled images, on the whole vectors and at each `k`."""
         from streampca.recognition.classify.evaluate import evaluate
 
         queries, question = self._queries(images, on_skip), Question(n, metric)

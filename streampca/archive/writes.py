@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from streampca.archive.base import Base
 from streampca.errors import NoVarianceError
 from streampca.io import urls
-from streampca.store import Store, vectors
+from streampca.store import Store
 
 if TYPE_CHECKING:
     from streampca.indexing.fit import FitPlan
     from streampca.indexing.merge import Merged
+    from streampca.indexing.preparing import PreparationOptions
     from streampca.ingest import Ingested, Survey
     from streampca.pca.model import Model
     from streampca.pca.options import FitOptions
@@ -34,6 +35,11 @@ class Indexed:
 
 def _each(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | os.PathLike | Base) else list(given)
+
+
+def _share(options: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a method's `locals()` that are named as fields of the dataclass `options`."""
+    return {f.name: arguments[f.name] for f in fields(options) if f.name in arguments}
 
 
 class Writes(Base):
@@ -68,23 +74,24 @@ class Writes(Base):
         return ingest(self._survey(sources, locals()), lambda: self.compute)
 
     def _survey(self, sources: Any, arguments: Mapping[str, Any]) -> Survey:
-        """`arguments` are a method's `locals()`. Those named as an ingest's options are taken."""
         from streampca.ingest import IngestOptions, Survey
         from streampca.recipe import RecipeOptions
 
-        def share(kind: Any) -> dict[str, Any]:
-            return {f.name: arguments[f.name] for f in fields(kind) if f.name in arguments}
-
-        options = IngestOptions(RecipeOptions(**share(RecipeOptions)), **share(IngestOptions))
+        recipe = RecipeOptions(**_share(RecipeOptions, arguments))
+        options = IngestOptions(recipe, **_share(IngestOptions, arguments))
         return Survey(self.store, sources, options, self._local)
 
-    def _fit_options(self, **given: Any) -> FitOptions:
+    def _fit_options(self, arguments: Mapping[str, Any]) -> tuple[FitOptions, PreparationOptions]:
         """What is not given stays as the last fit had it. The solver is chosen anew each time."""
+        from streampca.indexing.preparing import PreparationOptions
         from streampca.pca.options import FitOptions
 
         stored = self.store.head().target if self.store.exists() else {}
-        given = {name: value for name, value in given.items() if value is not None}
-        return FitOptions(**{**stored, "solver": "auto", **given})
+        given = {n: v for n, v in _share(FitOptions, arguments).items() if v is not None}
+        return (
+            FitOptions(**{**stored, "solver": "auto", **given}),
+            PreparationOptions(**_share(PreparationOptions, arguments)),
+        )
 
     def fit(
         self,
@@ -93,16 +100,23 @@ class Writes(Base):
         tol: float | None = None,
         solver: str | None = None,
         seed: int | None = None,
+        transform: str | None = None,
+        mask: Any = None,
+        weights: Any = None,
+        standardize: bool | None = None,
     ) -> Model:
         """Fit `k` components, or a share of the variance such as 0.9 or 1.0, and index the images.
 
-        `k` is at first 100, and `tol` 3e-4. After that they default to the last fit's.
+        `k` is at first 100, and `tol` 3e-4. After that they default to the last fit's, as do the
+        options that prepare the images. `mask` and `weights` are files or arrays, or "none", and
+        `weights` may be "area".
         """
         from streampca.indexing.fit import fit
 
         store = self._for_writing()
-        store.head()
-        return fit(store, self._fit_options(k=k, tol=tol, solver=solver, seed=seed), self.compute)
+        snapshot = self.snapshot()
+        target, asked = self._fit_options(locals())
+        return fit(store, target, self.compute, asked.resolved(snapshot))
 
     def plan(
         self,
@@ -111,6 +125,10 @@ class Writes(Base):
         tol: float | None = None,
         solver: str | None = None,
         seed: int | None = None,
+        transform: str | None = None,
+        mask: Any = None,
+        weights: Any = None,
+        standardize: bool | None = None,
         sources: Any = None,
         size: Any = None,
         color: str | None = None,
@@ -133,10 +151,11 @@ class Writes(Base):
             survey = self._survey(sources, locals())
             recipe, n_images = survey.recipe, survey.n_stored + survey.n_new()
         else:
-            recipe, n_images = vectors.form(self.snapshot()), len(self)
-        fit_options = self._fit_options(k=k, tol=tol, solver=solver, seed=seed)
+            recipe, n_images = self.snapshot().recipe, len(self)
+        (target, asked), snapshot = self._fit_options(locals()), foreseen(self.store, recipe)
+        preparation = asked.resolved(snapshot, is_foreseen=True)
         compute = self.compute if self.store.exists() else self._local
-        return plan_fit(foreseen(self.store, recipe), n_images, fit_options, compute)
+        return plan_fit(snapshot, n_images, target, preparation, compute)
 
     def update(self, *, forget: float = 1.0, reindex: bool = False, refit: bool = True) -> Model:
         """Fold in what was added or removed since the model, reading only those images."""
@@ -154,6 +173,10 @@ class Writes(Base):
         tol: float | None = None,
         solver: str | None = None,
         seed: int | None = None,
+        transform: str | None = None,
+        mask: Any = None,
+        weights: Any = None,
+        standardize: bool | None = None,
         forget: float = 1.0,
         reindex: bool = False,
         refit: bool = True,
@@ -177,24 +200,27 @@ class Writes(Base):
 
         `prune` removes the images under the sources whose files are gone.
         """
+        from streampca.indexing.fit import foreseen
         from streampca.indexing.refresh import check_budget, refresh
         from streampca.indexing.update import UpdateOptions
         from streampca.ingest import ingest
         from streampca.sources import certain_rows
 
-        fit_options = self._fit_options(k=k, tol=tol, solver=solver, seed=seed)
+        target, asked = self._fit_options(locals())
         update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
         survey = self._survey(sources, locals())
-        check_budget(
-            store, survey.recipe, lambda: survey.n_new(certain_rows), fit_options, self._local
-        )
+        snapshot = foreseen(store, survey.recipe)
+        preparation = asked.resolved(snapshot, is_foreseen=True)
+        check_budget(snapshot, lambda: survey.n_new(certain_rows), target, preparation, self._local)
         ingested = ingest(survey, lambda: self.compute)
         if prune:
             from streampca.maintenance import removal
 
             ingested.removed += removal.prune(store, survey.listing)
+        preparation = asked.resolved(foreseen(store, survey.recipe))
         try:
-            return Indexed(ingested, refresh(store, fit_options, update_options, self.compute))
+            model = refresh(store, target, preparation, update_options, self.compute)
+            return Indexed(ingested, model)
         except NoVarianceError as error:
             return Indexed(replace(ingested, notes=[*ingested.notes, str(error)]), None)
 
@@ -208,6 +234,10 @@ class Writes(Base):
         tol: float | None = None,
         solver: str | None = None,
         seed: int | None = None,
+        transform: str | None = None,
+        mask: Any = None,
+        weights: Any = None,
+        standardize: bool | None = None,
         forget: float = 1.0,
         reindex: bool = False,
         refit: bool = True,

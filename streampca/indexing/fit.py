@@ -10,7 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError
 from streampca.indexing import pending
 from streampca.indexing.codes import encode, for_encoding, write_codes, write_index
-from streampca.indexing.gaps import with_new_fill
+from streampca.indexing.learning import with_new_transform
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.io.records import Record
 from streampca.pca import solver
@@ -19,12 +19,15 @@ from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.pca.solver.plan import n_tasks
 from streampca.pca.state import Codes, PCAState, WarmStart
+from streampca.pca.transforms.preparation import Preparation
+from streampca.pca.transforms.transform import Transform
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
 from streampca.store import Commit, Snapshot, Store, Transaction, links, vectors
 from streampca.store.datasets import StoredRange
 from streampca.store.models import load_pca, write_pca
 from streampca.store.scratch import Checkpoints
+from streampca.store.transforms import fingerprint, load_preparation
 from streampca.store.workspace import StoreWorkspace
 
 
@@ -62,15 +65,23 @@ def foreseen(store: Store, recipe: Recipe) -> Snapshot:
     return Snapshot(store, replace(store.head() if store.exists() else Commit(), recipe=recipe))
 
 
-def blank_images(snapshot: Snapshot, n_images: int) -> ArrayData:
-    form, storage = vectors.form(snapshot), snapshot.store.storage
+def blank_images(snapshot: Snapshot, transform: Transform, n_images: int) -> ArrayData:
+    form, storage = transform.form(snapshot.recipe), snapshot.store.storage
     images = np.broadcast_to(np.zeros((), form.dtype), (n_images, *form.shape))
-    return _Blank(images, read_bytes=storage.batch_bytes, least_run=vectors.least_run(snapshot))
+    least_run = vectors.least_run(snapshot, transform)
+    return _Blank(images, read_bytes=storage.batch_bytes, least_run=least_run)
 
 
-def plan_fit(snapshot: Snapshot, n_images: int, target: FitOptions, compute: Compute) -> FitPlan:
+def plan_fit(
+    snapshot: Snapshot,
+    n_images: int,
+    target: FitOptions,
+    preparation: Preparation,
+    compute: Compute,
+) -> FitPlan:
     """Raises where the fit would be refused. No image is read, or need be there yet."""
-    data, form = blank_images(snapshot, n_images), vectors.form(snapshot)
+    transform = preparation.foreseen(snapshot.recipe.shape)
+    data, form = blank_images(snapshot, transform, n_images), transform.form(snapshot.recipe)
     plan, is_wide = solver.first_plan(data, target, compute)
     if not is_wide:  # Otherwise the solver finds the codes itself.
         k = min(max(int(target.k), 1), plan.width)
@@ -83,19 +94,24 @@ def plan_fit(snapshot: Snapshot, n_images: int, target: FitOptions, compute: Com
         plan.max_tasks if is_wide else min(plan.max_tasks, n_tasks(data)),
         plan.workers,
         plan.block_rows,
-        n_images * form.row_bytes,
+        n_images * snapshot.recipe.row_bytes,
         plan.peak_bytes,
         is_wide,
     )
 
 
-def fit(store: Store, target: FitOptions, compute: Compute) -> Model:
+def fit(
+    store: Store, target: FitOptions, compute: Compute, preparation: Preparation | None = None
+) -> Model:
+    """Without a `preparation`, the images are prepared as they were for the last fit."""
+
     def work(commit: Commit) -> Model:
         snapshot = Snapshot(store, commit)
         n_images = _all_images(snapshot, None).n_images
-        plan = plan_fit(snapshot, n_images, target, compute)  # It may refuse.
+        wanted = preparation or load_preparation(snapshot)
+        plan = plan_fit(snapshot, n_images, target, wanted, compute)  # It may refuse.
         job = FitJob(snapshot, target, pending.weights(snapshot), compute)
-        outcome = _fitted(job, None if plan.is_wide else _warm(snapshot, target))
+        outcome = _fitted(job, wanted, None if plan.is_wide else _warm(snapshot, target, wanted))
 
         def change(transaction: Transaction) -> None:
             now = transaction.base.model
@@ -109,10 +125,10 @@ def fit(store: Store, target: FitOptions, compute: Compute) -> Model:
     return store.attempt(work)
 
 
-def _warm(snapshot: Snapshot, target: FitOptions) -> WarmStart | None:
+def _warm(snapshot: Snapshot, target: FitOptions, preparation: Preparation) -> WarmStart | None:
     """The present basis, unless this very fit made it: the same seed gives the same model."""
     model, n_pending = snapshot.commit.model, pending.n_pending(snapshot)
-    if model is None:
+    if model is None or not preparation.is_like(load_preparation(snapshot)):
         return None
     repeated = snapshot.commit.target | {"seed": target.seed} == asdict(target)
     if repeated and not n_pending and model.metadata["cold"] and model.metadata["reached"]:
@@ -125,7 +141,8 @@ def _warm(snapshot: Snapshot, target: FitOptions) -> WarmStart | None:
 
 def refit(job: FitJob, warm: WarmStart | None) -> Outcome:
     """A new model and index for a store's own target, by whichever solver suits it now."""
-    outcome = _fitted(job._replace(target=job.target.automatic()), warm)
+    automatic = job._replace(target=job.target.automatic())
+    outcome = _fitted(automatic, load_preparation(job.snapshot), warm)
     # The record stays as it was, so that repeating the same `index` command still only updates.
     return replace(outcome, job=outcome.job._replace(target=job.target))
 
@@ -148,12 +165,12 @@ class _Indexer:
         self.codes = write_codes(self._job.snapshot, self.index, codes)
 
 
-def _fitted(job: FitJob, warm: WarmStart | None) -> Outcome:
+def _fitted(job: FitJob, preparation: Preparation, warm: WarmStart | None) -> Outcome:
     """A model and an index of all the snapshot's images."""
     links.check(job.snapshot)
     _all_images(job.snapshot, None)  # It refuses an empty store.
-    with with_new_fill(job) as filled:
-        return _solved(filled, warm)
+    with with_new_transform(job, preparation) as prepared:
+        return _solved(prepared, warm)
 
 
 def _solved(job: FitJob, warm: WarmStart | None) -> Outcome:
@@ -161,7 +178,7 @@ def _solved(job: FitJob, warm: WarmStart | None) -> Outcome:
     store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(job)
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
-    checkpoints = Checkpoints(store, repr(inputs))
+    checkpoints = Checkpoints(store, repr((*inputs, fingerprint(snapshot))))
     with StoreWorkspace(store, "fit") as workspace:
         pca = solver.fit(
             data,

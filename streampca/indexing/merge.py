@@ -32,6 +32,7 @@ from streampca.store import (
 from streampca.store.datasets import StoredPositions
 from streampca.store.edits import Editor, find_by_name, segments_between
 from streampca.store.models import load_pca
+from streampca.store.transforms import copy_transform, fingerprint
 
 
 @dataclass
@@ -83,7 +84,7 @@ def merge(
         other.attempt(functools.partial(_merge, store, options, compute, merged, other))
     head = store.head()
     # An update would keep our mask, and so drop what the others have at those pixels.
-    is_mask_stale = head.fill and head.fill.n_masked and (merged.added or merged.replaced)
+    is_mask_stale = head.transform and head.transform.n_unseen and (merged.added or merged.replaced)
     if head.model or any(snapshot.commit.model for snapshot in snapshots):
         with contextlib.suppress(NoVarianceError):
             if is_mask_stale and options.refit:
@@ -120,8 +121,10 @@ def _merge(
         setattr(merged, name, getattr(merged, name) + count)
     before, after = copied.before.commit, copied.after.commit
     # Its model describes all of its rows. Where only some came, an update reads those instead.
-    # So it does where there are gaps, as each store fills them in its own way.
-    if commit.model is None or after.n_rows != before.n_rows + commit.n_rows or after.has_gaps:
+    if commit.model is None or after.n_rows != before.n_rows + commit.n_rows:
+        return
+    # So it does where its model is of other vectors, as where each store fills gaps in its own way.
+    if after.has_gaps or fingerprint(copied.after) != fingerprint(other):
         return
 
     def change(transaction: Transaction) -> None:
@@ -167,8 +170,10 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
         grids.record(ours.store, transaction, its_grids)
         counts["unchanged"] += n_held
         transaction.set(has_gaps=transaction.state.has_gaps or other.commit.has_gaps)
-        if not transaction.state.target:
-            transaction.set(target=other.commit.target)
+        if not transaction.state.target:  # No fit was ever asked of it.
+            transform = copy_transform(other, ours.store)
+            transaction.own(*(transform or ()))
+            transaction.set(target=other.commit.target, transform=transform)
         transaction.summary |= counts | {"from": other.store.name}
         transaction.pin = True
         return counts

@@ -16,7 +16,7 @@ from streampca.pca.state import PCAState
 from streampca.runtime.compute import Compute
 from streampca.store import Commit, Snapshot, Transaction
 from streampca.store.chunks import write_array
-from streampca.store.commit import StoredFill, StoredIndex, StoredModel, arrays_among
+from streampca.store.commit import StoredIndex, StoredModel, StoredTransform, arrays_among
 from streampca.store.models import committed_model
 from streampca.store.workspace import StoreWorkspace
 
@@ -37,7 +37,7 @@ class Outcome:
     index: StoredIndex | None  # None keeps the one in use.
     codes: SegmentCodes = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    is_fit: bool = False  # Whether it read all the images, and so wrote any fill itself.
+    is_fit: bool = False  # Whether it read all the images, and so wrote any transform itself.
 
     def apply(self, transaction: Transaction) -> None:
         """Put it on top of whatever was committed meanwhile."""
@@ -52,8 +52,8 @@ class Outcome:
         if self.job.weights is not None:
             weights = write_array(storage, "models", self.job.weights)
         transaction.own(weights)
-        if snapshot.commit.fill != state.fill:  # Extras were made from the vectors as they were.
-            transaction.set(fill=snapshot.commit.fill, extras={})
+        if (transform := snapshot.commit.transform) != state.transform:
+            transaction.set(transform=transform, extras={})  # They were made from the old vectors.
         transaction.set(
             model=self.stored._replace(version=version, removed=removed, weights=weights),
             target=asdict(self.job.target),
@@ -71,16 +71,16 @@ class Outcome:
         # A wide model that did not change goes on with its arrays, which earlier versions need.
         earlier = self.job.snapshot.commit.arrays()
         own = [used[path] for path in used.keys() - earlier.keys()]
-        fill = self.job.snapshot.commit.fill if self.is_fit else None
-        self.job.snapshot.store.discard([*own, *(fill or ())], commit)
+        transform = self.job.snapshot.commit.transform if self.is_fit else None
+        self.job.snapshot.store.discard([*own, *(transform or ())], commit)
 
     def committed(self, commit: Commit) -> Model:
         """Finish after `commit`: its model, with what the user should know."""
         self.discard(commit)
         self.workspace.clear()
         pca, target, notes = self.pca, self.job.target, list(self.notes)
-        if fill := commit.fill:
-            notes += _fit_notes(fill) if self.is_fit else [_update_note(fill)]
+        if (transform := commit.transform) and transform.gap_mean:
+            notes += _fit_notes(transform) if self.is_fit else [_update_note(transform)]
         if pca.k < target.k:
             notes.append(
                 f"These {pca.n_images:,} images have only {pca.k} components, not "
@@ -99,18 +99,19 @@ class Outcome:
         return replace(model, notes=tuple(notes))
 
 
-def _fit_notes(fill: StoredFill) -> Iterator[str]:
-    if fill.n_masked:
-        yield f"{fill.n_masked:,} pixels were missing in every image, and are masked."
-    if fill.share:
+def _fit_notes(transform: StoredTransform) -> Iterator[str]:
+    if transform.n_unseen:
+        yield f"{transform.n_unseen:,} pixels were missing in every image, and are masked."
+    if transform.gap_share:
         yield (
-            f"{100 * fill.share:.3g}% of the values were missing, and each took its pixel's "
-            "mean. The variances and their errors are those of the filled images."
+            f"{100 * transform.gap_share:.3g}% of the values were missing, and each took its "
+            "pixel's mean. The variances and their errors are those of the filled images."
         )
 
 
-def _update_note(fill: StoredFill) -> str:
-    masked = f", and the {fill.n_masked:,} pixels masked then stay masked" * bool(fill.n_masked)
+def _update_note(transform: StoredTransform) -> str:
+    n_unseen = transform.n_unseen
+    masked = f", and the {n_unseen:,} pixels masked then stay masked" if n_unseen else ""
     return (
         f"Any missing value took its pixel's mean at the last fit{masked}. "
         "`streampca fit` finds the gaps anew."

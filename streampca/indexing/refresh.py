@@ -1,53 +1,59 @@
 """Choosing between a fit and an update."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import asdict
 
 from streampca.errors import BudgetError, NoVarianceError
 from streampca.indexing.codes import for_encoding
-from streampca.indexing.fit import blank_images, fit, foreseen, plan_fit
+from streampca.indexing.fit import blank_images, fit, plan_fit
 from streampca.indexing.update import UpdateOptions, update
 from streampca.pca import solver
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
 from streampca.pca.solver.wide.plan import Sizes
-from streampca.recipe import Recipe
+from streampca.pca.transforms.preparation import Preparation
 from streampca.runtime.compute import Compute
-from streampca.store import Commit, Store
+from streampca.store import Snapshot, Store, Transaction, vectors
 from streampca.store.long_rows import held_bytes
+from streampca.store.transforms import load_preparation, load_transform, write_transform
 
 _MANY_IMAGES = 10**6  # With more, a solve needs no more memory.
 
 
-def _can_update(commit: Commit, target: FitOptions) -> bool:
-    """Whether the commit has the model that `target` asks for."""
-    wanted = asdict(target)
-    if target.solver == "auto":
-        wanted["solver"] = commit.target.get("solver")
-    return commit.model is not None and commit.target == wanted
+def _can_update(snapshot: Snapshot, target: FitOptions, preparation: Preparation) -> bool:
+    """Whether the snapshot has the model that is asked for."""
+    if snapshot.commit.model is None:
+        return False
+    stored = FitOptions(**snapshot.commit.target)
+    is_alike = target == (stored.automatic() if target.solver == "auto" else stored)
+    return is_alike and preparation.is_like(load_preparation(snapshot))
 
 
 def check_budget(
-    store: Store, recipe: Recipe, count_new: Callable[[], int], target: FitOptions, compute: Compute
+    snapshot: Snapshot,
+    count_new: Callable[[], int],
+    target: FitOptions,
+    preparation: Preparation,
+    compute: Compute,
 ) -> None:
     """Raise if `refresh` would be refused once the images that `count_new` counts were added.
 
     Counting takes a listing, so it is left out where any number of images would fit.
     """
-    snapshot = foreseen(store, recipe)
-    commit = snapshot.commit
+    store, commit = snapshot.store, snapshot.commit
 
     def plan(n_new: int) -> None:
         n_images, model = commit.n_images + n_new, commit.model
-        if model is None or not _can_update(commit, target):
+        if model is None or not _can_update(snapshot, target, preparation):
             if n_images > 1:
-                plan_fit(snapshot, n_images, target, compute)
+                plan_fit(snapshot, n_images, target, preparation, compute)
         elif n_new:
-            data, widths = blank_images(snapshot, n_new), model.eigenvalues.shape
-            solver.plan_update(Sizes(data, model.metadata["k"], n_images, widths), compute)
-            for_encoding(
-                store, recipe, held_bytes(store, commit.index and commit.index.basis), compute
-            )
+            data = blank_images(snapshot, load_transform(snapshot), n_new)
+            sizes = Sizes(data, model.metadata["k"], n_images, model.eigenvalues.shape)
+            solver.plan_update(sizes, compute)
+            basis_bytes = held_bytes(store, commit.index and commit.index.basis)
+            for_encoding(store, vectors.form(snapshot), basis_bytes, compute)
 
     try:
         plan(_MANY_IMAGES)
@@ -55,15 +61,33 @@ def check_budget(
         plan(count_new())
 
 
-def refresh(store: Store, target: FitOptions, options: UpdateOptions, compute: Compute) -> Model:
+def refresh(
+    store: Store,
+    target: FitOptions,
+    preparation: Preparation,
+    options: UpdateOptions,
+    compute: Compute,
+) -> Model:
     """A model of the images as they are now: by an update, unless a different one is asked for."""
-    if _can_update(commit := store.head(), target):
+    snapshot = Snapshot(store, store.head())
+    if _can_update(snapshot, target, preparation):
         return update(store, options, compute)
     try:
-        if not commit.n_images:
+        if not snapshot.n_images:
             raise NoVarianceError(f"{store.name} holds no images, so it has no model.")
-        return fit(store, target, compute)
+        return fit(store, target, compute, preparation)
     except NoVarianceError:
-        # The fit that later images make possible should be the one that was asked for.
-        store.commit("fit", lambda transaction: transaction.set(target=asdict(target), model=None))
+        store.commit("fit", functools.partial(_remember, store, target, preparation))
         raise
+
+
+def _remember(
+    store: Store, target: FitOptions, preparation: Preparation, transaction: Transaction
+) -> None:
+    """The fit that later images make possible should be the one that was asked for."""
+    transaction.set(target=asdict(target), model=None)
+    if not preparation.is_like(load_preparation(Snapshot(store, transaction.state))):
+        transform = write_transform(store, preparation, preparation.factors(None, None))
+        transaction.own(*transform)
+        uncoded = tuple(segment._replace(codes=None) for segment in transaction.state.segments)
+        transaction.set(transform=transform, index=None, segments=uncoded, extras={})

@@ -132,7 +132,8 @@ def _updated(
     unchanged = replace(scatter.priors[0], passes=0.0)
     if scatter.n_removed >= scatter.n_images:
         return unchanged, None, "most of its images were removed"
-    if job.snapshot.commit.has_gaps and not job.snapshot.commit.fill:
+    commit = job.snapshot.commit
+    if commit.has_gaps and not (commit.transform and commit.transform.gap_mean):
         return unchanged, None, "some now have missing pixels"
     if not _has_changes(scatter):
         return unchanged, None, ""

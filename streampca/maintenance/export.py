@@ -76,7 +76,7 @@ def _write_model(snapshot: Snapshot, compute: Compute, location: urls.Location) 
     basis, step = model.basis, max(1, 2 * _TASK_BYTES // model.mean.nbytes)
     with outputs.writing(location, snapshot.store.options) as file, ZipFile(file, "w") as members:
         names = ["mean", "explained_variance", "total_variance", "n_images", "shape"]
-        for name in names if model.fill is None else [*names, "fill"]:
+        for name in names:
             with members.open(f"{name}.npy", "w") as member:
                 np.save(member, getattr(model, name))
         with members.open("components.npy", "w", force_zip64=True) as member:

@@ -22,6 +22,7 @@ from streampca.store.catalogue import DIGEST, digests
 from streampca.store.chunks import decode, fault_of, image_writer, write_array
 from streampca.store.commit import arrays_among
 from streampca.store.edits import find_by_name, renumbered, shifted, shifted_weights
+from streampca.store.transforms import load_preparation, write_transform
 
 
 class _Salvage(NamedTuple):
@@ -95,7 +96,8 @@ def _rebuild(store: Store, transaction: Transaction, hurt: set[str], compute: Co
     kept_places = places.load(Snapshot(store, transaction.state))
     places.save(store, transaction, places.after_dropping(kept_places, dropped))
     transaction.set(segments=renumbered(segments), removed=None, lineage=base.version + 1)
-    transaction.set(model=None, index=None, fill=None, extras={})
+    transaction.set(model=None, index=None, extras={})
+    _forget_learnt(store, transaction, hurt)
     removed = shifted(np.setdiff1d(snapshot.removed, dropped), dropped)
     if unlisted:
         removed = _superseded(Snapshot(store, transaction.state))
@@ -109,6 +111,19 @@ def _rebuild(store: Store, transaction: Transaction, hurt: set[str], compute: Co
         with contextlib.suppress(NoVarianceError):
             refit(FitJob(rebuilt, options, weights, compute), None).apply(transaction)
     return [name for one in salvaged for name in one.lost]
+
+
+def _forget_learnt(store: Store, transaction: Transaction, hurt: set[str]) -> None:
+    """Keep of the transform only what was asked for, and of that what is not damaged."""
+    if stored := transaction.state.transform:
+        mask, weights = (
+            r if r and r.path not in hurt else None for r in (stored.mask, stored.weights)
+        )
+        sound = replace(transaction.state, transform=stored._replace(mask=mask, weights=weights))
+        preparation = load_preparation(Snapshot(store, sound))
+        transaction.set(
+            transform=write_transform(store, preparation, preparation.factors(None, None))
+        )
 
 
 def _superseded(snapshot: Snapshot) -> Array:

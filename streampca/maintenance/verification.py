@@ -26,6 +26,7 @@ from streampca.store.long_rows import held_bytes
 _RESTORE = "Restore it from a backup, or run `streampca verify --repair`"
 _IMAGES = f"{_RESTORE} and then index the sources again."
 _REMOVED = f"{_RESTORE}, which brings back the images that were removed."
+_GIVEN = f"{_RESTORE} and then give `streampca fit` the mask and the weights again."
 _DERIVED = "No image is lost. Run `streampca verify --repair`."
 _LINK = "Put it back, index it again with --link, or drop it with `streampca remove`."
 HISTORY = "The newest version does not need it. `streampca compact` gives up the old ones."
@@ -67,13 +68,14 @@ def verify(store: Store, compute: Compute) -> Verified:
 def _verify(store: Store, compute: Compute, commit: Commit) -> Verified:
     snapshot, arrays = Snapshot(store, commit), commit.arrays()
     problems = [Problem(key, "is missing or altered", _DERIVED) for key in faulty(store, commit)]
+    given = (commit.transform.mask, commit.transform.weights) if commit.transform else ()
+    remedies = {commit.removed: _REMOVED} | dict.fromkeys(given, _GIVEN)
     for path in arrays.keys() - arrays_among(chain(*commit.segments)).keys():
-        remedy = _REMOVED if arrays[path] == commit.removed else _DERIVED
-        problems += _check_array(store, arrays[path], remedy)
+        problems += _check_array(store, arrays[path], remedies.get(arrays[path], _DERIVED))
     hurt = {problem.array for problem in problems}
     if commit.removed and commit.removed.path in hurt:
         snapshot = Snapshot(store, commit, np.empty(0, np.int64))
-    with_codes = not hurt & arrays_among([*(commit.index or ()), *(commit.fill or ())]).keys()
+    with_codes = not hurt & arrays_among([*(commit.index or ()), *(commit.transform or ())]).keys()
     # A task holds the index's basis, a segment's codes, and a chunk in floating point.
     codes_bytes = max((s.codes.n_bytes for s in commit.segments if s.codes), default=0)
     task_bytes = held_bytes(store, commit.index and commit.index.basis) + codes_bytes + 48 * MB

@@ -1,7 +1,7 @@
 """A fitted model as users hold it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 from streampca.arrays import Array, Rows, has_gaps
 from streampca.errors import InputError, checked_number
 from streampca.pca.linalg import projection, slabs
-from streampca.pca.transforms import Filled
+from streampca.pca.transforms.gap_model import GapModel
+from streampca.pca.transforms.transform import Transform
 from streampca.recipe import Recipe
 
 
@@ -25,7 +26,10 @@ class Drift:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Variances use 1/(N-1), in the stored pixels' units. Rows are in (H, W, C) order."""
+    """The mean, components and variances are those of the images' vectors.
+
+    Variances use 1/(N-1). Rows are in (H, W, C) order.
+    """
 
     shape: tuple[int, ...]
     mean: Array  # (D,)
@@ -36,10 +40,10 @@ class Model:
     estimated_error: float  # Excess reconstruction error, relative to the best possible.
     estimated_variance_error: float
     passes: float  # Reads of the images by the fit or update that made it, without the codes'.
+    transform: Transform  # It gives an image's vector.
     version: int = 0  # The commit that made it.
     drift: Drift | None = None
     notes: tuple[str, ...] = field(default=())  # What that fit or update had to say.
-    fill: Array | None = None  # (D,): what a missing pixel takes, and NaN at masked ones.
 
     @cached_property
     def components(self) -> Array:
@@ -57,6 +61,11 @@ class Model:
     @property
     def explained_variance_ratio(self) -> Array:
         return self.explained_variance / self.total_variance
+
+    @property
+    def mean_image(self) -> Array:
+        """The image whose vector is the mean."""
+        return self.synthesise(np.empty(0))
 
     def __repr__(self) -> str:
         return (
@@ -77,7 +86,7 @@ class Model:
         from streampca.pictures import displayable, notebook, signed
 
         form, shares = Recipe(self.shape, dtype), self.explained_variance_ratio
-        titled = [(displayable(self.masked(self.mean), form), "Mean")]
+        titled = [(displayable(self.mean_image, form), "Mean")]
         for i, component in enumerate(self.basis[: notebook.N_PICTURES - 1]):
             titled.append((signed(component, form), f"Component {i + 1}: {shares[i]:.1%}"))
         return notebook.card(f"Model of {self.n_images:,} images", self.figures(), titled)
@@ -105,18 +114,23 @@ class Model:
             raise InputError(f"The model's images have shape {self.shape}, not {array.shape}.")
         return array.reshape(-1, n_values), single
 
-    def analyse(self, rows: Array, k: int | None = None) -> tuple[Array, Array]:
-        """The codes of (n, D) rows in float64, and the sums of squares that they leave."""
+    def vectors(self, rows: Array) -> Array:
+        """Those of (n, D) pixels. If the fit met no gaps, the model itself fills any that come."""
+        transform = self.transform
+        if transform.gap_model is None and has_gaps(rows):
+            transform = replace(transform, gap_model=GapModel(self.mean))
+        return transform(rows)
+
+    def analyse(self, vectors: Array, k: int | None = None) -> tuple[Array, Array]:
+        """The codes of (n, D) vectors in float64, and the sums of squares that they leave."""
         mean = self.mean.astype(np.float64, copy=False)
-        found = projection.project(rows, mean, self.basis[:k])
+        found = projection.project(vectors, mean, self.basis[:k])
         return found.codes, found.residuals
 
     def project(self, images: Any, *, whiten: bool = False) -> Array:
         """(n, k) codes of a stack of images, or the (k,) code of one."""
         rows, single = self._rows(images)
-        if self.fill is not None or has_gaps(rows):
-            rows = Filled((self.mean if self.fill is None else self.fill).__getitem__)(rows)
-        codes = self.analyse(rows)[0]
+        codes = self.analyse(self.vectors(rows))[0]
         codes = self.whitened(codes) if whiten else codes
         return codes[0] if single else codes
 
@@ -144,12 +158,9 @@ class Model:
         images = np.empty((*codes.shape[:-1], math.prod(self.shape)))
         for columns in slabs.runs(len(self.mean)):
             piece = self.basis[: codes.shape[-1], columns].astype(np.float64)
-            images[..., columns] = codes @ piece + self.mean[columns]
-        return self.masked(images).reshape(*codes.shape[:-1], *self.shape)
-
-    def masked(self, rows: Array) -> Array:
-        """(..., D) values with NaN at the masked pixels, which pictures leave blank."""
-        return rows if self.fill is None else np.where(np.isnan(self.fill), np.nan, rows)
+            vectors = codes @ piece + self.mean[columns]
+            images[..., columns] = self.transform.inverse(vectors, columns)
+        return images.reshape(*codes.shape[:-1], *self.shape)
 
     def checked_k(self, k: int | None) -> int:
         if k is None:

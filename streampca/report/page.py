@@ -75,7 +75,7 @@ def _sections(
     snapshot: Snapshot, model: Model | None, compute: Compute
 ) -> Iterator[tuple[str, Markup]]:
     if model:
-        yield "Mean and components", _basis(model, vectors.form(snapshot))
+        yield "Mean and components", _basis(model, vectors.image_form(snapshot))
         both = tag("div", variance_curve(model), _accuracy(snapshot, model), class_="beside")
         yield "Variance and accuracy", both
         yield "Reconstructions", _reconstructions(snapshot, model)
@@ -83,7 +83,7 @@ def _sections(
         yield "Outliers", _outliers(snapshot, compute)
     else:
         yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")
-    if snapshot.commit.index or not snapshot.commit.has_gaps:  # Gaps are filled from a fit.
+    if vectors.can_fill(vectors.untransformed(snapshot)):
         yield "Duplicates", _duplicates(snapshot, compute)
     yield "Skipped files", _skipped_files(snapshot)
 
@@ -94,7 +94,7 @@ def _basis(model: Model, form: Recipe) -> Markup:
         _tile(pictures.signed(component, form), f"Component {i + 1}", f"{shares[i]:.2%}")
         for i, component in enumerate(model.basis[:_N_BASIS])
     )
-    return _gallery([_tile(pictures.displayable(model.masked(model.mean), form), "Mean"), *basis])
+    return _gallery([_tile(pictures.displayable(model.mean_image, form), "Mean"), *basis])
 
 
 def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
@@ -117,15 +117,16 @@ def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
 
 
 def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
-    n_images, form = snapshot.n_images, vectors.form(snapshot)
+    n_images, form = snapshot.n_images, vectors.image_form(snapshot)
     count = min(n_images, _N_EXAMPLES)
     positions = snapshot.live_positions((2 * np.arange(count) + 1) * n_images // (2 * count))
     ks = np.unique(np.geomspace(1, model.n_components, _N_STEPS).round().astype(int)).tolist()
     lines = []
     for position, image in zip(positions.tolist(), snapshot.describe(positions), strict=True):
         rows = pixels.take(snapshot, [position])
-        (code,), (left,) = model.analyse(vector := vectors.of_pixels(snapshot, rows))
-        span = None if form.dtype == "uint8" else robust_range(model.masked(vector))
+        (code,), (left,) = model.analyse(vector := model.vectors(rows))
+        whole = model.transform.inverse(vector.astype(np.float64))
+        span = None if form.dtype == "uint8" else robust_range(whole)
         tiles = []
         for k in ks:
             rms = math.sqrt((left + code[k:] @ code[k:]) / form.n_values)

@@ -27,5 +27,5 @@ def archive_html(snapshot: Snapshot) -> str:
         pairs = zip(pixels.take(snapshot, positions), snapshot.describe(positions), strict=True)
         titled = [(pictures.displayable(row, snapshot.recipe), image.name) for row, image in pairs]
     if snapshot.commit.model:
-        model = load_model(snapshot)._repr_html_(vectors.form(snapshot).dtype)
+        model = load_model(snapshot)._repr_html_(vectors.image_form(snapshot).dtype)
     return tag("div", card(snapshot.store.name, figures_of(snapshot), titled), model)

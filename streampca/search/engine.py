@@ -20,9 +20,9 @@ from streampca.search.shards import Shard
 from streampca.search.top_k import Found, TopK
 from streampca.store import Snapshot, vectors
 
-# Leaves searched for a query's first limit. More in pixel space, where each candidate that a loose
-# limit lets through costs a read.
-_PIXEL_SEED_LEAVES = 12
+# Leaves searched for a query's first limit. More in the full space, where each candidate that a
+# loose limit lets through costs a read.
+_FULL_SEED_LEAVES = 12
 _SUBSPACE_SEED_LEAVES = 2
 
 
@@ -32,7 +32,10 @@ class Searcher:
     def __init__(self, snapshot: Snapshot, compute: Compute, question: Question) -> None:
         if not snapshot.n_images:
             raise snapshot.empty()
-        if question.metric == "correlation" and (fill := snapshot.commit.fill) and fill.n_masked:
+        if question.space == "pixels":
+            snapshot, question = vectors.untransformed(snapshot), replace(question, space="full")
+        transform = snapshot.commit.transform
+        if question.metric == "correlation" and transform and transform.n_masked:
             raise InputError(
                 f"{snapshot.store.name} has masked pixels, whose outline would dominate a "
                 "correlation. Use --metric ssd or cosine."
@@ -92,21 +95,21 @@ def _search(
             if leaves.positions.size and space == "subspace":
                 _search_subspace(asked, leaves, point_map, top_k)
             elif leaves.positions.size:
-                _search_pixels(asked, leaves, point_map.unit, reranker, shard)
+                _search_full(asked, leaves, point_map.unit, reranker, shard)
             del leaves  # Before the next shard is read.
     # Images without codes come last, when the limits are already low.
     for shard in own_shards:
-        if not shard.coded and space == "pixels":
+        if not shard.coded and space == "full":
             reranker.scan(shard.start, shard.stop, np.arange(len(rows)))
     return top_k
 
 
-def _search_pixels(
+def _search_full(
     asked: QueryPoints, leaves: Leaves, unit: float, reranker: Reranker, shard: Shard
 ) -> None:
     top_k, positions = reranker.top_k, leaves.positions.ravel()
     candidates = Candidates(asked, leaves)
-    seeds = candidates.seeds(top_k.limits / unit, 2 * top_k.n + 4, _PIXEL_SEED_LEAVES)
+    seeds = candidates.seeds(top_k.limits / unit, 2 * top_k.n + 4, _FULL_SEED_LEAVES)
     reranker.pairs(seeds.queries, positions[seeds.places])
     pairs, scanning = candidates.within(top_k.limits / unit, reranker.plan.n_pairs)
     pairs = without(pairs, seeds, len(positions))

@@ -13,18 +13,22 @@ from streampca.store.levels import levels_of
 from streampca.store.long_rows import held_bytes
 
 MetricName = Literal["ssd", "cosine", "correlation"]
-Space = Literal["pixels", "subspace"]
+Space = Literal["full", "pixels", "subspace"]
 METRICS, SPACES = get_args(MetricName), get_args(Space)
 _BATCH_BYTES = 40 * MB  # For the queries that were decoded earlier, and wait for their answers.
 
 
 @dataclass(frozen=True)
 class Question:
-    """The `n` nearest images. In the subspace, `k` keeps only the leading components."""
+    """The `n` nearest images.
+
+    The "full" space is that of the vectors, and "pixels" that of the images as they are stored.
+    In the "subspace", `k` keeps only the leading components.
+    """
 
     n: int
     metric: str = "ssd"
-    space: str = "pixels"
+    space: str = "full"
     k: int | None = None
 
     def __post_init__(self) -> None:
@@ -37,7 +41,7 @@ class Question:
     @property
     def ignores_gain(self) -> bool:
         """Whether the answer is the same in any units."""
-        return self.metric != "ssd" and self.space == "pixels"
+        return self.metric != "ssd" and self.space != "subspace"
 
 
 def query_checks(snapshot: Snapshot, compute: Compute, *, any_units: bool = False) -> Checks:
@@ -46,4 +50,6 @@ def query_checks(snapshot: Snapshot, compute: Compute, *, any_units: bool = Fals
     other_bytes = _BATCH_BYTES + held_bytes(snapshot.store, model and model.basis)
     levels = cache(lambda: compute.call(partial(levels_of, snapshot)))
     admit = partial(compute.local.allow_picture, other_bytes=other_bytes)
-    return Checks(admit, None if any_units else levels)
+    transform = snapshot.commit.transform
+    is_linear = transform is None or transform.function == "none"
+    return Checks(admit, None if any_units and is_linear else levels)

@@ -60,9 +60,9 @@ class PointMap:
             codes = np.concatenate(list(self.encoder.encode([rows], len(rows))))
             points = self.of_codes(codes)
             shared = points[:, REST] ** 2
-            if self.space == "pixels" and self.metric == "ssd":
+            if self.space == "full" and self.metric == "ssd":
                 shared[:] = 0
-            elif self.space == "pixels":
+            elif self.space == "full":
                 shared -= np.nan_to_num((codes[:, RESIDUAL] / self._lengths(codes)) ** 2 / 2)
         return QueryPoints(points, np.sqrt(np.maximum(shared, 0)))
 
@@ -72,8 +72,8 @@ class PointMap:
             if self.metric == "ssd":
                 points[:, :REST] = codes[:, : self.k]
                 left = codes[:, self.k : LEVEL]
-                _finish(points, np.vecdot(left, left) if self.space == "pixels" else None)
-            elif self.space == "pixels":
+                _finish(points, np.vecdot(left, left) if self.space == "full" else None)
+            elif self.space == "full":
                 self._image_directions(codes, points)
             else:
                 self._reconstruction_directions(codes, points)

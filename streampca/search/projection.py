@@ -35,11 +35,9 @@ class Reconstruction(Record):
     python_only = ("pixels",)
 
 
-def project(
-    snapshot: Snapshot, model: Model, queries: Queries, *, whiten: bool = False
-) -> Iterator[Projection]:
+def project(model: Model, queries: Queries, *, whiten: bool = False) -> Iterator[Projection]:
     for batch in queries.batches(max(1, min(4096, _BATCH_BYTES // len(model.mean)))):
-        codes, residuals = model.analyse(vectors.of_pixels(snapshot, batch.pixels))
+        codes, residuals = model.analyse(model.vectors(batch.pixels))
         codes = model.whitened(codes) if whiten else codes
         yield from map(Projection, batch.names, codes, residuals.tolist())
 
@@ -63,7 +61,7 @@ def reconstruct(
     """From the first `k` components. With a `folder`, each goes to a new file there."""
     k = model.checked_k(k)
     for batch in queries.batches(max(1, _BATCH_BYTES // (8 * len(model.mean)))):
-        codes, residuals = model.analyse(vectors.of_pixels(snapshot, batch.pixels), k)
+        codes, residuals = model.analyse(model.vectors(batch.pixels), k)
         images = model.synthesise(codes)
         for name, image, residual in zip(batch.names, images, residuals.tolist(), strict=True):
             if folder is None:
@@ -71,5 +69,5 @@ def reconstruct(
             else:
                 from streampca.search.image_files import write_image
 
-                path = write_image(image, vectors.form(snapshot), folder, name)
+                path = write_image(image, vectors.image_form(snapshot), folder, name)
                 yield Reconstruction(name, None, residual, path)

@@ -37,7 +37,7 @@ def match(
 ) -> Iterator[Matches]:
     """The nearest stored images to each query, in input order. Ties go to the earlier image.
 
-    In pixel space, the result is that of comparing every stored image in float64.
+    Outside the subspace, the result is that of comparing every stored image in float64.
     """
     batches = match_batches(snapshot, queries, compute, question)
     return (matches for _, results in batches for matches in results)

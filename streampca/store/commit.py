@@ -75,12 +75,24 @@ class StoredIndex(NamedTuple):
     scale: float
 
 
-class StoredFill(NamedTuple):
-    """What stands in for missing pixels, as the last fit found it."""
+class StoredTransform(NamedTuple):
+    """How the images were to be prepared, and what the last fit learnt for that."""
 
-    values: ArrayRef  # Each pixel's mean, or NaN where it is masked.
-    n_masked: int
-    share: float  # Of the other pixels' values, that which was missing.
+    function: str = "none"
+    standardize: bool = False
+    mask: ArrayRef | None = None  # This and the weights are as they were given.
+    weights: ArrayRef | None = None
+    factors: ArrayRef | None = None
+    n_masked: int = 0  # The factors that are 0.
+    n_unseen: int = 0  # The pixels that were missing in every image.
+    gap_share: float = 0.0  # Of the values that are not masked, that which was missing.
+    gap_mean: ArrayRef | None = None  # What a vector's missing values take.
+    pixel_means: ArrayRef | None = None  # Likewise, where the pixels themselves are compared.
+
+    @property
+    def is_asked_for(self) -> bool:
+        """False where it only deals with missing pixels."""
+        return self.function != "none" or bool(self.standardize or self.mask or self.weights)
 
 
 class Extra(NamedTuple):
@@ -105,7 +117,7 @@ class Commit:
     places: ArrayRef | None = None  # See `places`.
     grids: tuple[ArrayRef, ...] = ()  # See `grids`.
     has_gaps: bool = False  # Whether any image with a missing pixel was ever added.
-    fill: StoredFill | None = None
+    transform: StoredTransform | None = None  # None: the vectors are the pixels.
     model: StoredModel | None = None
     target: dict[str, Any] = field(default_factory=dict)  # What the model was asked to be.
     index: StoredIndex | None = None
@@ -127,7 +139,7 @@ class Commit:
     def arrays(self) -> dict[str, ArrayRef]:
         """Every array that this commit refers to, by path."""
         extras = (extra.arrays.values() for extra in self.extras.values())
-        fitted = filter(None, (self.fill, self.model, self.index))
+        fitted = filter(None, (self.transform, self.model, self.index))
         lists = (self.removed, self.places, *self.grids)
         return arrays_among(chain(*self.segments, lists, *fitted, *extras))
 
@@ -150,7 +162,8 @@ class Commit:
             removed=document["removed"] and _ref(document["removed"]),
             places=document.get("places") and _ref(document["places"]),
             grids=tuple(map(_ref, document.get("grids", ()))),
-            fill=document.get("fill") and StoredFill(**dict(_typed(document["fill"]))),
+            transform=document.get("transform")
+            and StoredTransform(**dict(_typed(document["transform"]))),
             model=document["model"] and StoredModel(**dict(_typed(document["model"]))),
             index=document["index"] and StoredIndex(**dict(_typed(document["index"]))),
             extras={
@@ -185,7 +198,7 @@ def check_format(version: int, store_name: str) -> None:
 def _plain(value: Any) -> Any:
     if isinstance(value, Recipe):
         return value.to_json()
-    if isinstance(value, Segment | StoredFill | StoredModel | StoredIndex | Extra):
+    if isinstance(value, Segment | StoredTransform | StoredModel | StoredIndex | Extra):
         # JSON writes the arrays' references inside them as lists.
         return {_STORED_KEYS.get(name, name): item for name, item in value._asdict().items()}
     if isinstance(value, dict):

@@ -36,7 +36,7 @@ class _Stored:
 
     @property
     def least_run(self) -> int:
-        return vectors.least_run(self.snapshot)
+        return vectors.least_run(self.snapshot, vectors.transform_of(self.snapshot))
 
 
 @dataclass(frozen=True)

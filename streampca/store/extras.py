@@ -19,14 +19,15 @@ def keep(
 ) -> None:
     """Commit the arrays that `write` stores, as the extra `name`. `metadata` says what they fit.
 
-    Nothing is kept where the store has been renumbered or given such an extra meanwhile, or where
-    it cannot be written: the query is answered all the same.
+    Nothing is kept where the store has been renumbered, transformed or given such an extra
+    meanwhile, or where it cannot be written: the query is answered all the same.
     """
     begun = snapshot.commit
 
     def change(transaction: Transaction) -> None:
         head = transaction.base
-        if (head.lineage, head.extras.get(name)) == (begun.lineage, begun.extras.get(name)):
+        is_alike = (head.lineage, head.transform) == (begun.lineage, begun.transform)
+        if is_alike and head.extras.get(name) == begun.extras.get(name):
             arrays = write()
             transaction.own(*arrays.values())
             transaction.set(extras={**head.extras, name: Extra(arrays, metadata)})

@@ -7,6 +7,7 @@ from streampca.arrays import Rows
 from streampca.errors import NoModelError
 from streampca.pca.model import Drift, Model
 from streampca.pca.state import PCAState
+from streampca.pca.transforms.transform import Transform
 from streampca.store import vectors
 from streampca.store.chunks import write_array
 from streampca.store.commit import StoredModel
@@ -64,18 +65,19 @@ def as_model(pca: PCAState, shape: tuple[int, ...]) -> Model:
         pca.error,
         pca.variance_error,
         pca.passes,
+        Transform(shape),
     )
 
 
 def committed_model(pca: PCAState, snapshot: Snapshot) -> Model:
     """With what the commit says of it. `pca` is the snapshot's."""
-    stored, fill = _stored(snapshot), snapshot.commit.fill
+    stored = _stored(snapshot)
     drift = stored.metadata.get("drift")
     return replace(
         as_model(pca, vectors.form(snapshot).shape),
         version=stored.version,
         drift=Drift(**drift) if drift else None,
-        fill=snapshot.load(fill.values)[0] if fill else None,
+        transform=vectors.transform_of(snapshot).in_memory(),
     )
 
 

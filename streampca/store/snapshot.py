@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -151,6 +151,10 @@ class Snapshot:
             commit, segments=segments, model=None, extras={}, kept=(), pinned=(), summary={}
         )
         return Snapshot(self.store, small, self.removed_in(start, stop))
+
+    def changed(self, **fields: Any) -> "Snapshot":
+        """The same images, as if the commit had those fields."""
+        return Snapshot(self.store, replace(self.commit, **fields), self._removed, self.filters)
 
     def catalogue(self, segment: Segment) -> Catalogue:
         # Python's strings take about three times the room of their JSON.

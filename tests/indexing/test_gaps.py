@@ -64,10 +64,12 @@ def test_queries_and_updates_use_the_fill_of_the_last_fit(tmp_path):
     np.testing.assert_allclose([one.code for one in archive.project(more[8:])], codes, atol=1e-3)
     np.testing.assert_allclose(archive.model.project(more[8:]), codes, atol=1e-3)
     (rebuilt,) = archive.reconstruct(more[9:])
-    np.testing.assert_array_equal(np.isnan(rebuilt.pixels).ravel(), np.isnan(done.model.fill))
-    assert np.isnan(archive.fit().fill).sum() == 14
+    np.testing.assert_array_equal(
+        np.isnan(rebuilt.pixels).ravel(), np.isnan(done.model.mean_image).ravel()
+    )
+    assert np.isnan(archive.fit().mean_image).sum() == 14
     archive.rollback(model.version)
-    assert np.isnan(archive.model.fill).sum() == 15
+    assert np.isnan(archive.model.mean_image).sum() == 15
     assert archive.verify().ok
 
 
@@ -96,7 +98,7 @@ def test_a_merge_unmasks_the_pixels_that_the_other_store_has(tmp_path):
     archive, _ = indexed(tmp_path / "a", first := fields(30))
     indexed(tmp_path / "b", second := np.nan_to_num(fields(20, seed=1), nan=280))
     model, both = archive.merge([tmp_path / "b"]).model, np.concatenate([first, second])
-    assert not np.isnan(model.fill).any()
+    assert not np.isnan(model.mean_image).any()
     assert_contract(model, spectrum(filled(both, both)))
 
 
@@ -119,7 +121,11 @@ def test_a_fill_too_large_for_the_cache_is_read_once_for_all_runs(tmp_path, monk
         vectors.take_run(snapshot, np.arange(9), slice(at, at + 16)) for at in range(0, 240, 16)
     ]
     np.testing.assert_allclose(np.hstack(runs), filled(images, images), rtol=1e-7)
-    assert len(asked) == snapshot.commit.fill.values.n_chunks > 1
+    assert (
+        len(asked)
+        == snapshot.commit.transform.gap_mean.n_chunks + snapshot.commit.transform.factors.n_chunks
+        > 2
+    )
 
 
 def test_every_command_takes_gaps_or_says_why_not(tmp_path):
@@ -134,7 +140,6 @@ def test_every_command_takes_gaps_or_says_why_not(tmp_path):
     assert archive.classify(images[1:2], method="subspace")[0].label in "ab"
     assert np.isfinite([one.score for one in archive.outliers()]).all()
     archive.export(tmp_path / "model.npz")
-    np.testing.assert_array_equal(np.load(tmp_path / "model.npz")["fill"], archive.model.fill)
     with pytest.raises(InputError, match="masked pixels"):
         archive.match(images[:1], metric="correlation")
     with pytest.raises(InputError, match="other units"):
@@ -164,9 +169,9 @@ def test_a_fit_that_fails_leaves_no_fill_behind(tmp_path):
 
 def test_a_damaged_fill_is_repaired_by_a_fit(tmp_path):
     archive, done = indexed(tmp_path / "s", fields(40))
-    (tmp_path / "s" / archive.snapshot().commit.fill.values.key(0)).unlink()
+    (tmp_path / "s" / archive.snapshot().commit.transform.gap_mean.key(0)).unlink()
     assert archive.verify(repair=True).lost == []
-    np.testing.assert_array_equal(archive.model.fill, done.model.fill)
+    np.testing.assert_array_equal(archive.model.mean_image, done.model.mean_image)
     assert archive.verify().ok
     assert kit.orphans(archive) == set()
 

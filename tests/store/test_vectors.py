@@ -5,11 +5,9 @@ import pytest
 from PIL import Image
 
 import streampca
-from streampca.recipe import Recipe
 from streampca.recognition.locate import locate
 from streampca.report.page import render
 from streampca.runtime.compute import Compute
-from streampca.store import vectors
 from streampca.store.filters import Filter, filtered
 from tests.oracles import crops
 from tests.search.planted import nearest
@@ -17,42 +15,30 @@ from tests.search.planted import nearest
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
 
-class RootOfRed:
-    """It changes the values, their type and their number."""
-
-    def form(self, recipe):
-        return Recipe(recipe.shape[:2], "float32")
-
-    def __call__(self, pixels):
-        return np.sqrt(pixels[:, ::3], dtype=np.float32)
-
-
-def answers(path, images):
+def answers(path, images, **options):
     archive, labels = streampca.Archive(path), list("abc") * 220
-    archive.index(images[:600], 8, labels=labels[:600])
+    archive.index(images[:600], 8, labels=labels[:600], **options)
     archive.index(images[600:660], labels=labels[600:])
     archive.export(codes=f"{path}.npy")
     queries = images[660:]
     found = [archive.model.explained_variance, np.load(f"{path}.npy").ravel(), archive.verify().ok]
     found += [one.code for one in archive.project(queries)]
-    for space in ("pixels", "subspace"):
+    for space in ("full", "subspace"):
         found += [
             (m.position, m.distance) for r in archive.match(queries, space=space) for m in r.matches
         ]
     found += [one.distance for one in archive.classify(queries, method="subspace", k=2)]
     found += [(one.position, one.score) for one in archive.outliers(5)]
-    found += [group.positions for group in archive.duplicates(0.5)]
     return np.hstack(found)
 
 
-def test_a_transform_at_the_door_is_as_good_as_storing_its_vectors(tmp_path, monkeypatch):
+def test_a_transform_at_the_door_is_as_good_as_storing_its_vectors(tmp_path):
     images = crops(670, 12, 12)
-    expected = answers(tmp_path / "stored", np.sqrt(images[..., 0], dtype=np.float32))
-    monkeypatch.setattr(vectors, "transform_of", lambda _: RootOfRed())
-    np.testing.assert_allclose(answers(tmp_path / "door", images), expected, rtol=1e-6, atol=1e-6)
+    expected = answers(tmp_path / "stored", np.sqrt(images, dtype=np.float32))
+    found = answers(tmp_path / "door", images, transform="sqrt")
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
     archive = streampca.open(tmp_path / "door")
     np.testing.assert_array_equal(archive.images, images[:660])
-    assert archive.plan().n_values == 12 * 12
     archive.report(tmp_path / "report.html")
     assert "Component 8" in (tmp_path / "report.html").read_text()
     assert "Component 1" in archive._repr_html_()

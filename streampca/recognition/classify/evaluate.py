@@ -1,4 +1,4 @@
-"""`evaluate`: nearest-neighbour accuracy on a labelled set, in pixel space and at several k."""
+"""`evaluate`: nearest-neighbour accuracy on a labelled set, of whole vectors and at several k."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from streampca.search.engine import Searcher
 from streampca.search.options import Question
 from streampca.sources import Labels, Queries
 from streampca.sources.labels.spelling import normal_label
-from streampca.store import Snapshot
+from streampca.store import Snapshot, vectors
 
 DEFAULT_KS = (10, 20, 40)
 N_CONFUSIONS = 5
@@ -30,7 +30,7 @@ class Confusion(NamedTuple):
 
 @dataclass(frozen=True)
 class Score(Record):
-    """One setting's result. `k` is None in pixel space.
+    """One setting's result. `k` is None where the whole vectors are compared.
 
     `n_in_archive` counts the test images at distance 0 from a stored one, which flatter the score.
     """
@@ -52,12 +52,13 @@ def evaluate(
     labels: Labels | None,
     ks: Counts,
 ) -> list[Score]:
-    """The score in pixel space, then at each of `ks`: by default 10, 20, 40 and the model's own.
+    """The score of the whole vectors, then at each of `ks`: by default 10, 20, 40 and all.
 
     The true labels come from `labels`, or else from the test images' folders.
     """
     labelled = labelled_only(snapshot)
-    settings = [("pixels", None), *(("subspace", k) for k in _component_counts(snapshot, ks))]
+    exact = "full" if vectors.is_transformed(snapshot) else "pixels"
+    settings = [(exact, None), *(("subspace", k) for k in _component_counts(snapshot, ks))]
     searchers = [Searcher(labelled, compute, replace(question, space=s, k=k)) for s, k in settings]
     outcomes: list[Counter[tuple[str, str]]] = [Counter() for _ in settings]
     n_in_archive = n_unlabelled = 0

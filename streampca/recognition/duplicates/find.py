@@ -80,6 +80,7 @@ def find_groups(
         raise InputError(f"--threshold must be an RMS difference of 0 or more, not {threshold!r}.")
     if not snapshot.n_images:
         raise snapshot.empty()
+    snapshot = vectors.untransformed(snapshot)
     fixed_bytes = _PAIRS_BYTES + 64 * vectors.form(snapshot).n_values
     fixed_bytes += _IMAGE_BYTES * snapshot.commit.n_rows
     # On a cluster the job is one task, which is held to the same budget.
@@ -106,7 +107,7 @@ def _find(
     if threshold is None:
         low, high = common_range(robust_range(row[unmasked]) for row in sample)
         threshold = DEFAULT_SHARE * (high - low)
-    point_map = shards.load_point_map(snapshot, "ssd", "pixels", _COMPONENTS) or _fit_map(sample)
+    point_map = shards.load_point_map(snapshot, "ssd", "full", _COMPONENTS) or _fit_map(sample)
     n_held = spare_bytes // (4 * point_map.n_columns + _TREE_BYTES)
     limit = float(threshold) * float(threshold) * int(unmasked.sum())
     start = int(snapshot.live_positions(np.array(snapshot.n_images - n_images)))
@@ -133,4 +134,4 @@ def _fit_map(sample: Array) -> PointMap:
     centering = make_centering(mean, float(np.abs(centred).max()), sample.dtype.name, "float32")
     basis = np.linalg.svd(centred / centering.scale, full_matrices=False)[2][:_COMPONENTS]
     encoder = Encoder(centering.origin, basis.astype(np.float32), centering.scale)
-    return PointMap(encoder, "ssd", "pixels", len(basis))
+    return PointMap(encoder, "ssd", "full", len(basis))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.contrast import matmul_planes
 from streampca.recipe import Recipe, Size
-from streampca.recognition.locate.filters import N_EDGE_PLANES, features_of, matmul_planes
+from streampca.recognition.locate.filters import N_EDGE_PLANES, features_of
 
 _SIDE = 24  # Windows are reduced to about this many pixels squared.
 _LONGEST = 128

@@ -1,7 +1,7 @@
 """Local contrast and the direction of edges, which lighting hardly changes.
 
-Pictures here are float32 planes, (..., C, H, W), in units of the archive's contrast. They are
-small, so filters are matrix products. Widths are those of Gaussians, in pixels.
+Pictures here are float32 planes, (..., C, H, W), in units of the archive's contrast. Widths are
+those of Gaussians, in pixels.
 """
 
 import functools
@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.contrast import across_channels, blur, equalised, matmul_planes
 
 N_EDGE_PLANES = 2
 _NOISE = 0.04  # Contrast below this is not amplified.
@@ -28,28 +29,20 @@ def features_of(planes: Array) -> Array:
 
 
 def _contrast(planes: Array) -> Array:
-    """Each channel's fine detail, over the local strength of all channels' detail."""
     # Linear at the border, or a smooth slope of light would gain an outline like an object's.
-    detail = planes - _blur(planes, _COARSE, linear=True)
-    energy = _blur(_across_channels(detail * detail), _LOCAL)
-    contrast: Array = detail / np.sqrt(energy + _NOISE**2)
-    return contrast
+    return equalised(planes - blur(planes, _COARSE, linear=True), _LOCAL, _NOISE)
 
 
 def _edges(planes: Array) -> Array:
     """The gradient with its angle doubled, so that dark on light equals light on dark."""
     height, width = planes.shape[-2:]
     down, across = _slope(height) @ planes, matmul_planes(planes, _slope(width).T)
-    xx, yy, xy = map(_across_channels, (across * across, down * down, across * down))
+    xx, yy, xy = map(across_channels, (across * across, down * down, across * down))
     energy = xx + yy
-    gain = np.sqrt(energy + 1e-12) * np.sqrt(_blur(energy, _EDGE_LOCAL) + _NOISE**2)
+    gain = np.sqrt(energy + 1e-12) * np.sqrt(blur(energy, _EDGE_LOCAL) + _NOISE**2)
     doubled = np.concatenate([xx - yy, 2 * xy], axis=-3) * (_EDGE_WEIGHT / gain)
-    edges: Array = _blur(doubled, _EDGE_SLACK) - _blur(doubled, _EDGE_TEXTURE)
+    edges: Array = blur(doubled, _EDGE_SLACK) - blur(doubled, _EDGE_TEXTURE)
     return edges
-
-
-def _across_channels(planes: Array) -> Array:
-    return planes if planes.shape[-3] == 1 else planes.mean(axis=-3, keepdims=True)
 
 
 @functools.lru_cache(64)
@@ -58,25 +51,3 @@ def _slope(length: int) -> Array:
     if length == 1:
         return np.zeros((1, 1), np.float32)
     return np.asarray(np.gradient(np.eye(length), axis=0), np.float32)
-
-
-@functools.lru_cache(128)
-def _gaussian(length: int, sigma: float, linear: bool) -> Array:
-    """A blur as a matrix. At a border it averages the pixels that exist, or fits a line to them."""
-    offsets = np.arange(length) - np.arange(length)[:, None]
-    weights = np.exp(-0.5 * (offsets / sigma) ** 2) * (np.abs(offsets) <= math.ceil(3 * sigma))
-    if linear and length > 1:
-        first, second = ((weights * offsets**power).sum(axis=1, keepdims=True) for power in (1, 2))
-        weights *= second - offsets * first
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
-
-
-def _blur(planes: Array, sigma: float, *, linear: bool = False) -> Array:
-    tall, wide = (_gaussian(length, sigma, linear) for length in planes.shape[-2:])
-    return matmul_planes(tall @ planes, wide.T)
-
-
-def matmul_planes(planes: Array, matrix: Array) -> Array:
-    """`planes @ matrix` as one product rather than one for each plane."""
-    product: Array = planes.reshape(-1, planes.shape[-1]) @ matrix
-    return product.reshape(*planes.shape[:-1], -1)

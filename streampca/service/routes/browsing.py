@@ -88,7 +88,7 @@ def model(archive: Archive) -> Reply:
 def mean(archive: Archive) -> Response:
     """The mean image."""
     model = archive.model
-    return as_png(pictures.displayable(model.masked(model.mean), vectors.form(archive.snapshot())))
+    return as_png(pictures.displayable(model.mean_image, vectors.image_form(archive.snapshot())))
 
 
 @router.get("/api/model/components/{number}", **schemas.picture())
@@ -98,7 +98,7 @@ def component(archive: Archive, number: Annotated[int, Path(ge=1)]) -> Response:
     components = archive.model.basis
     if number > len(components):
         raise RefusedError(404, f"The model has only {len(components)} components.")
-    return as_png(pictures.signed(components[number - 1], vectors.form(archive.snapshot())))
+    return as_png(pictures.signed(components[number - 1], vectors.image_form(archive.snapshot())))
 
 
 @router.get("/api/model/curve", **schemas.picture("image/svg+xml"))
@@ -112,7 +112,7 @@ def curve(archive: Archive) -> Response:
 @in_lane("browsing")
 def synthesize(archive: Archive, code: Annotated[list[Coordinate], Body(embed=True)]) -> Response:
     """The image of a code, which may stop short of the last component."""
-    fitted, form = archive.model, vectors.form(archive.snapshot())
+    fitted, form = archive.model, vectors.image_form(archive.snapshot())
     fitted.checked_k(len(code))
     return as_png(pictures.displayable(fitted.synthesise(np.array(code)), form))
 

@@ -79,7 +79,7 @@ def match(
     subject: Subject,
     n: Count = 5,
     metric: MetricName = "ssd",
-    space: Space = "pixels",
+    space: Space = "full",
 ) -> Reply:
     """The `n` nearest stored images. In pixel space the answer is exact."""
     query = subject.decoded(archive, n, any_units=Question(n, metric, space).ignores_gain)
@@ -111,7 +111,7 @@ def reconstruct(
     k: Annotated[int | None, Query(ge=0)] = None,
 ) -> Reply | Response:
     """The image from its first `k` components. With `Accept: image/png`, the picture alone."""
-    form = vectors.form(archive.snapshot())
+    form = vectors.image_form(archive.snapshot())
     query = subject.decoded(archive, 1 + form.n_values // 200)
     replies = []
     for one in archive.iter_reconstruct(query, k=k):
@@ -138,7 +138,7 @@ async def classify(
     method: Literal["neighbors", "subspace"] = "neighbors",
     n: Count = 1,
     metric: MetricName = "ssd",
-    space: Space = "pixels",
+    space: Space = "full",
     reject: Annotated[float | None, Query(ge=0)] = None,
     k: Annotated[int | None, Query(ge=1, le=MAX_N)] = None,
 ) -> Response:

@@ -1,0 +1,48 @@
+"""Gaussian blurs and local contrast, which lighting hardly changes.
+
+Pictures here are float32 planes, (..., C, H, W). They are small, so filters are matrix products.
+Widths are those of Gaussians, in pixels.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from streampca.arrays import Array
+
+
+def equalised(detail: Array, width: float, noise: float) -> Array:
+    """Each channel's detail, over the local strength of all channels' detail.
+
+    Detail that is weaker than `noise` is not amplified.
+    """
+    energy = blur(across_channels(detail * detail), width)
+    contrast: Array = detail / np.sqrt(energy + noise**2)
+    return contrast
+
+
+def across_channels(planes: Array) -> Array:
+    return planes if planes.shape[-3] == 1 else planes.mean(axis=-3, keepdims=True)
+
+
+def blur(planes: Array, width: float, *, linear: bool = False) -> Array:
+    """At a border it averages the pixels that exist, or with `linear` fits a line to them."""
+    tall, wide = (_gaussian(length, width, linear) for length in planes.shape[-2:])
+    return matmul_planes(tall @ planes, wide.T)
+
+
+@functools.lru_cache(128)
+def _gaussian(length: int, width: float, linear: bool) -> Array:
+    offsets = np.arange(length) - np.arange(length)[:, None]
+    weights = np.exp(-0.5 * (offsets / width) ** 2) * (np.abs(offsets) <= math.ceil(3 * width))
+    if linear and length > 1:
+        first, second = ((weights * offsets**power).sum(axis=1, keepdims=True) for power in (1, 2))
+        weights *= second - offsets * first
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+def matmul_planes(planes: Array, matrix: Array) -> Array:
+    """`planes @ matrix` as one product rather than one for each plane."""
+    product: Array = planes.reshape(-1, planes.shape[-1]) @ matrix
+    return product.reshape(*planes.shape[:-1], -1)

@@ -1,0 +1,45 @@
+"""From the options of a command to the preparation that they ask for."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streampca.errors import InputError, check_choice
+from streampca.indexing import pixel_maps
+from streampca.pca.transforms import functions
+from streampca.pca.transforms.preparation import Preparation
+from streampca.store import Snapshot
+from streampca.store.transforms import load_preparation
+
+
+@dataclass(frozen=True)
+class PreparationOptions:
+    """What is None stays as the store has it. A mask or weights of "none" are taken away."""
+
+    transform: str | None = None
+    standardize: bool | None = None
+    mask: Any = None
+    weights: Any = None
+
+    def __post_init__(self) -> None:
+        if self.transform is not None:
+            check_choice("--transform", self.transform, functions.NAMES)
+
+    def resolved(self, snapshot: Snapshot, *, is_foreseen: bool = False) -> Preparation:
+        """With the files read. A snapshot that `is_foreseen` may still lack its images."""
+        changes: dict[str, Any] = {}
+        if self.transform is not None:
+            changes["function"] = self.transform
+        if self.standardize is not None:
+            changes["standardize"] = bool(self.standardize)
+        if self.mask is not None:
+            changes["mask"] = pixel_maps.mask_of(self.mask, snapshot)
+        if self.weights is not None:
+            changes["weights"] = pixel_maps.weights_of(self.weights, snapshot, is_foreseen)
+        wanted = replace(load_preparation(snapshot), **changes)
+        if wanted.function == functions.LIGHT and snapshot.recipe.size is None:
+            raise InputError("--transform light needs pictures, and the store holds flat rows.")
+        if (factors := wanted.factors(None, None)) is not None and not factors.any():
+            raise InputError(
+                "The mask and the weights leave no pixel: each is zero in one of them."
+            )
+        return wanted
