@@ -115,8 +115,8 @@ class Writes(Base):
 
         store = self._for_writing()
         snapshot = self.snapshot()
-        target, asked = self._fit_options(locals())
-        return fit(store, target, self.compute, asked.resolved(snapshot))
+        target, preparing = self._fit_options(locals())
+        return fit(store, target, self.compute, preparing.resolved(snapshot))
 
     def plan(
         self,
@@ -152,8 +152,8 @@ class Writes(Base):
             recipe, n_images = survey.recipe, survey.n_stored + survey.n_new()
         else:
             recipe, n_images = self.snapshot().recipe, len(self)
-        (target, asked), snapshot = self._fit_options(locals()), foreseen(self.store, recipe)
-        preparation = asked.resolved(snapshot, is_foreseen=True)
+        (target, preparing), snapshot = self._fit_options(locals()), foreseen(self.store, recipe)
+        preparation = preparing.resolved(snapshot, is_foreseen=True)
         compute = self.compute if self.store.exists() else self._local
         return plan_fit(snapshot, n_images, target, preparation, compute)
 
@@ -206,18 +206,18 @@ class Writes(Base):
         from streampca.ingest import ingest
         from streampca.sources import certain_rows
 
-        target, asked = self._fit_options(locals())
+        target, preparing = self._fit_options(locals())
         update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
         survey = self._survey(sources, locals())
         snapshot = foreseen(store, survey.recipe)
-        preparation = asked.resolved(snapshot, is_foreseen=True)
+        preparation = preparing.resolved(snapshot, is_foreseen=True)
         check_budget(snapshot, lambda: survey.n_new(certain_rows), target, preparation, self._local)
         ingested = ingest(survey, lambda: self.compute)
         if prune:
             from streampca.maintenance import removal
 
             ingested.removed += removal.prune(store, survey.listing)
-        preparation = asked.resolved(foreseen(store, survey.recipe))
+        preparation = preparing.resolved(foreseen(store, survey.recipe))
         try:
             model = refresh(store, target, preparation, update_options, self.compute)
             return Indexed(ingested, model)

@@ -21,7 +21,7 @@ from streampca.store.transforms import load_transform
 def transform_of(snapshot: Snapshot) -> Transform:
     if not can_fill(snapshot):
         raise NoModelError(
-            f"Missing pixels are filled from a model, and {snapshot.store.name} has none for them "
+            f"A missing pixel is filled from a model, and {snapshot.store.name} has none for that "
             "yet. Run `streampca fit` on it."
         )
     return load_transform(snapshot)

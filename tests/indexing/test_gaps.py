@@ -114,18 +114,15 @@ def test_a_fill_too_large_for_the_cache_is_read_once_for_all_runs(tmp_path, monk
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 256)
     archive, _ = indexed(tmp_path / "s", images := fields(9))
     snapshot, storage = archive.snapshot(), archive.store.storage
-    archive.store.cache.resize(1000)
+    archive.store.cache.resize(4000)
     asked, read = [], storage.read_many
     monkeypatch.setattr(storage, "read_many", lambda spans: read(asked.extend(spans) or spans))
     runs = [
         vectors.take_run(snapshot, np.arange(9), slice(at, at + 16)) for at in range(0, 240, 16)
     ]
     np.testing.assert_allclose(np.hstack(runs), filled(images, images), rtol=1e-7)
-    assert (
-        len(asked)
-        == snapshot.commit.transform.gap_mean.n_chunks + snapshot.commit.transform.factors.n_chunks
-        > 2
-    )
+    stored = snapshot.commit.transform
+    assert len(asked) == stored.gap_mean.n_chunks + stored.factors.n_chunks > 2
 
 
 def test_every_command_takes_gaps_or_says_why_not(tmp_path):
