@@ -44,6 +44,9 @@ class Model:
     version: int = 0  # The commit that made it.
     drift: Drift | None = None
     notes: tuple[str, ...] = field(default=())  # What that fit or update had to say.
+    # The variance that noise alone would give its first component, where the spectrum shows that.
+    noise_floor: float | None = None
+    spare_variance: Array | None = None  # Estimates for the directions that follow the components.
 
     @cached_property
     def components(self) -> Array:
@@ -98,6 +101,7 @@ class Model:
             "explained_variance_ratio": float(self.explained_variance_ratio.sum()),
             "estimated_error": self.estimated_error,
             "estimated_variance_error": self.estimated_variance_error,
+            "noise_floor": self.noise_floor,
             "passes": self.passes,
             "version": self.version,
             "drift": self.drift and vars(self.drift),
@@ -118,7 +122,8 @@ class Model:
         """Those of (n, D) pixels. If the fit met no gaps, the model itself fills any that come."""
         transform = self.transform
         if transform.gap_model is None and has_gaps(rows):
-            transform = replace(transform, gap_model=GapModel(self.mean))
+            own = GapModel.of(self.mean, self.basis, self.explained_variance, self.total_variance)
+            transform = replace(transform, gap_model=own)
         return transform(rows)
 
     def analyse(self, vectors: Array, k: int | None = None) -> tuple[Array, Array]:
