@@ -3,18 +3,21 @@
 import csv
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.io import urls
 from streampca.io.outputs import suffix_of, writing
+from streampca.io.parquet import writing_parquet
+
+TABLE_SUFFIXES = (".csv", ".parquet")
 
 # The format lets spaces pad a header to any multiple of 64 bytes. NumPy gives a matrix 128, so this
 # length is the mark by which we know our own files.
@@ -25,6 +28,8 @@ _QUOTED = '",\r\n'  # A cell that holds one of these is put in quotes.
 _BLOCK_VALUES = 1 << 14  # Their text stays in the processor's cache.
 
 Cells = Sequence[Sequence[Any]]  # A row of cells for each line.
+# Each title with its type, which is str, int, float or bool. Titles alone are those of text.
+Columns = Mapping[str, type] | Sequence[str]
 
 
 def inert(cell: Any) -> Any:
@@ -73,7 +78,10 @@ def write_csv(file: IO[bytes], rows: Iterable[Sequence[Any]]) -> None:
         file.write(b"\r\n".join([*_lines(block), b""]))
 
 
-def _write_with_codes(file: IO[bytes], rows: Cells, codes: Array) -> None:
+def _add_lines(file: IO[bytes], rows: Cells, codes: Array | None = None) -> None:
+    if codes is None or not codes.shape[1]:
+        write_csv(file, rows)
+        return
     step = max(1, _BLOCK_VALUES // codes.shape[1])
     for start in range(0, len(codes), step):
         block = slice(start, start + step)
@@ -83,24 +91,45 @@ def _write_with_codes(file: IO[bytes], rows: Cells, codes: Array) -> None:
         file.write(b"".join(texts))
 
 
+class AddRows(Protocol):
+    def __call__(self, rows: Cells, codes: Array | None = None, /) -> object:
+        """Add rows of cells, and their (n, k) codes if the table has those."""
+
+
+@contextmanager
+def writing_table(
+    location: urls.Location, options: urls.Options, columns: Columns, k: int = 0
+) -> Iterator[AddRows]:
+    """A function that adds rows to a CSV or Parquet file, which appears if the block ends well.
+
+    Any cell may be None. After the `columns` come `k` of codes, from "pc1" on.
+    """
+    kinds = dict(columns) if isinstance(columns, Mapping) else dict.fromkeys(columns, str)
+    kinds |= {f"pc{number + 1}": float for number in range(k)}
+    suffix = suffix_of(location, *TABLE_SUFFIXES)
+    with writing(location, options) as file:
+        if suffix == ".csv":
+            write_csv(file, [list(kinds)])
+            yield partial(_add_lines, file)
+        else:
+            with writing_parquet(file, kinds) as groups:
+                yield groups.add
+
+
 @contextmanager
 def writing_codes(
     location: urls.Location,
     options: urls.Options,
-    titles: Sequence[str],
+    columns: Columns,
     k: int,
     inner: tuple[int, ...] = (),
 ) -> Iterator[Callable[[Cells, Array], object]]:
-    """A function that adds rows of cells and their (n, k) codes to a CSV under `titles`.
-
-    A .npy file takes only the codes, as (-1, *inner, k).
-    """
-    suffix = suffix_of(location, ".npy", ".csv")
+    """As `writing_table`, or to a .npy file, which takes only the codes, as (-1, *inner, k)."""
+    if suffix_of(location, ".npy", *TABLE_SUFFIXES) != ".npy":
+        with writing_table(location, options, columns, k) as add:
+            yield add
+        return
     with writing(location, options) as file:
-        if suffix == ".csv":
-            write_csv(file, [[*titles, *(f"pc{number + 1}" for number in range(k))]])
-            yield partial(_write_with_codes, file)
-            return
         file.seek(_NPY_HEADER_BYTES)  # The header holds the count, which is known only at the end.
         yield lambda _, codes: file.write(codes.data)
         shape = ((file.tell() - _NPY_HEADER_BYTES) // (8 * k * math.prod(inner)), *inner, k)

@@ -3,6 +3,7 @@ import io
 
 import numpy as np
 import pytest
+from pyarrow import parquet
 
 from streampca.io import tables
 
@@ -42,3 +43,21 @@ def test_every_float64_reads_back_exactly(tmp_path):
 def test_cells_are_quoted_and_never_run_as_formulas(tmp_path, cell, expected):
     text = written(tmp_path / "a.csv", [("a", None), ("b", cell)], np.array([[1.0], [2.5]]))
     assert text == b"name,label,pc1\r\na,,1.0\r\nb,%b,2.5\r\n" % expected
+
+
+@pytest.mark.parametrize("n_rows", [0, 5])
+def test_a_table_keeps_its_types_in_parquet(tmp_path, monkeypatch, n_rows):
+    monkeypatch.setattr("streampca.io.parquet._GROUP_BYTES", 800)
+    columns = {"name": str, "rank": int, "distance": float, "confirmed": bool}
+    rows = [(None, None, None, None)] * 2 + [("=é\udcff", 1, 2, True), ("007", 2, 0.5, False)] * 2
+    for name in ("a.parquet", "a.csv"):
+        with tables.writing_table(tmp_path / name, None, columns) as add:
+            for row in rows[:n_rows]:
+                add([row])
+    found = parquet.ParquetFile(tmp_path / "a.parquet")
+    assert found.num_row_groups == -(-n_rows // 2)
+    assert found.schema_arrow.types == ["string", "int64", "double", "bool"]
+    expected = [("=é\\xff", *row[1:]) if row[1] == 1 else row for row in rows[:n_rows]]
+    assert [tuple(row.values()) for row in found.read().to_pylist()] == expected
+    lines = (tmp_path / "a.csv").read_bytes().splitlines()
+    assert (lines[0], len(lines)) == (b"name,rank,distance,confirmed", 1 + n_rows)
