@@ -104,7 +104,8 @@ def writing_table(
 
     Any cell may be None. After the `columns` come `k` of codes, from "pc1" on.
     """
-    kinds = dict(columns) if isinstance(columns, Mapping) else dict.fromkeys(columns, str)
+    kinds: dict[str, type] = dict.fromkeys(columns, str)
+    kinds |= columns if isinstance(columns, Mapping) else {}
     kinds |= {f"pc{number + 1}": float for number in range(k)}
     suffix = suffix_of(location, *TABLE_SUFFIXES)
     with writing(location, options) as file:
