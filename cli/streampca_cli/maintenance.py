@@ -55,18 +55,24 @@ def info(archive: streampca.Archive) -> None:
         PATH,
         "The model, as .npz.  [default: model.npz, if nothing else is asked for]",
     ),
-    option.typed("--codes", "FILE", PATH, "Every image's code, as .npy, or as .csv with names."),
+    option.typed(
+        "--components", "FILE", PATH, "The components as images: .npy, .tif, .zarr, .h5 or .nc."
+    ),
+    option.typed(
+        "--codes", "FILE", PATH, "Every image's code: as those, or with names as .csv or .parquet."
+    ),
     option.typed("--images", "ZARR", PATH, "Every image, as one Zarr array."),
     option.typed("--names", "FILE", PATH, "Their names and labels, in the same order, as .csv."),
     option.force,
     reads=True,
 )
 def export(archive: streampca.Archive, force: bool, **wanted: Any) -> None:
-    """Write the model, the codes or the images to files.
+    """Write the model, components, codes or images to files.
 
     \b
     Example:
       streampca export faces.zarr -o model.npz --codes codes.csv
+      streampca export sst.zarr --components eofs.nc --codes pcs.nc
     """
     wanted = {what: path for what, path in wanted.items() if path} or {"output": "model.npz"}
     archive.export(**wanted, force=force)

@@ -51,20 +51,26 @@ class Maintenance(Base):
         self,
         output: urls.Location | None = None,
         *,
+        components: urls.Location | None = None,
         codes: urls.Location | None = None,
         images: urls.Location | None = None,
         names: urls.Location | None = None,
         force: bool = False,
     ) -> None:
-        """Write the model (.npz), every image's code (.npy or .csv), the images, or their names."""
-        from streampca.maintenance import export
+        """Write the model (.npz), its components, the codes, the images, or their names."""
+        from streampca.maintenance.export import Wanted, export
 
-        if not (output or codes or images or names):
-            raise InputError("Say what to export: the model, the codes, the images or the names.")
-        self._read(
-            lambda s: export.export(s, self.compute, output, codes, images, names, force),
-            uses_codes=False,
-        )
+        if not any(wanted := Wanted(output, components, codes, images, names)):
+            raise InputError(
+                "Say what to export: the model, the components, the codes, the images or the names."
+            )
+        self._read(lambda s: export(s, self.compute, wanted, force), uses_codes=False)
+
+    def to_xarray(self) -> Any:
+        """A lazy Dataset on the sources' axes: the images, and all that any model says of them."""
+        from streampca.maintenance.export.dataset import to_xarray
+
+        return self._read(lambda snapshot: to_xarray(snapshot, self._local), uses_codes=False)
 
     def report(self, output: urls.Location, *, force: bool = False) -> None:
         """Write one self-contained HTML page about the archive."""

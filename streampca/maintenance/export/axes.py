@@ -1,0 +1,46 @@
+"""The axes, coordinates and units of each result, from those of the sources."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.grids import Dimension, Grid
+from streampca.pca.transforms.functions import LIGHT, NONE
+from streampca.stacks import named
+from streampca.store import Snapshot
+from streampca.store.arrangement import Arrangement
+from streampca.store.commit import StoredTransform
+from streampca.store.whole_grid import whole_grid
+
+
+class Grids(NamedTuple):
+    """They share their dimensions, and each is named after its field."""
+
+    images: Grid
+    codes: Grid
+    components: Grid
+    mean: Grid
+    explained_variance: Grid
+
+
+def grids_of(snapshot: Snapshot, arrangement: Arrangement, k: int) -> Grids:
+    """Components count from 1, as the columns of a table of codes do."""
+    source = whole_grid(arrangement, snapshot.recipe)
+    # `named` gives a name to the first that asks for it, and no dimension may take a variable's.
+    taken = [Dimension(name, "n", 1) for name in (*Grids._fields, "name", "label")]
+    component = Dimension("component", "c", k, np.arange(1, k + 1))
+    *own, component = named(Grid((*taken, *source.dimensions, component))).dimensions[len(taken) :]
+    images = Grid(tuple(own), "images", source.attributes)
+    picture = tuple(axis for axis in own if axis.letter != "n")
+
+    transform = snapshot.commit.transform or StoredTransform()
+    keeps_units = transform.function == NONE and not transform.standardize
+    units = source.attributes.get("units") if keeps_units else None
+    counted = component._replace(letter="n")
+    return Grids(
+        images,
+        Grid((*images.counting, component), "codes", {"units": units} if units else {}),
+        Grid((counted, *picture), "components"),
+        Grid(picture, "mean", {} if transform.function == LIGHT else source.attributes),
+        Grid((counted,), "explained_variance", {"units": f"({units})^2"} if units else {}),
+    )
