@@ -58,6 +58,7 @@ def test_real_files_give_pydicoms_values_at_their_own_size(name):
     dataset = pydicom.dcmread(path := BUNDLED / f"{name}.dcm")
     is_palette = dataset.PhotometricInterpretation == "PALETTE COLOR"
     expected = (apply_color_lut if is_palette else apply_modality_lut)(dataset.pixel_array, dataset)
+    expected = expected * float(dataset.get("DoseGridScaling", 1))
     taken = take(path)
     assert taken.recipe.shape[:2] == (dataset.Rows, dataset.Columns)
     assert np.array_equal(taken.pixels.reshape(expected.shape), expected)
@@ -148,6 +149,55 @@ def test_frames_are_numbered_picked_thinned_and_shared(tmp_path, syntax):
         rows = list(read(pieces, taken.recipe))
         assert [name for run in rows for name in run.names()] == taken.names[::every]
         assert np.array_equal([run.pixels[0] for run in rows], SLICES[::every])
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.RLELossless])
+def test_axes_and_select_apply_to_frames(tmp_path, syntax):
+    path = put(tmp_path / "a.dcm", dicom(SLICES, syntax, RescaleSlope=2, RescaleIntercept=0))
+    taken = take(path, select=("frame=1:4", "x=2:7"))
+    assert taken.names == [f"{path.as_posix()}#{number}" for number in (1, 2, 3)]
+    assert np.array_equal(taken.pixels, 2 * SLICES[1:4, :, 2:7])
+    assert take(path, taken.recipe, every=2).names == taken.names[::2]
+    (part,) = Listing(path, recipe=taken.recipe)
+    assert len(list(read(into_pieces(part, 3, 3), taken.recipe))) == 3
+    (batch,) = Queries(taken.names[1], taken.recipe).batches(9)
+    assert np.array_equal(batch.pixels, taken.pixels[1].reshape(1, -1))
+    assert np.array_equal(take(path, axes="cyx").pixels, [2 * SLICES.transpose(1, 2, 0)])
+    packed = take(pack(tmp_path / "a.zip", {"IM1": path.read_bytes()}), taken.recipe)
+    assert np.array_equal(packed.pixels, taken.pixels)
+    with pytest.raises(InputError, match=r"--select t needs one axis .* frame, y, x"):
+        take(path, select=("t=0",))
+
+
+def test_select_applies_to_colours(tmp_path):
+    movie = noise(3, 6, 9, 3)
+    path = put(tmp_path / "a.dcm", dicom(movie, look="RGB"))
+    assert np.array_equal(take(path, select=("c=1",)).pixels, movie[..., 1])
+    planes = movie.transpose(0, 3, 1, 2).reshape(9, 6, 9)
+    assert np.array_equal(take(path, axes="nyxn").pixels, planes)
+
+
+@pytest.mark.parametrize("select", [None, ("y=2:5",)])
+def test_a_series_comes_back_in_the_order_of_its_positions(tmp_path, select):
+    axial = {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+    for name, z in enumerate([3, 0, 4, 1, 2]):
+        data = dicom(SLICES[z], ImagePositionPatient=[0, 0, 2.5 * z], **axial)
+        put(tmp_path / "ct" / f"IM{name}", data)
+    archive = streampca.open(tmp_path / "store.zarr", create=True)
+    archive.ingest(tmp_path / "ct", select=select)
+    expected = SLICES[:, 2:5] if select else SLICES
+    assert np.array_equal(np.asarray(archive.images), expected)
+    assert archive.grid.shape == expected.shape
+    assert archive.grid.counting[0].coordinate.tolist() == [0, 2.5, 5, 7.5, 10]
+    with pytest.raises(InputError, match="--select z needs one axis"):
+        take(tmp_path / "ct", select=("z=0",))
+
+
+def test_each_dose_is_scaled_by_its_own_factor(tmp_path):
+    counts = noise(6, 9, dtype="uint16")
+    for number, scale in enumerate([0.5, 0.125]):
+        put(tmp_path / f"{number}.dcm", dicom(counts, DoseGridScaling=scale))
+    assert np.array_equal(take(tmp_path).pixels, [counts / 2, counts / 8])
 
 
 def test_frames_of_bits_may_share_a_byte(tmp_path):

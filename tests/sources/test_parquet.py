@@ -14,6 +14,7 @@ import streampca
 from streampca.errors import InputError
 from streampca.recipe import Recipe
 from streampca.sources import Listing, Queries, into_pieces, read
+from streampca.sources.changes import Change
 from tests.sources.helpers import encoded, noise, put, take
 
 PICTURES = noise(12, 6, 9, 3)
@@ -122,6 +123,16 @@ def test_a_damaged_row_group_loses_only_its_rows(tmp_path):
     assert list(taken.skipped) == [f"{path}#{row}" for row in range(4, 8)]
     with pytest.raises(InputError, match="not a Parquet file, or it is truncated"):
         take(put(file, bytes(data[:-20])))
+
+
+def test_cells_are_selected_from_and_their_losses_are_counted(tmp_path):
+    clear = encoded(np.dstack([PICTURES[1], np.zeros((6, 9), np.uint8)]))
+    path = write(tmp_path / "a.parquet", {"image": [CELLS[0], clear], "label": ["a", "b"]})
+    taken = take(path, select=("y=2:5",))
+    assert np.array_equal(taken.pixels, [PICTURES[0, 2:5], np.full((3, 9, 3), 255)])
+    assert (taken.names, taken.labels) == ([f"{path}#0", f"{path}#1"], ["a", "b"])
+    rows = read(Listing(path, recipe=taken.recipe), taken.recipe)
+    assert [Change.FLATTENED in run.changes for run in rows] == [False, True]
 
 
 def test_large_photographs_are_shrunk_as_files_are(tmp_path):

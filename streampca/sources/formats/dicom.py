@@ -1,206 +1,111 @@
-"""DICOM files, a frame at a time. pydicom parses the header and decodes the frames.
+"""DICOM, an image at a time: a frame, or what `--axes` and `--select` make of the frames."""
 
-Only the elements in `_KEYWORDS` are kept, and none of them says who the patient is.
-"""
-
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
-from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO
 
-from pydicom import encaps, filereader, uid
-from pydicom.pixels.decoders.base import get_decoder
-from pydicom.pixels.utils import as_pixel_options
-from pydicom.tag import Tag
+import numpy as np
 
 from streampca.arrays import Array
-from streampca.errors import InputError
+from streampca.grids import Grid
 from streampca.sources.decoding import Fault, Item, Pictures, Request, fault
-from streampca.sources.formats import dicom_values
-from streampca.sources.formats.dicom_grids import grid_of
+from streampca.sources.formats import coordinates, dicom_grids, selections
+from streampca.sources.formats.dicom_files import DicomFile, TruncatedError
 from streampca.sources.formats.measured import Measured
+from streampca.sources.formats.variables import Axis, Variable
 
-_KEYWORDS = """
-    SOPClassUID Modality InstanceNumber ImagePositionPatient ImageOrientationPatient
-    SamplesPerPixel PhotometricInterpretation PlanarConfiguration NumberOfFrames Rows Columns
-    BitsAllocated BitsStored PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit
-    RescaleIntercept RescaleSlope ModalityLUTSequence
-    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
-    RedPaletteColorLookupTableDescriptor RedPaletteColorLookupTableData
-    GreenPaletteColorLookupTableData BluePaletteColorLookupTableData
-    SegmentedRedPaletteColorLookupTableData SegmentedGreenPaletteColorLookupTableData
-    SegmentedBluePaletteColorLookupTableData ExtendedOffsetTable ExtendedOffsetTableLengths
-"""
-_TAGS: list[Any] = list(map(Tag, _KEYWORDS.split()))
-_PIXEL_KEYWORDS = {
-    int(Tag(keyword)): keyword
-    for keyword in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
-}
-# By whether the VR is implicit, for old files that name no transfer syntax.
-_PLAIN_SYNTAXES = {True: uid.ImplicitVRLittleEndian, False: uid.ExplicitVRLittleEndian}
-_WORKING_BYTES = 24  # For each value: up to three float64 copies while it is converted.
-_TRUNCATED = "the file is truncated"
+_FRAME_AXES = tuple(Axis(letter, letter) for letter in "yxc")
 
 
 def frames(
-    file: IO[bytes], request: Request, numbers: Sequence[int] | None = None, every: int = 1
+    file: IO[bytes], request: Request, numbers: Sequence[int] | None = None
 ) -> Iterator[Item]:
-    """The frames of these rising `numbers`, or every nth. A file with no image gives the count 1.
+    """All frames, or those of these rising `numbers`. A file with no image gives the count 1.
 
-    The only frame of a file has the number -1.
+    The only image of a file has the number -1.
     """
-    dicom = _File(file)
+    dicom = DicomFile(file)
     if not dicom.n_frames:
         yield 1
         return
     dicom.admit(request)
+    if request.wanted:
+        yield from _selected(dicom, request)
+        return
     if numbers is None:
+        every = request.every
         numbers = request.spread(dicom.n_frames) if every == 1 else range(0, dicom.n_frames, every)
-    if request.pick is not None and dicom.n_frames > 1:
-        numbers = [number for number in numbers if request.wants(number)]
-    for number, data in dicom.encoded_frames(numbers):
-        yield dicom.picture(number, data)
+    for number in filter(request.wants, numbers) if dicom.n_frames > 1 else numbers:
+        yield _picture(dicom, number)
 
 
 def outline(file: IO[bytes]) -> tuple[int, int, int]:
     """The width, height and number of frames."""
-    dicom = _File(file)
+    dicom = DicomFile(file)
     return dicom.header.get("Columns", 0), dicom.header.get("Rows", 0), dicom.n_frames
 
 
-def _read_header(file: IO[bytes]) -> tuple[Any, tuple[str, str | None, int] | None]:
-    """The header, and the keyword, VR and length of the pixels' element, where the file is left."""
-    found = []
-
-    def is_at_pixels(tag: int, vr: str | None, n_bytes: int) -> bool:
-        if keyword := _PIXEL_KEYWORDS.get(int(tag)):
-            found.append((keyword, vr, n_bytes))
-        return keyword is not None
-
-    # pydicom would take a buffered file for one on the disk, and look its name up there.
-    nameless: Any = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
-    header = filereader.read_partial(nameless, is_at_pixels, force=True, specific_tags=_TAGS)
-    return header, found[-1] if found else None
+def _picture(dicom: DicomFile, number: int) -> Pictures | Fault:
+    shown = number if dicom.n_frames > 1 else -1
+    try:
+        values, white = dicom.frame(number)
+    except TruncatedError:
+        raise
+    except Exception as error:
+        return fault(error, shown)
+    grid = partial(dicom_grids.grid_of, dicom.header, dicom.n_frames, values.shape)
+    return Measured(values[None], shown, white=white, grid=grid)
 
 
-class _File:
-    """A header, and the frames that follow it. Those are read forwards only, because the file
-    may be a member of a compressed archive.
-    """
+class _FrameArray:
+    """A file's frames as one array."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.header, element = _read_header(file)
-        self.n_frames = 0
-        if element is None:
-            self._check_imageless()
-            return
-        keyword, vr, self._n_bytes = element
-        is_implicit = self.header.original_encoding[0]
-        syntax = self.header.file_meta.get("TransferSyntaxUID") or _PLAIN_SYNTAXES[is_implicit]
-        self._syntax = syntax
-        # pydicom inflates such a file whole, and keeps the result.
-        self._file = self.header.buffer if syntax == uid.DeflatedExplicitVRLittleEndian else file
-        self._start = self._file.tell() + filereader.data_element_offset_to_value(vr is None, vr)
-        self._options = as_pixel_options(self.header, pixel_keyword=keyword, pixel_vr=vr)
-        self._offsets = self._options.pop("extended_offsets", None)
-        self.n_frames = int(self._options.pop("number_of_frames"))
-        self._shape = [self.header.get(name) for name in ("Rows", "Columns", "SamplesPerPixel")]
-        if self.n_frames < 1 or not (all(self._shape) and self.header.get("BitsAllocated")):
-            raise InputError("its header does not give the size of its image")
+    def __init__(self, dicom: DicomFile) -> None:
+        self._dicom = dicom
+        self._first, self.white = dicom.frame(0)
+        self.dtype, self.shape = self._first.dtype, (dicom.n_frames, *self._first.shape)
+        self.chunks = (1, *self._first.shape)
 
-    def _check_imageless(self) -> None:
-        """Tell a report, a plan or a directory from a file that is damaged."""
-        header = self.header
-        kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-        if not kind and header.preamble is None:
-            raise InputError("it is not a DICOM file")
-        if not (len(header) or kind) or "Image Storage" in getattr(kind, "name", ""):
-            raise InputError("it has no pixel data, and may be truncated")
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
+        along, *within = key if isinstance(key, tuple) else (key,)
+        numbers = range(self.shape[0])[along]
+        block = np.empty((len(numbers), *self._first[*within].shape), self.dtype)
+        for row, number in zip(block, numbers, strict=True):
+            values = self._dicom.frame(number)[0] if number else self._first
+            np.copyto(row, values[*within], casting="safe")
+        return block
 
-    def admit(self, request: Request) -> None:
-        """Refuse frames that are too large, or that nothing installed can decode."""
-        height, width, n_channels = self._shape
-        request.check(width, height, n_channels)
-        try:
-            self._decoder = get_decoder(self._syntax)
-        except NotImplementedError:
-            raise InputError(
-                f"pydicom cannot decode its transfer syntax, {self._syntax.name}; convert it first"
-            ) from None
-        if not self._decoder.is_available:
-            raise InputError(f"it is compressed as {self._syntax.name}; {self._plugins_cure()}")
-        value_bytes = 3 * -(-self.header.BitsAllocated // 8) + _WORKING_BYTES
-        request.expect(width * height, math.prod(self._shape) * value_bytes, 4 * n_channels)
+    def variable(self, counting: Axis, level: int | None) -> Variable:
+        """A lone frame has no axis that counts it, or `--select z=0` would take every slice."""
+        axes = _FRAME_AXES[: self._first.ndim]
+        if self.shape[0] == 1:
+            return Variable(self._first, axes, level=level)
+        return Variable(self, (counting, *axes), level=level)
 
-    def _plugins_cure(self) -> str:
-        """pydicom words each as "gdcm - requires gdcm>=3.0.10", whose package is python-gdcm."""
-        needs = (text.partition(" requires ")[2] for text in self._decoder.missing_dependencies)
-        choices = ", or ".join(need.replace("gdcm", "python-gdcm") for need in needs)
-        return f"install {choices}" if choices else "it may be damaged"
 
-    def encoded_frames(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes]]:
-        if self._syntax.is_encapsulated:
-            return self._compressed_frames(numbers)
-        return ((number, self._plain_frames(number)) for number in numbers)
+def _selected(dicom: DicomFile, request: Request) -> Iterator[Pictures | Fault]:
+    assert request.wanted is not None
+    array, counting = _FrameArray(dicom), dicom_grids.counting(dicom.header, dicom.n_frames)
+    axis = Axis(counting.name, "n")
+    if counting.coordinate is not None:
+        axis = axis.with_values(counting.coordinate, counting.attributes)
+    variable = array.variable(axis, None if selections.level_of(request.wanted) else 0)
+    selection = selections.Selection(variable, request, are_sides_known=True)
+    selection.check_channels(len(variable.axes) - 1 if len(array.shape) == 4 else None)
 
-    def _compressed_frames(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes]]:
-        self._file.seek(self._start)
-        found = encaps.generate_frames(
-            self._file, number_of_frames=self.n_frames, extended_offsets=self._offsets
-        )
-        n_passed = 0
-        for number in numbers:
-            if not (data := next(islice(found, number - n_passed, None), None)):
-                raise InputError(_TRUNCATED)
-            n_passed = number + 1
-            yield number, encaps.encapsulate([data])
+    def grid() -> Grid:
+        own = coordinates.grid_of(variable, selection.layout)
+        is_slice = dicom.n_frames == 1 and not own.counting  # It keeps its place in its series.
+        return own._replace(dimensions=(counting, *own.dimensions)) if is_slice else own
 
-    def _run_of(self, number: int) -> range:
-        """The frames to read for one. Frames of bits, or of swapped bytes, may share a word."""
-        shares_words = self.header.BitsAllocated == 1 or not self._syntax.is_little_endian
-        step = 16 // math.gcd(16, math.prod(self._shape) * self.header.BitsAllocated)
-        step = step if shares_words else 1
-        return range(first := number - number % step, min(first + step, self.n_frames))
-
-    def _plain_frames(self, number: int) -> bytes:
-        frame_bits = math.prod(self._shape) * self.header.BitsAllocated
-        if self.header.PhotometricInterpretation == "YBR_FULL_422":
-            if 8 * self._n_bytes >= frame_bits * self.n_frames:
-                raise InputError("its header says YBR_FULL_422, but its colours are not subsampled")
-            frame_bits = frame_bits * 2 // 3
-        run = self._run_of(number)
-        start, stop = run.start * frame_bits // 8, -(-run.stop * frame_bits // 8)
-        self._file.seek(self._start + start)
-        is_swapped = not self._syntax.is_little_endian  # Its last byte follows the padding.
-        data: bytes = self._file.read(stop - start + (stop % 2 if is_swapped else 0))
-        if len(data) < stop - start or stop > self._n_bytes:
-            raise InputError(_TRUNCATED)
-        return data
-
-    def picture(self, number: int, data: bytes) -> Pictures | Fault:
-        shown = number if self.n_frames > 1 else -1
-        try:
-            values, white = dicom_values.real_values(
-                self._stored(number, data), self.header, number
-            )
-        except Exception as error:
-            return fault(error, shown)
-        grid = partial(grid_of, self.header, self.n_frames, values.shape)
-        return Measured(values[None], shown, white=white, grid=grid)
-
-    def _stored(self, number: int, data: bytes) -> Array:
-        """A frame's values as the file holds them, except that pydicom turns YBR into RGB."""
-        is_compressed = self._syntax.is_encapsulated
-        run = range(number, number + 1) if is_compressed else self._run_of(number)
-        options = {**self._options, "number_of_frames": len(run)}
-        try:
-            # All of the run is decoded, as pydicom misplaces one frame that begins inside a byte.
-            values = self._decoder.as_array(data, **options)[0]
-        except RuntimeError as error:  # Every plugin that is installed has failed.
-            cause = " ".join(str(error).partition("plugins:")[2].split())[:120]
-            raise InputError(
-                f"its {self._syntax.name} data cannot be decoded ({cause}); {self._plugins_cure()}"
-            ) from error
-        return values[run.index(number)] if len(run) > 1 else values
+    numbers = selection.numbers()
+    taken = (numbers[place] for place in request.spread(len(numbers)))
+    has_runs = selection.layout.letters[-1] == "n"  # A frame then holds several images.
+    for item in selection.pictures(
+        taken if selection.is_lone else filter(request.wants, taken), in_runs=has_runs
+    ):
+        number = -1 if selection.is_lone else item.number
+        if isinstance(item, Fault):
+            yield item._replace(number=number)
+        else:
+            yield Measured(item.pixels, number, white=array.white, grid=grid)

@@ -14,10 +14,11 @@ _MILLIMETRES = {"units": "mm"}
 def grid_of(header: Any, n_frames: int, shape: tuple[int, ...]) -> Grid:
     """The frames' axis, then those of one frame, whose `shape` is (H, W) or (H, W, 3)."""
     picture = (Dimension(letter, letter, size) for letter, size in zip("yxc", shape, strict=False))
-    return Grid((_counting(header, n_frames), *picture))
+    return Grid((counting(header, n_frames), *picture))
 
 
-def _counting(header: Any, n_frames: int) -> Dimension:
+def counting(header: Any, n_frames: int) -> Dimension:
+    """The axis of a file's frames."""
     # In an older file of several frames, the one position is only that of the first.
     if n_frames == 1 or "PerFrameFunctionalGroupsSequence" in header:
         depths = [_depth(header, number) for number in range(n_frames)]

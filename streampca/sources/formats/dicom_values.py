@@ -43,6 +43,8 @@ def real_values(stored: Array, header: Any, number: int) -> tuple[Array, int | N
 
 def _factors(header: Any) -> tuple[float, float] | None:
     slope, intercept = header.get("RescaleSlope"), header.get("RescaleIntercept")
+    if (dose_scale := header.get("DoseGridScaling")) is not None:
+        return float(dose_scale), 0.0  # A dose has this in their place, and each plan its own.
     if slope is None and intercept is None:
         return None
     return float(1 if slope is None else slope), float(intercept or 0)

@@ -17,11 +17,7 @@ def decode_bytes(data: bytes, request: Request) -> Iterable[Item]:
 
 
 def decode_dicom(
-    file: IO[bytes],
-    size_bytes: int,
-    request: Request,
-    numbers: Sequence[int] | None = None,
-    every: int = 1,
+    file: IO[bytes], size_bytes: int, request: Request, numbers: Sequence[int] | None = None
 ) -> Iterable[Item]:
     """A file that is called DICOM. An old one has no mark, and a misnamed picture has its own."""
     if not (head := file.read(HEAD_BYTES)):
@@ -32,4 +28,4 @@ def decode_dicom(
     require("pydicom", "dicom", "Reading DICOM")
     from streampca.sources.formats import dicom
 
-    return dicom.frames(file, request, numbers, every)
+    return dicom.frames(file, request, numbers)

@@ -68,6 +68,8 @@ def _of_file(
     if part.kind == "dicom":
         from streampca.sources.formats import dicom
 
+        if part.wanted:  # Its images need not be its frames.
+            return ()
         return _of_rows(range(dicom.outline(file)[2] + 1), part, n_pieces)
     if part.kind == "parquet":
         from streampca.sources.formats import parquet

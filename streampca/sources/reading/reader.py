@@ -109,7 +109,7 @@ def decoded(
         request = request._replace(pick=part.pick)
     if part.wanted:
         request = request._replace(wanted=part.wanted)
-    if part.kind == "image" and part.every > 1:
+    if part.kind in PICTURE_KINDS and part.every > 1:
         request = request._replace(every=part.every)
     if part.kind == "image" and part.size_bytes <= BLOCK_BYTES and not part.piece:
         data = files.read_all(part.location, options) if data is None else data
@@ -144,7 +144,7 @@ def _dicom_frames(
 
     numbers = part.piece.entries if part.piece else None
     with _opened(part, options) if data is None else io.BytesIO(data) as file:
-        yield from encoded.decode_dicom(file, part.size_bytes, request, numbers, part.every)
+        yield from encoded.decode_dicom(file, part.size_bytes, request, numbers)
 
 
 def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:
