@@ -52,7 +52,7 @@ def grid(path):
     """CT_small ExplVR_BigEnd JPEG2000 MR_small MR_small_RLE MR_small_bigendian MR_small_implicit
     MR_small_padded SC_rgb_jpeg_dcmtk SC_rgb_rle_16bit_2frame SC_rgb_small_odd_big_endian
     SC_ybr_full_422_uncompressed examples_overlay examples_palette image_dfl liver_1frame rtdose
-    rtdose_expb rtdose_rle""".split(),  # noqa: SIM905
+    rtdose_expb rtdose_rle 693_J2KI""".split(),  # noqa: SIM905
 )
 def test_real_files_give_pydicoms_values_at_their_own_size(name):
     dataset = pydicom.dcmread(path := BUNDLED / f"{name}.dcm")

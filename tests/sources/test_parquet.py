@@ -63,6 +63,11 @@ def test_a_plain_column_is_found_by_its_content(tmp_path, kind):
     assert (taken.names[11], taken.labels) == (f"{path}#11", ["3"] * 12)
 
 
+def test_a_converted_webdataset_keeps_its_labels(tmp_path):
+    taken = take(write(tmp_path / "a.parquet", {"0.jpg": structs(CELLS), "cls": range(12)}))
+    assert taken.labels == list(map(str, range(12)))
+
+
 def test_one_of_several_columns_has_to_be_named(tmp_path):
     path = write(
         tmp_path / "set" / "a.parquet",

@@ -22,7 +22,7 @@ _KEYWORDS = """
     SOPClassUID Modality InstanceNumber ImagePositionPatient ImageOrientationPatient
     SamplesPerPixel PhotometricInterpretation PlanarConfiguration NumberOfFrames Rows Columns
     BitsAllocated BitsStored PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit
-    RescaleIntercept RescaleSlope DoseGridScaling ModalityLUTSequence
+    LossyImageCompression RescaleIntercept RescaleSlope DoseGridScaling ModalityLUTSequence
     SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
     RedPaletteColorLookupTableDescriptor RedPaletteColorLookupTableData
     GreenPaletteColorLookupTableData BluePaletteColorLookupTableData

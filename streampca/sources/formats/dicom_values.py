@@ -69,8 +69,11 @@ def _rescaled(stored: Array, slope: float, intercept: float, header: Any) -> Arr
 
 
 def _padding(header: Any, dtype: np.dtype[Any]) -> list[int]:
-    """The ends of the padding's range. Many files write -2000 as the unsigned 63536."""
-    if header.get("PixelPaddingValue") is None:
+    """The ends of the padding's range. Many files write -2000 as the unsigned 63536.
+
+    Lossy coding blurs the padding, so that its value would mark only a scatter of it.
+    """
+    if header.get("PixelPaddingValue") is None or header.get("LossyImageCompression") == "01":
         return []
     ends = (header.PixelPaddingValue, header.get("PixelPaddingRangeLimit"))
     return [np.array(end).astype(dtype).item() for end in ends if isinstance(end, int)]

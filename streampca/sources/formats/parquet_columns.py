@@ -11,7 +11,7 @@ from streampca.errors import InputError
 from streampca.sources.formats.layouts import NotImagesError
 from streampca.sources.kinds import HEAD_BYTES, is_dicom, is_surely_image
 
-_LABEL_NAMES = ("label", "labels", "class", "class_name", "category", "target")
+_LABEL_NAMES = ("label", "labels", "class", "cls", "class_name", "category", "target")
 # A column that declares nothing is judged by its first cells with bytes, among its first rows.
 _MOST_CELLS, _MOST_ROWS = 16, 4096
 # Looking into a larger page could break the memory budget, so its column is taken for images.
