@@ -111,9 +111,11 @@ def decoded(
         request = request._replace(wanted=part.wanted)
     if part.kind in PICTURE_KINDS and part.every > 1:
         request = request._replace(every=part.every)
-    if part.kind == "image" and part.size_bytes <= BLOCK_BYTES and not part.piece:
+    # Held whole, a small file costs its parser no further system call.
+    if part.kind in PICTURE_KINDS and part.size_bytes <= BLOCK_BYTES and not part.piece:
         data = files.read_all(part.location, options) if data is None else data
-        return images.decode_image(data, request)
+        if part.kind == "image":
+            return images.decode_image(data, request)
     if part.kind == "dicom":
         return _dicom_frames(part, request, options, data)
     if part.kind == "parquet":
