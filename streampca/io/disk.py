@@ -39,7 +39,7 @@ class DiskStorage(Storage):
     def write_uncached(self, objects: Mapping[str, Any]) -> None:
         for key, data in objects.items():
             with self._doing("write", key), _new_file(f"{self.url}/{key}") as file:
-                view = memoryview(data)
+                view = memoryview(data).cast("B")
                 file.write(view[system.write_direct(file.fileno(), view) :])
 
     def sync(self, folder: str) -> None:

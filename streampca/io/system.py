@@ -136,14 +136,11 @@ def write_direct(descriptor: int, data: memoryview) -> int:
     n_sent = 0
     if sys.platform == "linux":
         flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
-        try:
+        # File systems refuse with many errors, and the usual write meets a real fault again.
+        with contextlib.suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)
             n_sent = os.write(descriptor, data[: len(data) - len(data) % PAGE_BYTES])
-        except OSError as error:
-            if error.errno not in _UNSUPPORTED:
-                raise
-        finally:
-            fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
     return n_sent
 
 

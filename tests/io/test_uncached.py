@@ -39,22 +39,27 @@ def test_any_length_and_alignment_is_written_whole(tmp_path, n_bytes, shift):
 
 
 @on_linux
-@pytest.mark.parametrize("how", ["refused", "short"])
+@pytest.mark.parametrize("how", [errno.EINVAL, errno.EPERM, errno.ENOMEM, "short"])
 def test_what_is_not_written_directly_is_written_as_usual(tmp_path, monkeypatch, how):
     data, write = pages(3 * PAGE_BYTES + 4), os.write
-    ways = {"refused": refuser(errno.EINVAL), "short": lambda to, d: write(to, d[:PAGE_BYTES])}
+    direct = (lambda to, d: write(to, d[:PAGE_BYTES])) if how == "short" else refuser(how)
     with monkeypatch.context() as patch:
-        patch.setattr(os, "write", ways[how])
+        patch.setattr(os, "write", direct)
         DiskStorage(str(tmp_path)).write_uncached({"a": data})
     assert (tmp_path / "a").read_bytes() == data.tobytes()
 
 
 @on_linux
-def test_a_full_disk_is_named(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "write", refuser(errno.ENOSPC))
-        with pytest.raises(DiskFullError, match="Make room"):
-            DiskStorage(str(tmp_path)).write_uncached({"a": pages(PAGE_BYTES)})
+def test_a_full_disk_is_named(tmp_path):
+    (tmp_path / "a").symlink_to("/dev/full")  # It also refuses direct writes.
+    with pytest.raises(DiskFullError, match="Make room"):
+        DiskStorage(str(tmp_path)).write_uncached({"a": pages(PAGE_BYTES)})
+
+
+def test_values_of_several_bytes_are_written_whole(tmp_path):
+    data = pages(2 * PAGE_BYTES + 4).view("u4")
+    DiskStorage(str(tmp_path)).write_uncached({"a": data})
+    assert (tmp_path / "a").read_bytes() == data.tobytes()
 
 
 @pytest.mark.parametrize("is_large", [False, True])
