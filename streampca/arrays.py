@@ -68,6 +68,13 @@ def copy_into(out: Array, values: Array) -> Array:
     return out
 
 
+def spans_of(key: slice | tuple[slice, ...], shape: tuple[int, ...]) -> list[range]:
+    """The places that `key` takes on each axis, including the axes that it leaves out."""
+    key = key if isinstance(key, tuple) else (key,)
+    key += (slice(None),) * (len(shape) - len(key))
+    return [range(side)[span] for side, span in zip(shape, key, strict=True)]
+
+
 def has_gaps(pixels: Array) -> bool:
     """Whether any value is missing, which is NaN. It makes no array of their size."""
     return pixels.dtype.kind == "f" and bool(np.isnan(pixels.min(initial=0)))

@@ -82,12 +82,23 @@ def test_selections_and_packing_are_as_xarray_gives_them(tmp_path, windows):
     assert windows
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_any_order_of_axes_gives_the_same_images(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    images = noise(4, random.integers(9, 20), *random.integers(5, 9, 2), 2, dtype="uint16")
+    order = random.permutation(5)
+    array = np.array(images.transpose(order), order=random.choice(["C", "F"]))
+    taken = take(save(tmp_path / "a.npy", array), axes="".join("nnyxc"[p] for p in order))
+    expected = images.transpose(*(place for place in order if place < 2), 2, 3, 4)
+    np.testing.assert_array_equal(taken.pixels, expected.reshape(-1, *images.shape[2:]))
+
+
 def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
     class Full(io.BytesIO):
         def write(self, _):
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(spread.tempfile, "TemporaryFile", Full)
+    monkeypatch.setattr(spread, "scratch_file", lambda _: Full())
     path = save(tmp_path / "a.npy", np.ascontiguousarray(GRAY.transpose(1, 2, 0)))
     (reason,) = take(path, axes="yxn").skipped.values()
     assert "set TMPDIR" in reason

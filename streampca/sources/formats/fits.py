@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, spans_of
 from streampca.errors import InputError, require
 from streampca.sources.formats.layouts import NotImagesError
 from streampca.sources.formats.variables import Axis, Entry, Variable
@@ -24,12 +24,13 @@ class _Section:
             self.chunks = tuple(map(int, hdu.tile_shape))
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
-        key = key if isinstance(key, tuple) else (key,)
-        key += (slice(None),) * (len(self.shape) - len(key))
-        spans = [range(side)[span] for side, span in zip(self.shape, key, strict=True)]
+        spans = spans_of(key, self.shape)
         # Astropy reads in one piece only where single places are given as numbers.
         n_single = next((p for p, span in enumerate(spans[:-1]) if len(span) > 1), len(spans) - 1)
-        places = (*(span.start for span in spans[:n_single]), *key[n_single:])
+        places = tuple(
+            span.start if place < n_single else slice(span.start, span.stop)
+            for place, span in enumerate(spans)
+        )
         try:
             return np.reshape(self._hdu.section[places], [len(span) for span in spans])
         except ValueError:

@@ -6,14 +6,14 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, spans_of
 from streampca.sources.formats.raw import Header, RawArray
 from streampca.sources.formats.variables import Axis, Entry, Variable
 
 CELLS = "#refs#"  # The group in which version 7.3 keeps what cell arrays hold.
 _MOST_LIST_SIDE = 4  # MATLAB has no arrays of one axis, so its lists are thin matrices.
 _TAG_BYTES = 8  # An older file's elements have tags, and a few values fit inside one.
-_COMPLEX_FLAG = 0x800
+_COMPLEX_FLAG, _CLASS_BITS = 0x800, 0xFF
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {"double": "f8", "single": "f4", "logical": "u1", **{name: name for name in _INTEGERS}}
 _CONVENTION = (
@@ -32,8 +32,7 @@ class Reversed:
         self.chunks = values.chunks and values.chunks[::-1]
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
-        key = key if isinstance(key, tuple) else (key,)
-        key = (key + tuple(slice(0, side) for side in self.shape[len(key) :]))[::-1]
+        key = tuple(slice(span.start, span.stop) for span in spans_of(key, self.shape))[::-1]
         is_rows = key[1:] == tuple(slice(0, side) for side in self.unreversed.shape[1:])
         return np.asarray(self.unreversed[key[0] if is_rows else key]).T
 
@@ -85,7 +84,7 @@ def entries(file: IO[bytes]) -> dict[str, Entry]:
 
     found, listed = {}, whosmat(file)
     for (name, shape, kind), place in zip(listed, _places(file), strict=True):
-        if kind not in _DTYPES:
+        if kind not in _DTYPES or place.is_sparse:  # A sparse mask is listed as "logical".
             continue
         dtype, n_values = _DTYPES[kind], math.prod(shape)
         if place.dtype is not None and place.n_bytes == n_values * place.dtype.itemsize:
@@ -105,6 +104,7 @@ class _Place(NamedTuple):
     """Where a variable's values lie. It has a `dtype` only if they are plain numbers."""
 
     is_complex: bool
+    is_sparse: bool
     dtype: np.dtype[Any] | None = None
     offset: int = 0
     n_bytes: int = 0
@@ -113,7 +113,7 @@ class _Place(NamedTuple):
 def _places(file: IO[bytes]) -> Iterator[_Place]:
     """One for each variable. SciPy's own readers take the tags and headers apart."""
     from scipy.io.matlab._mio5 import MatFile5Reader, VarReader5, ZlibInputStream
-    from scipy.io.matlab._mio5_params import MDTYPES, miCOMPRESSED
+    from scipy.io.matlab._mio5_params import MDTYPES, miCOMPRESSED, mxSPARSE_CLASS
 
     reader = MatFile5Reader(file)
     reader.read_file_header()
@@ -126,12 +126,13 @@ def _places(file: IO[bytes]) -> Iterator[_Place]:
         if is_compressed:
             tags.set_stream(ZlibInputStream(file, n_bytes))
             tags.read_full_tag()
-        place = _Place(bool(tags.read_numeric()[0] & _COMPLEX_FLAG))  # The flags come first.
+        flags = int(tags.read_numeric()[0])  # They come first.
+        place = _Place(bool(flags & _COMPLEX_FLAG), flags & _CLASS_BITS == mxSPARSE_CLASS)
         if not is_compressed:
             file.seek(start)
             reader.read_var_header()
             if end - file.tell() > _TAG_BYTES:
                 code, n_bytes = tags.read_full_tag()
-                place = _Place(place.is_complex, dtypes.get(code), file.tell(), n_bytes)
+                place = place._replace(dtype=dtypes.get(code), offset=file.tell(), n_bytes=n_bytes)
         yield place
         file.seek(end)

@@ -3,15 +3,15 @@
 import io
 import math
 import struct
-import weakref
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, spans_of
 from streampca.errors import InputError
+from streampca.io.scratch import scratch_file
 from streampca.sources.parts import BLOCK_BYTES
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -79,10 +79,7 @@ class RawArray:
         )
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
-        given = key if isinstance(key, tuple) else (key,)
-        given += (slice(None),) * (len(self.shape) - len(given))
-        spans = [range(side)[span] for side, span in zip(self.shape, given, strict=True)]
-        spans = spans[::-1] if self.is_fortran else spans
+        spans = spans_of(key, self.shape)[:: -1 if self.is_fortran else 1]
         out = np.empty([len(span) for span in spans], self.dtype)
         starts = (span.start * stride for span, stride in zip(spans, self._strides, strict=True))
         offset = self._offset + sum(starts)
@@ -125,10 +122,8 @@ class RawArray:
     def _spool(self) -> None:
         """A stream cannot go back cheaply."""
         import shutil
-        import tempfile
 
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, copy.close)
+        copy = scratch_file(self)
         self._file.seek(0)
         shutil.copyfileobj(self._file, copy)
         self._file, self._is_stream = copy, False

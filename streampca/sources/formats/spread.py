@@ -6,8 +6,6 @@ too many for memory, and puts them in a temporary file from which a few are chea
 
 import errno
 import math
-import tempfile
-import weakref
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +13,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.io.runs import row_bytes
+from streampca.io.scratch import scratch_file, scratch_folder
 from streampca.sources.formats.raw import Header, RawArray
 from streampca.sources.parts import BLOCK_BYTES
 
@@ -53,8 +52,7 @@ class Windowed:
         self.shape, self.dtype = images.shape, images.dtype
         self._n_columns = math.prod(images.shape[1:])
         self._window = range(0)
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._file = scratch_file(self)
 
     def __getitem__(self, rows: slice) -> Array:
         if rows.start < self._window.start or rows.stop > self._window.stop:
@@ -85,6 +83,6 @@ class Windowed:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise InputError(
-                f"its images come last, and {tempfile.gettempdir()} has no room to reorder them; "
+                f"its images come last, and {scratch_folder()} has no room to reorder them; "
                 "set TMPDIR to a folder with 1 GB free for each worker"
             ) from None

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, spans_of
 
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
@@ -44,9 +44,7 @@ class _Chunks:
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
-        key = key if isinstance(key, tuple) else (key,)
-        key += (slice(None),) * (len(self.shape) - len(key))
-        spans = [range(side)[span] for side, span in zip(self.shape, key, strict=True)]
+        spans = spans_of(key, self.shape)
         out = np.empty([len(span) for span in spans], self.dtype)
         for overlaps in product(*map(_overlaps, spans, self.chunks)):
             numbers, in_chunk, in_out = zip(*overlaps, strict=True)
