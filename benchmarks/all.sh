@@ -11,6 +11,7 @@ for script in fit products reader accuracy update ingest export match recognitio
     run "$script"
 done
 run ingest_arrays
+run ingest_records
 run tiffs "${TMPDIR:-/tmp}"
 for part in workers s3 compression; do run cluster "$part"; done
 for part in growth commits billion; do run scale "$part"; done

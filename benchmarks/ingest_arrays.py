@@ -1,10 +1,11 @@
 """Ingesting 5 GB of 16-bit values in each array format, against its own library's reading.
 
-    python benchmarks/ingest_arrays.py [--gb GB] [FORMAT...] [writing]
+    python benchmarks/ingest_arrays.py [--gb GB] [--brief] [FORMAT...] [writing]
 
 The library brings every value into memory in its real units, a block at a time in one process, and
 keeps nothing. An ingest also hashes, writes and syncs what it reads. All times are of whole
 processes, with the file cached unless they say "cold". `writing` times durable writing alone.
+`--brief` leaves out the linked and cold runs.
 """
 
 import argparse
@@ -231,12 +232,18 @@ def evict(folder):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def measure(name, n, folder):
-    form, source, store = FORMATS[name], folder / "source", folder / "store.zarr"
-    n, path = min(n, MOST_OLD_MATLAB_FRAMES) if name == "matlab6" else n, source / form.file
+def make(name, n, source):
+    """Gives the number of frames, which is `n` where the format allows so many."""
+    n = min(n, MOST_OLD_MATLAB_FRAMES) if name == "matlab6" else n
     source.mkdir()
-    globals()[f"make_{name}"](path, n)
+    globals()[f"make_{name}"](source / FORMATS[name].file, n)
     os.sync()
+    return n
+
+
+def measure(name, n, source, is_brief):
+    form = FORMATS[name]
+    path, store = source / form.file, source.with_name("store.zarr")
     opening = f"import numpy as np; p, n, N = {str(path)!r}, {STEP}, {n}; {form.opening}\n"
     bare = [sys.executable, "-c", f"{opening}for i in range(0, N, n): np.asarray({form.reading})"]
     ours = [harness.STREAMPCA, "ingest", store, path, "--memory", "512MB", *form.options]
@@ -254,8 +261,9 @@ def measure(name, n, folder):
     library, ingest = timed(bare), timed(ours)
     sizes = size_gb(source), size_gb(store)
     assert sizes[1] >= n * BLOCK[0].nbytes / 1e9, "Some frames were not stored."
-    link_s = timed([*ours, "--link"]).seconds if form.can_link else ""
-    cold_s = [timed(one, True).seconds if form.runs_cold else "" for one in (bare, ours)]
+    link_s = timed([*ours, "--link"]).seconds if form.can_link and not is_brief else ""
+    runs_cold = form.runs_cold and not is_brief
+    cold_s = [timed(one, True).seconds if runs_cold else "" for one in (bare, ours)]
     share = f"{library.seconds / ingest.seconds:.0%}"
     times = library.seconds, ingest.seconds
     harness.row(name, *sizes, *times, share, ingest.peak_mb, link_s, *cold_s)
@@ -286,6 +294,7 @@ def measure_writing(n, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--gb", type=float, default=5.0)
+    parser.add_argument("--brief", action="store_true")
     parser.add_argument("names", nargs="*", default=[*FORMATS, "writing"])
     arguments = parser.parse_args()
     n_frames = 64 * -int(-arguments.gb * 1e9 // (64 * BLOCK[0].nbytes))
@@ -298,4 +307,5 @@ if __name__ == "__main__":
             if name == "writing":
                 measure_writing(n_frames, Path(folder))
             else:
-                measure(name, n_frames, Path(folder))
+                source = Path(folder, "source")
+                measure(name, make(name, n_frames, source), source, arguments.brief)
