@@ -13,6 +13,7 @@ done
 run ingest_arrays
 run ingest_records
 run tiffs "${TMPDIR:-/tmp}"
+run tiffs "${TMPDIR:-/tmp}" ome hyperstack geotiff --gb 5 --repeats 1
 for part in workers s3 compression; do run cluster "$part"; done
 for part in growth commits billion; do run scale "$part"; done
 if [ -n "${ORL:-}" ]; then
