@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, spans_of
 from streampca.errors import InputError
 from streampca.sources.changes import UNCHANGED
 from streampca.sources.decoding import Pictures, Request
@@ -68,8 +68,7 @@ class PlaneArray:
         self.axes, self.shape = axes_of(planes, series, page, self._picture)
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Array:
-        keys = [*(key if isinstance(key, tuple) else [key]), *[slice(None)] * len(self.shape)]
-        spans = [range(side)[one] for side, one in zip(self.shape, keys, strict=False)]
+        spans = spans_of(key, self.shape)
         outer, inner = spans[: len(self._series.shape)], spans[len(self._series.shape) :]
         order = _in_file_order(self._page, [0, 1], 2, len(inner) == 3)
         bands = inner[order.index(2)] if 2 in order else range(1)
