@@ -6,6 +6,9 @@ PYTEST_OPTIONS := --quiet -rfEs --numprocesses auto --maxprocesses 4 --dist work
 unexport PYTHONDONTWRITEBYTECODE
 # Tests share the cores, so BLAS's idle threads should sleep at once instead of spinning.
 TEST_ENV := OPENBLAS_NUM_THREADS=1 OPENBLAS_THREAD_TIMEOUT=4
+# These start a process for each measurement of memory, or kill one at every step of a command.
+SLOW_TESTS := tests/runtime/test_command_peaks.py tests/runtime/test_fit_peaks.py \
+	tests/store/test_crashes.py
 # The main job from the command line, and every place that leans on a library's finer points.
 LOWEST_TESTS := tests/cli tests/sources tests/io tests/estimator tests/runtime/test_cluster.py \
 	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_int8.py \
@@ -15,13 +18,16 @@ LOWEST_TESTS += \
 	--deselect tests/sources/test_arrays.py::test_files_that_cannot_be_used_name_the_cause \
 	--deselect tests/sources/test_containers.py::test_a_turned_video_comes_upright
 
-.PHONY: demo test test-lowest lint bench lock
+.PHONY: demo test test-slow test-lowest lint bench lock
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py out/demo
 
 test: .venv/dev.installed
-	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS)
+	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS) $(addprefix --ignore=,$(SLOW_TESTS))
+
+test-slow: .venv/dev.installed
+	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS) $(SLOW_TESTS)
 
 test-lowest: .venv-lowest/installed
 	$(TEST_ENV) .venv-lowest/bin/pytest $(PYTEST_OPTIONS) $(LOWEST_TESTS)
