@@ -13,11 +13,21 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.io import urls
-from streampca.io.outputs import PICTURE_MARK, PICTURE_SUFFIXES, explained, suffix_of, writing
+from streampca.io.outputs import (
+    PICTURE_MARK,
+    STACK_MARK,
+    ZARR_ROOT,
+    ZARR_START,
+    explained,
+    suffix_of,
+    writing,
+)
+from streampca.io.remote import open_storage
 from streampca.io.tables import NPY_START
 from streampca.sources import Part, files
 from streampca.sources.kinds import file_on_disk, kind_of_name
 from streampca.store.edits import files_named
+from streampca.store.layout import format_of
 from streampca.store.snapshot import Snapshot
 
 _MARKS = {
@@ -25,7 +35,10 @@ _MARKS = {
     ".npz": rb"total_variance\.npy",
     ".csv": rb"\A(query,residual|name,label),pc1\b",
     **dict.fromkeys((".html", ".htm"), rb": streampca report</title>"),
+    **dict.fromkeys((".tif", ".tiff"), f"{PICTURE_MARK}|{STACK_MARK}".encode()),
+    **dict.fromkeys((".h5", ".nc"), STACK_MARK.encode()),
 }
+_NAMES_START = b"name,label\r\n"
 _END_BYTES = 4096  # A mark lies this near the start of a file, or in zip and WebP its end.
 _STEM_BYTES = 150  # With a digest, a count and a suffix, still under file systems' 255.
 
@@ -60,21 +73,51 @@ class Outputs:
             raise _TakenError(f"{name} is given for two outputs. Give each its own path.")
         self._asked.add(name)
         if files_named(self._snapshot, name):
-            raise _is_input(name, f"a source of {self._snapshot.store.name}")
-        if not (size_bytes := self.size_of(place)):
+            raise _is_input(name, self._source_role)
+        if suffix == ".zarr":
+            self._check_zarr(name, place)
+        elif size_bytes := self.size_of(place):
+            self._check_not_among(name, "a query", self._query_names())
+            with explained(location, Exception), files.open_file(place, self.options) as file:
+                mark = _mark(file, size_bytes, suffix, is_for_names)
+            # A source may be this file under another name. Looking means a `stat` of each source
+            # of its kind, which a sheet that can be drawn again is not worth.
+            if mark != PICTURE_MARK.encode():
+                self._check_not_among(name, self._source_role, self._sources())
+            self._check_ours(name, bool(mark))
+
+    def _check_zarr(self, name: str, place: str) -> None:
+        """A Zarr is replaced with all that is in it, so nothing else may be."""
+        self.folder(place)
+        storage = open_storage(place, self.options)
+        if not (entries := set(storage.names(""))):
             return
-        self._check_not_among(name, "a query", (part.name for part in self._queries()))
-        with explained(location, Exception), files.open_file(place, self.options) as file:
-            is_ours = _is_ours(file, size_bytes, suffix, is_for_names)
-        # A source may be this file under another name. Looking means a `stat` of each source of
-        # its kind, which a sheet that can be drawn again is not worth.
-        if not (is_ours and suffix in PICTURE_SUFFIXES):
-            self._check_not_among(name, f"a source of {self._snapshot.store.name}", self._sources())
+        own = _identity(name)
+        inputs: dict[str, Iterable[str]] = {"the store": [self._snapshot.store.name]}
+        inputs |= {"a query": self._query_names(), self._source_role: self._sources()}
+        for role, names in inputs.items():
+            folders = {folder for one in names for folder in _folders(file_on_disk(one))}
+            if own in map(_identity, folders):
+                raise _is_input(name, f"{role}, or holds it")
+        root = storage.read(ZARR_ROOT) or b""
+        if format_of(root) or entries.isdisjoint((ZARR_ROOT, ".zgroup", ".zarray")):
+            what = "a streampca store" if format_of(root) else "a folder that is not a Zarr"
+            raise InputError(f"{name} is {what}, so it is never replaced. Choose another path.")
+        self._check_ours(name, root.startswith(ZARR_START))
+
+    def _check_ours(self, name: str, is_ours: bool) -> None:
         if not (is_ours or self.force):
             raise InputError(
                 f"{name} exists, and streampca did not write it. Choose another path, or pass "
                 "--force to replace it."
             )
+
+    @property
+    def _source_role(self) -> str:
+        return f"a source of {self._snapshot.store.name}"
+
+    def _query_names(self) -> Iterator[str]:
+        return (part.name for part in self._queries())
 
     def folder(self, location: urls.Location) -> "Folder":
         """A folder that may be written in. It need not exist."""
@@ -95,7 +138,7 @@ class Outputs:
         """Refuse a path that lies in the store, or in a Zarr array that is one of its sources."""
         store = self._snapshot.store.name
         own = _identity(store)
-        for folder in (name[: slash.start()] for slash in re.finditer("(?<=[^/:])/", name + "/")):
+        for folder in _folders(name):
             if _identity(folder) == own:
                 raise InputError(f"{name} is inside the store {store}. Choose another path.")
             if folder in files_named(self._snapshot, folder):
@@ -150,6 +193,11 @@ def _stems(image_name: str) -> Iterator[str]:
     return itertools.chain([stem, marked], (f"{marked}-{n}" for n in itertools.count(2)))
 
 
+def _folders(name: str) -> Iterator[str]:
+    """Each folder that leads to a path, and then the path itself."""
+    return (name[: slash.start()] for slash in re.finditer("(?<=[^/:])/", name + "/"))
+
+
 def _is_input(name: str, role: str) -> _TakenError:
     return _TakenError(f"{name} is {role}, so it is never written to. Choose another path.")
 
@@ -163,11 +211,12 @@ def _identity(name: str) -> int:
     return hash(name)
 
 
-def _is_ours(file: IO[bytes], size_bytes: int, suffix: str, is_for_names: bool) -> bool:
-    """Whether a file has the mark of streampca's outputs with that suffix."""
+def _mark(file: IO[bytes], size_bytes: int, suffix: str, is_for_names: bool) -> bytes | None:
+    """The mark of streampca's outputs with that suffix, if the file has it."""
     head = file.read(_END_BYTES)
     # A table of names looks just like a user's own labels, so only more names may replace it.
-    if is_for_names and head.startswith(b"name,label\r\n"):
-        return True
+    if is_for_names and head.startswith(_NAMES_START):
+        return _NAMES_START
     file.seek(max(size_bytes - _END_BYTES, 0))
-    return bool(re.search(_MARKS.get(suffix, PICTURE_MARK.encode()), head + file.read()))
+    found = re.search(_MARKS.get(suffix, PICTURE_MARK.encode()), head + file.read())
+    return found[0] if found else None

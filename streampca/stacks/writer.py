@@ -1,0 +1,124 @@
+"""One function for each format, which takes the values in the file's own order."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.errors import require
+from streampca.grids import Grid
+from streampca.io import outputs, urls
+from streampca.io.tables import NPY_START
+from streampca.stacks import imagej
+from streampca.stacks.names import named
+from streampca.stacks.order import in_file_order, in_slabs, slab_shape
+
+_TIFFS = (".tif", ".tiff")
+SUFFIXES = (".npy", *_TIFFS, ".zarr", ".h5", ".nc")
+
+
+def write_stack(
+    location: urls.Location,
+    grid: Grid,
+    blocks: Iterable[Array],
+    options: urls.Options = None,
+    dtype: str = "float32",
+) -> None:
+    """Write an array of the grid's shape, whole or not at all. A TIFF has ImageJ's order of axes.
+
+    The `blocks` hold a row for each of the grid's images in turn, in (H, W, C) order. The caller
+    checks the path with `Outputs.check_file`.
+    """
+    suffix = outputs.suffix_of(location, *SUFFIXES)
+    order = imagej.axis_order(grid) if suffix in _TIFFS else range(len(grid.shape))
+    dtype = "float32" if suffix in _TIFFS else dtype  # ImageJ has no other floats.
+    floats = (block.astype(dtype, copy=False) for block in blocks)
+    stage = outputs.staged_zarr if suffix == ".zarr" else outputs.staged_file
+    with stage(location, options) as path:
+        pieces = in_file_order(floats, grid, order, str(Path(path).parent))
+        _WRITERS[suffix](path, named(grid), pieces, dtype)
+
+
+def _write_npy(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:
+    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": grid.shape}
+    with open(path, "xb") as file:
+        n_header_bytes = int.from_bytes(NPY_START[-2:], "little")
+        file.write(NPY_START + repr(header).encode().ljust(n_header_bytes - 1) + b"\n")
+        _write_values(file, pieces)
+
+
+def _write_tiff(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:
+    with open(path, "x+b") as file:
+        file.seek(imagej.write_tags(file, grid))
+        _write_values(file, pieces)
+
+
+def _write_values(file: IO[bytes], pieces: Iterator[Array]) -> None:
+    for piece in pieces:
+        file.write(piece.data)
+
+
+def _write_netcdf(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:
+    """NetCDF-4 is HDF5 with named dimensions, so it serves both."""
+    h5netcdf, h5py = (require(m, "xarray", "Writing NetCDF or HDF5") for m in ("h5netcdf", "h5py"))
+    # Unlike an attribute, a comment does not pass into the files that users derive from this one.
+    with h5py.File(path, "x", track_order=True) as plain:
+        plain["/"].id.set_comment(b".", outputs.STACK_MARK.encode())
+    with h5netcdf.File(path, "a") as file:
+        file.dimensions = {axis.name: axis.size for axis in grid.dimensions}
+        for axis in grid.dimensions:
+            if (values := axis.coordinate) is not None:
+                is_text = values.dtype.kind == "U"
+                kind = h5py.string_dtype() if is_text else values.dtype
+                own = file.create_variable(axis.name, [axis.name], kind)
+                own[:] = values.astype(kind)
+                own.attrs.update(axis.attributes)
+        file.create_variable(grid.name, list(file.dimensions), dtype).attrs.update(grid.attributes)
+    with h5py.File(path, "r+") as plain:
+        array = plain[grid.name]
+        for box, slab in in_slabs(pieces, grid.shape):
+            array[box] = slab
+
+
+def _write_zarr(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:
+    import zarr
+
+    group = zarr.create_group(Path(path), zarr_format=3)
+    for axis in grid.dimensions:
+        if (values := axis.coordinate) is not None:
+            group.create_array(
+                axis.name,
+                shape=values.shape,
+                dtype=str if values.dtype.kind == "U" else values.dtype,
+                dimension_names=[axis.name],
+                attributes=dict(axis.attributes),
+            )[:] = values
+    array = group.create_array(
+        grid.name,
+        shape=grid.shape,
+        dtype=dtype,
+        chunks=slab_shape(grid.shape),
+        compressors=None,  # Computed floats hardly shrink.
+        fill_value=np.nan,
+        dimension_names=[axis.name for axis in grid.dimensions],
+        attributes=dict(grid.attributes),
+        config={"write_empty_chunks": True},  # Finding them costs more than writing does.
+    )
+    for box, slab in in_slabs(pieces, grid.shape):
+        array[box] = slab
+    with warnings.catch_warnings():  # xarray warns without this, and Zarr warns of it.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(group.store)
+    root = Path(path, outputs.ZARR_ROOT)
+    root.write_bytes(outputs.ZARR_START + root.read_bytes())
+
+
+_WRITERS = {
+    ".npy": _write_npy,
+    **dict.fromkeys(_TIFFS, _write_tiff),
+    ".zarr": _write_zarr,
+    **dict.fromkeys((".h5", ".nc"), _write_netcdf),
+}
