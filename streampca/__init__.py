@@ -8,12 +8,19 @@ from streampca.errors import StreamPCAError
 if TYPE_CHECKING:
     from streampca.api import Archive, open
     from streampca.estimator import StreamPCA as StreamPCA
+    from streampca.model_file import load_model
     from streampca.pca.model import Model
 
-__all__ = ["Archive", "Model", "StreamPCAError", "open"]
+__all__ = ["Archive", "Model", "StreamPCAError", "load_model", "open"]
 
 # Loaded on first use, so that `--help` needs no NumPy and only the estimator needs scikit-learn.
-_HOMES = {"Archive": "api", "open": "api", "Model": "pca.model", "StreamPCA": "estimator"}
+_HOMES = {
+    "Archive": "api",
+    "open": "api",
+    "Model": "pca.model",
+    "StreamPCA": "estimator",
+    "load_model": "model_file",
+}
 
 
 def __getattr__(name: str) -> Any:

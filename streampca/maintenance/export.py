@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
-from zipfile import ZipFile
 
 import numpy as np
 
@@ -16,12 +15,14 @@ from streampca.io import outputs, urls
 from streampca.io.remote import open_storage
 from streampca.io.storage import Storage
 from streampca.io.tables import write_csv, writing_codes
+from streampca.model_file.npz import WRITE_BYTES, write_model
 from streampca.pca.model import Model
 from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels, vectors
 from streampca.store.arrangement import Arrangement, arrange
 from streampca.store.chunks import ArrayWriter
+from streampca.store.levels import levels_of
 from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
 from streampca.store.order import order_bytes, source_order
@@ -70,20 +71,11 @@ def export(
 
 
 def _write_model(snapshot: Snapshot, compute: Compute, location: urls.Location) -> None:
-    """A .npz, which is a zip of .npy files. The components are written a few at a time."""
-    model, n_bytes = load_model(snapshot), _model_bytes(snapshot) + 2 * _TASK_BYTES
+    model, n_bytes = load_model(snapshot), _model_bytes(snapshot) + WRITE_BYTES
     compute.local.allow("Exporting the model", lambda _: n_bytes)
-    basis, step = model.basis, max(1, 2 * _TASK_BYTES // model.mean.nbytes)
-    with outputs.writing(location, snapshot.store.options) as file, ZipFile(file, "w") as members:
-        names = ["mean", "explained_variance", "total_variance", "n_images", "shape"]
-        for name in names:
-            with members.open(f"{name}.npy", "w") as member:
-                np.save(member, getattr(model, name))
-        with members.open("components.npy", "w", force_zip64=True) as member:
-            header = {"descr": basis.dtype.str, "fortran_order": False, "shape": basis.shape}
-            np.lib.format.write_array_header_1_0(member, header)
-            for first in range(0, len(basis), step):
-                member.write(np.ascontiguousarray(basis[first : first + step]).data)
+    levels = compute.call(functools.partial(levels_of, snapshot))
+    with outputs.writing(location, snapshot.store.options) as file:
+        write_model(file, model, snapshot.recipe, levels)
 
 
 def _model_bytes(snapshot: Snapshot) -> int:
