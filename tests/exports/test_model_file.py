@@ -49,9 +49,11 @@ def plain(tmp_path_factory):
 def test_it_answers_as_its_store_did(tmp_path, images, options):
     archive, path = exported(tmp_path, images, **options)
     Image.fromarray(IMAGES[3]).resize((24, 20)).convert("RGB").save(tmp_path / "large.png")
-    queries = [tmp_path / "large.png", images[:3], HOLED[5:6] if images is HOLED else IMAGES[5]]
+    queries = [tmp_path / "large.png", images[:3], HOLED[5]]
     codes = np.array([found.code for found in archive.project(queries, whiten=True)])
     rebuilt = np.array([found.pixels for found in archive.reconstruct(queries, k=2)])
+    (one,) = archive.project(images[0])
+    stack = np.array([found.pixels for found in archive.reconstruct(images[:3], k=2)])
     figures = archive.model.to_json()
     shutil.rmtree(tmp_path / "s.zarr")
 
@@ -60,9 +62,9 @@ def test_it_answers_as_its_store_did(tmp_path, images, options):
     assert model.to_json() == figures
     np.testing.assert_allclose(model.project(queries, whiten=True), codes, atol=1e-12)
     np.testing.assert_allclose(model.reconstruct(queries, 2), rebuilt, atol=1e-9)
-    np.testing.assert_allclose(model.project(images[0], whiten=True), codes[1], atol=1e-12)
+    np.testing.assert_allclose(model.project(images[0]), one.code, atol=1e-12)
     for given in (images[:3], model.project(images[:3]), model.project(images[:3]).tolist()):
-        np.testing.assert_allclose(model.reconstruct(given, 2), rebuilt[1:4], atol=1e-9)
+        np.testing.assert_allclose(model.reconstruct(given, 2), stack, atol=1e-9)
 
 
 def test_it_reads_a_file_by_the_stores_axes_and_names_no_file(tmp_path):
