@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -113,20 +114,38 @@ _AT = typed("--at version", "VERSION", int, "Answer from an earlier version.")
 _OPENING = ("version", "memory", "workers", "scheduler", "storage_options")
 
 
-def paths(name: str, metavar: str) -> Decorator:
-    """One or more files, folders, globs or URLs."""
+def paths(name: str, metavar: str, *, required: bool = True) -> Decorator:
+    """Files, folders, globs or URLs."""
+    shown = f"{metavar}..." if required else f"[{metavar}...]"
     return click.argument(
-        name, metavar=f"{metavar}...", nargs=-1, required=True, type=click.Path(readable=False)
+        name, metavar=shown, nargs=-1, required=required, type=click.Path(readable=False)
     )
 
 
+def _model_file(path: str, opening: dict[str, Any], has_images: bool) -> Any:
+    from streampca.archive.model_file import ModelFile
+
+    if opening["version"] is not None or opening["scheduler"]:
+        raise click.UsageError("--at and --scheduler are for a store. Drop them for a model file.")
+    if not has_images:
+        raise click.UsageError("A model file holds no images. Give one or more after it.")
+    return ModelFile(path, opening["memory"], opening["storage_options"])
+
+
+def _is_model_file(path: str) -> bool:
+    from streampca.io import urls
+
+    name = urls.canonical(path)
+    return name.lower().endswith(".npz") and not os.path.isdir(name)
+
+
 def store_command(
-    *own: Decorator, heavy: bool = True, reads: bool = False
+    *own: Decorator, heavy: bool = True, reads: bool = False, takes_model: bool = False
 ) -> Callable[[Command], click.Command]:
     """Make a command of STORE, its `own` parameters, `--json` and the shared options.
 
     The function gets the open `archive` and its own parameters. `heavy` adds the
-    resources, and `reads` adds `--at`.
+    resources, and `reads` adds `--at`. With `takes_model`, STORE may be a model file.
     """
 
     def decorate(function: Command) -> click.Command:
@@ -134,6 +153,9 @@ def store_command(
         def run(store: str, **options: Any) -> None:
             del options["as_json"]  # `output.is_json` reads it from click's context.
             opening = {name: options.pop(name) for name in _OPENING if name in options}
+            if takes_model and _is_model_file(store):
+                function(_model_file(store, opening, bool(options["images"])), **options)
+                return
             with streampca.Archive(store, progress=sys.stderr.isatty(), **opening) as archive:
                 function(archive, **options)
 

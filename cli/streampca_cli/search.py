@@ -12,7 +12,17 @@ import click
 import streampca
 from streampca_cli import option
 from streampca_cli.option import PATH, paths, store_command
-from streampca_cli.output import Skips, cell, is_json, say, short, show, show_json, show_table
+from streampca_cli.output import (
+    Skips,
+    cell,
+    counted,
+    is_json,
+    say,
+    short,
+    show,
+    show_json,
+    show_table,
+)
 
 _N_SHOWN = 5  # Of a code's values, in a table.
 
@@ -56,9 +66,10 @@ def match(archive: streampca.Archive, sheet: str | None, force: bool, **options:
     option.flag("--whiten", "Scale each component to unit variance."),
     option.force,
     reads=True,
+    takes_model=True,
 )
 def project(archive: streampca.Archive, output: str | None, **options: Any) -> None:
-    """Give images' codes in the model.
+    """Give images' codes in the model. STORE may be a model file from `export`.
 
     \b
     Example:
@@ -85,29 +96,44 @@ def project(archive: streampca.Archive, output: str | None, **options: Any) -> N
 
 
 @store_command(
-    paths("images", "IMAGE"),
+    paths("images", "IMAGE", required=False),
     option.typed(
         "-o --output",
-        "DIR",
+        "DIR|FILE",
         PATH,
-        "The folder for the pictures. Without --force, nothing in it is overwritten.",
+        "A folder for pictures, or one float32 stack: .npy, .tif, .zarr, .h5 or .nc.",
         required=True,
     ),
     option.typed("-k", "K", click.IntRange(0), "Use only the first K components."),
+    option.flag("--residual", "Write what is left: each image less its reconstruction."),
     option.force,
     reads=True,
+    takes_model=True,
 )
-def reconstruct(archive: streampca.Archive, **options: Any) -> None:
-    """Rebuild images from their codes.
+def reconstruct(
+    archive: streampca.Archive, images: tuple[str, ...], output: str, **options: Any
+) -> None:
+    """Rebuild images from their codes: those given, or else all the store's.
+
+    STORE may be a model file from `export`.
 
     \b
-    Example:
+    Examples:
+      streampca reconstruct movie.zarr -o denoised.tif
       streampca reconstruct faces.zarr who.jpg -o rebuilt/ -k 20
     """
+    from streampca.io.outputs import is_stack
+
+    if is_stack(output) and not images:
+        show_json([stack := archive.reconstruct(None, output, **options)])
+        say(f"Wrote {counted(stack.n_images, 'image')} to {output}.")
+        return
     skips = Skips()
-    results = archive.reconstruct(on_skip=skips, **options)
+    results = list(archive.iter_reconstruct(images or None, output, on_skip=skips, **options))
     show_json(results)
-    if results:
+    if results and is_stack(output):
+        say(f"Wrote {counted(len(results), 'image')} to {output}.")
+    elif results:
         rows = ((short(r.query), r.residual, short(r.path or "")) for r in results)
         show_table(rows, ("query", "residual", "written to"))
     skips.finish(len(results))

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streampca import sources
 from streampca.archive.base import Base
+from streampca.archive.projecting import Asked, Projecting
 from streampca.arrays import Array
+from streampca.errors import InputError
 from streampca.io import urls
 from streampca.runtime import budget
 from streampca.search.options import Question, query_checks
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
     from streampca.recognition.locate import Located, Scales
     from streampca.recognition.outliers import Outlier
     from streampca.report.scatter import Box, ScatterPlot
-    from streampca.search.projection import Projection, Reconstruction
+    from streampca.search.projection import Reconstruction
     from streampca.search.results import Matches
     from streampca.search.sheet import Sheet
     from streampca.store import Snapshot
@@ -40,7 +43,7 @@ class Decoded(NamedTuple):
     pixels: Array
 
 
-class Queries(Base):
+class Queries(Base, Projecting):
     def _queries(
         self, images: Any, on_skip: OnSkip, *, any_units: bool = False
     ) -> Callable[[Snapshot], sources.Queries]:
@@ -79,76 +82,74 @@ class Queries(Base):
 
         return self._read(load_model, uses_codes=False)
 
-    def _projector(self) -> Model:
+    def _projector(self, other_bytes: int = 0) -> Model:
         """The model, if the budget has room to use it."""
         stored, n_values = self.snapshot().commit.model, self.snapshot().recipe.n_values
         # Beside the basis: a batch of queries, and one image's float64 forms.
         n_bytes = 80 * budget.MB + 32 * n_values + held_bytes(self.store, stored and stored.basis)
-        self._local.allow("Projecting", lambda _: n_bytes)
+        self._local.allow("Projecting", lambda _: n_bytes + other_bytes)
         return self.model
 
-    def project(
-        self,
-        images: Any,
-        output: urls.Location | None = None,
-        *,
-        whiten: bool = False,
-        force: bool = False,
-        on_skip: OnSkip = None,
-    ) -> list[Projection]:
-        """Each image's code in the model, and its residual. `output` is a .npy or .csv for them."""
-        return list(self.iter_project(images, output, whiten=whiten, force=force, on_skip=on_skip))
-
-    def iter_project(
-        self,
-        images: Any,
-        output: urls.Location | None = None,
-        *,
-        whiten: bool = False,
-        force: bool = False,
-        on_skip: OnSkip = None,
-    ) -> Iterator[Projection]:
-        """The file `output` appears once the last result has been taken, if there was any."""
-        from streampca.search.projection import project, saved
-
+    def _asked(self, images: Any, on_skip: OnSkip) -> Asked:
         model, snapshot = self._projector(), self.snapshot()
         queries = self._queries(images, on_skip)(snapshot)
-        results = project(model, queries, whiten=whiten)
-        if output is None:
-            return results
-        from streampca.store.output_paths import Outputs
-
-        Outputs(snapshot, queries.parts, force).check_file(output, ".npy", ".csv")
-        return saved(results, output, self.store.options)
+        return Asked(model, snapshot.recipe, queries, self.store.options, snapshot)
 
     def reconstruct(
         self,
-        images: Any,
+        images: Any = None,
         output: urls.Location | None = None,
         *,
         k: int | None = None,
+        residual: bool = False,
         force: bool = False,
         on_skip: OnSkip = None,
-    ) -> list[Reconstruction]:
-        """Each image from its first `k` components: as pixels, or in the folder `output`."""
-        return list(self.iter_reconstruct(images, output, k=k, force=force, on_skip=on_skip))
+    ) -> Any:
+        """Images from their first `k` components, or with `residual` what those leave of them.
+
+        `output` is a folder for pictures, or one float32 stack: .npy, .tif, .zarr, .h5 or .nc.
+        The result is a list with a record for each image. Without `images` it is the whole store,
+        in the shape of `grid`: a lazy Dask array, or the record of the stack that was written.
+        """
+        from streampca.io.outputs import STACK_SUFFIXES, is_stack
+
+        if images is not None or (output is not None and not is_stack(output)):
+            options: dict[str, Any] = {"residual": residual, "force": force, "on_skip": on_skip}
+            return list(self.iter_reconstruct(images, output, k=k, **options))
+        from streampca.maintenance import reconstruction
+        from streampca.store.output_paths import Outputs
+
+        if output is None:
+            return self._read(lambda snapshot: reconstruction.lazy(snapshot, k, residual))
+        Outputs(self.snapshot(), force=force).check_file(output, *STACK_SUFFIXES)
+        return self._read(lambda s: reconstruction.write(s, self.compute, output, k, residual))
 
     def iter_reconstruct(
         self,
-        images: Any,
+        images: Any = None,
         output: urls.Location | None = None,
         *,
         k: int | None = None,
+        residual: bool = False,
         force: bool = False,
         on_skip: OnSkip = None,
     ) -> Iterator[Reconstruction]:
+        """A record for each of the `images`, or else for each stored image."""
+        if images is not None:
+            options: dict[str, Any] = {"residual": residual, "force": force, "on_skip": on_skip}
+            return super().iter_reconstruct(images, output, k=k, **options)
+        from streampca.io.outputs import is_stack
+        from streampca.maintenance.reconstruction import stored_batches
         from streampca.search.projection import reconstruct
+        from streampca.store.order import order_bytes
         from streampca.store.output_paths import Outputs
 
+        if output is not None and is_stack(output):
+            raise InputError("A stack of the whole store is one result. Call `reconstruct`.")
         snapshot = self.snapshot()
-        queries = self._queries(images, on_skip)(snapshot)
-        folder = None if output is None else Outputs(snapshot, queries.parts, force).folder(output)
-        return reconstruct(snapshot, self._projector(), queries, k, folder)
+        model, batches = self._projector(order_bytes(snapshot)), partial(stored_batches, snapshot)
+        folder = None if output is None else Outputs(snapshot, force=force).folder(output)
+        return reconstruct(model, snapshot.recipe, batches, model.checked_k(k), residual, folder)
 
     def match(
         self,

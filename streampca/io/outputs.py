@@ -10,6 +10,7 @@ from streampca.errors import InputError, StreamPCAError
 from streampca.io import failures, filesystems, system, urls
 from streampca.io.disk import DiskStorage
 from streampca.io.remote import open_storage
+from streampca.io.scratch import scratch_folder
 from streampca.io.storage import TEMPORARY, Storage, new_name
 
 # s3fs holds ten parts of an upload in memory, and its own size for each is 50 MB.
@@ -18,9 +19,14 @@ _CHUNKS_AT_ONCE = 4
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
 PICTURE_MARK = "streampca contact sheet"  # The EXIF Software tag by which we know our own.
+STACK_SUFFIXES = (".npy", ".tif", ".tiff", ".zarr", ".h5", ".nc")
 STACK_MARK = "streampca stack"  # A TIFF's Software tag, or the comment on HDF5's root group.
 # A Zarr opens by this file. Ours starts with white space, which any other writer would drop.
 ZARR_ROOT, ZARR_START = "zarr.json", b" \t \t\n"
+
+
+def is_stack(location: urls.Location) -> bool:
+    return urls.canonical(location).lower().endswith(STACK_SUFFIXES)
 
 
 def suffix_of(location: urls.Location, *allowed: str) -> str:
@@ -116,7 +122,7 @@ def _staging_path(path: str | None) -> Iterator[str]:
     if path is None:
         import tempfile
 
-        with tempfile.TemporaryDirectory(prefix="streampca-") as folder:
+        with tempfile.TemporaryDirectory(prefix="streampca-", dir=scratch_folder()) as folder:
             yield os.path.join(folder, "upload")
         return
     with contextlib.suppress(FileExistsError):  # A file in the way is `open`'s to report.

@@ -19,6 +19,7 @@ def write_image(pixels: Array, recipe: Recipe, folder: Folder, name: str) -> str
 
     Integers are rounded and clipped. 8-bit grey or RGB and 16-bit grey go to PNG, other pictures
     to TIFF, and flat rows to .npy. Sparse counts, which rounding would spoil, are float32.
+    Masked pixels are NaN among floats, and 0 among integers.
     """
     exact = np.asarray(pixels).reshape(recipe.shape)
     values = _cast(exact, np.dtype(recipe.dtype))
@@ -46,7 +47,8 @@ def write_image(pixels: Array, recipe: Recipe, folder: Folder, name: str) -> str
 
 def _is_spoilt_by_rounding(values: Array) -> bool:
     """Whether the values are mostly fractions of one count, and rounding would move their mean."""
-    if (level := np.abs(values).mean()) >= 1:
+    values = values[~np.isnan(values)]
+    if not len(values) or (level := np.abs(values).mean()) >= 1:
         return False
     return bool(abs(np.rint(values).mean() - values.mean()) > max(_MOST_SHIFT * level, _NOISE))
 
@@ -60,4 +62,4 @@ def _cast(values: Array, dtype: np.dtype[np.generic]) -> Array:
     limits = np.iinfo(dtype.name)
     # The largest 64-bit integer rounds up as a float, and would then wrap round.
     top = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
-    return np.clip(np.rint(values.astype(np.float64)), limits.min, top).astype(dtype)
+    return np.clip(np.rint(np.nan_to_num(values.astype(np.float64))), limits.min, top).astype(dtype)

@@ -1,16 +1,20 @@
 """Queries through a model: their codes, and their reconstructions."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from streampca.arrays import Array
 from streampca.io import urls
 from streampca.io.records import Record
 from streampca.pca.model import Model
+from streampca.pca.synthesis import measured
+from streampca.recipe import Recipe
 from streampca.sources import Queries
-from streampca.store import Snapshot, vectors
+from streampca.sources.reading.queries import Batch
 
 if TYPE_CHECKING:
     from streampca.store.output_paths import Folder
@@ -55,19 +59,30 @@ def saved(
                 yield result
 
 
+def batch_rows(model: Model) -> int:
+    return max(1, _BATCH_BYTES // (8 * len(model.mean)))
+
+
 def reconstruct(
-    snapshot: Snapshot, model: Model, queries: Queries, k: int | None, folder: "Folder | None"
+    model: Model,
+    recipe: Recipe,
+    batches: Callable[[int], Iterable[Batch]],
+    k: int,
+    is_residual: bool,
+    folder: "Folder | None",
 ) -> Iterator[Reconstruction]:
     """From the first `k` components. With a `folder`, each goes to a new file there."""
-    k = model.checked_k(k)
-    for batch in queries.batches(max(1, _BATCH_BYTES // (8 * len(model.mean)))):
+    form = model.transform.image_form(recipe)
+    form = replace(form, dtype="float32") if is_residual else form  # Residuals have signs.
+    for batch in batches(batch_rows(model)):
         codes, residuals = model.analyse(model.vectors(batch.pixels), k)
         images = model.synthesise(codes)
+        if is_residual:
+            np.subtract(measured(model, batch.pixels).reshape(images.shape), images, out=images)
         for name, image, residual in zip(batch.names, images, residuals.tolist(), strict=True):
             if folder is None:
                 yield Reconstruction(name, image, residual)
             else:
                 from streampca.search.image_files import write_image
 
-                path = write_image(image, vectors.image_form(snapshot), folder, name)
-                yield Reconstruction(name, None, residual, path)
+                yield Reconstruction(name, None, residual, write_image(image, form, folder, name))

@@ -14,7 +14,7 @@ from streampca.grids import Grid
 Box = tuple[slice, ...]
 
 SLAB_VALUES = 1 << 21
-WRITING_BYTES = 6 * 8 * SLAB_VALUES  # Beside the blocks: a few slabs, and a library's copies.
+WRITING_BYTES = 32 * SLAB_VALUES  # Beside the blocks: a few slabs, and a library's copies.
 
 
 def row_order(grid: Grid) -> list[int]:
@@ -23,19 +23,19 @@ def row_order(grid: Grid) -> list[int]:
     return sorted(range(len(letters)), key=lambda place: "nyxc".index(letters[place]))
 
 
-def slab_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    """The largest box of at most `SLAB_VALUES` whose values follow each other."""
+def slab_shape(shape: Sequence[int], most_values: int | None = None) -> tuple[int, ...]:
+    """The largest box of at most so many values that follow each other."""
     afters = (math.prod(shape[place + 1 :]) for place in range(len(shape)))
     return tuple(
-        max(1, min(side, SLAB_VALUES // max(after, 1)))
+        max(1, min(side, (most_values or SLAB_VALUES) // max(after, 1)))
         for side, after in zip(shape, afters, strict=True)
     )
 
 
-def slabs(shape: Sequence[int]) -> Iterator[Box]:
+def slabs(shape: Sequence[int], most_values: int | None = None) -> Iterator[Box]:
     cuts = (
         [slice(start, min(start + step, side)) for start in range(0, side, step)]
-        for side, step in zip(shape, slab_shape(shape), strict=True)
+        for side, step in zip(shape, slab_shape(shape, most_values), strict=True)
     )
     return itertools.product(*cuts)
 

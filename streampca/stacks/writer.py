@@ -1,5 +1,8 @@
 """One function for each format, which takes the values in the file's own order."""
 
+import contextlib
+import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,7 +20,7 @@ from streampca.stacks.names import named
 from streampca.stacks.order import in_file_order, in_slabs, slab_shape
 
 _TIFFS = (".tif", ".tiff")
-SUFFIXES = (".npy", *_TIFFS, ".zarr", ".h5", ".nc")
+SUFFIXES = outputs.STACK_SUFFIXES
 
 
 def write_stack(
@@ -39,7 +42,16 @@ def write_stack(
     stage = outputs.staged_zarr if suffix == ".zarr" else outputs.staged_file
     with stage(location, options) as path:
         pieces = in_file_order(floats, grid, order, str(Path(path).parent))
-        _WRITERS[suffix](path, named(grid), pieces, dtype)
+        _WRITERS[suffix](path, named(grid), _written_behind(path, pieces), dtype)
+
+
+def _written_behind(path: str, pieces: Iterable[Array]) -> Iterator[Array]:
+    """Have the drive take the file as it grows, so that it neither fills the cache nor waits."""
+    for piece in pieces:
+        yield piece
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _write_npy(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.grids import Dimension, Grid
-from streampca.recipe import parse_selection
+from streampca.recipe import Recipe, parse_selection
 from streampca.store.order import Order, source_order
 from streampca.store.snapshot import Snapshot
 
@@ -73,7 +73,10 @@ class Arrangement(NamedTuple):
 
 
 def arrange(snapshot: Snapshot) -> Arrangement:
-    order = source_order(snapshot)
+    return arrangement_of(source_order(snapshot), snapshot.recipe)
+
+
+def arrangement_of(order: Order, recipe: Recipe) -> Arrangement:
     files, indexes = order.file_numbers, np.maximum(order.indexes, 0)
     grids = _alike_grids(order)
     if not (inner := _inner_axes(grids)):
@@ -84,7 +87,7 @@ def arrange(snapshot: Snapshot) -> Arrangement:
     is_new = np.ones(len(outer), bool)  # Whether the image is the first at its outer place.
     is_new[1:] = (np.diff(files) != 0) | (np.diff(outer) != 0)
     slots, spans = is_new.cumsum() - 1, []
-    selection = dict(map(parse_selection, snapshot.recipe.select or ()))
+    selection = dict(map(parse_selection, recipe.select or ()))
     for axis, places in zip(inner, np.unravel_index(rest, sizes), strict=True):
         spans.append(span := _span(axis, selection.get(axis.name), places))
         slots = slots * len(span) + places - span.start

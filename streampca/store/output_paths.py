@@ -55,9 +55,16 @@ class Outputs:
     """
 
     def __init__(
-        self, snapshot: Snapshot, queries: Callable[[], Iterable[Part]] = tuple, force: bool = False
+        self,
+        snapshot: Snapshot | None,
+        queries: Callable[[], Iterable[Part]] = tuple,
+        force: bool = False,
+        options: urls.Options = None,
     ) -> None:
-        self.options, self.force = snapshot.store.options, force
+        """A model file has no `snapshot`, and so gives the storage `options` itself."""
+        self.options, self.force = snapshot.store.options if snapshot else options, force
+        self._stores = [snapshot.store.name] if snapshot else []
+        self._source_role = f"a source of {''.join(self._stores)}"
         self._snapshot, self._queries = snapshot, queries
         self._asked: set[str] = set()
         self._inputs: dict[tuple[str, str | None], Array] = {}
@@ -72,7 +79,7 @@ class Outputs:
         if name in self._asked:
             raise _TakenError(f"{name} is given for two outputs. Give each its own path.")
         self._asked.add(name)
-        if files_named(self._snapshot, name):
+        if self._snapshot and files_named(self._snapshot, name):
             raise _is_input(name, self._source_role)
         if suffix == ".zarr":
             self._check_zarr(name, place)
@@ -93,7 +100,7 @@ class Outputs:
         if not (entries := set(storage.names(""))):
             return
         own = _identity(name)
-        inputs: dict[str, Iterable[str]] = {"the store": [self._snapshot.store.name]}
+        inputs: dict[str, Iterable[str]] = {"the store": self._stores}
         inputs |= {"a query": self._query_names(), self._source_role: self._sources()}
         for role, names in inputs.items():
             folders = {folder for one in names for folder in _folders(file_on_disk(one))}
@@ -111,10 +118,6 @@ class Outputs:
                 f"{name} exists, and streampca did not write it. Choose another path, or pass "
                 "--force to replace it."
             )
-
-    @property
-    def _source_role(self) -> str:
-        return f"a source of {self._snapshot.store.name}"
 
     def _query_names(self) -> Iterator[str]:
         return (part.name for part in self._queries())
@@ -136,6 +139,8 @@ class Outputs:
 
     def _check_place(self, name: str) -> None:
         """Refuse a path that lies in the store, or in a Zarr array that is one of its sources."""
+        if self._snapshot is None:
+            return
         store = self._snapshot.store.name
         own = _identity(store)
         for folder in _folders(name):
@@ -145,8 +150,9 @@ class Outputs:
                 raise _is_input(name, f"{'' if folder == name else 'inside '}a source of {store}")
 
     def _sources(self) -> Iterator[str]:
-        for segment in self._snapshot.segments:
-            yield from dict.fromkeys(self._snapshot.catalogue(segment).files)
+        if snapshot := self._snapshot:
+            for segment in snapshot.segments:
+                yield from dict.fromkeys(snapshot.catalogue(segment).files)
 
     def _check_not_among(self, name: str, role: str, inputs: Iterable[str]) -> None:
         kind = kind_of_name(name)

@@ -16,7 +16,7 @@ from streampca.store.arrangement import Arrangement
 def whole_grid(arrangement: Arrangement, recipe: Recipe) -> Grid:
     """The axes are in the sources' order, and a picture's have the size at which it is stored."""
     if not (grids := arrangement.grids):
-        return Grid((Dimension("", "n", arrangement.n_slots), *_plain(recipe)))
+        return plain_grid(arrangement.n_slots, recipe)
     shared = list(map(_shared, zip(*(grid.dimensions for grid in grids), strict=True)))
     counting = _counting(arrangement, [axis for axis in shared if axis.letter == "n"])
     picture = _as_stored([axis for axis in shared if axis.letter != "n"], recipe)
@@ -26,6 +26,10 @@ def whole_grid(arrangement: Arrangement, recipe: Recipe) -> Grid:
         names.pop() if len(names) == 1 else "",
         _common(grid.attributes for grid in grids),
     )
+
+
+def plain_grid(n_images: int, recipe: Recipe) -> Grid:
+    return Grid((Dimension("", "n", n_images), *_plain(recipe)))
 
 
 def _in_order_of(

@@ -145,7 +145,10 @@ class Queries(_Given):
         self._ready = _ready_rows(sources, recipe, self._checks)
         return super()._list(sources, recipe) if self._ready is None else []
 
-    def batches(self, max_rows: int) -> Iterator[Batch]:
+    def batches(
+        self, max_rows: int, on_read: Callable[[Rows], object] = lambda _: None
+    ) -> Iterator[Batch]:
+        """`on_read` hears of the images that come from files and objects, while those are open."""
         if self._ready is not None:
             for first in range(0, len(self._ready), max_rows):
                 pixels = self._ready[first : first + max_rows]
@@ -155,6 +158,7 @@ class Queries(_Given):
         held: list[Batch] = []
         room = max_rows
         for names, rows in self._rows(whole=False):
+            on_read(rows)
             pixels = rows.pixels.reshape(len(names), -1)
             while names:
                 taken = names[:room]

@@ -1,0 +1,19 @@
+"""A model file in an archive's place, for the commands that need no stored images."""
+
+from typing import Any
+
+from streampca.archive.projecting import Asked, Projecting
+from streampca.io import urls
+from streampca.model_file import load_model
+from streampca.sources.reading.queries import OnSkip
+
+
+class ModelFile(Projecting):
+    def __init__(
+        self, location: urls.Location, memory: int | None, storage_options: urls.Options
+    ) -> None:
+        self._model = load_model(location, memory=memory, storage_options=storage_options)
+
+    def _asked(self, images: Any, on_skip: OnSkip) -> Asked:
+        model = self._model
+        return Asked(model, model.recipe, model.queries(images, on_skip), model.storage_options)

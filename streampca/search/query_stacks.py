@@ -1,0 +1,87 @@
+"""The reconstructions of queries, or their residuals, as one stack."""
+
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from streampca import stacks
+from streampca.arrays import Array
+from streampca.grids import Grid
+from streampca.io import outputs, urls
+from streampca.io.scratch import scratch_file
+from streampca.pca import synthesis
+from streampca.pca.model import Model
+from streampca.recipe import Recipe
+from streampca.search.projection import Reconstruction, batch_rows
+from streampca.sources import Queries, Rows
+from streampca.store.arrangement import arrangement_of
+from streampca.store.order import Order
+from streampca.store.whole_grid import plain_grid, whole_grid
+
+
+def in_units_of(model: Model, grid: Grid) -> Grid:
+    """The grid of reconstructions. Contrast has none of the pixels' units."""
+    return grid if model.transform.has_inverse else grid._replace(name="contrast", attributes={})
+
+
+class _Axes:
+    """Learns the queries' axes while they are read."""
+
+    def __init__(self) -> None:
+        self._grids: dict[str, Grid | None] = {}  # By each query's number.
+        self._runs: list[tuple[int, int, int]] = []  # Its number, a first index and a stop.
+        self._name = ""
+
+    def see(self, rows: Rows) -> None:
+        first = max(rows.index, 0)
+        if not self._runs or (rows.part.name, first) != (self._name, self._runs[-1][2]):
+            grid = rows.grid() if rows.grid else None
+            self._grids[str(len(self._grids))] = None if grid and grid.is_plain else grid
+        self._name = rows.part.name
+        self._runs.append((len(self._grids) - 1, first, first + len(rows.pixels)))
+
+    def grid(self, recipe: Recipe, n_images: int) -> Grid:
+        """Their own axes, where they fill those. Otherwise one axis counts them."""
+        if self._runs and not recipe.patches:
+            numbers, firsts, stops = np.array(self._runs).T
+            indexes = np.concatenate(list(map(np.arange, firsts, stops)))
+            files = numbers.repeat(stops - firsts)
+            order = Order(np.arange(n_images), indexes, files, list(self._grids), self._grids)
+            if (found := arrangement_of(order, recipe)).n_slots == n_images:
+                return whole_grid(found, recipe)
+        return plain_grid(n_images, recipe)
+
+
+def stacked(
+    model: Model,
+    recipe: Recipe,
+    queries: Queries,
+    k: int,
+    is_residual: bool,
+    location: urls.Location,
+    options: urls.Options,
+) -> Iterator[Reconstruction]:
+    """The stack appears once the last result has been taken, if there was any.
+
+    Its shape is known only then, so the codes wait in a scratch file, with any pixels needed.
+    """
+    axes, sizes, path = _Axes(), [], urls.canonical(location)
+    with scratch_file(axes) as scratch:
+        for batch in queries.batches(batch_rows(model), axes.see):
+            codes, residuals = model.analyse(model.vectors(batch.pixels), k)
+            with outputs.explained(location, OSError):
+                for array in (codes, batch.pixels)[: 1 + is_residual]:
+                    np.save(scratch, array)
+            sizes.append(len(codes))
+            for name, residual in zip(batch.names, residuals.tolist(), strict=True):
+                yield Reconstruction(name, None, residual, path)
+        if sizes:
+            scratch.seek(0)
+            blocks = (_next_rows(model, scratch, is_residual) for _ in sizes)
+            grid = in_units_of(model, axes.grid(recipe, sum(sizes)))
+            stacks.write_stack(location, grid, blocks, options)
+
+
+def _next_rows(model: Model, scratch: IO[bytes], is_residual: bool) -> Array:
+    return synthesis.stack_rows(model, np.load(scratch), np.load(scratch) if is_residual else None)
