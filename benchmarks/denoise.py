@@ -3,8 +3,8 @@
     python benchmarks/denoise.py [--frames 16384] [--peers PYTHON] [--only NAME...]
 
 Each contestant is whole processes, and keeps 10 components. The error is the mean squared
-difference from the planted movie, over the noise's. The peers get the fewest power iterations that
-reach the error of an exact PCA. `--peers` is an interpreter that has them.
+difference from the planted movie, over the noise's. The number after a peer's name is its power
+iterations. `--peers` is an interpreter that has the peers.
 """
 
 import argparse
@@ -30,27 +30,21 @@ codes = pca.fit_transform(movie.reshape(len(movie), -1))
 del movie
 tifffile.imwrite(output, pca.inverse_transform(codes).reshape(shape))
 """
+# HyperSpy takes out no mean by default, so it gets one more component for that.
 HYPERSPY = """
 import sys, hyperspy.api as hs
 source, output, k, n_iter = *sys.argv[1:3], *map(int, sys.argv[3:])
-movie = hs.load(source)
+movie = hs.load(source, lazy={lazy})
 movie.change_dtype("float32")
-movie.decomposition(
-    output_dimension=k, centre="navigation", svd_solver="randomized", n_iter=n_iter, copy=False
-)
-movie.get_decomposition_model(k).save(output)
-"""
-# It takes out no mean, so it gets one more component for that. Its lazy SVD is not truncated.
-HYPERSPY_LAZY = """
-import sys, hyperspy.api as hs
-source, output, k, _ = *sys.argv[1:3], *map(int, sys.argv[3:])
-movie = hs.load(source, lazy=True)
-movie.change_dtype("float32")
-movie.decomposition(output_dimension=k + 1, algorithm="PCA")
+movie.decomposition(output_dimension=k + 1, svd_solver="randomized", {more})
 movie.get_decomposition_model(k + 1).save(output)
 """
-PEERS = {"sklearn": SKLEARN, "hyperspy": HYPERSPY, "hyperspy-lazy": HYPERSPY_LAZY}
-OURS = {"streampca": [], "streampca-link": ["--link"]}
+PEERS = {
+    "sklearn": SKLEARN,
+    "hyperspy": HYPERSPY.format(lazy=False, more="n_iter=n_iter, copy=False"),
+    "hyperspy-lazy": HYPERSPY.format(lazy=True, more=""),  # It has no power iterations.
+}
+CONTESTANTS = ["streampca", "sklearn:1", "sklearn:2", "hyperspy:2", "hyperspy-lazy:0"]
 
 
 def planted(n_frames):
@@ -85,8 +79,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--frames", type=int, default=16384)
     parser.add_argument("--peers", default=sys.executable)
-    parser.add_argument("--only", nargs="+", default=[*OURS, *PEERS])
-    parser.add_argument("--iterations", type=int, default=2)
+    parser.add_argument("--only", nargs="+", default=CONTESTANTS)
     parser.add_argument("--timeout", type=int, default=600, help="seconds for each peer")
     options = parser.parse_args()
     harness.describe_machine()
@@ -96,12 +89,12 @@ def main():
         print(f"{options.frames:,} frames of {SIDE}x{SIDE}, {source.stat().st_size / 1e9:.2f} GB")
         harness.header("contestant", "seconds", "steps", "peak MB", "error / noise")
         for name in options.only:
-            if name in OURS:
-                steps = [("index", store, source, "-k", K, *OURS[name])]
-                steps += [("reconstruct", store, "-o", output)]
+            if name == "streampca":
+                steps = ("index", store, source, "-k", K), ("reconstruct", store, "-o", output)
                 commands = [(harness.STREAMPCA, *step, "--memory", "512MB") for step in steps]
             else:
-                peer = options.peers, "-c", PEERS[name], source, output, K, options.iterations
+                kind, n_iter = name.split(":")
+                peer = options.peers, "-c", PEERS[kind], source, output, K, n_iter
                 commands = [("timeout", options.timeout, *peer)]
             harness.warm(source)
             try:

@@ -25,7 +25,8 @@ with tempfile.TemporaryDirectory() as scratch:
     store = f"{scratch}/s.zarr"
     for words in (
         ["index", store, video, "--size", size, "--color", "gray", "-k", "1"],
-        ["reconstruct", store, "--residual", "-o", str(stack)],
+        # In steady light the mean is the street. A component would learn those who stand still.
+        ["reconstruct", store, "--residual", "-k", "0", "-o", str(stack)],
     ):
         cli.main(words, standalone_mode=False)
     frames = streampca.open(store).images[::5].compute().astype(np.float32)

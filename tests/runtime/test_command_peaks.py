@@ -61,6 +61,7 @@ HEAVY = [
     "match s all.npy --metric cosine",
     "project s all.npy -o codes.npy",
     "reconstruct s 1 -o out",
+    "reconstruct s --residual -o out.zarr",
     "classify s 1",
     "classify s 1 --method subspace",
     "evaluate s 1",
