@@ -43,6 +43,8 @@ def real_values(stored: Array, header: Any, number: int) -> tuple[Array, int | N
 
 def _factors(header: Any) -> tuple[float, float] | None:
     slope, intercept = header.get("RescaleSlope"), header.get("RescaleIntercept")
+    if (dose_scale := header.get("DoseGridScaling")) is not None:
+        return float(dose_scale), 0.0  # A dose has this in their place, and each plan its own.
     if slope is None and intercept is None:
         return None
     return float(1 if slope is None else slope), float(intercept or 0)
@@ -67,8 +69,11 @@ def _rescaled(stored: Array, slope: float, intercept: float, header: Any) -> Arr
 
 
 def _padding(header: Any, dtype: np.dtype[Any]) -> list[int]:
-    """The ends of the padding's range. Many files write -2000 as the unsigned 63536."""
-    if header.get("PixelPaddingValue") is None:
+    """The ends of the padding's range. Many files write -2000 as the unsigned 63536.
+
+    Lossy coding blurs the padding, so that its value would mark only a scatter of it.
+    """
+    if header.get("PixelPaddingValue") is None or header.get("LossyImageCompression") == "01":
         return []
     ends = (header.PixelPaddingValue, header.get("PixelPaddingRangeLimit"))
     return [np.array(end).astype(dtype).item() for end in ends if isinstance(end, int)]
