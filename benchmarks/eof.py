@@ -25,8 +25,9 @@ PEER = [
     os.environ.get("STREAMPCA_BENCH_PEERS", sys.executable),
     Path(__file__).with_name("eof_peer.py"),
 ]
-# A peer's setting is where the data is, the power iterations and the extra directions.
-CONTESTANTS = ("ours", "ours:--link", "memory:1:40", "memory:2:10", "dask:2:10")
+# A peer's setting is where the data is, the power iterations and the extra directions. These
+# are the cheapest found whose excess error is within our default tolerance, 3e-4.
+CONTESTANTS = ("ours", "ours:--link", "memory:1:100", "dask:1:100")
 
 
 def field(n_times):

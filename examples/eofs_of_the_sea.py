@@ -28,9 +28,7 @@ with tempfile.TemporaryDirectory() as scratch:
     patterns, series = (xr.load_dataarray(folder / name) for name in ("eofs.nc", "pcs.nc"))
 
 first = patterns.sel(component=1)
-print(
-    f"{series.time.size} winters on {first.size} cells, of which {first.isnull().sum():d} are land."
-)
+print(f"{series.time.size} winters on {first.size} cells. {first.isnull().sum():d} are land.")
 for number, variance in enumerate(model.explained_variance, 1):
     print(f"EOF {number}: variance {variance:6.2f}, {variance / model.total_variance:.1%} of all")
 

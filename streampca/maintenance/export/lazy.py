@@ -12,6 +12,7 @@ from streampca.arrays import Array
 from streampca.maintenance.export import parts
 from streampca.maintenance.export.parts import ModelSource, Part
 from streampca.pca.model import Model
+from streampca.stacks.order import slab_shape
 from streampca.store import Snapshot
 from streampca.store.arrangement import Arrangement
 from streampca.store.order import source_order
@@ -72,10 +73,11 @@ def _arranged(
     most_images: int,
 ) -> Any:
     """A row for each slot. Each chunk is a run of at most `most_images` slots."""
-    counts, chunks = arrangement.counts, []
-    for axis, side in enumerate(counts):
-        step = max(1, most_images // math.prod(counts[axis + 1 :]))
-        chunks.append([min(step, side - start) for start in range(0, side, step)] or [0])
+    counts = arrangement.counts
+    chunks = [
+        [min(step, side - start) for start in range(0, side, step)] or [0]
+        for side, step in zip(counts, slab_shape(counts, max(1, most_images)), strict=True)
+    ]
     tasks, first = [], 0
     for sides in itertools.product(*chunks):
         own = slice(*np.searchsorted(arrangement.slots, [first, first + math.prod(sides)]))
