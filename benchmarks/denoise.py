@@ -41,7 +41,9 @@ movie.get_decomposition_model(k + 1).save(output)
 """
 PEERS = {
     "sklearn": SKLEARN,
-    "hyperspy": HYPERSPY.format(lazy=False, more="n_iter=n_iter, copy=False"),
+    "hyperspy": HYPERSPY.format(
+        lazy=False, more="n_iter=n_iter, power_iteration_normalizer='LU', copy=False"
+    ),
     "hyperspy-lazy": HYPERSPY.format(lazy=True, more=""),  # It has no power iterations.
 }
 CONTESTANTS = ["streampca", "sklearn:1", "sklearn:2", "hyperspy:2", "hyperspy-lazy:0"]

@@ -36,8 +36,15 @@ residuals = tifffile.memmap(stack, mode="r")[::5]
 street = np.median(frames, axis=0)
 moving = frames - street
 is_walker, is_street = abs(moving) > 40, abs(moving) < 10
-walkers_kept = (residuals * moving)[is_walker].sum() / np.square(moving[is_walker]).sum()
-street_left = residuals[is_street].std() / frames[is_street].std()
+
+
+def share_kept(pattern, where):
+    """The least-squares gain of the pattern in the residual. Noise adds nothing to it."""
+    return (residuals * pattern)[where].sum() / np.square(pattern[where]).sum()
+
+
+walkers_kept = share_kept(moving, is_walker)
+street_left = share_kept(np.broadcast_to(street - street.mean(), frames.shape), is_street)
 print(f"The residual keeps {walkers_kept:.0%} of the walkers' contrast")
 print(f"It keeps {street_left:.0%} of the street's contrast")
 

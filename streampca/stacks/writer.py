@@ -10,10 +10,12 @@ from typing import IO
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, aligned
 from streampca.errors import require
 from streampca.grids import Grid
 from streampca.io import outputs, urls
+from streampca.io.disk import DiskStorage
+from streampca.io.system import PAGE_BYTES
 from streampca.io.tables import NPY_START
 from streampca.stacks import imagej
 from streampca.stacks.names import named
@@ -117,10 +119,15 @@ def _write_zarr(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> N
         fill_value=np.nan,
         dimension_names=[axis.name for axis in grid.dimensions],
         attributes=dict(grid.attributes),
-        config={"write_empty_chunks": True},  # Finding them costs more than writing does.
     )
+    # Zarr's own writes copy each chunk and fill the file cache, and take several times as long.
+    storage, chunk = DiskStorage(path), aligned(array.chunks, dtype, PAGE_BYTES)
     for box, slab in in_slabs(pieces, grid.shape):
-        array[box] = slab
+        if slab.shape != chunk.shape:
+            chunk.fill(np.nan)
+        chunk[tuple(map(slice, slab.shape))] = slab
+        corner = tuple(run.start // side for run, side in zip(box, chunk.shape, strict=True))
+        storage.write_uncached({f"{grid.name}/{array.metadata.encode_chunk_key(corner)}": chunk})
     with warnings.catch_warnings():  # xarray warns without this, and Zarr warns of it.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(group.store)

@@ -32,4 +32,4 @@ def test_the_residual_shows_the_walkers_and_not_the_street(monkeypatch, tmp_path
         pytest.skip(f"Debian's opencv-doc was not found at {VIDEO}")
     found = run(monkeypatch, "walkers.py", tmp_path, "64x48")
     assert found["walkers_kept"] > 0.8
-    assert found["street_left"] < 0.1
+    assert abs(found["street_left"]) < 0.1
