@@ -93,7 +93,7 @@ class PCAState:
         return self.total / self._freedom
 
     @cached_property
-    def noise_floor(self) -> float:
+    def background(self) -> float:
         """The eigenvalue to assume along a direction that was not kept.
 
         A direction that later images strengthen would otherwise start from nothing, and on sorted

@@ -13,9 +13,9 @@ def random_rows(n_rows=WIDTH):
     return np.linalg.qr(np.random.default_rng(1).standard_normal((N_VALUES, n_rows)))[0].T
 
 
-def iterated(matrix, n_passes, room, *, definite=True, noise_floor=0.0):
+def iterated(matrix, n_passes, room, *, definite=True, background=0.0):
     """The eigenpairs after so many passes, and the most rows that were held."""
-    krylov = Krylov(N_VALUES, "float64", definite=definite, noise_floor=noise_floor)
+    krylov = Krylov(N_VALUES, "float64", definite=definite, background=background)
     rows, most = random_rows(), 0
     for _ in range(n_passes):
         krylov.add(rows, rows @ matrix)
@@ -66,11 +66,11 @@ def test_earlier_blocks_speed_convergence_and_a_restart_bounds_them():
 
 
 @pytest.mark.parametrize("definite", [True, False])
-def test_eigenpairs_converge_with_the_noise_floor_added(definite):
+def test_eigenpairs_converge_with_the_background_added(definite):
     spectrum = 1 / np.arange(1, N_VALUES + 1)
     if not definite:  # As after a removal.
         spectrum[-5:] = -0.3
     matrix, axes = planted_matrix(spectrum, N_VALUES)
-    values, basis, _ = iterated(matrix, 10, 2 * WIDTH, definite=definite, noise_floor=0.5)
+    values, basis, _ = iterated(matrix, 10, 2 * WIDTH, definite=definite, background=0.5)
     np.testing.assert_allclose(values[:8], spectrum[:8] + 0.5, rtol=1e-9)
     np.testing.assert_allclose(np.abs(basis[:8] @ axes[:8].T), np.eye(8), atol=1e-6)

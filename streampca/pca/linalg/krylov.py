@@ -78,11 +78,11 @@ def _leading(matrix: Array, width: int, noise: float) -> tuple[Array, Array]:
 
 
 class Krylov:
-    """Orthonormal rows with known products. The operator adds `noise_floor` times the identity."""
+    """Orthonormal rows with known products. The operator adds `background` times the identity."""
 
-    def __init__(self, n_values: int, dtype: str, *, definite: bool, noise_floor: float) -> None:
+    def __init__(self, n_values: int, dtype: str, *, definite: bool, background: float) -> None:
         self._rows = self._products = np.empty((0, n_values), dtype)
-        self._definite, self._noise_floor = definite, noise_floor
+        self._definite, self._background = definite, background
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -95,14 +95,14 @@ class Krylov:
             self._rows, self._products = rows, products
 
     def _ritz(self, width: int) -> tuple[Array, Array]:
-        gram = tall.inner(self._rows, self._products) + self._noise_floor * np.eye(len(self._rows))
+        gram = tall.inner(self._rows, self._products) + self._background * np.eye(len(self._rows))
         return _leading(gram, width, tall.resolution(self._rows))
 
     def finish(self, width: int) -> tuple[Array, Array]:
         """(values, basis), at most `width` of each."""
         if self._definite:
             values, basis = nystrom(self._rows, self._products, width)
-            return values + self._noise_floor, basis
+            return values + self._background, basis
         values, vectors = self._ritz(width)
         return values, tall.cholesky_qr(tall.combine_rows(vectors, self._rows))
 

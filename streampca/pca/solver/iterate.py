@@ -35,7 +35,7 @@ _MIXING = 1e-5  # Calibrated on equally strong hot pixels.
 # The others are chosen.
 N_AUGMENTATION = 16  # Rows that a pass multiplies besides the basis.
 _NEGLIGIBLE = 0.1  # Below this share of the tolerance, an estimate need not be near the truth.
-_NOISE_FLOOR_PART = 20  # In an update, E's typical eigenvalue is at least 1/20 of the noise floor.
+_BACKGROUND_PART = 20  # In an update, E's typical eigenvalue is at least 1/20 of the background.
 _UPDATE_PART, _LEAST_UPDATE = 3, 1e-3  # An update's limit: tol / 3 times its share of the images.
 _SHORTFALL_MARGIN = 2  # For a share of the variance: on what the eigenvalues may still gain.
 _MOST_TIGHTENING = 1e3  # And how far the limits may tighten to settle its k.
@@ -133,11 +133,11 @@ class Iterate:
     def errors(self) -> Errors:
         state, values, k, trace = self.state, self.eigenvalues, self.k, self.totals.trace
         # E's trace, less what the priors had left out already.
-        priors, floor = state.scatter.priors, state.noise_floor_of
+        priors, floor = state.scatter.priors, state.background_of
         earlier = sum(pca.total - (pca.eigenvalues - floor(pca)).sum() for pca in priors)
-        left = trace - earlier / state.centering.scale**2 - (values - state.noise_floor).sum()
+        left = trace - earlier / state.centering.scale**2 - (values - state.background).sum()
         # A tiny batch leaves little but rounding, which would otherwise look like a large error.
-        least = state.noise_floor / _NOISE_FLOOR_PART
+        least = state.background / _BACKGROUND_PART
         total = _judged_total(state, values[:k], trace)
         errors = estimate(
             values, self.basis, k, self.sketch, self.outside, total=total, left=left, least=least
@@ -199,7 +199,7 @@ class Iterate:
         # Each prior may have dropped a direction as strong as its last, unseen if that is faint.
         dropped = sum(s.eigenvalues[-1] for s in priors if s.k < len(s.basis) < state.n_values)
         errors = with_faint(errors, values, k, self.changes * unit + dropped)
-        if priors and options.k < 1:  # Noise floors and removals can leave eigenvalues too high.
+        if priors and options.k < 1:  # Backgrounds and removals can leave eigenvalues too high.
             slack = min(errors.shortfall, _MOST_SLACK * values[k - 1])
             k = options.count(values, total + slack / options.k) or len(values)
         corrected = sum(pca.corrected_bias for pca in priors)

@@ -24,12 +24,12 @@ def solve(state: SolverState) -> tuple[PCAState, float | None]:
     tall.flip_signs(iterate.basis, state.warm.signs if state.warm else None)
     if not (priors := state.scatter.priors):
         return iterate.conclude(0.0), None
-    # A stored sketch is of the scatter matrix less the eigenpairs alone, with no noise floor.
+    # A stored sketch is of the scatter matrix less the eigenpairs alone, with no background.
     inherited = np.zeros_like(iterate.sketch)
     for pca in priors:
-        inherited += residual_sketch(pca.sketch, -pca.noise_floor, pca.basis)
-    noise_floor = sum(pca.noise_floor for pca in priors)
-    return iterate.conclude(residual_sketch(inherited, noise_floor, iterate.basis)), new_explained
+        inherited += residual_sketch(pca.sketch, -pca.background, pca.basis)
+    background = sum(pca.background for pca in priors)
+    return iterate.conclude(residual_sketch(inherited, background, iterate.basis)), new_explained
 
 
 class _Iteration:
@@ -75,7 +75,7 @@ class _Iteration:
         return None
 
     def _judged(self, product: Product, eigenvalues: Array, basis: Array) -> Iterate:
-        sketch = residual_sketch(product.sketch, eigenvalues - self._state.noise_floor, basis)
+        sketch = residual_sketch(product.sketch, eigenvalues - self._state.background, basis)
         worst_rows = product.worst_rows - product.totals.offset.astype(basis.dtype)
         approximation = Approximation(eigenvalues, basis, sketch, worst_rows)
         return Iterate.of(self._state, product.totals, approximation, self._stopping.history)

@@ -84,7 +84,7 @@ class ScatterOperator:
     def matmat(
         self, passes: Passes, title: str, rows: Array, operand: Operand
     ) -> tuple[Array, Product]:
-        """`rows` times the scatter matrix less the priors' noise floors. `operand` holds them."""
+        """`rows` times the scatter matrix less the priors' backgrounds. `operand` holds them."""
         centering, n_values = passes.centering, rows.shape[1]
         if self.added:
             total = self._read(passes, title, self.added, operand)
@@ -112,7 +112,7 @@ class ScatterOperator:
             tall.add_combined_rows(products[n_own:], weights, directions)
 
         for pca in self.priors:
-            add(pca.basis, (pca.eigenvalues - pca.noise_floor) / centering.scale**2)
+            add(pca.basis, (pca.eigenvalues - pca.background) / centering.scale**2)
         totals = self.totals(centering, weight, sums, squares)
         weights = [*(pca.weight for pca in self.priors), -totals.weight]
         add(np.array([*shifts, totals.offset]), np.array(weights))

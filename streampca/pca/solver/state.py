@@ -76,13 +76,13 @@ class BaseState(ABC):
     def plan_for(self, k: int) -> None: ...
 
     @abstractmethod
-    def noise_floor_of(self, prior: PCAState) -> float:
+    def background_of(self, prior: PCAState) -> float:
         """The eigenvalue that it is taken to have in each direction that it did not keep."""
 
     @property
-    def noise_floor(self) -> float:
+    def background(self) -> float:
         """That of all the priors, in working coordinates."""
-        return sum(map(self.noise_floor_of, self.scatter.priors)) / self.centering.scale**2
+        return sum(map(self.background_of, self.scatter.priors)) / self.centering.scale**2
 
     def count_read(self, share: float = 1.0) -> None:
         """Record that a share of the images was read once more."""
@@ -137,15 +137,15 @@ class SolverState(BaseState):
             return make_update_plan(*planning, [len(pca.basis) for pca in priors])
         return make_plan(*planning, held=len(self.warm.basis) if self.warm else 0)
 
-    def noise_floor_of(self, prior: PCAState) -> float:
-        return prior.noise_floor
+    def background_of(self, prior: PCAState) -> float:
+        return prior.background
 
     def stop_quantizing(self) -> None:
         self.passes = self.passes._replace(workload=self.passes.workload._replace(tol=0))
 
     def new_krylov(self) -> Krylov:
         definite, dtype = not self.scatter.removed, self.centering.dtype
-        return Krylov(self.n_values, dtype, definite=definite, noise_floor=self.noise_floor)
+        return Krylov(self.n_values, dtype, definite=definite, background=self.background)
 
 
 def _choose_centering(

@@ -41,7 +41,7 @@ class WideState(BaseState):
         self.plan = make_wide_plan(self._sizes._replace(k=k), self.centering.dtype, self.compute)
         self.plan.allowed(self.compute)
 
-    def noise_floor_of(self, prior: PCAState) -> float:
+    def background_of(self, prior: PCAState) -> float:
         """So few images leave most directions with no variance at all."""
         return 0.0
 
