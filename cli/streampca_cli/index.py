@@ -31,9 +31,11 @@ def _axes(text: str) -> str:
     return checked_axes(text)
 
 
-def _k(text: str) -> float:
-    from streampca.pca.options import FitOptions
+def _k(text: str) -> float | str:
+    from streampca.pca.options import AUTO, FitOptions
 
+    if text == AUTO:
+        return AUTO
     try:
         k: float = int(text)  # So that 1 is one component, and 1.0 all the variance.
     except ValueError:
@@ -85,7 +87,8 @@ _FIT = stacked(
         "-k",
         "K",
         _k,
-        "Components, or a share of the variance such as 0.9 or 1.0.  [default: as before, or 100]",
+        "Components, a share of the variance such as 0.9 or 1.0, or auto for those above the "
+        "noise.  [default: as before, or 100]",
     ),
     option.typed(
         "--tol",
@@ -99,6 +102,11 @@ _FIT = stacked(
         "For this fit only. tsqr is exact, and slow on large stores.  [default: auto]",
     ),
     option.typed("--seed", "S", click.IntRange(0), "For the solver's samples.  [default: 0]"),
+    click.option(
+        "--center/--no-center",
+        default=None,
+        help="Take out the mean image.  [default: as before, or --center]",
+    ),
     option.one_of(
         "--transform",
         "none sqrt log anscombe light",

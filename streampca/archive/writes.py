@@ -95,11 +95,12 @@ class Writes(Base):
 
     def fit(
         self,
-        k: float | None = None,
+        k: float | str | None = None,
         *,
         tol: float | None = None,
         solver: str | None = None,
         seed: int | None = None,
+        center: bool | None = None,
         transform: str | None = None,
         mask: Any = None,
         weights: Any = None,
@@ -107,6 +108,7 @@ class Writes(Base):
     ) -> Model:
         """Fit `k` components, or a share of the variance such as 0.9 or 1.0, and index the images.
 
+        `k="auto"` takes those that stand above the noise, and `center=False` takes no mean out.
         `k` is at first 100, and `tol` 3e-4. After that they default to the last fit's, as do the
         options that prepare the images. `mask` and `weights` are files or arrays, or "none", and
         `weights` may be "area".
@@ -120,11 +122,12 @@ class Writes(Base):
 
     def plan(
         self,
-        k: float | None = None,
+        k: float | str | None = None,
         *,
         tol: float | None = None,
         solver: str | None = None,
         seed: int | None = None,
+        center: bool | None = None,
         transform: str | None = None,
         mask: Any = None,
         weights: Any = None,
@@ -168,11 +171,12 @@ class Writes(Base):
     def index(
         self,
         sources: Any,
-        k: float | None = None,
+        k: float | str | None = None,
         *,
         tol: float | None = None,
         solver: str | None = None,
         seed: int | None = None,
+        center: bool | None = None,
         transform: str | None = None,
         mask: Any = None,
         weights: Any = None,
@@ -230,10 +234,11 @@ class Writes(Base):
         *,
         settle_s: float = 2.0,
         stop: threading.Event | None = None,
-        k: float | None = None,
+        k: float | str | None = None,
         tol: float | None = None,
         solver: str | None = None,
         seed: int | None = None,
+        center: bool | None = None,
         transform: str | None = None,
         mask: Any = None,
         weights: Any = None,

@@ -16,7 +16,7 @@ from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
 from streampca.pca.linalg.estimate import N_PROBES
 from streampca.pca.linalg.projection import Decomposition
-from streampca.pca.options import DEFAULT_TOL, FitOptions
+from streampca.pca.options import AUTO, DEFAULT_TOL, FitOptions
 from streampca.pca.solver.start import padded
 from streampca.pca.state import PCAState
 from streampca.runtime import budget
@@ -86,7 +86,9 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             seed = 0 if seed is None else seed.randint(2**31 - 1)
         name = _SOLVERS.get(self.svd_solver, self.svd_solver)
         options = FitOptions(k, self.tol or DEFAULT_TOL, name, seed)
-        if options.k > n_features:
+        if options.k == AUTO:
+            raise InputError("n_components must be a count, a share of the variance, or None.")
+        if options.fixed_k > n_features:
             raise InputError(f"n_components={k} is more than the {n_features} features.")
         return options
 
@@ -121,7 +123,7 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _publish(self, pca: PCAState, options: FitOptions, dtype: type) -> None:
         """Past the data's rank come components of zero variance, so that shapes are as asked."""
-        k, n_features = max(int(options.k), pca.k), len(pca.mean)
+        k, n_features = max(options.fixed_k, pca.k), len(pca.mean)
         variances = np.pad(pca.variances, (0, k - pca.k))
         self.components_ = padded(np.asarray(pca.components), k, np.random.default_rng(0)).astype(
             dtype

@@ -34,7 +34,7 @@ SegmentCodes = dict[tuple[int, int], ArrayRef]  # By each segment's first positi
 class Encoded(NamedTuple):
     codes: SegmentCodes
     weight: float
-    sums: Array  # Weighted, of the codes of the images that are not removed.
+    sums: Array  # Weighted, of the codes of the images that are not removed, or 0 with no mean.
     squares: Array  # Likewise, of their outer products.
 
     @property
@@ -124,7 +124,9 @@ def _encode(weights: Array | None, encoder: Encoder, snapshot: Snapshot) -> Enco
             with_ones[:, k] = 1
             gram += weighted_gram(with_ones, weights_at(weights, live + start))
         refs[segment.start, segment.stop] = writer.close()
-    return Encoded(refs, gram[k, k], gram[k, :k] * encoder.scale, gram[:k, :k] * encoder.scale**2)
+    # A mean of exactly zero, as where none is taken out, has no rounding to make up for.
+    sums = gram[k, :k] * encoder.scale * bool(encoder.mean.any())
+    return Encoded(refs, gram[k, k], sums, gram[:k, :k] * encoder.scale**2)
 
 
 def _add(a: Encoded, b: Encoded) -> Encoded:

@@ -126,6 +126,8 @@ def _merge(
     # So it does where its model is of other vectors, as where each store fills gaps in its own way.
     if after.has_gaps or fingerprint(copied.after) != fingerprint(other):
         return
+    if FitOptions(**after.target).center != FitOptions(**commit.target).center:
+        return
 
     def change(transaction: Transaction) -> None:
         if transaction.base.model != after.model:

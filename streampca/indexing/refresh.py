@@ -50,7 +50,8 @@ def check_budget(
                 plan_fit(snapshot, n_images, target, preparation, compute)
         elif n_new:
             data = blank_images(snapshot, load_transform(snapshot), n_new)
-            sizes = Sizes(data, model.metadata["k"], n_images, model.eigenvalues.shape)
+            k, widths = model.metadata["k"], model.eigenvalues.shape
+            sizes = Sizes(data, k, n_images, widths, center=target.center)
             solver.plan_update(sizes, compute)
             basis_bytes = held_bytes(store, commit.index and commit.index.basis)
             for_encoding(store, vectors.form(snapshot), basis_bytes, compute)

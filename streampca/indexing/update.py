@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import ConflictError, NoVarianceError, checked_number
-from streampca.indexing import pending
+from streampca.indexing import choice_of_k, pending
 from streampca.indexing.codes import Encoded, encode, write_index
 from streampca.indexing.fit import fit, refit
 from streampca.indexing.outcome import FitJob, Outcome
@@ -18,7 +18,7 @@ from streampca.pca.datasets import Dataset
 from streampca.pca.linalg import tall
 from streampca.pca.linalg.estimate import weakest
 from streampca.pca.model import Drift, Model
-from streampca.pca.options import FitOptions
+from streampca.pca.options import AUTO, FitOptions
 from streampca.pca.solver.scatter import ScatterOperator
 from streampca.pca.state import PCAState, WarmStart
 from streampca.runtime.compute import Compute
@@ -99,12 +99,16 @@ def advance(
     # Seen from here the images owed are still there, so a linked array's are read and checked.
     before = Snapshot(snapshot.store, commit, np.setdiff1d(snapshot.removed, owed))
     removed = StoredPositions(before, owed, weights) if len(owed) else None
-    scatter = ScatterOperator(priors, added if added.n_images else None, removed)
-    renew = options.reindex or not commit.index or commit.n_images >= 2 * commit.index.n_images
+    n_masked = commit.transform.n_masked if commit.transform else 0
+    scatter = ScatterOperator(priors, added if added.n_images else None, removed, n_masked=n_masked)
+    has_doubled = commit.index is not None and commit.n_images >= 2 * commit.index.n_images
+    renew = options.reindex or not commit.index or has_doubled
     with StoreWorkspace(snapshot.store, "update") as workspace:
         pca, new_explained, failure = _updated(scatter, job, workspace)
         # Measuring the variances changes the sketch, so that must not be written yet.
         measures = renew and pca.is_in_memory
+        if not failure and options.refit and target.k == AUTO:
+            failure = choice_of_k.outdated(pca, has_doubled=has_doubled)
         if cause := failure or _inaccuracy(pca, target, metadata, options, measures):
             warm = WarmStart(pca.basis, settled=pca.n_images == commit.n_images, signs=first.basis)
             outcome = refit(job, warm)

@@ -29,6 +29,8 @@ class Info(Record):
     model_version: int | None = None
     index_version: int | None = None  # The model in which `--space subspace` answers.
     drift: Drift | None = None
+    noise_floor: float | None = None  # A variance, where the spectrum shows one.
+    center: bool = True  # Whether the mean is taken out.
 
 
 def describe(snapshot: Snapshot) -> Info:
@@ -54,4 +56,6 @@ def describe(snapshot: Snapshot) -> Info:
         model.version if model else None,
         commit.index.version if commit.index else None,
         Drift(**metadata["drift"]) if "drift" in metadata else None,
+        metadata.get("noise_floor"),
+        commit.target.get("center", True),
     )

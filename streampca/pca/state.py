@@ -64,6 +64,8 @@ class PCAState:
     eigenvalue_bias: float = 0.0  # `Errors.eigenvalue_bias`, which `measured` would remove.
     corrected_bias: float = 0.0  # The bias that it has removed so far, which the sketch cannot see.
     passes: float = 0.0
+    center: bool = True  # Otherwise `mean` is zero, and the scatter matrix is about that.
+    noise_floor: float | None = None  # A variance, where the spectrum shows one.
 
     @property
     def components(self) -> Rows:
@@ -80,17 +82,21 @@ class PCAState:
         return replace(self, basis=np.asarray(self.basis), sketch=np.asarray(self.sketch, float))
 
     @property
-    def _freedom(self) -> float:
-        """N - 1, with the images weighing `weight / n_images` on average."""
-        return self.weight * max(self.n_images - 1, 1) / self.n_images
+    def n_free(self) -> int:
+        return self.n_images - self.center
+
+    @property
+    def divisor(self) -> float:
+        """N - 1, or N with no mean, with the images weighing `weight / n_images` on average."""
+        return self.weight * max(self.n_free, 1) / self.n_images
 
     @property
     def variances(self) -> Array:
-        return self.eigenvalues[: self.k] / self._freedom
+        return self.eigenvalues[: self.k] / self.divisor
 
     @property
     def total_variance(self) -> float:
-        return self.total / self._freedom
+        return self.total / self.divisor
 
     @cached_property
     def background(self) -> float:

@@ -18,6 +18,7 @@ from streampca.store.snapshot import Snapshot
 # The key in a model's metadata for each of the state's numbers.
 _KEYS = {name: name for name in ("n_images", "weight", "total", "k", "error", "variance_error")}
 _KEYS |= {"eigenvalue_bias": "doubt", "corrected_bias": "credit", "passes": "passes"}
+_OPTIONAL = ("center", "noise_floor")  # Format 1 lacks these.
 
 
 def _stored(snapshot: Snapshot) -> StoredModel:
@@ -39,6 +40,7 @@ def load_pca(snapshot: Snapshot) -> PCAState:
         refs = stored.mean, stored.eigenvalues, stored.basis, stored.sketch
         mean, eigenvalues, basis, sketch = snapshot.load(*refs)
     numbers = {name: stored.metadata[key] for name, key in _KEYS.items()}
+    numbers |= {name: stored.metadata[name] for name in _OPTIONAL if name in stored.metadata}
     return PCAState(mean=mean, basis=basis, eigenvalues=eigenvalues, sketch=sketch, **numbers)
 
 
@@ -50,6 +52,7 @@ def write_pca(store: Store, pca: PCAState, stop: int, **metadata: Any) -> Stored
     basis, *spare = write_rows(store, pca.basis, n_first=pca.k)
     (sketch,) = write_rows(store, pca.sketch)
     metadata |= {key: getattr(pca, name) for name, key in _KEYS.items()}
+    metadata |= {name: getattr(pca, name) for name in _OPTIONAL}
     metadata["explained"] = float(pca.eigenvalues[: pca.k].sum() / pca.total)
     return StoredModel(0, stop, None, None, mean, basis, eigenvalues, sketch, metadata, *spare)
 
@@ -66,6 +69,8 @@ def as_model(pca: PCAState, shape: tuple[int, ...]) -> Model:
         pca.variance_error,
         pca.passes,
         Transform(shape),
+        noise_floor=pca.noise_floor,
+        spare_variance=pca.eigenvalues[pca.k :] / pca.divisor,
     )
 
 

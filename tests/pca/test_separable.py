@@ -30,7 +30,7 @@ def test_a_fit_that_may_start_from_it_keeps_the_contract(monkeypatch, is_shuffle
     if is_shuffled:
         order = np.random.default_rng(0).permutation(images[0].size)
         images = images.reshape(len(images), -1)[:, order].reshape(images.shape)
-    data, width = ArrayData(images), plan.width_for(30, len(images), images[0].size)
+    data, width = ArrayData(images), plan.width_for(30, len(images) - 1, images[0].size)
     assert plan.broad_width(data, plan.make_plan(data, width, "float32", Compute())) > width
     pca = fit(data, FitOptions(30), Compute())
     assert len(pca.basis) == width

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,9 +19,10 @@ from streampca.pca.linalg.estimate import (
     weakest,
     with_faint,
 )
-from streampca.pca.options import ALL_VARIANCE
+from streampca.pca.noise import Floor, Spectrum
+from streampca.pca.options import ALL_VARIANCE, AUTO
 from streampca.pca.solver.scatter import Totals
-from streampca.pca.solver.state import BaseState, PrecisionError
+from streampca.pca.solver.state import BaseState, PrecisionError, only_noise
 from streampca.pca.state import PCAState, bias_factor
 
 # docs/accuracy.md says what lies behind each of these.
@@ -40,17 +41,18 @@ _UPDATE_PART, _LEAST_UPDATE = 3, 1e-3  # An update's limit: tol / 3 times its sh
 _SHORTFALL_MARGIN = 2  # For a share of the variance: on what the eigenvalues may still gain.
 _MOST_TIGHTENING = 1e3  # And how far the limits may tighten to settle its k.
 _MOST_SLACK = 2  # In kth eigenvalues: the most that an update adds to the variance to be reached.
+_MOST_LOOKS = 6  # Passes after which the count of components above the noise stands.
 _CANCELLED = 1e-3  # A removal that leaves less of the total than this leaves only the old errors.
 
 
 def needs_float64(
     eigenvalues: Array, k: int, total: float, tol: float, sides: tuple[int, int]
 ) -> bool:
-    """Whether float32 is too imprecise to find and judge `k` components of (N, D) images."""
-    (n_images, n_values), first, last = sides, eigenvalues[0], eigenvalues[k - 1]
+    """Whether float32 is too imprecise for `k` components. `sides` are `n_free` and D."""
+    (n_free, n_values), first, last = sides, eigenvalues[0], eigenvalues[k - 1]
     if last < _LEAST_EIGENVALUE * first:
         return True
-    if k >= min(n_images - 1, n_values):  # They leave nothing, and have no rivals.
+    if k >= min(n_free, n_values):  # They leave nothing, and have no rivals.
         return False
     tail = total - eigenvalues[:k].sum()
     # The estimate takes the sketch's rounding for residuals: each costs rounding^2 / eigenvalue.
@@ -61,11 +63,11 @@ def needs_float64(
 
 
 def _judged_total(state: BaseState, eigenvalues: Array, total: float) -> float:
-    """`total`, plus the last eigenvalue if these are all N - 1 or D and so leave nothing.
+    """`total`, plus the last eigenvalue if these are all that there can be, and so leave nothing.
 
     The excess error is a share of this less the sum of the eigenvalues.
     """
-    is_all = len(eigenvalues) >= min(state.scatter.n_images - 1, state.n_values)
+    is_all = len(eigenvalues) >= min(state.scatter.n_free, state.n_values)
     return total + float(eigenvalues[-1]) * is_all
 
 
@@ -109,6 +111,7 @@ class Iterate:
     sketch: Array  # (N_PROBES, D), of what it leaves out.
     outside: Outside
     changes: Array  # (k,)
+    history: Sequence[Array]
 
     @classmethod
     def of(
@@ -120,14 +123,15 @@ class Iterate:
     ) -> "Iterate":
         """`history` has the eigenvalues that the earlier passes gave."""
         eigenvalues, basis, sketch, worst_rows = approximation
-        wanted = min(state.options.count(eigenvalues, totals.trace) or state.width, state.width)
-        k, sides = min(wanted, len(eigenvalues)), (state.scatter.n_images, state.n_values)
+        wanted = min(state.count(eigenvalues, totals.trace) or state.width, state.width)
+        k, sides = min(wanted, len(eigenvalues)), (state.scatter.n_free, state.n_values)
         if state.centering.dtype == "float32" and (
             k < wanted or needs_float64(eigenvalues, k, totals.trace, state.options.tol, sides)
         ):
             raise PrecisionError
         outside, changes = _outside(worst_rows, basis[:k]), _changes(eigenvalues[:k], history)
-        return cls(state, totals, eigenvalues, basis, k, k < wanted, sketch, outside, changes)
+        found = eigenvalues, basis, k, k < wanted, sketch, outside, changes, tuple(history)
+        return cls(state, totals, *found)
 
     @cached_property
     def errors(self) -> Errors:
@@ -160,11 +164,44 @@ class Iterate:
         return is_lacking and not self.state.scatter.removed
 
     @property
+    def _spectrum(self) -> Spectrum:
+        return self.state.spectrum(self.eigenvalues, self.totals.trace)
+
+    def _is_unsettled(self, floor: Floor) -> bool:
+        """Whether another pass may change the count. One alone may not show a weak component."""
+        spectrum, history = self._spectrum, self.history
+        if not floor.level or len(spectrum.values) >= spectrum.rank or len(history) >= _MOST_LOOKS:
+            return False
+        before = spectrum._replace(values=history[-1]).floor() if history else None
+        if before is None or before.n_above != floor.n_above:
+            return True
+        return spectrum.may_rise(floor, history[-1])
+
+    def _noise_floor(self, pca: PCAState) -> float | None:
+        """As a variance. An update carries over that of its heaviest prior."""
+        state = self.state
+        spectrum = state.spectrum(pca.eigenvalues, pca.total)
+        if priors := state.scatter.priors:
+            prior = max(priors, key=lambda pca: pca.weight)
+            if prior.noise_floor is None:
+                return None
+            earlier = state.spectrum(prior.eigenvalues, prior.total, prior.n_images)
+            return spectrum.carried(earlier, prior.noise_floor * prior.divisor) / pca.divisor
+        floor = spectrum.floor()
+        is_shown = floor is not None and (floor.is_sure or state.options.k == AUTO)
+        return floor.level / pca.divisor if floor and is_shown else None
+
+    @property
     def error_ratio(self) -> float:
         """How many times its errors are those allowed."""
         options, scatter, errors = self.state.options, self.state.scatter, self.errors
         if self.seeks_faint and self.changes[-1] >= self.eigenvalues[self.k - 1]:
             return math.inf  # The last component is new, so the next pass may show fainter ones.
+        if options.k == AUTO and (floor := self._spectrum.floor()):
+            if self._is_unsettled(floor):
+                return math.inf
+            if not floor.n_above:
+                return 0.0
         variance, share = errors.variance, 1.0
         if scatter.priors or self.state.centering.dtype == "float64":  # No measurement will follow.
             variance += errors.eigenvalue_bias / weakest(self.eigenvalues[: self.k])
@@ -176,9 +213,9 @@ class Iterate:
         # A bound says little of the true error, so a fit goes on until it is too small to matter.
         tol = options.tol * (_NEGLIGIBLE if errors.is_bound and not scatter.priors else 1)
         error_ratio = max(errors.excess / tol, variance / options.variance_tol) / share
-        if options.k < ALL_VARIANCE and self.k > 1 and not scatter.priors:
+        if 0 < options.share < ALL_VARIANCE and self.k > 1 and not scatter.priors:
             # Go on while k - 1 components might yet gain what they lack of the share.
-            lacking = options.k * self.totals.trace - self.eigenvalues[: self.k - 1].sum()
+            lacking = options.share * self.totals.trace - self.eigenvalues[: self.k - 1].sum()
             unsettled = _SHORTFALL_MARGIN * errors.shortfall / lacking
             error_ratio = max(error_ratio, min(unsettled, _MOST_TIGHTENING * error_ratio))
         return error_ratio
@@ -199,15 +236,15 @@ class Iterate:
         # Each prior may have dropped a direction as strong as its last, unseen if that is faint.
         dropped = sum(s.eigenvalues[-1] for s in priors if s.k < len(s.basis) < state.n_values)
         errors = with_faint(errors, values, k, self.changes * unit + dropped)
-        if priors and options.k < 1:  # Backgrounds and removals can leave eigenvalues too high.
+        if priors and options.share:  # Backgrounds and removals can leave eigenvalues too high.
             slack = min(errors.shortfall, _MOST_SLACK * values[k - 1])
-            k = options.count(values, total + slack / options.k) or len(values)
+            k = options.count(values, total + slack / options.share) or len(values)
         corrected = sum(pca.corrected_bias for pca in priors)
         bias = max((errors.eigenvalue_bias - corrected) * bias_factor(corrected), own_bias)
         cancelled = total < _CANCELLED * sum(pca.total for pca in priors)
         if state.scatter.removed:  # Subtracting leaves more rounding than a faint eigenvalue.
             cancelled |= any(n_resolved(pca.eigenvalues) < pca.k for pca in priors)
-        return PCAState(
+        pca = PCAState(
             n_images=state.scatter.n_images,
             weight=totals.weight,
             mean=totals.mean(state.centering),
@@ -221,4 +258,9 @@ class Iterate:
             eigenvalue_bias=bias,
             corrected_bias=corrected,
             passes=state.n_passes,
+            center=options.center,
         )
+        floor = self._noise_floor(pca)
+        if options.k == AUTO and floor is not None and pca.variances[0] <= floor:
+            raise only_noise(pca.n_images, floor)
+        return replace(pca, noise_floor=floor)

@@ -45,15 +45,15 @@ def _is_cheap(n_images: int, n_values: int, width: int) -> bool:
     return n_images * n_values * width <= _CHEAP_WORK
 
 
-def width_for(k: int, n_images: int, n_values: int, *, lasting: bool = False) -> int:
+def width_for(k: int, n_free: int, n_values: int, *, lasting: bool = False) -> int:
     """The directions kept for `k` components.
 
     A basis that must last through updates and merges needs more. A small fit gets them for nothing.
     Both curves of spare directions are chosen.
     """
     ample, lean = max(64, min(2 * k, 150 + k // 2)), max(21, min(k + 11, 35 + k // 4))
-    width = k + (ample if lasting or _is_cheap(n_images, n_values, k + ample) else lean)
-    return max(1, min(n_values if width > _NEARLY_ALL * n_values else width, n_images - 1))
+    width = k + (ample if lasting or _is_cheap(n_free, n_values, k + ample) else lean)
+    return max(1, min(n_values if width > _NEARLY_ALL * n_values else width, n_free))
 
 
 def broad_width(data: Dataset, plan: Plan) -> int:

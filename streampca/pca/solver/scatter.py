@@ -29,7 +29,7 @@ class Totals(NamedTuple):
     """The exact sums of all the images, in working coordinates."""
 
     weight: float
-    offset: Array  # The mean less the origin.
+    offset: Array  # The mean less the origin. Both are zero where no mean is taken out.
     trace: float  # The scatter matrix's.
 
     def mean(self, centering: Centering) -> Array:
@@ -52,6 +52,8 @@ class ScatterOperator:
     added: Dataset | None = None
     removed: Dataset | None = None
     checkpoint: Checkpoint | None = None
+    n_masked: int = 0  # Values that are 0 in every image, and so hold no noise.
+    center: bool = True  # A solve sets it from its options.
 
     @property
     def n_added(self) -> int:
@@ -66,8 +68,21 @@ class ScatterOperator:
         return sum(pca.n_images for pca in self.priors) + self.n_added - self.n_removed
 
     @property
+    def n_free(self) -> int:
+        return self.n_images - self.center
+
+    @property
     def n_values(self) -> int:
         return math.prod(self.added.shape) if self.added else len(self.priors[0].mean)
+
+    def offset(self, sums: Array, weight: float) -> Array:
+        """The point that the scatter is about, less the origin, from sums about the origin."""
+        return sums / (weight or 1) if self.center else np.zeros_like(sums)
+
+    def centred(self, images: Array) -> Array:
+        """A few images, about their own such point. They are overwritten."""
+        images -= self.offset(images.sum(axis=0), len(images))
+        return images
 
     def shifts(self, centering: Centering) -> list[Array]:
         """The priors' means, in working coordinates."""
@@ -78,7 +93,7 @@ class ScatterOperator:
         for pca, shift in zip(self.priors, self.shifts(centering), strict=True):
             weight, sums = weight + pca.weight, sums + pca.weight * shift
             squares += pca.total / centering.scale**2 + pca.weight * (shift @ shift)
-        offset = sums / weight
+        offset = self.offset(sums, weight)
         return Totals(float(weight), offset, float(squares - weight * (offset @ offset)))
 
     def matmat(

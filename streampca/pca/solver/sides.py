@@ -21,7 +21,7 @@ _SMALL_WORK = 2e7  # Multiplications in a pass, below which float64 costs nothin
 def first_dtype(scatter: ScatterOperator, options: FitOptions) -> str:
     """The precision in which a solve is first tried."""
     precise = any(
-        needs_float64(s.eigenvalues, s.k, s.total, options.tol, (s.n_images, scatter.n_values))
+        needs_float64(s.eigenvalues, s.k, s.total, options.tol, (s.n_free, scatter.n_values))
         for s in scatter.priors
     )
     if scatter.added and not scatter.priors:
@@ -34,7 +34,7 @@ def first_dtype(scatter: ScatterOperator, options: FitOptions) -> str:
 def long_side_bytes(sizes: Sizes, dtype: str = "float32") -> int:
     """About the least memory that it needs."""
     widths = sizes.earlier_widths
-    width = width_for(sizes.k, sizes.n_images, sizes.n_values, lasting=bool(widths))
+    width = width_for(sizes.k, sizes.n_free, sizes.n_values, lasting=bool(widths))
     # An update holds two Krylov blocks, and the earlier states.
     n_bytes = least_plan(sizes.data, width, dtype).peak_bytes * (2 if widths else 1)
     return n_bytes + 4 * sum(widths) * sizes.n_values
@@ -71,7 +71,7 @@ def first_plan(data: Dataset, options: FitOptions, compute: Compute) -> tuple[Pl
     sizes, dtype = Sizes.of(scatter, options), first_dtype(scatter, options)
     if may_be_wide(scatter, options) and is_wide(sizes, compute):
         return make_wide_plan(sizes, dtype, compute).allowed(compute), True
-    width = width_for(sizes.k, data.n_images, math.prod(data.shape))
+    width = width_for(sizes.k, sizes.n_free, math.prod(data.shape))
     if not is_exact(data, options):
         return make_plan(data, width, dtype, compute), False
     least_bytes = least_plan(data, width, dtype).peak_bytes
@@ -84,5 +84,5 @@ def plan_update(sizes: Sizes, compute: Compute) -> Plan:
     """The plan of a store's update that adds images. Raises if none fits the budget."""
     if is_wide(sizes, compute):
         return make_wide_plan(sizes, "float32", compute).allowed(compute)
-    width = width_for(sizes.k, sizes.n_images, sizes.n_values, lasting=True)
+    width = width_for(sizes.k, sizes.n_free, sizes.n_values, lasting=True)
     return make_update_plan(sizes.data, width, "float32", compute, sizes.earlier_widths)

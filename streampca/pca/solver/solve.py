@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -11,7 +12,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.pca.datasets import Dataset
 from streampca.pca.linalg import slabs, tall
-from streampca.pca.options import DEFAULT_TOL, FitOptions
+from streampca.pca.options import AUTO, DEFAULT_K, DEFAULT_TOL, FitOptions
 from streampca.pca.solver import iteration, sides
 from streampca.pca.solver.passes import Passes
 from streampca.pca.solver.scatter import Checkpoint, ScatterOperator
@@ -55,12 +56,13 @@ def fit(
     indexer: Indexer | None = None,
     checkpoint: Checkpoint | None = None,
     workspace: Workspace = IN_MEMORY,
+    n_masked: int = 0,
 ) -> PCAState:
     """The principal components of `data`.
 
     A last, cheaper pass may measure the variances. An `indexer` makes that pass itself.
     """
-    scatter = ScatterOperator(added=data, checkpoint=checkpoint)
+    scatter = ScatterOperator(added=data, checkpoint=checkpoint, n_masked=n_masked)
     pca, _, codes, passes = _solve(scatter, options, compute, warm, workspace)
     if indexer and not codes:
         return pca.measured(indexer.encode(pca))
@@ -85,6 +87,10 @@ def update(
     Also the share of the added images' squares, about its mean, that its components explained.
     """
     basis = scatter.priors[0].basis
+    assert all(pca.center == options.center for pca in scatter.priors)
+    if options.k == AUTO:  # Only a fit sees enough of the noise to count again.
+        counts = (DEFAULT_K if pca.noise_floor is None else pca.k for pca in scatter.priors)
+        options = replace(options, k=max(counts))
     solved = _solve(scatter, options, compute, WarmStart(basis, signs=basis), workspace)
     return solved.pca, solved.new_explained
 
@@ -96,7 +102,7 @@ def _solve(
     warm: WarmStart | None,
     workspace: Workspace,
 ) -> _Solved:
-    n_passes = 0.0
+    scatter, n_passes = replace(scatter, center=options.center), 0.0
     with _threads(scatter, compute.local_threads), np.errstate(over="raise", invalid="raise"):
         for make in _attempts(scatter, options, compute, warm, workspace):
             state = None

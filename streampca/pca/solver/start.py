@@ -60,7 +60,7 @@ def start(state: SolverState) -> Start:
     if data.n_images <= min(2.5 * state.width, state.n_values):
         return _from_all(state)
     if warm is not None:
-        if state.options.k < 1:
+        if state.options.share:
             state.plan_for(max(len(warm.basis) * 3 // 5, 1))
         basis = tall.cholesky_qr(np.array(warm.basis[: state.width], dtype))
         if warm.settled and len(basis) >= 0.8 * state.width:
@@ -74,25 +74,24 @@ def start(state: SolverState) -> Start:
 
 def _exact(state: SolverState) -> Array:
     with blas_threads(state.compute.local_threads):
-        values, vectors = tsqr.factorise(state.data, state.passes)
+        values, vectors = tsqr.factorise(state.data, state.passes, center=state.scatter.center)
     eigenvalues = np.square(values[values > math.sqrt(tall.QR_RESOLUTION) * values.max(initial=0)])
     if not len(eigenvalues):
         raise no_variance(state.data.n_images)
-    state.plan_for(state.options.count(eigenvalues, float(eigenvalues.sum())) or len(eigenvalues))
+    state.plan_for(state.count(eigenvalues, float(eigenvalues.sum())) or len(eigenvalues))
     state.count_read()
     return tsqr.directions(state.data, vectors[: min(state.width, len(eigenvalues))], state.passes)
 
 
 def _from_all(state: SolverState) -> Start:
     """So few images take no more room than the basis, and their Gram matrix gives it outright."""
-    images = _images(state, state.data, state.data.n_images)
-    images -= images.mean(axis=0)
+    images = state.scatter.centred(_images(state, state.data, state.data.n_images))
     eigenvalues, vectors = tall.eigen(tall.inner(images, images))
     state.count_read()
     while state.grow(eigenvalues[: state.width], float(eigenvalues.sum())):
         pass
     rows = tall.orth(images, (eigenvalues, vectors), state.width)
-    if len(rows) <= (state.options.count(eigenvalues, float(eigenvalues.sum())) or len(rows)):
+    if len(rows) <= (state.count(eigenvalues, float(eigenvalues.sum())) or len(rows)):
         return Start(padded(rows, state.width, state.rng))
     return Start(rows, eigenvalues=eigenvalues[: len(rows)])
 
@@ -116,10 +115,9 @@ def _from_priors(state: SolverState) -> Array:
 def _separable(state: SolverState) -> Array | None:
     """More rows than the basis has, from which one pass often suffices, if the images suit them."""
     n_rows = broad_width(state.data, state.passes.plan)
-    if not n_rows or state.options.k < 1:
+    if not n_rows or not state.options.fixed_k:
         return None
-    images = _images(state, state.data, _IMAGES_PER_ROW * n_rows)
-    images -= images.mean(axis=0)
+    images = state.scatter.centred(_images(state, state.data, _IMAGES_PER_ROW * n_rows))
     rows = separable_basis(images, state.data.shape, n_rows)
     state.count_read(len(images) / state.data.n_images)
     return rows if _holds_differences(state, lambda few: tall.inner(few, rows)) else None
@@ -128,7 +126,7 @@ def _separable(state: SolverState) -> Array | None:
 def _sampling_kernel(state: SolverState) -> Kernel:
     """The DCT, if it saves work and a few images differ mostly in its frequencies."""
     dct = truncated_dct(state.data.shape, state.width, state.centering.dtype)
-    if dct is None or state.options.k < 1:
+    if dct is None or not state.options.fixed_k:
         return FLOATS
     return dct if _holds_differences(state, dct.shrink) else FLOATS
 
@@ -145,8 +143,8 @@ def _holds_differences(state: SolverState, coefficients: Callable[[Array], Array
 def _steps(state: SolverState, kernel: Kernel) -> list[_Step]:
     """Parts of one sample. Small ones make cheap early steps; its size sets the accuracy."""
     n_images, width = state.data.n_images, state.width
-    k = max(state.options.k, width / 3 if state.options.k < 1 else 12)
-    size = min(n_images, _ENOUGH_PER_COMPONENT * int(k))
+    k = max(state.options.fixed_k, 12) if state.options.fixed_k else width / 3
+    size = min(n_images, _ENOUGH_PER_COMPONENT * max(int(k), 1))
     if (
         not kernel.is_reduced and size > 0.7 * n_images
     ):  # A second full pass is then the better buy.
@@ -167,13 +165,14 @@ def _sampled(state: SolverState, basis: Array, kernel: Kernel) -> Array:
     """`basis` after a few steps of subspace iteration on a sample."""
     data, steps = state.data, _steps(state, kernel)
     basis, eigenvalues, total = _widened(state, basis, kernel), np.empty(0), 0.0
+    n_sampled = 0
     while steps:
         ranks, adds = steps.pop(0)
         sample = data.sample(ranks) if len(ranks) < data.n_images else data
         operand = choice.for_sample(state.passes.workload, sample.n_images, Operand(kernel, basis))
         found = state.passes.multiply("Sampling", sample, operand, probe=False)
         state.count_read(sample.n_images / data.n_images)
-        products, offset = found.products, (found.sums / (found.weight or 1))[None]
+        products, offset = found.products, state.scatter.offset(found.sums, found.weight)[None]
         if not np.isfinite(products).all():
             raise PrecisionError
         tall.add_combined_rows(products, -found.weight * tall.inner(basis, offset), offset)
@@ -184,8 +183,9 @@ def _sampled(state: SolverState, basis: Array, kernel: Kernel) -> Array:
         tall.add_combined_rows(products, np.diag(earlier - shift), basis)
         eigenvalues, basis = nystrom(basis, products, len(basis))
         eigenvalues += shift
-        if state.grow(eigenvalues, total):
-            steps, eigenvalues, total = _steps(state, kernel)[1:], np.empty(0), 0.0
+        n_sampled = n_sampled * adds + sample.n_images
+        if state.grow(eigenvalues, total, n_sampled):
+            steps, eigenvalues, total, n_sampled = _steps(state, kernel)[1:], np.empty(0), 0.0, 0
         del found, products, operand
         basis = _widened(state, basis, kernel)
     return basis
@@ -230,8 +230,7 @@ def _widened(state: SolverState, basis: Array, kernel: Kernel = FLOATS) -> Array
     """`basis` extended to the full width by images, and by noise where those repeat."""
     if (n_lacking := state.width - len(basis)) > 0:
         images = _images(state, state.scatter.added or state.data, n_lacking + 1, kernel)
-        images -= images.mean(axis=0)  # So the start does not depend on the origin.
-        images = images[:n_lacking]
+        images = state.scatter.centred(images)[:n_lacking]  # So the origin does not matter.
         basis = tall.extended(basis, images) if len(basis) else tall.orth(images)
     return padded(basis, state.width, state.rng)
 

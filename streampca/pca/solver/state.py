@@ -1,5 +1,6 @@
 """What one solve works with: its centering, its random numbers, its plan and its passes."""
 
+import contextlib
 import functools
 import math
 from abc import ABC, abstractmethod
@@ -9,19 +10,20 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.errors import NoVarianceError
+from streampca.errors import BudgetError, NoVarianceError
 from streampca.pca.datasets import ArrayData, Dataset
 from streampca.pca.kernels.base import Workload
 from streampca.pca.linalg.blocks import Centering, make_centering
 from streampca.pca.linalg.krylov import Krylov
-from streampca.pca.options import FitOptions
+from streampca.pca.noise import MOST_COMPONENTS, Spectrum
+from streampca.pca.options import AUTO, DEFAULT_K, FitOptions
 from streampca.pca.solver.passes import Passes
 from streampca.pca.solver.plan import Plan, make_plan, make_update_plan, width_for
 from streampca.pca.solver.scatter import ScatterOperator
 from streampca.pca.state import PCAState, WarmStart
 from streampca.runtime.compute import Compute
 
-_FIRST_GUESS = 48  # Components, for a share of the variance.
+_FIRST_GUESS, _FIRST_AUTO = 48, 16  # Components, for a share of the variance and for `AUTO`.
 _FEW_GLIMPSED, _MOST_GLIMPSED, _GLIMPSED_VALUES = 8, 64, 1 << 22
 
 
@@ -34,10 +36,16 @@ def no_variance(n_images: int) -> NoVarianceError:
     return NoVarianceError(f"{cause}, so nothing varies and there are no components to find.")
 
 
+def only_noise(n_images: int, floor: float) -> NoVarianceError:
+    return NoVarianceError(
+        f"No component of these {n_images:,} images stands above the noise floor, a variance of "
+        f"{floor:.4g}, so there is no model. To fit components all the same, give -k a number."
+    )
+
+
 def first_k(options: FitOptions, priors: Sequence[PCAState] = ()) -> int:
-    if options.k >= 1:
-        return int(options.k)
-    return max((pca.k for pca in priors), default=_FIRST_GUESS)
+    guess = _FIRST_AUTO if options.k == AUTO else _FIRST_GUESS
+    return options.fixed_k or max((pca.k for pca in priors), default=guess)
 
 
 def no_images(scatter: ScatterOperator) -> Dataset:
@@ -88,8 +96,31 @@ class BaseState(ABC):
         """Record that a share of the images was read once more."""
         self.n_passes += share
 
-    def grow(self, eigenvalues: Array, total: float) -> bool:
-        """Keep more directions if a share of the variance needs them, and say whether it did."""
+    def spectrum(self, eigenvalues: Array, total: float, n_images: int = 0) -> Spectrum:
+        """That of all the images, or of a sample of `n_images`."""
+        n_free = self.options.n_free(n_images or self.scatter.n_images)
+        return Spectrum(eigenvalues, total, n_free, self.n_values - self.scatter.n_masked)
+
+    def count(self, eigenvalues: Array, total: float) -> int | None:
+        """The components wanted, or None if they may be more than `eigenvalues`."""
+        if self.options.k != AUTO:
+            return self.options.count(eigenvalues, total)
+        if floor := self.spectrum(eigenvalues, total).floor():
+            return max(floor.n_above, 1)
+        return min(DEFAULT_K, len(eigenvalues))
+
+    def _look_deeper(self, spectrum: Spectrum) -> bool:
+        floor, width = spectrum.floor(), self.width
+        k = floor.n_above if floor and floor.is_sure else min(width, MOST_COMPONENTS)
+        if len(spectrum.values) == width and self.width_for(k) > width * (1.15 if floor else 1):
+            with contextlib.suppress(BudgetError):  # The floor is then sought in what there is.
+                self.plan_for(k)
+        return self.width > width
+
+    def grow(self, eigenvalues: Array, total: float, n_sampled: int = 0) -> bool:
+        """Keep more directions if the spectrum decides k and needs them. Say whether it did."""
+        if self.options.k == AUTO:
+            return self._look_deeper(self.spectrum(eigenvalues, total, n_sampled))
         k = self.options.count(eigenvalues, total)
         if k is None and len(eigenvalues) < self.width:
             return False
@@ -125,7 +156,7 @@ class SolverState(BaseState):
         return self.passes.plan.width
 
     def width_for(self, k: int) -> int:
-        return width_for(k, self.scatter.n_images, self.n_values, lasting=bool(self.scatter.priors))
+        return width_for(k, self.scatter.n_free, self.n_values, lasting=bool(self.scatter.priors))
 
     def plan_for(self, k: int) -> None:
         self.passes = self.passes._replace(plan=self._plan(k))
@@ -151,7 +182,7 @@ class SolverState(BaseState):
 def _choose_centering(
     scatter: ScatterOperator, stored: str, dtype: str, compute: Compute
 ) -> Centering:
-    """One whose origin is near the mean of everything in `scatter`."""
+    """One whose origin is near the mean of everything in `scatter`, or 0 if none is taken out."""
     terms = [
         (s.mean, math.sqrt(s.total / s.weight / len(s.mean)), s.weight) for s in scatter.priors
     ]
@@ -165,9 +196,12 @@ def _choose_centering(
     first, weight = terms[0][0], sum(term[2] for term in terms)
     shift = sum((mean - first) * (part / weight) for mean, _, part in terms)
     spread = max(max(spread, float(np.abs(mean - first).max()) / 4) for mean, spread, _ in terms)
+    origin = first + shift
+    if not scatter.center:  # Brightness is then the first component, and is judged as any other.
+        origin, spread = np.zeros_like(origin), max(spread, float(np.abs(origin).max()) / 4)
     if not spread and np.dtype(stored).kind == "f":
         dtype = "float64"  # Nothing yet says how small the differences are.
-    return make_centering(first + shift, spread, stored, dtype)
+    return make_centering(origin, spread, stored, dtype)
 
 
 def _glimpse(data: Dataset) -> tuple[Array, float, float]:

@@ -17,7 +17,7 @@ class StoppingRule:
         self._error_ratios: list[float] = []  # Those since the basis last grew.
 
     def is_done(self, eigenvalues: Array, total: float, error_ratio: float) -> bool:
-        """Record a pass, and widen the basis if a share of the variance needs that.
+        """Record a pass, and widen the basis if the choice of k needs that.
 
         The passes end within the limits, or once four of them gained under 10%, or at the most.
         """

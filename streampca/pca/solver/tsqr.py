@@ -40,17 +40,17 @@ def make_plan(data: Dataset, compute: Compute) -> Plan:
     return Plan(short, 1, tasks, length, workers, peak_bytes(data, workers) + budget.BASE_BYTES)
 
 
-def factorise(data: Dataset, passes: Passes) -> tuple[Array, Array]:
-    """Singular values of the centred images, and singular vectors on the short side, as rows."""
+def factorise(data: Dataset, passes: Passes, *, center: bool) -> tuple[Array, Array]:
+    """Singular values of the images, and singular vectors on the short side, as rows."""
     centering, compute = passes.centering, passes.compute
     plan, n_values = make_plan(data, compute), math.prod(data.shape)
     if data.n_images >= n_values:
         # Triangularising a leading column of ones takes the exact mean out of the others.
         factor = passes._replace(plan=plan).run("Factorising", data, _tall, _stack, [])
-        return tall.right_singular(factor[1:, 1:])
+        return tall.right_singular(factor[int(center) :, 1:])
     starts = range(0, n_values, plan.block_rows)
     jobs = [Job(slice(at, at + plan.block_rows), data.n_images // len(starts)) for at in starts]
-    leaf = functools.partial(_wide, data, centering.scale)
+    leaf = functools.partial(_wide, data, centering.scale, center)
     with compute.broadcast([centering.origin]) as shared:
         compute = replace(compute, workers=plan.workers)
         return tall.right_singular(compute.reduce("Factorising", leaf, jobs, _stack, shared))
@@ -79,18 +79,21 @@ def _tall(reader: Reader, _: Sequence[Array]) -> Array:
     return factor
 
 
-def _wide(data: Dataset, scale: float, shared: Sequence[Array], columns: slice) -> Array:
+def _wide(
+    data: Dataset, scale: float, center: bool, shared: Sequence[Array], columns: slice
+) -> Array:
     origin = shared[0][columns].astype(np.float64)
     pieces = [(weights, (rows[:, columns] - origin) / scale) for weights, rows in data.stream()]
     weights, slab = (np.concatenate(each) for each in zip(*pieces, strict=True))
     del pieces
-    slab -= weights @ slab / weights.sum()
+    if center:
+        slab -= weights @ slab / weights.sum()
     slab *= np.sqrt(weights)[:, None]
     return tall.triangle(slab.T)
 
 
 def _combine_images(data: Dataset, vectors: Array, centering: Centering) -> Array:
-    # The vectors are orthogonal to the roots of the weights, so the mean drops out.
+    # Those of centred images are orthogonal to the roots of the weights, so the mean drops out.
     combined, start = np.zeros((len(vectors), len(centering.origin))), 0
     for weights, rows in data.stream():
         shares = vectors[:, start : start + len(rows)] * np.sqrt(weights)

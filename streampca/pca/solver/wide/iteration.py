@@ -42,7 +42,8 @@ class _Iteration:
         self._operator.preview.binned.clear()
         recall = state.scatter.checkpoint or (lambda _, run: run())
         # A checkpoint holds a verdict, which depends on these too.
-        asked = np.array([state.options.k, state.options.tol, state.centering.dtype == "float64"])
+        options, is_precise = state.options, state.centering.dtype == "float64"
+        asked = np.array([options.fixed_k, options.share, options.tol, options.center, is_precise])
         while True:
             step = functools.partial(self._step, rows, self._last[0].ritz if self._last else None)
             self._last = None
@@ -75,7 +76,7 @@ class _Iteration:
         self._last = judged, product
         # A row with a single 1 brings that image itself into W.
         of_worst = (worst[:, None] == np.arange(rows.shape[1])).astype(np.float64)
-        known = np.concatenate([operator.weighting.unit[None], ritz.kept_rows])
+        known = np.concatenate([operator.weighting.units, ritz.kept_rows])
         new = tall.extension(known, np.concatenate([product.rows, of_worst]))
         return ritz.eigenvalues, totals.trace, judged.iterate.error_ratio, ritz.kept_rows, new
 
@@ -95,7 +96,7 @@ class _Iteration:
         """The components if they seem right, and otherwise all that a next pass builds on."""
         (ritz, iterate, _), state = judged, self._state
         if iterate.error_ratio <= 1:
-            may_grow = state.options.k < 1 and state.scatter.priors  # See `Iterate.conclude`.
+            may_grow = state.options.share and state.scatter.priors  # See `Iterate.conclude`.
             return ritz.basis_of if may_grow else ritz.basis_of[: iterate.k]
         state.count_read()
         sketched = ritz.sketch_of[: N_AUGMENTATION // 2]

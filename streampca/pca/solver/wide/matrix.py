@@ -62,7 +62,8 @@ class Weighting(NamedTuple):
     """
 
     roots: Array  # Of each image's weight, and of each earlier direction's eigenvalue.
-    unit: Array  # u: the roots of the images and means alone, at length 1.
+    # u as a row: the roots of the images and means alone, at length 1. No row takes no mean out.
+    units: Array
 
     def coefficients(self, rows: Array) -> Array:
         """S such that `S @ X` is `rows @ M`, for rows at right angles to u."""
@@ -72,9 +73,10 @@ class Weighting(NamedTuple):
     def centred(self, codes: Array) -> Array:
         """`V @ M.T`, from `codes` = `X @ V.T`."""
         rows: Array = codes.T * self.roots
-        rows -= np.outer(rows @ self.unit, self.unit)
+        rows -= rows @ self.units.T @ self.units
         return rows
 
     def widened(self, rows: Array, width: int, rng: np.random.Generator) -> Array:
         """Orthonormal `rows` at right angles to u, with random ones up to `width`."""
-        return padded(np.concatenate([self.unit[None], rows]), width + 1, rng)[1:]
+        n_units = len(self.units)
+        return padded(np.concatenate([self.units, rows]), width + n_units, rng)[n_units:]

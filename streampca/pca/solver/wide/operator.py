@@ -34,7 +34,7 @@ class WideOperator:
         """Reads the images once. Working rows are discarded when `cleanup` closes."""
         self.state, self.passes, scatter = state, WidePasses(state, cleanup), state.scatter
         priors, for_tasks = scatter.priors, self.passes.for_tasks
-        if scatter.n_images < 2:
+        if scatter.n_free < 1:
             raise no_variance(1)
         self._bases = [for_tasks(pca.basis) for pca in priors]
         self._sketches = [for_tasks(pca.sketch) for pca in priors]
@@ -54,7 +54,7 @@ class WideOperator:
         eigenvalues = [pca.eigenvalues / state.centering.scale**2 for pca in priors]
         roots = np.sqrt(np.concatenate([weights, *eigenvalues]))
         unit = np.pad(np.sqrt(weights / weights.sum()), (0, len(roots) - len(weights)))
-        self.weighting = Weighting(roots, unit)
+        self.weighting = Weighting(roots, unit[None][: int(scatter.center)])
 
     def left(self, title: str, rows: Array, before: Ritz | None) -> tuple[Ritz, Totals]:
         """W = `rows @ M`, and the exact sums. The first rows are those that `before` kept."""

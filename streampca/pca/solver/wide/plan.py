@@ -35,6 +35,7 @@ class Sizes(NamedTuple):
     earlier_widths: Sequence[int] = ()  # The directions that each of those keeps.
     earlier_bytes: int = 0  # What those take in memory.
     is_in_memory: bool = False  # Whether the workspace is.
+    center: bool = True
 
     @classmethod
     def of(
@@ -51,11 +52,16 @@ class Sizes(NamedTuple):
         widths = [len(pca.basis) for pca in priors]
         data = scatter.added or no_images(scatter)
         is_in_memory = workspace is not None and workspace.is_in_memory
-        return cls(data, first_k(options, priors), scatter.n_images, widths, n_bytes, is_in_memory)
+        k = first_k(options, priors)
+        return cls(data, k, scatter.n_images, widths, n_bytes, is_in_memory, options.center)
 
     @property
     def n_values(self) -> int:
         return math.prod(self.data.shape)
+
+    @property
+    def n_free(self) -> int:
+        return self.n_images - self.center
 
     @property
     def n_rows(self) -> int:
@@ -65,10 +71,10 @@ class Sizes(NamedTuple):
     @property
     def width(self) -> int:
         """The directions to keep."""
-        k, n_rows = self.k, min(self.n_images, self.n_rows)
+        k, n_free = self.k, min(self.n_free, self.n_rows - self.center)
         if self.earlier_widths:
-            return width_for(k, n_rows, self.n_values, lasting=True)
-        return max(1, min(k + max(43, min(3 * k // 4, 50 + k // 4)), n_rows - 1))
+            return width_for(k, n_free, self.n_values, lasting=True)
+        return max(1, min(k + max(43, min(3 * k // 4, 50 + k // 4)), n_free))
 
 
 class WidePlan(NamedTuple):

@@ -17,9 +17,9 @@ _N_STEPS = 3  # Calibrated on a noisy movie and on crops of photographs: one pas
 
 def start(state: WideState, weighting: Weighting, binned: Sequence[Array]) -> Array:
     """Orthonormal rows at right angles to the mean's direction."""
-    unit, n_rows, dtype = weighting.unit[None], len(weighting.unit), state.centering.dtype
+    units, n_rows, dtype = weighting.units, len(weighting.roots), state.centering.dtype
     if state.plan.is_complete:
-        return np.asarray(np.linalg.qr(unit.T, mode="complete")[0]).T[1:]
+        return np.asarray(np.linalg.qr(units.T, mode="complete")[0]).T[len(units) :]
     # One image from each of `width` equal parts of the archive.
     ranks = ((np.arange(state.width) + state.rng.random()) * n_rows / state.width).astype(np.int64)
     products = weighting.centred(_times(binned, lambda slab: slab[ranks], state.width))

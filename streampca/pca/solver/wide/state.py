@@ -38,8 +38,9 @@ class WideState(BaseState):
         return self._sizes._replace(k=k).width
 
     def plan_for(self, k: int) -> None:
-        self.plan = make_wide_plan(self._sizes._replace(k=k), self.centering.dtype, self.compute)
-        self.plan.allowed(self.compute)
+        plan = make_wide_plan(self._sizes._replace(k=k), self.centering.dtype, self.compute)
+        plan.allowed(self.compute)
+        self.plan = plan
 
     def background_of(self, prior: PCAState) -> float:
         """So few images leave most directions with no variance at all."""
