@@ -1,7 +1,7 @@
 """Fitting a store's model to all of its images."""
 
 import contextlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,7 @@ def plan_fit(
     data, form = blank_images(snapshot, transform, n_images), transform.form(snapshot.recipe)
     plan, is_wide = solver.first_plan(data, target, compute)
     if not is_wide:  # Otherwise the solver finds the codes itself.
-        k = min(max(int(target.k), 1), plan.width)
+        k = min(max(target.fixed_k, 1), plan.width)
         for_encoding(snapshot.store, form, 4 * k * form.n_values, compute)
     return FitPlan(
         data.n_images,
@@ -130,7 +130,7 @@ def _warm(snapshot: Snapshot, target: FitOptions, preparation: Preparation) -> W
     model, n_pending = snapshot.commit.model, pending.n_pending(snapshot)
     if model is None or not preparation.is_like(load_preparation(snapshot)):
         return None
-    repeated = snapshot.commit.target | {"seed": target.seed} == asdict(target)
+    repeated = replace(FitOptions(**snapshot.commit.target), seed=target.seed) == target
     if repeated and not n_pending and model.metadata["cold"] and model.metadata["reached"]:
         return None
     with contextlib.suppress(DamagedError):  # A fit is how a damaged model is replaced.
@@ -188,6 +188,7 @@ def _solved(job: FitJob, warm: WarmStart | None) -> Outcome:
             indexer=indexer,
             checkpoint=checkpoints.recall,
             workspace=workspace,
+            n_masked=snapshot.commit.transform.n_masked if snapshot.commit.transform else 0,
         )
         checkpoints.clear()
         # Updates compare their drift with what a fit can reach on these images.

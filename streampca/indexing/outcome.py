@@ -9,6 +9,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import ConflictError
+from streampca.indexing import choice_of_k
 from streampca.indexing.codes import SegmentCodes
 from streampca.pca.model import Model
 from streampca.pca.options import FitOptions
@@ -81,11 +82,7 @@ class Outcome:
         pca, target, notes = self.pca, self.job.target, list(self.notes)
         if (transform := commit.transform) and transform.gap_mean:
             notes += _fit_notes(transform) if self.is_fit else [_update_note(transform)]
-        if pca.k < target.k:
-            notes.append(
-                f"These {pca.n_images:,} images have only {pca.k} components, not "
-                f"{target.k}. More will appear as other images arrive."
-            )
+        notes += choice_of_k.notes(pca, target)
         if not pca.meets(target):
             notes.append(
                 f"The tolerance was not reached: the estimated excess error is {pca.error:.1e} "
