@@ -6,7 +6,7 @@ from streampca.pca.noise import ROUNDING
 from streampca.pca.options import AUTO, FitOptions
 from streampca.pca.state import PCAState
 
-# Chosen. How far an update must carry a variance across the floor, so that one that lies on it
+# Chosen. How far an update must carry a variance over the floor, so that one that lies on it
 # does not bring a refit every time.
 _CROSSING = 1.15
 
@@ -42,4 +42,4 @@ def outdated(pca: PCAState, *, has_doubled: bool) -> str:
     floor = pca.noise_floor or ROUNDING * pca.total_variance  # Rounding is always there.
     if (variances[pca.k :] > _CROSSING * floor).any():
         return "more components now stand above the noise"
-    return "a component has sunk into the noise" if _CROSSING * variances[pca.k - 1] < floor else ""
+    return "a component has sunk into the noise" if variances[pca.k - 1] < floor else ""

@@ -15,7 +15,8 @@ _N_BULK = 16  # The eigenvalues under a floor that show it to be one.
 _BULK_MARGIN = 3  # In slopes of the bulk's edge.
 _FLAT = 1.6  # The most that the first of a bulk's eigenvalues is over its last.
 _NEARLY_WHITE, _FAR_FROM_WHITE = 2, 10  # A bulk's top, over the edge of white noise.
-_SIGNAL_PART = 3  # With no gap under them, components are at most a third of all directions.
+# Components are at most a third of all directions, or 0.8 of them with a gap underneath.
+_SIGNAL_PART, _GAPPED_PART = 3, 1.25
 
 
 class Floor(NamedTuple):
@@ -35,6 +36,11 @@ class Spectrum(NamedTuple):
     @property
     def rank(self) -> int:
         return min(self.n_free, self.n_values)
+
+    @property
+    def is_all_above(self) -> bool:
+        """Whether even the last eigenvalue is more than white noise would reach."""
+        return 0 < _n_above(self.values, self.white_edges()) == len(self.values)
 
     def white_edges(self) -> Array:
         """For each count of components, what the rest would reach if it were white noise.
@@ -56,7 +62,7 @@ class Spectrum(NamedTuple):
     def floor(self) -> Floor | None:
         """None where these eigenvalues show no floor."""
         values, edges = self.values, self.white_edges()
-        is_nothing = self._left()[: self.rank] < ROUNDING * self.total
+        is_nothing = self._left()[: int(self.rank / _GAPPED_PART) + 1] < ROUNDING * self.total
         if is_nothing.any():
             return Floor(int(is_nothing.argmax()), 0.0)
         n_above = _n_above(values[: self.rank], edges)
@@ -68,7 +74,7 @@ class Spectrum(NamedTuple):
             is_sure = is_reached or (count and values[count] < _NEARLY_WHITE * edges[count])
             return white if count == n_above else bulk._replace(is_sure=bool(is_sure))
         has_gap = 0 < n_above < len(values) and values[n_above - 1] > _FLAT * white.level
-        is_few = n_above * (1.25 if has_gap else _SIGNAL_PART) <= self.rank
+        is_few = n_above * (_GAPPED_PART if has_gap else _SIGNAL_PART) <= self.rank
         return white if is_reached and is_few and self.rank > _N_BULK // 2 else None
 
     def _bulk(self, edges: Array, most: int) -> Floor | None:

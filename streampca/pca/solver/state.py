@@ -120,7 +120,9 @@ class BaseState(ABC):
     def grow(self, eigenvalues: Array, total: float, n_sampled: int = 0) -> bool:
         """Keep more directions if the spectrum decides k and needs them. Say whether it did."""
         if self.options.k == AUTO:
-            return self._look_deeper(self.spectrum(eigenvalues, total, n_sampled))
+            spectrum = self.spectrum(eigenvalues, total, n_sampled)
+            # A sample's eigenvalues are too rough to show a floor, but may all be above any.
+            return (not n_sampled or spectrum.is_all_above) and self._look_deeper(spectrum)
         k = self.options.count(eigenvalues, total)
         if k is None and len(eigenvalues) < self.width:
             return False
