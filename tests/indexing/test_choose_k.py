@@ -92,13 +92,15 @@ def test_images_with_no_noise_or_no_floor_say_so(tmp_path):
     assert "no noise" in model.notes[0]
     model = archive_of(tmp_path / "photographs", crops(300, 12, 12)).fit("auto")
     assert (model.n_components, model.noise_floor) == (100, None)
-    assert "no clear noise floor" in model.notes[0] and "k = 100" in model.notes[0]
+    assert "no clear noise floor" in model.notes[0]
+    assert "k = 100" in model.notes[0]
 
 
 def test_updates_keep_k_until_the_spectrum_changes(tmp_path):
     archive, rows = streampca.Archive(tmp_path / "s"), noisy(1000, 200, 4)
     indexed = archive.index(noisy(300, 200, 0, seed=5), "auto")
-    assert indexed.model is None and "No component" in indexed.ingested.notes[-1]
+    assert indexed.model is None
+    assert "No component" in indexed.ingested.notes[-1]
     with pytest.raises(NoVarianceError, match="give -k a number"):
         archive.fit()
     assert archive.index(rows[:800]).model.n_components == 4
@@ -111,7 +113,8 @@ def test_updates_keep_k_until_the_spectrum_changes(tmp_path):
 
     np.save(tmp_path / "new.npy", noisy(300, 200, 2, seed=9))
     model = archive.index(tmp_path / "new.npy").model
-    assert model.n_components == 6 and "more components now stand" in model.notes[0]
+    assert model.n_components == 6
+    assert "more components now stand" in model.notes[0]
     archive.remove(tmp_path / "new.npy")
     assert archive.update().n_components == 4
 

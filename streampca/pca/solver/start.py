@@ -74,7 +74,7 @@ def start(state: SolverState) -> Start:
 
 def _exact(state: SolverState) -> Array:
     with blas_threads(state.compute.local_threads):
-        values, vectors = tsqr.factorise(state.data, state.passes, center=state.scatter.center)
+        values, vectors = tsqr.factorise(state.data, state.passes, state.scatter.center)
     eigenvalues = np.square(values[values > math.sqrt(tall.QR_RESOLUTION) * values.max(initial=0)])
     if not len(eigenvalues):
         raise no_variance(state.data.n_images)

@@ -40,7 +40,7 @@ def make_plan(data: Dataset, compute: Compute) -> Plan:
     return Plan(short, 1, tasks, length, workers, peak_bytes(data, workers) + budget.BASE_BYTES)
 
 
-def factorise(data: Dataset, passes: Passes, *, center: bool) -> tuple[Array, Array]:
+def factorise(data: Dataset, passes: Passes, center: bool) -> tuple[Array, Array]:
     """Singular values of the images, and singular vectors on the short side, as rows."""
     centering, compute = passes.centering, passes.compute
     plan, n_values = make_plan(data, compute), math.prod(data.shape)
