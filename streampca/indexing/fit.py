@@ -10,7 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError
 from streampca.indexing import pending
 from streampca.indexing.codes import encode, for_encoding, write_codes, write_index
-from streampca.indexing.learning import with_new_transform
+from streampca.indexing.learning import Learnt, new_transform
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.io.records import Record
 from streampca.pca import solver
@@ -116,6 +116,7 @@ def fit(
         def change(transaction: Transaction) -> None:
             now = transaction.base.model
             if now != commit.model and now and now.weights:
+                outcome.discard(transaction.base)
                 raise ConflictError(f"Another writer changed the weights in {store.name}.")
             outcome.apply(transaction)
             transaction.pin = now is not None
@@ -169,13 +170,13 @@ def _fitted(job: FitJob, preparation: Preparation, warm: WarmStart | None) -> Ou
     """A model and an index of all the snapshot's images."""
     links.check(job.snapshot)
     _all_images(job.snapshot, None)  # It refuses an empty store.
-    with with_new_transform(job, preparation) as prepared:
-        return _solved(prepared, warm)
+    with new_transform(job, preparation) as learnt:
+        return _solved(job, learnt, warm)
 
 
-def _solved(job: FitJob, warm: WarmStart | None) -> Outcome:
-    snapshot, target, weights, compute = job
-    store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(job)
+def _solved(job: FitJob, learnt: Learnt, warm: WarmStart | None) -> Outcome:
+    snapshot, target, weights, compute = prepared = job._replace(snapshot=learnt.snapshot)
+    store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(prepared)
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
     checkpoints = Checkpoints(store, repr((*inputs, fingerprint(snapshot))))
@@ -184,16 +185,18 @@ def _solved(job: FitJob, warm: WarmStart | None) -> Outcome:
             data,
             target,
             compute,
-            warm=warm,
+            warm=warm or learnt.warm,
             indexer=indexer,
             checkpoint=checkpoints.recall,
             workspace=workspace,
         )
         checkpoints.clear()
+        pca = replace(pca, passes=pca.passes + learnt.passes)
         # Updates compare their drift with what a fit can reach on these images.
         metadata: dict[str, Any] = {"cold": warm is None, "reached": pca.meets(target)}
         metadata["floor"] = [pca.error, pca.variance_error]
         stored = write_pca(store, pca, snapshot.commit.n_rows, **metadata)
     resumed = f"Resumed an interrupted fit: {checkpoints.n_resumed} of its passes were done."
     notes = (resumed,) if checkpoints.n_resumed else ()
+    job = job._replace(snapshot=job.snapshot.changed(transform=snapshot.commit.transform))
     return Outcome(job, workspace, pca, stored, indexer.index, indexer.codes, notes, is_fit=True)

@@ -2,72 +2,101 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import NoVarianceError
 from streampca.indexing.outcome import FitJob
-from streampca.indexing.pixel_statistics import Statistics, statistics
+from streampca.indexing.pixel_statistics import statistics
+from streampca.indexing.refilling import refilled
+from streampca.pca.state import WarmStart
 from streampca.pca.transforms.functions import NONE
 from streampca.pca.transforms.preparation import Preparation
+from streampca.pca.transforms.transform import Transform
+from streampca.store import Snapshot
 from streampca.store.commit import StoredTransform
-from streampca.store.transforms import write_transform, write_values
+from streampca.store.transforms import NewArrays, load_unfilled, write_transform
+
+
+class Learnt(NamedTuple):
+    snapshot: Snapshot  # To fit. It has the new transform, and no model of the old vectors.
+    passes: float = 0.0
+    warm: WarmStart | None = None
 
 
 @contextmanager
-def with_new_transform(job: FitJob, preparation: Preparation) -> Iterator[FitJob]:
-    """The job, with a snapshot whose transform was learnt from its present images."""
-    with _through(job, _learnt(job, preparation)) as prepared:
-        yield prepared
+def new_transform(job: FitJob, preparation: Preparation) -> Iterator[Learnt]:
+    """Learnt from the job's images. Only its own arrays outlast the block, and none a failure."""
+    with NewArrays(job.snapshot) as arrays:
+        bare = job.snapshot.changed(transform=None, model=None, index=None)
+        learnt = _learnt(job._replace(snapshot=bare), preparation, arrays)
+        yield learnt
+        arrays.keep(learnt.snapshot.commit.transform or ())
 
 
-@contextmanager
-def _through(job: FitJob, transform: StoredTransform | None) -> Iterator[FitJob]:
-    """The job with that transform, whose arrays are new. A failure deletes them."""
-    try:
-        yield job._replace(snapshot=job.snapshot.changed(transform=transform))
-    except Exception:
-        job.snapshot.store.discard(transform or (), job.snapshot.commit)
-        raise
+def _learnt(job: FitJob, preparation: Preparation, arrays: NewArrays) -> Learnt:
+    snapshot, commit = job.snapshot, job.snapshot.commit
 
+    def written(factors: Array | None) -> StoredTransform:
+        return write_transform(snapshot.store, preparation, factors, arrays.write)
 
-def _learnt(job: FitJob, preparation: Preparation) -> StoredTransform | None:
-    store, commit = job.snapshot.store, job.snapshot.commit
     if not commit.has_gaps and preparation.is_like(Preparation()):
-        return None
+        return Learnt(snapshot)
     if not (commit.has_gaps or preparation.standardize):
-        return write_transform(store, preparation, preparation.factors(None, None))
+        return Learnt(snapshot.changed(transform=written(preparation.factors(None, None))))
 
-    seen = _statistics(job, preparation)
+    title = "Measuring the pixels" if preparation.standardize else "Finding the gaps"
+    views = _views(snapshot, preparation)
+    found = statistics(job, title, views, with_spread=preparation.standardize)
+    seen, of_pixels = found[0], found[-1]
     deviations = seen.deviations if preparation.standardize else None
     factors = preparation.factors(seen.counts > 0, deviations)
     if factors is not None and not factors.any():
         raise NoVarianceError("The mask and the weights leave no pixel that any image has.")
     if not commit.has_gaps:
-        return write_transform(store, preparation, factors)
+        return Learnt(snapshot.changed(transform=written(factors)), 1.0)
 
-    of_pixels = seen if preparation.function == NONE else _statistics(job, Preparation())
-    is_used = np.ones(len(seen.counts), bool) if factors is None else factors != 0
-    return write_transform(store, preparation, factors)._replace(
+    counts = seen.counts if factors is None else seen.counts[factors != 0]
+    transform = written(factors)._replace(
         n_unseen=int(np.count_nonzero(of_pixels.counts == 0)),
-        gap_share=1 - float(seen.counts[is_used].mean()) / commit.n_images,
-        gap_mean=write_values(store, _scaled(seen.means, factors)),
-        pixel_means=write_values(store, of_pixels.means),
+        gap_share=float((commit.n_images - counts).mean()) / commit.n_images,
+        gap_images=commit.n_images,
+        gap_mean=arrays.write(seen.means if factors is None else seen.means * factors),
+        pixel_means=arrays.write(of_pixels.means),
     )
+    snapshot = snapshot.changed(transform=transform)
+    if not transform.gap_share:
+        return Learnt(snapshot, 1.0)
+    snapshot, passes, warm = refilled(job._replace(snapshot=snapshot), arrays)
+    return Learnt(snapshot, 1 + passes, warm)
 
 
-def _statistics(job: FitJob, preparation: Preparation) -> Statistics:
-    """Of the pixels through the function alone, which sees the mask if it looks at neighbours."""
-    store, function = job.snapshot.store, Preparation(preparation.function)
-    mask = None if preparation.function == NONE else preparation.factors(None, None)
-    transform = write_transform(store, function, None if mask is None else np.uint8(1) * (mask > 0))
-    title = "Measuring the pixels" if preparation.standardize else "Finding the gaps"
-    with _through(job, transform) as plain:
-        found = statistics(plain, title, with_spread=preparation.standardize)
-    store.discard(transform, job.snapshot.commit)
-    return found
+def _views(snapshot: Snapshot, preparation: Preparation) -> list[Transform]:
+    """The function alone, which sees the mask if it looks at neighbours. Then the plain pixels."""
+    plain = Transform(snapshot.recipe.shape)
+    if preparation.function == NONE:
+        return [plain]
+    factors = preparation.factors(None, None)
+    mask = None if factors is None else (factors > 0).astype(np.uint8)
+    function = Transform(plain.shape, preparation.function, mask)
+    return [function, plain] if snapshot.commit.has_gaps else [function]
 
 
-def _scaled(values: Array, factors: Array | None) -> Array:
-    return values if factors is None else values * factors
+def why_relearn(job: FitJob, *, is_optional_too: bool) -> str:
+    """Why an update cannot go on with the frozen transform, or "" if it can."""
+    snapshot, commit = job.snapshot, job.snapshot.commit
+    if not commit.has_gaps:
+        return ""
+    if not (commit.transform and commit.transform.gap_mean):
+        return "some now have missing pixels"
+    if commit.transform.gap_share:
+        has_doubled = commit.n_images >= 2 * commit.transform.gap_images
+        is_due = has_doubled and is_optional_too
+        return "they have doubled since their gaps were modelled" if is_due else ""
+    start = commit.model.stop if commit.model else 0
+    if not (n_new := int(snapshot.live(start, commit.n_rows).sum())):
+        return ""
+    (new,) = statistics(job, "Finding the gaps", [load_unfilled(snapshot).in_memory()], start=start)
+    return "some now have gaps outside the mask" if (new.counts < n_new).any() else ""

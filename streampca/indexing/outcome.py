@@ -80,7 +80,7 @@ class Outcome:
         self.workspace.clear()
         pca, target, notes = self.pca, self.job.target, list(self.notes)
         if (transform := commit.transform) and transform.gap_mean:
-            notes += _fit_notes(transform) if self.is_fit else [_update_note(transform)]
+            notes += _fit_notes(transform) if self.is_fit else _update_notes(transform)
         if pca.k < target.k:
             notes.append(
                 f"These {pca.n_images:,} images have only {pca.k} components, not "
@@ -102,17 +102,29 @@ class Outcome:
 def _fit_notes(transform: StoredTransform) -> Iterator[str]:
     if transform.n_unseen:
         yield f"{transform.n_unseen:,} pixels were missing in every image, and are masked."
+    if not transform.gap_share:
+        return
+    rank, n_rounds = len(transform.gap_ridges), transform.gap_rounds
+    if not rank:
+        how = "each took its pixel's mean, since no component predicted them better"
+    else:
+        ending = "settled after" if transform.gap_settled else "had not settled after"
+        how = f"were filled from {rank} components. The fill {ending} {n_rounds} rounds"
+    yield (
+        f"{100 * transform.gap_share:.3g}% of the values were missing, and {how}. Values hidden as "
+        f"a test came back with an RMS error of {transform.gap_error:.3g}. The variances and "
+        "their errors are those of the filled images."
+    )
+
+
+def _update_notes(transform: StoredTransform) -> Iterator[str]:
+    if transform.n_unseen:
+        yield (
+            f"The {transform.n_unseen:,} pixels that no image had at the last fit stay masked. "
+            "`streampca fit` looks for them anew."
+        )
     if transform.gap_share:
         yield (
-            f"{100 * transform.gap_share:.3g}% of the values were missing, and each took its "
-            "pixel's mean. The variances and their errors are those of the filled images."
+            "Any gaps were filled from the last fit's components, and the variances are those of "
+            "the filled images."
         )
-
-
-def _update_note(transform: StoredTransform) -> str:
-    n_unseen = transform.n_unseen
-    masked = f", and the {n_unseen:,} pixels masked then stay masked" if n_unseen else ""
-    return (
-        f"Any missing value took its pixel's mean at the last fit{masked}. "
-        "`streampca fit` finds the gaps anew."
-    )

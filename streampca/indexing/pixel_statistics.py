@@ -1,17 +1,19 @@
 """Each pixel's mean and spread over the images that have it, from one read of a store."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array, has_gaps
+from streampca.arrays import Array
 from streampca.indexing.outcome import FitJob
 from streampca.pca.datasets import split
 from streampca.pca.linalg import slabs
 from streampca.pca.solver.plan import n_tasks, reading_bytes
+from streampca.pca.transforms.transform import Transform
 from streampca.runtime.compute import Job
-from streampca.store import vectors
+from streampca.store import pixels
 from streampca.store.datasets import StoredRange, weights_at
 
 _CACHED_VALUES = 1 << 16  # The products take them in float64.
@@ -34,39 +36,83 @@ class Statistics(NamedTuple):
         return np.where(deviations > _ROUNDING * np.abs(self.means), deviations, 0)
 
 
-def statistics(job: FitJob, title: str, *, with_spread: bool = False) -> Statistics:
-    """Of the snapshot's vectors, with their gaps left open."""
+def statistics(
+    job: FitJob,
+    title: str,
+    views: Sequence[Transform],
+    *,
+    with_spread: bool = False,
+    start: int = 0,
+) -> list[Statistics]:
+    """Of the images from position `start` on, through each of `views`, with their gaps open."""
     snapshot, _, weights, compute = job
-    data = StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
+    data = StoredRange(snapshot, start, snapshot.commit.n_rows, weights)
     jobs = [Job(part, part.n_images) for part in split(data, n_tasks(data))]
-    form, sums_bytes = vectors.form(snapshot), 4 * 8 * snapshot.recipe.n_values
-    task_bytes = 2 * reading_bytes(data.read_bytes, form.row_bytes) + 3 * sums_bytes
+    row_bytes = max(view.form(snapshot.recipe).row_bytes for view in views)
+    sums_bytes = len(views) * 4 * 8 * snapshot.recipe.n_values
+    task_bytes = 2 * reading_bytes(data.read_bytes, row_bytes) + 3 * sums_bytes
     waiting_bytes = len(jobs).bit_length() * sums_bytes
     allowed = compute.allow(title, lambda n: waiting_bytes + n * task_bytes).compute
-    return allowed.reduce(title, functools.partial(_of_part, with_spread), jobs, _joined, tuple)
+    of_part = functools.partial(_of_part, with_spread)
+    return allowed.reduce(title, of_part, jobs, _all_joined, functools.partial(list, views))
 
 
-def _of_part(with_spread: bool, _: Any, data: StoredRange) -> Statistics:
-    total = np.zeros((len(Statistics._fields), data.snapshot.recipe.n_values))
-    for positions, rows in vectors.unfilled_stream(data.snapshot, data.start, data.stop):
-        weights = weights_at(data.weights, positions)
+def _of_part(with_spread: bool, views: Sequence[Transform], data: StoredRange) -> list[Statistics]:
+    sums = [_Sums(data.snapshot.recipe.n_values, with_spread) for _ in views]
+    for positions, rows in pixels.live_stream(data.snapshot, data.start, data.stop):
+        for view, own in zip(views, sums, strict=True):
+            own.add(view.unfilled(rows), weights_at(data.weights, positions))
+    return [own.statistics() for own in sums]
+
+
+class _Sums:
+    """Plain sums will do for the means. Squares about a running mean take more work."""
+
+    def __init__(self, n_values: int, with_spread: bool) -> None:
+        self._total, self._with_spread = np.zeros((len(Statistics._fields), n_values)), with_spread
+
+    def add(self, rows: Array, weights: Array) -> None:
+        if not self._with_spread:
+            self._total[:3] += _sums(rows, weights)
+            return
         for run in slabs.runs(rows.shape[1], max(1, _CACHED_VALUES // len(rows))):
-            block = _of_block(rows[:, run], weights, with_spread)
-            total[:, run] = _joined(Statistics(*total[:, run]), block)
-    return Statistics(*total)
+            counts, totals, sums = _sums(rows[:, run], weights)
+            steps = rows[:, run] - (means := _ratio(sums, totals))
+            squares = weights @ np.fmax(np.square(steps, out=steps), 0, out=steps)
+            block = Statistics(counts, totals, means, squares)
+            self._total[:, run] = _joined(Statistics(*self._total[:, run]), block)
+
+    def statistics(self) -> Statistics:
+        found = Statistics(*self._total)
+        if self._with_spread:
+            return found
+        return found._replace(means=_ratio(found.means, found.weights))
 
 
-def _of_block(rows: Array, weights: Array, with_spread: bool) -> Statistics:
-    values, is_missing = rows.astype(np.float64), np.isnan(rows) if has_gaps(rows) else None
-    counts, totals = np.full((rows.shape[1], 2), [len(rows), weights.sum()]).T
-    if is_missing is not None:
-        np.copyto(values, 0, where=is_missing)
-        counts, totals = np.stack([np.ones(len(rows)), weights]) @ ~is_missing
-    means, squares = _ratio(weights @ values, totals), np.zeros(rows.shape[1])
-    if with_spread:
-        np.subtract(values, means, out=values, where=True if is_missing is None else ~is_missing)
-        squares = weights @ np.square(values, out=values)
-    return Statistics(counts, totals, means, squares)
+def _sums(rows: Array, weights: Array) -> Array:
+    """(3, D): the counts, the weights and the weighted sums of the values that are there."""
+    found = np.empty((3, rows.shape[1]))
+    found[0], found[1] = len(rows), weights.sum()
+    if (weights == 1).all():
+        rows.sum(axis=0, dtype=np.float64, out=found[2])
+    else:
+        np.einsum("i,ij->j", weights, rows, out=found[2])
+    if not (has_gap := np.isnan(found[2])).any():
+        return found
+    # Most columns are whole or, like land, wholly missing. Only the others need a closer look.
+    is_absent = np.isnan(np.fmax.reduce(rows, axis=0))
+    np.copyto(found, 0, where=is_absent)
+    mixed = np.flatnonzero(has_gap & ~is_absent)
+    for run in slabs.runs(len(mixed), max(1, _CACHED_VALUES // len(rows))):
+        values = rows.take(mixed[run], axis=1).astype(np.float64)
+        np.copyto(values, 0, where=(is_gap := np.isnan(values)))
+        found[:2, mixed[run]] = np.stack([np.ones(len(rows)), weights]) @ ~is_gap
+        found[2, mixed[run]] = weights @ values
+    return found
+
+
+def _all_joined(a: list[Statistics], b: list[Statistics]) -> list[Statistics]:
+    return list(map(_joined, a, b))
 
 
 def _joined(a: Statistics, b: Statistics) -> Statistics:

@@ -121,9 +121,9 @@ def _forget_learnt(store: Store, transaction: Transaction, hurt: set[str]) -> No
         )
         sound = replace(transaction.state, transform=stored._replace(mask=mask, weights=weights))
         preparation = load_preparation(Snapshot(store, sound))
-        transaction.set(
-            transform=write_transform(store, preparation, preparation.factors(None, None))
-        )
+        asked = write_transform(store, preparation, preparation.factors(None, None))
+        transaction.own(*asked)  # The fit that follows replaces it.
+        transaction.set(transform=asked)
 
 
 def _superseded(snapshot: Snapshot) -> Array:

@@ -86,13 +86,27 @@ class StoredTransform(NamedTuple):
     n_masked: int = 0  # The factors that are 0.
     n_unseen: int = 0  # The pixels that were missing in every image.
     gap_share: float = 0.0  # Of the values that are not masked, that which was missing.
-    gap_mean: ArrayRef | None = None  # What a vector's missing values take.
-    pixel_means: ArrayRef | None = None  # Likewise, where the pixels themselves are compared.
+    gap_mean: ArrayRef | None = None  # This and the next two are the `GapModel`.
+    gap_basis: ArrayRef | None = None
+    gap_ridges: tuple[float, ...] = ()
+    gap_images: int = 0  # Those from which it was learnt,
+    gap_rounds: int = 0  # and in how many fits.
+    gap_settled: bool = True
+    gap_error: float = 0.0  # Its RMS error at values that were hidden from it.
+    pixel_means: ArrayRef | None = None  # They fill gaps where the pixels themselves are compared.
 
     @property
     def is_asked_for(self) -> bool:
         """False where it only deals with missing pixels."""
         return self.function != "none" or bool(self.standardize or self.mask or self.weights)
+
+
+class FitAids(NamedTuple):
+    """What a fit that fills gaps hands to its tasks with their snapshot. It is never stored."""
+
+    hidden_at: tuple[int, ...] = ()  # The sorted positions of images with values to leave out,
+    hidden: ArrayRef | None = None  # and a row of bits for each.
+    codes: ArrayRef | None = None  # `GapModel.codes` of the image at each position.
 
 
 class Extra(NamedTuple):
@@ -127,6 +141,7 @@ class Commit:
     horizon_ms: int = 0  # Arrays begun before this and not yet committed may have been deleted.
     expired: bool = False  # Only the fields up to `summary` remain.
     format: int = field(default=FORMAT_VERSION, compare=False)  # That in which it was read.
+    aids: FitAids = field(default_factory=FitAids)
 
     @property
     def n_rows(self) -> int:
@@ -144,7 +159,7 @@ class Commit:
         return arrays_among(chain(*self.segments, lists, *fitted, *extras))
 
     def to_bytes(self) -> bytes:
-        document = {f.name: _plain(getattr(self, f.name)) for f in fields(self)}
+        document = {f.name: _plain(getattr(self, f.name)) for f in fields(self) if f.name != "aids"}
         document["format"] = FORMAT_VERSION
         return _sealed(json.dumps(document, separators=(",", ":")).encode())
 
@@ -213,5 +228,5 @@ def _ref(values: list[Any]) -> ArrayRef:
 def _typed(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, list):
-            value = tuple(value) if name in ("first", "last") else _ref(value)
+            value = tuple(value) if name in ("first", "last", "gap_ridges") else _ref(value)
         yield _FIELDS.get(name, name), value

@@ -15,7 +15,7 @@ from streampca.store.chunks import ArrayRef, encode_columns, metadata, read_chun
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
 
-_CHUNKS_HELD = 3  # By each `StoredRows`: enough for threads that read neighbouring columns.
+CHUNKS_HELD = 3  # By each `StoredRows`: enough for threads that read neighbouring columns.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class StoredRows:
 
     @cached_property
     def _recent(self) -> Cache:
-        return Cache(_CHUNKS_HELD * sum(ref.chunk_bytes + 1024 for ref in self.refs))
+        return Cache(CHUNKS_HELD * sum(ref.chunk_bytes + 1024 for ref in self.refs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredRows, (self.store, self.refs, self.n_rows, self.factor)
@@ -181,4 +181,4 @@ def held_bytes(store: Store, ref: ArrayRef | None) -> int:
     """The memory that `load_rows` of that array takes."""
     if ref is None:
         return 0
-    return ref.n_bytes if _is_held(store, ref) else (_CHUNKS_HELD + 1) * ref.chunk_bytes
+    return ref.n_bytes if _is_held(store, ref) else (CHUNKS_HELD + 1) * ref.chunk_bytes

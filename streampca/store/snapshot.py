@@ -147,9 +147,7 @@ class Snapshot:
         """Just enough to read positions `start` to `stop`, so that a task stays small."""
         commit = self.commit
         segments = tuple(self.overlapping(start, stop))
-        small = replace(
-            commit, segments=segments, model=None, extras={}, kept=(), pinned=(), summary={}
-        )
+        small = replace(commit, segments=segments, extras={}, kept=(), pinned=(), summary={})
         return Snapshot(self.store, small, self.removed_in(start, stop))
 
     def changed(self, **fields: Any) -> "Snapshot":

@@ -5,41 +5,55 @@ copies images reads `store.pixels` itself.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from streampca.arrays import Array, has_gaps
 from streampca.errors import NoModelError
+from streampca.pca.transforms.gap_model import GapModel
 from streampca.pca.transforms.transform import Transform
 from streampca.recipe import Recipe
 from streampca.store import columns, pixels
 from streampca.store.commit import StoredTransform
 from streampca.store.snapshot import Snapshot
-from streampca.store.transforms import load_transform
+from streampca.store.transforms import load_gap_model, load_stand_in, load_transform, load_unfilled
 
 
 def transform_of(snapshot: Snapshot) -> Transform:
+    """As the last fit froze it. It has a gap model only if that fit met gaps outside the mask."""
     if not can_fill(snapshot):
-        raise NoModelError(
-            f"A missing pixel is filled from a model, and {snapshot.store.name} has none for that "
-            "yet. Run `streampca fit` on it."
-        )
+        raise _cannot_fill(snapshot)
     return load_transform(snapshot)
 
 
 def can_fill(snapshot: Snapshot) -> bool:
     """False where there are gaps, and no fit has yet found what to put in them."""
-    return not snapshot.commit.has_gaps or load_transform(snapshot).gap_model is not None
+    commit = snapshot.commit
+    has_mean = commit.model or commit.index or (commit.transform and commit.transform.gap_mean)
+    return not commit.has_gaps or bool(has_mean)
+
+
+def _cannot_fill(snapshot: Snapshot) -> NoModelError:
+    if snapshot.commit.transform and snapshot.commit.target and not snapshot.commit.model:
+        cure = "Leave out `--space pixels`, or run `streampca fit` once the store has such images."
+    else:
+        cure = "Run `streampca fit` on it."
+    return NoModelError(
+        f"A missing pixel is filled from a model, and {snapshot.store.name} has none for that "
+        f"yet. {cure}"
+    )
 
 
 def form(snapshot: Snapshot) -> Recipe:
     """The shape and type of one vector."""
-    return load_transform(snapshot).form(snapshot.recipe)
+    return load_unfilled(snapshot).form(snapshot.recipe)
 
 
 def image_form(snapshot: Snapshot) -> Recipe:
     """The form in whose units reconstructions are."""
-    return load_transform(snapshot).image_form(snapshot.recipe)
+    return load_unfilled(snapshot).image_form(snapshot.recipe)
 
 
 def is_transformed(snapshot: Snapshot) -> bool:
@@ -57,42 +71,107 @@ def untransformed(snapshot: Snapshot) -> Snapshot:
 
 def unmasked(snapshot: Snapshot) -> Array:
     """Which of a vector's values are not those of masked pixels."""
-    factors = load_transform(snapshot).factors
+    factors = load_unfilled(snapshot).factors
     return np.ones(form(snapshot).n_values, bool) if factors is None else factors[:] != 0
 
 
 def of_pixels(snapshot: Snapshot, rows: Array) -> Array:
     """The vectors of queries, or of other rows in the form of the store's pixels."""
-    return transform_of(snapshot.changed(has_gaps=True) if has_gaps(rows) else snapshot)(rows)
+    return _Reader(snapshot.changed(has_gaps=has_gaps(rows)))(None, rows)
 
 
 def stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
     """Blocks of the vectors at positions `start` to `stop`, removed images included."""
-    return map(transform_of(snapshot), (rows for _, rows in pixels.stream(snapshot, start, stop)))
+    read, blocks = _Reader(snapshot), pixels.stream(snapshot, start, stop)
+    return (read(np.arange(first, first + len(rows)), rows) for first, rows in blocks)
 
 
 def live_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
     """(positions, vectors) of the images there that are not removed."""
-    transform = transform_of(snapshot)
-    return ((at, transform(rows)) for at, rows in pixels.live_stream(snapshot, start, stop))
+    read = _Reader(snapshot)
+    return ((at, read(at, rows)) for at, rows in pixels.live_stream(snapshot, start, stop))
 
 
 def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = True) -> Array:
     """The vectors at `positions`, in that order."""
-    return transform_of(snapshot)(pixels.take(snapshot, positions, check=check))
+    at = np.asarray(positions, np.int64)
+    return _Reader(snapshot)(at, pixels.take(snapshot, at, check=check))
 
 
 def least_run(snapshot: Snapshot, transform: Transform) -> int:
     """The fewest of a vector's values that are worth a read: all, if they cannot be read apart."""
+    if snapshot.commit.aids.codes:
+        transform = replace(transform, gap_model=None)
     return columns.least_run(snapshot) if transform.is_pixelwise else snapshot.recipe.n_values
 
 
 def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Array:
     """A run of the values of each vector, where `least_run` is less than all. It is unchecked."""
-    return transform_of(snapshot)(pixels.take_run(snapshot, positions, run), run)
+    return _Reader(snapshot)(positions, pixels.take_run(snapshot, positions, run), run)
 
 
-def unfilled_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
-    """As `live_stream`, but with the gaps still open, for a fit to learn from."""
-    unfilled = load_transform(snapshot).unfilled
-    return ((at, unfilled(rows)) for at, rows in pixels.live_stream(snapshot, start, stop))
+def take_unfilled(snapshot: Snapshot, positions: Array) -> Array:
+    """As `take`, but with the gaps still open, for a fit to learn from."""
+    return _Reader(snapshot).unfilled(positions, pixels.take(snapshot, positions))
+
+
+def read_unfilled(snapshot: Snapshot, start: int, stop: int) -> Array:
+    """Likewise those from `start` to `stop`, removed images included."""
+    rows = np.concatenate([rows for _, rows in pixels.stream(snapshot, start, stop)])
+    return _Reader(snapshot).unfilled(np.arange(start, stop), rows)
+
+
+def hidden(snapshot: Snapshot, positions: Array) -> Array:
+    """(n, D): which values a fit is hiding from itself, in images that have any such."""
+    at, ref, _ = snapshot.commit.aids
+    assert ref is not None
+    bits = snapshot.load(ref)[0][np.searchsorted(at, positions)]
+    return np.unpackbits(bits, axis=1, count=snapshot.recipe.n_values).view(bool)
+
+
+class _Reader:
+    """Turns the pixels at some positions into vectors. Queries have no positions."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        if not can_fill(snapshot):
+            raise _cannot_fill(snapshot)
+        self._snapshot, self._transform = snapshot, load_unfilled(snapshot)
+
+    @cached_property
+    def _gap_model(self) -> GapModel:
+        found = load_gap_model(self._snapshot) or load_stand_in(self._snapshot)
+        assert found is not None
+        return found
+
+    def __call__(self, positions: Array | None, rows: Array, run: slice = slice(None)) -> Array:
+        snapshot = self._snapshot
+        if not snapshot.commit.has_gaps:
+            return self._transform(rows, run)
+        vectors = self.unfilled(positions, rows, run)
+        if not has_gaps(vectors):
+            return vectors
+        codes, is_whole = self._known_codes(positions), rows.shape[1] == snapshot.recipe.n_values
+        if not (is_whole or codes is not None or self._gap_model.is_pixelwise):
+            assert positions is not None  # These gaps came after the fit, which foresaw none.
+            return np.stack([take(snapshot, one)[0, run].copy() for one in positions[:, None]])
+        vectors = vectors.copy() if vectors is rows else vectors
+        self._gap_model.fill(vectors, run, codes)
+        return vectors
+
+    def unfilled(self, positions: Array | None, rows: Array, run: slice = slice(None)) -> Array:
+        vectors, at = self._transform.unfilled(rows, run), self._snapshot.commit.aids.hidden_at
+        if at and positions is not None and len(which := np.flatnonzero(np.isin(positions, at))):
+            vectors = vectors.copy() if vectors is rows else vectors
+            for row in which:
+                vectors[row, hidden(self._snapshot, positions[[row]])[0, run]] = np.nan
+        return vectors
+
+    def _known_codes(self, positions: Array | None) -> Array | None:
+        if positions is None or (ref := self._snapshot.commit.aids.codes) is None:
+            return None
+        codes, chunks = np.empty((len(positions), ref.shape[1])), positions // ref.chunk_rows
+        for chunk in np.unique(chunks).tolist():
+            first, is_in = chunk * ref.chunk_rows, chunks == chunk
+            rows = self._snapshot.load_run(ref, slice(first, first + ref.chunk_rows))
+            codes[is_in] = rows[positions[is_in] - first]
+        return codes

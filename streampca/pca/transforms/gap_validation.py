@@ -1,0 +1,67 @@
+"""Choosing a gap model's rank and ridge by how well it restores values that were hidden from it.
+
+Components beyond the images' own rank learn the errors of the last fill, and then repeat them.
+Only values that the fit never saw show that, as in the DINEOF of Beckers and Rixen (2003).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array, Rows
+from streampca.pca.transforms.gap_model import normal_equations, ridges_for
+
+# These are chosen.
+_FEW_HIDDEN, _LEAST_PART, _MOST_PART = 16, 16, 3  # Values; and parts of those that an image has.
+# Noise variances to try, in the last round's squared errors. The larger suit images whose
+# neighbouring pixels leave alike residuals, and so say less than their count suggests.
+_NOISE_FACTORS = np.array([0.25, 2, 16, 128])
+_NEARLY_BEST = 1.005  # The least rank within this factor of the best is taken.
+
+
+class Choice(NamedTuple):
+    rank: int
+    noise_variance: float
+    squared_error: float  # The mean over the hidden values.
+
+
+def to_hide(is_seen: Array, is_gap_elsewhere: Array, rng: np.random.Generator) -> Array:
+    """Which of an image's values to hide: those under another's gaps, or else a band."""
+    seen, places = np.flatnonzero(is_seen), np.flatnonzero(is_seen & is_gap_elsewhere)
+    count, band = min(len(places), len(seen) // _MOST_PART), max(len(seen) // _LEAST_PART, 1)
+    if count < min(_FEW_HIDDEN, band):
+        places, count = seen, band
+    is_hidden = np.zeros(len(is_seen), bool)
+    is_hidden[np.roll(places, rng.integers(len(places) + 1))[:count]] = True
+    return is_hidden
+
+
+class Candidates(NamedTuple):
+    """The gap models of a fit's leading components, at each rank and a few levels of noise."""
+
+    mean: Array
+    basis: Rows
+    variances: Array
+    last_error: float
+
+    def errors(self, vectors: Array, is_hidden: Array) -> Array:
+        """(levels, k + 1) sums of squared errors at the hidden values, for the ranks from 0."""
+        shown, hidden = (np.where(gone, np.nan, vectors) for gone in (is_hidden, ~is_hidden))
+        grams, sums = normal_equations(shown, self.mean, self.basis)
+        hidden_grams, hidden_sums = normal_equations(hidden, self.mean, self.basis)
+        of_mean = sum(float(np.nansum(np.square(row - self.mean))) for row in hidden)
+        errors = np.full((len(_NOISE_FACTORS), len(self.variances) + 1), of_mean)
+        for level, noise_variance in enumerate(_NOISE_FACTORS * self.last_error):
+            ridged = grams + np.diag(ridges_for(noise_variance, self.variances))
+            # A leading block of a Cholesky factor is that of the block, so one serves all ranks.
+            inverses = np.linalg.inv(np.linalg.cholesky(ridged))
+            codes = np.cumsum(inverses @ sums[..., None] * inverses, axis=1)  # (n, rank, k)
+            gains = np.vecdot(codes, 2 * hidden_sums[:, None] - codes @ hidden_grams)
+            errors[level, 1:] -= gains.sum(axis=0)
+        return errors
+
+    def best(self, mean_errors: Array) -> Choice:
+        least = np.maximum(mean_errors.min(axis=0), 0)
+        rank = int(np.argmax(least <= _NEARLY_BEST * least.min()))
+        factor = _NOISE_FACTORS[mean_errors[:, rank].argmin()]
+        return Choice(rank, float(factor * self.last_error), float(least[rank]))
