@@ -115,10 +115,13 @@ def fit(
 
         def change(transaction: Transaction) -> None:
             now = transaction.base.model
-            if now != commit.model and now and now.weights:
+            try:
+                if now != commit.model and now and now.weights:
+                    raise ConflictError(f"Another writer changed the weights in {store.name}.")
+                outcome.apply(transaction)
+            except ConflictError:  # The fit starts again, and writes all its arrays anew.
                 outcome.discard(transaction.base)
-                raise ConflictError(f"Another writer changed the weights in {store.name}.")
-            outcome.apply(transaction)
+                raise
             transaction.pin = now is not None
 
         return outcome.committed(store.commit("fit", change).commit)

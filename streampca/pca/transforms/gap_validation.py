@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array, Rows
+from streampca.pca.linalg import slabs
 from streampca.pca.transforms.gap_model import normal_equations, ridges_for
 
 # These are chosen.
@@ -46,10 +47,15 @@ class Candidates(NamedTuple):
 
     def errors(self, vectors: Array, is_hidden: Array) -> Array:
         """(levels, k + 1) sums of squared errors at the hidden values, for the ranks from 0."""
-        shown, hidden = (np.where(gone, np.nan, vectors) for gone in (is_hidden, ~is_hidden))
-        grams, sums = normal_equations(shown, self.mean, self.basis)
-        hidden_grams, hidden_sums = normal_equations(hidden, self.mean, self.basis)
-        of_mean = sum(float(np.nansum(np.square(row - self.mean))) for row in hidden)
+        grams, sums = normal_equations(np.where(is_hidden, np.nan, vectors), self.mean, self.basis)
+        hidden_grams, hidden_sums, of_mean = np.zeros_like(grams), np.zeros_like(sums), 0.0
+        for run in slabs.runs(len(self.mean)):  # Unrounded, as a small error is their difference.
+            piece = np.array(self.basis[:, run].T, np.float64, order="C")
+            for row, which in enumerate(is_hidden[:, run]):
+                part, values = piece[which], (vectors[row, run] - self.mean[run])[which]
+                hidden_grams[row] += part.T @ part
+                hidden_sums[row] += values @ part
+                of_mean += values @ values
         errors = np.full((len(_NOISE_FACTORS), len(self.variances) + 1), of_mean)
         for level, noise_variance in enumerate(_NOISE_FACTORS * self.last_error):
             ridged = grams + np.diag(ridges_for(noise_variance, self.variances))
