@@ -114,7 +114,7 @@ class _Rounds:
         return self._pca
 
     def _choose(self, pca: PCAState, last_error: float, n_hidden: int) -> Choice:
-        candidates = Candidates(pca.mean, pca.components, pca.variances, last_error)
+        candidates = Candidates(pca.mean, pca.components, pca.variances, pca.n_images, last_error)
         n_checked = len(self._snapshot.commit.aids.hidden_at)
         groups = slabs.runs(n_checked, self._group_size(_CHECKED_GROUP))
         task = functools.partial(_errors, self._snapshot, candidates)
@@ -127,9 +127,10 @@ class _Rounds:
         old = commit.transform
         assert old is not None
         self._arrays.delete(old.gap_mean, old.gap_basis, commit.aids.codes)
+        self._snapshot.store.cache.clear()  # It would fill up with the arrays of past rounds.
         transform = old._replace(
             gap_mean=self._arrays.write(pca.mean),
-            gap_basis=self._arrays.write_basis(np.asarray(pca.basis[:rank])) if rank else None,
+            gap_basis=self._arrays.write_basis(pca.basis[:rank]) if rank else None,
             gap_ridges=tuple(ridges_for(choice.noise_variance, pca.variances[:rank]).tolist()),
             gap_rounds=n_rounds,
             gap_settled=is_settled,

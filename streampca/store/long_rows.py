@@ -170,6 +170,11 @@ def write_rows(
             return rows.refs
     elif rows.shape[1] < WIDE_VALUES:
         return (write_array(store.storage, "models", np.asarray(rows, dtype)),)
+    return copy_rows(store, rows, dtype, n_first)
+
+
+def copy_rows(store: Store, rows: Rows, dtype: str, n_first: int) -> tuple[ArrayRef, ...]:
+    """New arrays of wide rows, written in runs."""
     copy = StoredRows.empty(store, "models", [n_first, len(rows) - n_first], rows.shape[1], dtype)
     for run in slabs.runs(rows.shape[1], RUN_VALUES):
         copy[:, run] = rows[:, run]

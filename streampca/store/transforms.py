@@ -15,7 +15,7 @@ from streampca.pca.transforms.transform import Transform
 from streampca.store.chunks import ArrayRef, read_chunks, write_array
 from streampca.store.commit import StoredTransform, arrays_among
 from streampca.store.log import Store
-from streampca.store.long_rows import CHUNKS_HELD, StoredRows, load_rows, write_rows
+from streampca.store.long_rows import CHUNKS_HELD, StoredRows, copy_rows, load_rows, write_rows
 from streampca.store.snapshot import Snapshot
 
 
@@ -99,8 +99,11 @@ class NewArrays:
     def write(self, values: Array) -> ArrayRef:
         return self.own(write_values(self._snapshot.store, values))
 
-    def write_basis(self, rows: Array) -> ArrayRef:
-        return self.own(write_rows(self._snapshot.store, rows, "float32")[0])
+    def write_basis(self, rows: Rows) -> ArrayRef:
+        store = self._snapshot.store
+        if isinstance(rows, StoredRows):  # Their own array may have more rows, and soon goes.
+            return self.own(copy_rows(store, rows, "float32", len(rows))[0])
+        return self.own(write_rows(store, rows, "float32")[0])
 
     def keep(self, values: Iterable[object]) -> None:
         self._refs.difference_update(arrays_among(values).values())

@@ -13,7 +13,7 @@ import numpy as np
 from streampca.arrays import Array, Rows, Values
 from streampca.pca.linalg import slabs
 
-_LEAST_RIDGE = 1e-5  # Ten times what float32 components lack of being orthonormal.
+_LEAST_RIDGE = 1e-12  # The vectors are rounded to about its root.
 # Derived. Unit rows in steps of 2^-26 leave 27 of float64's 53 bits for the other factor's norm,
 # which over a run of 4,096 values is at most 2^6 times its largest.
 _BASIS_BITS, _OTHER_BITS, _RUN = 26, 20, 4096
@@ -96,11 +96,14 @@ def normal_equations(vectors: Array, mean: Array, basis: Rows) -> tuple[Array, A
     """(n, k, k) `B @ B.T` and (n, k) `B @ (x - mean)`, over the values that each vector x has."""
     (n, n_values), k = vectors.shape, len(basis)
     is_gap = np.isnan(vectors)
-    # The rows are orthonormal, so the sum may be over the gaps instead, where those are the fewer.
+    # Where the gaps are the fewer, their sum is taken from that over all values. That is not quite
+    # the identity, and a weak component would take up what a strong one's rounding left.
     by_gaps = np.array([2 * np.count_nonzero(row) < n_values for row in is_gap])
     grams, sums = np.zeros((n, k, k)), np.zeros((n, k))
+    whole = np.zeros((k, k))
     for run in slabs.runs(n_values, _RUN):
         piece = _columns(basis, run)
+        whole += piece.T @ piece
         for rows in slabs.runs(n, _CACHED_ROWS):
             centred = np.subtract(vectors[rows, run], mean[run], dtype=np.float64)
             np.copyto(centred, 0, where=is_gap[rows, run])
@@ -109,7 +112,7 @@ def normal_equations(vectors: Array, mean: Array, basis: Rows) -> tuple[Array, A
             part = piece.compress(is_summed, axis=0)
             gram += part.T @ part
     for row in np.flatnonzero(by_gaps):
-        np.subtract(np.eye(k), grams[row], out=grams[row])
+        np.subtract(whole, grams[row], out=grams[row])
     return grams, sums
 
 

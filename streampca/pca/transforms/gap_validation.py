@@ -43,7 +43,19 @@ class Candidates(NamedTuple):
     mean: Array
     basis: Rows
     variances: Array
+    n_images: int
     last_error: float
+
+    @property
+    def noise_variances(self) -> Array:
+        """Those to try.
+
+        A component can be one image's own noise with the error of its fill. That image's code
+        then repeats D / (D + N * factor) of the error, so no factor is under D / N.
+        """
+        factors = np.maximum(_NOISE_FACTORS, len(self.mean) / self.n_images)
+        variances: Array = np.unique(factors) * self.last_error
+        return variances
 
     def errors(self, vectors: Array, is_hidden: Array) -> Array:
         """(levels, k + 1) sums of squared errors at the hidden values, for the ranks from 0."""
@@ -56,8 +68,8 @@ class Candidates(NamedTuple):
                 hidden_grams[row] += part.T @ part
                 hidden_sums[row] += values @ part
                 of_mean += values @ values
-        errors = np.full((len(_NOISE_FACTORS), len(self.variances) + 1), of_mean)
-        for level, noise_variance in enumerate(_NOISE_FACTORS * self.last_error):
+        errors = np.full((len(self.noise_variances), len(self.variances) + 1), of_mean)
+        for level, noise_variance in enumerate(self.noise_variances):
             ridged = grams + np.diag(ridges_for(noise_variance, self.variances))
             # A leading block of a Cholesky factor is that of the block, so one serves all ranks.
             inverses = np.linalg.inv(np.linalg.cholesky(ridged))
@@ -69,5 +81,5 @@ class Candidates(NamedTuple):
     def best(self, mean_errors: Array) -> Choice:
         least = np.maximum(mean_errors.min(axis=0), 0)
         rank = int(np.argmax(least <= _NEARLY_BEST * least.min()))
-        factor = _NOISE_FACTORS[mean_errors[:, rank].argmin()]
-        return Choice(rank, float(factor * self.last_error), float(least[rank]))
+        noise_variance = self.noise_variances[mean_errors[:, rank].argmin()]
+        return Choice(rank, float(noise_variance), float(least[rank]))
