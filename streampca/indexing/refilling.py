@@ -20,7 +20,7 @@ from streampca.pca.options import FitOptions
 from streampca.pca.state import PCAState, WarmStart
 from streampca.pca.transforms.gap_model import ridges_for
 from streampca.pca.transforms.gap_validation import Candidates, Choice, to_hide
-from streampca.runtime.budget import MB
+from streampca.runtime.budget import MB, release_freed
 from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, vectors
 from streampca.store.chunks import ArrayWriter
@@ -82,6 +82,7 @@ class _Rounds:
         pca = self._fit(choice, is_sampled=False)  # With all the images, and nothing hidden.
         self._fill_from(pca, choice, n_rounds + 1, is_settled)
         self._find_codes()
+        release_freed()
         warm = WarmStart(pca.basis) if self._form.n_values < WIDE_VALUES else None
         return Refilled(self._snapshot, self._passes, warm)
 
@@ -108,6 +109,7 @@ class _Rounds:
         warm = WarmStart(self._pca.basis) if self._pca and self._pca.is_in_memory else None
         self._pca = None
         self._workspace.discard_results()
+        release_freed()
         options = _options(self._job, k)
         self._pca = solver.fit(data, options, self._compute, warm=warm, workspace=self._workspace)
         self._passes += self._pca.passes * data.n_images / self._n_images
@@ -128,6 +130,7 @@ class _Rounds:
         assert old is not None
         self._arrays.delete(old.gap_mean, old.gap_basis, commit.aids.codes)
         self._snapshot.store.cache.clear()  # It would fill up with the arrays of past rounds.
+        release_freed()
         transform = old._replace(
             gap_mean=self._arrays.write(pca.mean),
             gap_basis=self._arrays.write_basis(pca.basis[:rank]) if rank else None,
