@@ -1,5 +1,6 @@
 """The memory budget: a cap on the peak resident size of the process and its children."""
 
+import gc
 import re
 import sys
 
@@ -48,5 +49,6 @@ def release_freed() -> None:
     """Return what glibc's allocator holds back, to which each of many jobs in turn adds."""
     import ctypes
 
+    gc.collect()  # Large arrays may wait in cycles of references.
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
