@@ -280,9 +280,7 @@ def test_no_image_keeps_the_error_of_its_first_fill(tmp_path):
     assert np.nanmax(np.abs(errors)) < 10 * 0.03
 
 
-def test_notes_tell_of_a_fill_by_the_mean_and_of_one_that_has_not_settled(
-    tmp_path, monkeypatch
-):
+def test_notes_tell_of_a_fill_by_the_mean_and_of_one_that_has_not_settled(tmp_path, monkeypatch):
     whole, cloudy = blotched(60, 4)
     noise = np.where(np.isnan(cloudy), np.nan, np.random.default_rng(0).normal(size=whole.shape))
     assert "took its pixel's mean" in indexed(tmp_path / "a", noise)[1].model.notes[0]

@@ -15,7 +15,7 @@ import zarr
 import streampca
 from streampca.errors import StoreError
 from streampca.store import chunks
-from streampca.store.commit import Commit, Extra
+from streampca.store.commit import Commit, Extra, StoredTransform
 from tests.store import kit
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -90,8 +90,9 @@ def test_every_field_is_documented(tmp_path):
     archive, _ = kit.indexed(tmp_path / "store", tmp_path / "a.npy")
     archive.index(kit.images(5, 1))
     commit: Commit = archive.snapshot().commit
-    names = [*vars(commit), *commit.model.metadata, *commit.target, *commit.recipe.to_json()]
+    names = [*commit.model.metadata, *commit.target, *commit.recipe.to_json()]
     stored = json.loads(commit.to_bytes())["commit"]
+    names += [*stored, *StoredTransform._fields]
     names += [*stored["segments"][0], *stored["model"], *stored["index"], "arrays"]
     assert [name for name in names if f"`{name}`" not in FORMAT_PAGE.read_text()] == []
 
