@@ -6,19 +6,19 @@ Widths are those of Gaussians, in pixels.
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from streampca.arrays import Array
 
 
-def equalised(detail: Array, width: float, noise: float) -> Array:
-    """Each channel's detail, over the local strength of all channels' detail.
+def equalised(detail: Array, average: Callable[[Array], Array], noise: float) -> Array:
+    """Each channel's detail, over the strength of all channels' detail by that local `average`.
 
     Detail that is weaker than `noise` is not amplified.
     """
-    energy = blur(across_channels(detail * detail), width)
-    contrast: Array = detail / np.sqrt(energy + noise**2)
+    contrast: Array = detail / np.sqrt(average(across_channels(detail * detail)) + noise**2)
     return contrast
 
 
@@ -28,12 +28,13 @@ def across_channels(planes: Array) -> Array:
 
 def blur(planes: Array, width: float, *, linear: bool = False) -> Array:
     """At a border it averages the pixels that exist, or with `linear` fits a line to them."""
-    tall, wide = (_gaussian(length, width, linear) for length in planes.shape[-2:])
+    tall, wide = (gaussian(length, width, linear) for length in planes.shape[-2:])
     return matmul_planes(tall @ planes, wide.T)
 
 
 @functools.lru_cache(128)
-def _gaussian(length: int, width: float, linear: bool) -> Array:
+def gaussian(length: int, width: float, linear: bool = False) -> Array:
+    """The matrix of a blur along one axis."""
     offsets = np.arange(length) - np.arange(length)[:, None]
     weights = np.exp(-0.5 * (offsets / width) ** 2) * (np.abs(offsets) <= math.ceil(3 * width))
     if linear and length > 1:

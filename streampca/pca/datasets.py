@@ -33,7 +33,7 @@ class Dataset(Protocol):
         """The fewest of an image's values that are worth a read. D or more rules out `read_run`."""
 
     def stream(self) -> Pieces:
-        """Weights and rows."""
+        """Weights and rows. These and those of `read_run` may be `Deferred`."""
 
     def read_run(self, start: int, stop: int, run: slice) -> Array:
         """A run of the values of the images of those ranks. Unlike `stream`, it may not check."""

@@ -82,7 +82,7 @@ def _encode(
     basis: Quantized, origin: Array, shift: Coordinates, pieces: Iterable[Array], height: int
 ) -> Projected:
     project = quantize.Projector(basis, origin)
-    for _, rows in regrouped(((rows[:, 0], rows) for rows in pieces), height):
+    for _, rows in regrouped(((np.empty(len(rows)), rows) for rows in pieces), height):
         products, squares, raw_sums, raw_squares = project(rows)
         products = products.astype(np.float64)
         found, along = Coordinates(products[:, :-2], squares), products[:, -2:].sum(axis=1)

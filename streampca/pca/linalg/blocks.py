@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streampca.arrays import Array, Rows, aligned
+from streampca.pca.linalg.deferred import Deferred, made
 
 _SLAB = 256  # 256 squares of 8-bit differences sum to less than 2^24, which float32 holds exactly.
 _CACHE_VALUES = 1 << 19
 _WHOLE_VALUES = 6 << 20  # A larger block, once converted, would be read back from memory.
 _WIDEST = 2048  # On flat images a float32 sum's rounding grows with its length.
 
-Pieces = Iterator[tuple[Array, Array]]  # A value for each row, such as its weight, and rows (n, D).
+# A value for each row, such as its weight, and rows (n, D): an array, or `Deferred`.
+Pieces = Iterator[tuple[Array, Any]]
 
 
 class Coordinates(NamedTuple):
@@ -48,6 +50,7 @@ class Centering(NamedTuple):
         """Those columns of stored `rows`, in working coordinates."""
         rows, origin = rows[:, columns], self.origin[columns]
         out = np.empty(rows.shape, self.dtype) if out is None else out
+        rows = made(rows, out)
         if origin.dtype != out.dtype or not np.can_cast(rows.dtype, out.dtype):
             np.divide(rows - origin.astype(np.float64), self.scale, out=out)
         elif self.scale != 1:  # Scale first: the difference of two huge values may overflow.
@@ -63,7 +66,7 @@ class Centering(NamedTuple):
         """Like `regrouped`, which converts the rows on the way where that is the faster."""
         if (first := next(pieces, None)) is None:
             return
-        whole = is_converted_whole(block_rows, len(self.origin), first[1].dtype.name)
+        whole = is_converted_whole(block_rows, len(self.origin), _held(first[1]).dtype.name)
         for values, rows in regrouped(chain([first], pieces), block_rows, self if whole else None):
             yield values, Centred(rows, None if whole else self)
 
@@ -130,31 +133,40 @@ def is_converted_whole(block_rows: int, n_values: int, stored: str) -> bool:
     return block_rows * n_values <= (_CACHE_VALUES if stored == "uint8" else _WHOLE_VALUES)
 
 
+def _held(rows: Any) -> Any:
+    """What a block keeps of the rows: their pixels, if those are narrower than the vectors."""
+    is_widened = isinstance(rows, Deferred) and rows.pixels.itemsize < rows.dtype.itemsize
+    return rows.pixels if is_widened else rows
+
+
 def regrouped(pieces: Pieces, block_rows: int, centering: Centering | None = None) -> Pieces:
     """The rows in blocks of `block_rows` that share a buffer, centred if a `centering` is given.
 
     Sums over the blocks then do not depend on how the rows happened to be stored.
     """
-    buffer, filled = None, 0
-    held: list[Array] = []
-    for values, rows in pieces:
-        if buffer is None:
-            buffer = aligned(
-                (block_rows, rows.shape[1]), centering.dtype if centering else rows.dtype
-            )
+    block: Any = None
+    filled, seen = 0, list[Array]()
+    for values, given in pieces:
+        rows = given if centering else _held(given)
+        if block is None:
+            dtype = centering.dtype if centering else rows.dtype
+            buffer = aligned((block_rows, rows.shape[1]), dtype)
+            block = buffer if rows is given else Deferred(buffer, given.converter)
         while len(rows):
             n = min(len(rows), block_rows - filled)
             if centering:
                 centering.centred(rows[:n], out=buffer[filled : filled + n])
+            elif isinstance(rows, Deferred):
+                made(rows[:n], buffer[filled : filled + n])
             else:
                 buffer[filled : filled + n] = rows[:n]
-            held.append(values[:n])
+            seen.append(values[:n])
             values, rows, filled = values[n:], rows[n:], filled + n
             if filled == block_rows:
-                yield np.concatenate(held), buffer
-                held, filled = [], 0
-    if buffer is not None and filled:
-        yield np.concatenate(held), buffer[:filled]
+                yield np.concatenate(seen), block
+                seen, filled = [], 0
+    if filled:
+        yield np.concatenate(seen), block[:filled]
 
 
 def row_squares(block: Array) -> Array:

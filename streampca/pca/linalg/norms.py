@@ -4,8 +4,9 @@ import numkong
 import numpy as np
 
 from streampca.arrays import Array, aligned
-from streampca.pca.linalg import integers
+from streampca.pca.linalg import integers, slabs
 from streampca.pca.linalg.blocks import row_squares
+from streampca.pca.linalg.deferred import Deferred, made
 
 _CACHED_VALUES = 3 << 16  # In smaller calls NumPy keeps the GIL.
 _LONG_ROW = 512  # Calibrated: a call for each row breaks even with converting them at 256 values.
@@ -22,8 +23,12 @@ def byte_norms(sums: Array, squares: Array, n_values: int) -> Array:
     return np.column_stack([sums / np.sqrt(n_values), spreads])
 
 
-def norms(rows: Array, scale: float) -> Array:
+def norms(rows: Array | Deferred, scale: float) -> Array:
     n_values = rows.shape[1]
+    if isinstance(rows, Deferred):
+        buffer = aligned((max(1, _CACHED_VALUES // n_values), n_values), rows.dtype)
+        strips = (rows[run] for run in slabs.runs(len(rows), len(buffer)))
+        return np.concatenate([norms(made(one, buffer[: len(one)]), scale) for one in strips])
     if rows.dtype == np.uint8:
         return byte_norms(integers.sums(rows), integers.dots(rows, rows), n_values) / scale
     if n_values >= _LONG_ROW and rows.dtype in (np.uint16, np.int16):
@@ -33,7 +38,8 @@ def norms(rows: Array, scale: float) -> Array:
         sums, squares = _moments(rows, "float64")
         both = _float_norms(0, sums, squares, n_values)
         cancelled = both[:, 1] < _LEAST_SPREAD * np.sqrt(squares)
-        both[cancelled] = _shifted_norms(rows[cancelled], 1)
+        if cancelled.any():
+            both[cancelled] = _shifted_norms(rows[cancelled], 1)
         return both / scale
     return _shifted_norms(rows, scale)
 

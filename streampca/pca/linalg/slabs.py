@@ -14,6 +14,7 @@ from streampca.runtime.read_ahead import in_order
 T = TypeVar("T")
 Map = Callable[[Callable[[slice], Any], Iterable[slice]], Iterator[Any]]
 _WIDEST = 4096  # Short enough for float32 sums, and for small temporaries.
+_TILE_VALUES = 1 << 17
 _SHARED_WORK = 2e7  # Multiplications that repay waking a thread.
 _MOST_THREADS = 8  # Each holds a run's temporaries.
 _AHEAD = 2  # Chosen: runs under way for each thread, so that none waits for the consumer.
@@ -43,6 +44,13 @@ def threads(count: int) -> Iterator[None]:
 
 def runs(n_values: int, width: int = _WIDEST) -> Iterator[slice]:
     return (slice(start, start + width) for start in range(0, n_values, width))
+
+
+def tiles(shape: tuple[int, ...], n_values: int = _TILE_VALUES) -> Iterator[tuple[slice, slice]]:
+    """The rows and columns of pieces of an (n, D) array that stay in the processor's cache."""
+    n_rows, n_columns = shape
+    for rows in runs(n_rows, max(1, n_values // n_columns)):
+        yield from ((rows, run) for run in runs(n_columns, n_values))
 
 
 def shared(function: Callable[[slice], T], cuts: Iterable[slice]) -> Iterator[T]:

@@ -5,6 +5,7 @@ which a background was subtracted have such values.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,29 +14,32 @@ import numpy as np
 from streampca.arrays import Array
 
 _SHIFT = 3 / 8  # Anscombe's. With it, a count's root has nearly the same variance at any mean.
-_OF_ZERO = 2 * np.sqrt(_SHIFT)
-# Above `_TABLE_TOP` the inverse is within 1e-6 of its asymptote, relatively.
-_TABLE_TOP, _TABLE_STEPS = 16.0, 2048
+_OF_ZERO = 2 * math.sqrt(_SHIFT)
+_SLOPE_AT_ZERO = 1 / (2 * math.sqrt(1 + _SHIFT) - _OF_ZERO)  # There, counts are only 0 or 1.
+# The inverse of y is y^2/4 - 1/8 and a polynomial in 1 / (y^2 + _POLE). Calibrated: with these it
+# is right to 1e-4 of the mean, or to 1e-5 counts. From `_BRIGHT` on, the polynomial is not needed.
+_POLE, _DEGREE, _BRIGHT = 6.0, 7, 16.0
 
 
 class Function(NamedTuple):
-    """Both take floats, and may overwrite them."""
+    """Both overwrite floats, and return them. They are quickest on what fits the cache."""
 
     forward: Callable[[Array], Array]
     inverse: Callable[[Array], Array]
 
 
 def _odd(function: Callable[..., Array], values: Array) -> Array:
-    if values.min(initial=0) >= 0:
+    if np.fmin.reduce(values, axis=None, initial=0) >= 0:  # It passes over NaN.
         return function(values, out=values)
-    signed: Array = np.copysign(function(np.abs(values)), values)
-    return signed
+    sizes = np.abs(values)
+    return np.copysign(function(sizes, out=sizes), values, out=values)
 
 
 def _anscombe(counts: Array) -> Array:
-    counts *= 4
-    counts += 4 * _SHIFT
-    return _odd(np.sqrt, counts)
+    counts += _SHIFT
+    _odd(np.sqrt, counts)
+    counts *= 2
+    return counts
 
 
 def _unbiased_counts(values: Array) -> Array:
@@ -45,28 +49,40 @@ def _unbiased_counts(values: Array) -> Array:
     transform's expectation, so the algebraic inverse would lose up to a third of the counts. Below
     the transform of zero it goes on in a straight line: clipping there would raise the average.
     """
-    slopes, intercepts = (table.astype(values.dtype, copy=False) for table in _corrections())
-    steps = (values - float(_OF_ZERO)) * float(_TABLE_STEPS / (_TABLE_TOP - _OF_ZERO)) + 1
-    places = np.fmin(np.fmax(steps, 0), _TABLE_STEPS + 1).astype(np.intp)
-    counts: Array = np.square(np.maximum(values, float(_OF_ZERO))) / 4
-    counts += slopes.take(places) * values
-    counts += intercepts.take(places)
-    return counts
+    if np.fmin.reduce(values, axis=None, initial=_BRIGHT) >= _BRIGHT:
+        np.square(values, out=values)
+        values -= 1 / 2
+        values *= 1 / 4
+        return values
+    squares = np.clip(values, _OF_ZERO, np.inf)
+    values -= squares
+    values *= _SLOPE_AT_ZERO
+    np.square(squares, out=squares)
+    work = squares / 4
+    values += work
+    squares += _POLE
+    reciprocals, (highest, *others) = np.divide(1, squares, out=squares), _coefficients()
+    np.multiply(reciprocals, highest, out=work)
+    for coefficient in others:
+        work += coefficient
+        work *= reciprocals
+    work -= 1 / 8
+    values += work
+    return values
 
 
 @functools.cache
-def _corrections() -> tuple[Array, Array]:
-    """Lines for the mean less a quarter of the square: below the table, in each step, and above."""
-    from scipy.special import gammaln, xlogy
-
-    means, counts = np.linspace(0, _TABLE_TOP / 2 + 1, 4000)[:, None] ** 2, np.arange(200.0)
-    chances = np.exp(xlogy(counts, means) - means - gammaln(counts + 1))
-    expected = chances @ _anscombe(counts.copy())
-    edges = np.linspace(_OF_ZERO, _TABLE_TOP, _TABLE_STEPS + 1)
-    rests = np.interp(edges, expected, means[:, 0] - expected**2 / 4)
-    slope_at_zero = 1 / (2 * np.sqrt(1 + _SHIFT) - _OF_ZERO)  # There, counts are only 0 or 1.
-    slopes = np.concatenate([[slope_at_zero], np.diff(rests) / np.diff(edges), [0]])
-    return slopes, np.append(rests[0], rests) - slopes * np.append(edges[0], edges)
+def _coefficients() -> list[float]:
+    """Those of the polynomial, from the highest power to the first, by least squares."""
+    means, counts = np.linspace(0, 12, 200) ** 2, np.arange(300.0)
+    ratios = np.column_stack([np.exp(-means), means[:, None] / counts[1:]])
+    squares = np.square(ratios.cumprod(axis=1) @ _anscombe(counts))
+    powers = (squares[:, None] + _POLE) ** np.arange(-_DEGREE, 0)
+    weights = 1 / (means + 0.1)
+    weights[0] *= 1000  # No counts must stay no counts.
+    rests = means - (squares / 4 - 1 / 8)
+    found: list[float] = np.linalg.lstsq(powers * weights[:, None], rests * weights)[0].tolist()
+    return found
 
 
 PIXELWISE = {

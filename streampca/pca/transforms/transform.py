@@ -1,13 +1,21 @@
 """A transform as a fit froze it: a function, each pixel's factor, and a model for the gaps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from streampca.arrays import Array, Values, has_gaps
+from streampca.pca.linalg.deferred import Deferred, made
+from streampca.pca.linalg.slabs import tiles
 from streampca.pca.transforms.functions import LIGHT, NONE, PIXELWISE
 from streampca.pca.transforms.gap_model import GapModel
-from streampca.recipe import Recipe
+from streampca.pca.transforms.pixelwise import Pixelwise
+from streampca.recipe import Recipe, stored_dtype
+
+_INVERTED_VALUES = 1 << 16  # So many stay in the cache, with two more arrays of their size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +42,11 @@ class Transform:
 
     def dtype(self, pixels: np.dtype[np.generic] | str) -> np.dtype[np.generic]:
         """The type of the vectors, for pixels of that one."""
-        if self.function == LIGHT or (self.function != NONE and np.dtype(pixels) != np.float64):
+        own = np.dtype(stored_dtype(pixels))
+        if self.function == LIGHT or (self.function != NONE and own != np.float64):
             return np.dtype(np.float32)
         is_scaled = self.factors is not None and self.factors.dtype.kind == "f"
-        return np.result_type(pixels, np.float32) if is_scaled else np.dtype(pixels)
+        return np.result_type(own, np.float32) if is_scaled else own
 
     def form(self, recipe: Recipe) -> Recipe:
         """The shape and type of the vectors, for images of that recipe."""
@@ -62,33 +71,40 @@ class Transform:
 
     def unfilled(self, pixels: Array, run: slice = slice(None)) -> Array:
         """The vectors, with NaN in their gaps."""
-        vectors, dtype = self._of_function(pixels), self.dtype(pixels.dtype)
-        if self.factors is None:
-            return vectors
-        factors = self.factors[run].astype(dtype, copy=False)
-        vectors = np.multiply(vectors, factors, out=None if vectors is pixels else vectors)
-        if has_gaps(vectors):
-            np.copyto(vectors, 0, where=factors == 0)
-        return vectors
+        return made(self.deferring(pixels.dtype, run)(pixels))
 
-    def _of_function(self, pixels: Array) -> Array:
-        if self.function == NONE:
-            return pixels
+    def deferring(
+        self, stored: np.dtype[Any], run: slice = slice(None)
+    ) -> Callable[[Array], Array | Deferred]:
+        """`unfilled` for pixels of that type, which leaves the work for later where it can."""
+        factors = None if self.factors is None else self.factors[run]
+        steps = Pixelwise.of(stored, self.dtype(stored), self.function, factors)
         if self.function == LIGHT:
-            from streampca.pca.transforms.light import without_lighting
+            return partial(self._lit, steps, None if factors is None else factors == 0)
+        return np.asarray if steps.is_idle else partial(Deferred, converter=steps)
 
-            return without_lighting(self.blanked(pixels), self.shape)
-        return PIXELWISE[self.function].forward(pixels.astype(self.dtype(pixels.dtype)))
+    def _lit(self, steps: Pixelwise, is_masked: Array | None, pixels: Array) -> Array:
+        from streampca.pca.transforms.light import without_lighting
+
+        contrast = without_lighting(pixels, self.shape, is_masked)
+        return contrast if steps.is_idle else steps.write(contrast, contrast)
 
     def inverse(self, vectors: Array, run: slice = slice(None)) -> Array:
         """The images of float vectors, (..., D) or that run of D, which it may overwrite.
 
         They are in the pixels' units, or under `light` in those of contrast. Masked pixels are NaN.
         """
-        if self.factors is not None:
-            factors = self.factors[run]
-            vectors /= np.where(factors == 0, np.nan, factors).astype(vectors.dtype)
-        return PIXELWISE[self.function].inverse(vectors) if self.function in PIXELWISE else vectors
+        function, rows = PIXELWISE.get(self.function), vectors.reshape(-1, vectors.shape[-1])
+        factors = None if self.factors is None else self.factors[run].astype(rows.dtype)
+        if factors is not None:
+            factors[factors == 0] = np.nan
+        for these, columns in tiles(rows.shape, _INVERTED_VALUES):
+            tile = rows[these, columns]
+            if factors is not None:
+                tile /= factors[columns]
+            if function:
+                function.inverse(tile)
+        return rows.reshape(vectors.shape)
 
     def blanked(self, rows: Array) -> Array:
         """(..., D) values with NaN at the masked pixels, which pictures leave blank."""

@@ -30,7 +30,8 @@ def features_of(planes: Array) -> Array:
 
 def _contrast(planes: Array) -> Array:
     # Linear at the border, or a smooth slope of light would gain an outline like an object's.
-    return equalised(planes - blur(planes, _COARSE, linear=True), _LOCAL, _NOISE)
+    detail = planes - blur(planes, _COARSE, linear=True)
+    return equalised(detail, functools.partial(blur, width=_LOCAL), _NOISE)
 
 
 def _edges(planes: Array) -> Array:
