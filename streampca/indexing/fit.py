@@ -1,7 +1,7 @@
 """Fitting a store's model to all of its images."""
 
 import contextlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError
 from streampca.indexing import pending
 from streampca.indexing.codes import encode, for_encoding, write_codes, write_index
-from streampca.indexing.learning import with_new_transform
+from streampca.indexing.learning import Learnt, new_transform
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.io.records import Record
 from streampca.pca import solver
@@ -84,7 +84,7 @@ def plan_fit(
     data, form = blank_images(snapshot, transform, n_images), transform.form(snapshot.recipe)
     plan, is_wide = solver.first_plan(data, target, compute)
     if not is_wide:  # Otherwise the solver finds the codes itself.
-        k = min(max(int(target.k), 1), plan.width)
+        k = min(max(target.fixed_k, 1), plan.width)
         for_encoding(snapshot.store, form, 4 * k * form.n_values, compute)
     return FitPlan(
         data.n_images,
@@ -116,6 +116,7 @@ def fit(
         def change(transaction: Transaction) -> None:
             now = transaction.base.model
             if now != commit.model and now and now.weights:
+                outcome.discard(transaction.base)
                 raise ConflictError(f"Another writer changed the weights in {store.name}.")
             outcome.apply(transaction)
             transaction.pin = now is not None
@@ -130,7 +131,7 @@ def _warm(snapshot: Snapshot, target: FitOptions, preparation: Preparation) -> W
     model, n_pending = snapshot.commit.model, pending.n_pending(snapshot)
     if model is None or not preparation.is_like(load_preparation(snapshot)):
         return None
-    repeated = snapshot.commit.target | {"seed": target.seed} == asdict(target)
+    repeated = replace(FitOptions(**snapshot.commit.target), seed=target.seed) == target
     if repeated and not n_pending and model.metadata["cold"] and model.metadata["reached"]:
         return None
     with contextlib.suppress(DamagedError):  # A fit is how a damaged model is replaced.
@@ -169,13 +170,13 @@ def _fitted(job: FitJob, preparation: Preparation, warm: WarmStart | None) -> Ou
     """A model and an index of all the snapshot's images."""
     links.check(job.snapshot)
     _all_images(job.snapshot, None)  # It refuses an empty store.
-    with with_new_transform(job, preparation) as prepared:
-        return _solved(prepared, warm)
+    with new_transform(job, preparation) as learnt:
+        return _solved(job, learnt, warm)
 
 
-def _solved(job: FitJob, warm: WarmStart | None) -> Outcome:
-    snapshot, target, weights, compute = job
-    store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(job)
+def _solved(job: FitJob, learnt: Learnt, warm: WarmStart | None) -> Outcome:
+    snapshot, target, weights, compute = prepared = job._replace(snapshot=learnt.snapshot)
+    store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(prepared)
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
     checkpoints = Checkpoints(store, repr((*inputs, fingerprint(snapshot))))
@@ -184,16 +185,19 @@ def _solved(job: FitJob, warm: WarmStart | None) -> Outcome:
             data,
             target,
             compute,
-            warm=warm,
+            warm=warm or learnt.warm,
             indexer=indexer,
             checkpoint=checkpoints.recall,
             workspace=workspace,
+            n_masked=snapshot.commit.transform.n_masked if snapshot.commit.transform else 0,
         )
         checkpoints.clear()
+        pca = replace(pca, passes=pca.passes + learnt.passes)
         # Updates compare their drift with what a fit can reach on these images.
         metadata: dict[str, Any] = {"cold": warm is None, "reached": pca.meets(target)}
         metadata["floor"] = [pca.error, pca.variance_error]
         stored = write_pca(store, pca, snapshot.commit.n_rows, **metadata)
     resumed = f"Resumed an interrupted fit: {checkpoints.n_resumed} of its passes were done."
     notes = (resumed,) if checkpoints.n_resumed else ()
+    job = job._replace(snapshot=job.snapshot.changed(transform=snapshot.commit.transform))
     return Outcome(job, workspace, pca, stored, indexer.index, indexer.codes, notes, is_fit=True)
