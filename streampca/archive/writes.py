@@ -78,8 +78,14 @@ class Writes(Base):
         from streampca.recipe import RecipeOptions
 
         recipe = RecipeOptions(**_share(RecipeOptions, arguments))
-        options = IngestOptions(recipe, **_share(IngestOptions, arguments))
+        map_files = self._map_files(arguments)
+        options = IngestOptions(recipe, **_share(IngestOptions, arguments), map_files=map_files)
         return Survey(self.store, sources, options, self._local)
+
+    def _map_files(self, arguments: Mapping[str, Any]) -> tuple[str, ...]:
+        from streampca.sources import map_files
+
+        return map_files([arguments.get("mask"), arguments.get("weights")], self.store.options)
 
     def _fit_options(self, arguments: Mapping[str, Any]) -> tuple[FitOptions, PreparationOptions]:
         """What is not given stays as the last fit had it. The solver is chosen anew each time."""
@@ -150,13 +156,15 @@ class Writes(Base):
         """What `fit` would do with these arguments, once any `sources` were ingested."""
         from streampca.indexing.fit import foreseen, plan_fit
 
+        listing = None
         if sources is not None:
             survey = self._survey(sources, locals())
+            listing = survey.listing
             recipe, n_images = survey.recipe, survey.n_stored + survey.n_new()
         else:
             recipe, n_images = self.snapshot().recipe, len(self)
         (target, preparing), snapshot = self._fit_options(locals()), foreseen(self.store, recipe)
-        preparation = preparing.resolved(snapshot, is_foreseen=True)
+        preparation = preparing.resolved(snapshot, listing)
         compute = self.compute if self.store.exists() else self._local
         return plan_fit(snapshot, n_images, target, preparation, compute)
 
@@ -214,14 +222,14 @@ class Writes(Base):
         update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
         survey = self._survey(sources, locals())
         snapshot = foreseen(store, survey.recipe)
-        preparation = preparing.resolved(snapshot, is_foreseen=True)
+        preparation = preparing.resolved(snapshot, survey.listing)
         check_budget(snapshot, lambda: survey.n_new(certain_rows), target, preparation, self._local)
         ingested = ingest(survey, lambda: self.compute)
         if prune:
             from streampca.maintenance import removal
 
             ingested.removed += removal.prune(store, survey.listing)
-        preparation = preparing.resolved(foreseen(store, survey.recipe))
+        preparation = preparing.resolved(foreseen(store, survey.recipe), survey.listing)
         try:
             model = refresh(store, target, preparation, update_options, self.compute)
             return Indexed(ingested, model)
@@ -279,7 +287,8 @@ class Writes(Base):
             indexed = self.index(paths, accept=accept, **options)
             return indexed, [one.name for one in indexed.ingested.skipped]
 
-        asked = IngestOptions(RecipeOptions(axes=axes, select=select), videos=videos)
+        recipe = RecipeOptions(axes=axes, select=select)
+        asked = IngestOptions(recipe, videos=videos, map_files=self._map_files(options))
         store, checks = self._for_writing(), sampling_checks(self._local)
         for indexed in watch(store, _each(folders), index, settle_s, stop, checks, asked):
             done = indexed.ingested

@@ -1,72 +1,80 @@
 """Masks and weights: a value for each of a store's pixels, from a picture, an array or its grid."""
 
+import re
 from typing import Any
 
 import numpy as np
 
-from streampca import sources
 from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.recipe import Recipe
-from streampca.store import Snapshot
+from streampca.grids import Dimension
+from streampca.indexing.placing import placed
+from streampca.indexing.source_frames import SourceFrames
+from streampca.sources.reading.maps import AREA, NONE, Map, read_map
+
+# Vectors are float32, and hold values times the roots of these.
+_LEAST_WEIGHT, _MOST_WEIGHT = 1e-50, 1e30
+_LATITUDE_NAMES = ("lat", "lats", "latitude", "rlat", "grid_latitude")
+_LATITUDE_UNITS = re.compile(r"degrees?[_ ]?n(orth)?")
+_POLE_ROUNDING = 1e-4  # In degrees.
 
 
-def mask_of(given: Any, snapshot: Snapshot) -> Array | None:
-    """(D,) uint8: 0 where the given mask is zero or missing."""
-    if _is_word(given, "none"):
+def mask_of(given: Any, frames: SourceFrames) -> Array | None:
+    """(D,) uint8: 0 where a pixel that is zero or missing in the given mask feeds the stored one."""
+    if _is_word(given, NONE):
         return None
-    return np.asarray(np.nan_to_num(_read(given, "mask", snapshot)) != 0, np.uint8)
+    found = read_map(given, "mask", frames.snapshot.store.options)
+    if found.is_lossy:
+        raise InputError("The mask is a JPEG, which does not keep zeros exact. Give it as a PNG.")
+    is_masked = ~(np.abs(found.values.astype(np.float64)) > 0)
+    return (placed(found._replace(values=is_masked), "mask", frames) == 0).astype(np.uint8)
 
 
-def weights_of(given: Any, snapshot: Snapshot, is_foreseen: bool) -> Array | None:
+def weights_of(given: Any, frames: SourceFrames) -> Array | None:
     """(D,) float64. A missing weight is 0."""
-    if _is_word(given, "none"):
+    if _is_word(given, NONE):
         return None
-    if _is_word(given, "area"):
-        return np.ones(snapshot.recipe.n_values) if is_foreseen else _areas(snapshot)
-    weights = np.nan_to_num(_read(given, "weights", snapshot))
-    if weights.min() < 0:
-        raise InputError(f"Weights cannot be negative, and one is {weights.min():g}.")
-    return weights
+    if _is_word(given, AREA):
+        return _areas(frames)
+    found = read_map(given, "weights", frames.snapshot.store.options)
+    values = np.where(np.isnan(found.values), 0, found.values).astype(np.float64)
+    if values.min() < 0:
+        raise InputError(f"Weights cannot be negative, and one is {values.min():g}.")
+    if values.max() > _MOST_WEIGHT:
+        raise InputError(
+            f"A weight can be at most {_MOST_WEIGHT:g}, and one is {values.max():g}. Scale them "
+            "down, or make those that mark missing values NaN."
+        )
+    weights = placed(found._replace(values=values), "weights", frames)
+    return np.where(weights < _LEAST_WEIGHT, 0, weights)
 
 
 def _is_word(given: Any, word: str) -> bool:
     return isinstance(given, str) and given == word
 
 
-def _read(given: Any, what: str, snapshot: Snapshot) -> Array:
-    shape = snapshot.recipe.shape
-    if isinstance(given, np.ndarray):
-        values = given.astype(np.float64)
-    else:
-        form = Recipe(shape[:2], "float64", "none")
-        (batch,) = sources.Queries(given, form, snapshot.store.options).batches(1)
-        values = batch.pixels.reshape(form.shape)
-    if values.shape not in (shape, shape[:2]):
-        raise InputError(f"The {what} has the shape {values.shape}, but the images have {shape}.")
-    return _for_each_value(values, shape)
+def _areas(frames: SourceFrames) -> Array:
+    """The cosine of the latitude at each pixel's centre."""
+    axis = next(filter(_is_latitude, frames.dimensions), None)
+    if axis is None or axis.coordinate is None or axis.coordinate.dtype.kind not in "iuf":
+        raise InputError(
+            "--weights area needs a latitude along one of the images' axes, on which all the "
+            "sources agree. Give the weights as a file instead."
+        )
+    degrees = axis.coordinate.astype(np.float64)
+    if axis.attributes.get("units", "").lower().startswith("rad"):
+        degrees = np.degrees(degrees)
+    if not np.abs(degrees).max() <= 90 + _POLE_ROUNDING:
+        raise InputError(
+            f"--weights area needs latitudes from -90 to 90 degrees, and {axis.name} runs from "
+            f"{degrees.min():g} to {degrees.max():g}. Give the weights as a file instead."
+        )
+    degrees = placed(Map(degrees, (axis,)), "latitudes", frames)
+    return np.where(np.abs(degrees) < 90 - _POLE_ROUNDING, np.cos(np.radians(degrees)), 0)
 
 
-def _for_each_value(values: Array, shape: tuple[int, ...]) -> Array:
-    """(D,), with one value of a pixel serving all its channels."""
-    padded = values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
-    return np.broadcast_to(padded, shape).ravel()
-
-
-def _areas(snapshot: Snapshot) -> Array:
-    """The cosine of each pixel's latitude."""
-    from streampca.store.arrangement import arrange
-    from streampca.store.whole_grid import whole_grid
-
-    for axis in whole_grid(arrange(snapshot), snapshot.recipe).dimensions:
-        units = axis.attributes.get("units", "").lower()
-        is_latitude = axis.name.lower() in ("lat", "latitude") or units.endswith("north")
-        if is_latitude and axis.letter in "yx" and axis.coordinate is not None:
-            degrees = axis.coordinate.astype(np.float64)
-            cosines = np.where(np.abs(degrees) < 90, np.cos(np.radians(degrees)), 0)
-            values = cosines[:, None] if axis.letter == "y" else cosines[None]
-            return _for_each_value(values, snapshot.recipe.shape)
-    raise InputError(
-        "--weights area needs a latitude for the images' rows or columns, on which all the sources "
-        "agree. Give the weights as a file instead."
-    )
+def _is_latitude(axis: Dimension) -> bool:
+    """By the CF conventions, or else by its name. On a rotated grid, it is that grid's own."""
+    units, standard = (axis.attributes.get(key, "").lower() for key in ("units", "standard_name"))
+    is_named = standard in _LATITUDE_NAMES or axis.name.lower() in _LATITUDE_NAMES
+    return is_named or bool(_LATITUDE_UNITS.fullmatch(units))

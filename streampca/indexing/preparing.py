@@ -5,6 +5,8 @@ from typing import Any
 
 from streampca.errors import InputError, check_choice
 from streampca.indexing import pixel_maps
+from streampca.indexing.source_frames import SourceFrames
+from streampca.sources import Listing, map_files
 from streampca.pca.transforms import functions
 from streampca.pca.transforms.preparation import Preparation
 from streampca.store import Snapshot
@@ -24,18 +26,20 @@ class PreparationOptions:
         if self.transform is not None:
             check_choice("--transform", self.transform, functions.NAMES)
 
-    def resolved(self, snapshot: Snapshot, *, is_foreseen: bool = False) -> Preparation:
-        """With the files read. A snapshot that `is_foreseen` may still lack its images."""
-        changes: dict[str, Any] = {}
+    def resolved(self, snapshot: Snapshot, listing: Listing | None = None) -> Preparation:
+        """With the files read. `listing` has the sources of an ingest, which may be yet to come."""
+        stored, frames = load_preparation(snapshot), SourceFrames(snapshot, listing)
+        files = map_files([self.mask, self.weights], snapshot.store.options)
+        changes: dict[str, Any] = {"files": tuple(dict.fromkeys(stored.files + files))}
         if self.transform is not None:
             changes["function"] = self.transform
         if self.standardize is not None:
             changes["standardize"] = bool(self.standardize)
         if self.mask is not None:
-            changes["mask"] = pixel_maps.mask_of(self.mask, snapshot)
+            changes["mask"] = pixel_maps.mask_of(self.mask, frames)
         if self.weights is not None:
-            changes["weights"] = pixel_maps.weights_of(self.weights, snapshot, is_foreseen)
-        wanted = replace(load_preparation(snapshot), **changes)
+            changes["weights"] = pixel_maps.weights_of(self.weights, frames)
+        wanted = replace(stored, **changes)
         if wanted.function == functions.LIGHT and snapshot.recipe.size is None:
             raise InputError("--transform light needs pictures, and the store holds flat rows.")
         if (factors := wanted.factors(None, None)) is not None and not factors.any():

@@ -32,6 +32,7 @@ class Survey:
             every=options.every,
             videos=options.videos,
             recipe=recipe,
+            map_files=options.all_map_files(self._commit),
         )
         if recipe is None:
             checks = sampling_checks(local)

@@ -20,7 +20,7 @@ from streampca.runtime import machine
 from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Listing, Part
 from streampca.sources.units import StoredLevels
-from streampca.store import Catalogue, Snapshot
+from streampca.store import Catalogue, Commit, Snapshot
 from streampca.store.catalogue import STAMP
 
 COMMIT_EVERY_S = 2.0
@@ -36,7 +36,12 @@ class IngestOptions:
     compress: bool = False
     every: int = 1
     videos: bool = False
+    map_files: tuple[str, ...] = ()  # Of the masks and weights that are given with the sources.
     accept: Callable[[Part], bool] | None = None  # Asked about each part that needs reading.
+
+    def all_map_files(self, commit: Commit) -> tuple[str, ...]:
+        """With those that the store remembers."""
+        return self.map_files + (commit.transform.map_files if commit.transform else ())
 
 
 def _reported(work: Iterable[Written], advance: Callable[[int], object]) -> Iterator[Written]:

@@ -13,7 +13,7 @@ from streampca.ingest.run import IngestOptions
 from streampca.io import changes, urls
 from streampca.recipe import RecipeOptions
 from streampca.sources import Checks, Listing, Part, infer_recipe
-from streampca.store import Store
+from streampca.store import Commit, Store
 
 T = TypeVar("T")
 
@@ -110,9 +110,10 @@ def _has_ready(
     store: Store, path: str, gate: _Gate, checks: Checks, options: IngestOptions
 ) -> bool:
     """Whether the folder holds a finished file: for a new store, one that can set its recipe."""
-    recipe = store.head().recipe if store.exists() else None
+    commit = store.head() if store.exists() else Commit()
+    recipe, map_files = commit.recipe, options.all_map_files(commit)
     with contextlib.suppress(InputError):
-        listing = Listing(path, exclude=store.name, videos=options.videos, recipe=recipe)
+        listing = Listing(path, exclude=store.name, videos=options.videos, recipe=recipe, map_files=map_files)
         listing.asked = options.asked
         parts = (part for part in listing if not part.problem and gate(part))
         return any(recipe or _is_readable(part, checks) for part in parts)

@@ -34,11 +34,11 @@ class Searcher:
             raise snapshot.empty()
         if question.space == "pixels":
             snapshot, question = vectors.untransformed(snapshot), replace(question, space="full")
-        transform = snapshot.commit.transform
-        if question.metric == "correlation" and transform and transform.n_masked:
+        compared = shards.compared_values(snapshot, question.metric)
+        if compared is not None and compared.all():
             raise InputError(
-                f"{snapshot.store.name} has masked pixels, whose outline would dominate a "
-                "correlation. Use --metric ssd or cosine."
+                f"Some pixels are missing from every image of {snapshot.store.name}, and their "
+                "outline would dominate a correlation. Use --space full, or another --metric."
             )
         if question.space == "subspace":
             _check_subspace(snapshot, question.k)
@@ -85,8 +85,9 @@ def _search(
 ) -> TopK:
     (snapshot, own_shards), metric, space = part, question.metric, question.space
     top_k = TopK(len(rows), question.n)
-    stored_dtype = vectors.form(snapshot).dtype
-    reranker = Reranker(snapshot, make_metric(rows, stored_dtype, metric), top_k, plan)
+    compared = shards.compared_values(snapshot, metric)
+    measure = make_metric(rows, vectors.form(snapshot).dtype, metric, compared)
+    reranker = Reranker(snapshot, measure, top_k, plan)
     bounded = [shard for shard in own_shards if shard.coded or space == "subspace"]
     if bounded and (point_map := shards.load_point_map(snapshot, metric, space, question.k)):
         asked = point_map.of_queries(rows)

@@ -38,7 +38,13 @@ def least_table_rows(n_values: int) -> int:
     return min(max((1 << 20) // n_values, 1), 4)
 
 
-def make_metric(queries: Array, stored_dtype: str, metric: str) -> Metric:
+def make_metric(
+    queries: Array, stored_dtype: str, metric: str, compared: Array | None = None
+) -> Metric:
+    """`compared` says which values take part, if not all do."""
+    if compared is not None:
+        inner = make_metric(queries.compress(compared, axis=1), stored_dtype, metric)
+        return _PartialMetric(inner, compared)
     if stored_dtype == "uint8" and queries.shape[1] <= _MAX_INTEGER_VALUES:
         with np.errstate(invalid="ignore"):
             as_bytes = np.ascontiguousarray(queries, np.uint8)
@@ -95,6 +101,18 @@ def directions(rows: Array, metric: str) -> Array:
     np.ldexp(out, -np.frexp(peak)[1][:, None], out=out)
     out /= np.sqrt(2 * np.einsum("ij,ij->i", out, out))[:, None]
     return out
+
+
+class _PartialMetric(Metric):
+    def __init__(self, inner: Metric, compared: Array) -> None:
+        self._inner, self._columns = inner, np.flatnonzero(compared)
+        self.table_rows = inner.table_rows
+
+    def pairs(self, queries: Array, rows: Array, places: Array) -> Array:
+        return self._inner.pairs(queries, rows.take(self._columns, axis=1), places)
+
+    def table(self, rows: Array) -> Callable[[Array], tuple[Array, Array]]:
+        return self._inner.table(rows.take(self._columns, axis=1))
 
 
 class _FloatMetric(Metric):

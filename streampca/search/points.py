@@ -24,6 +24,7 @@ REST, BASE = -2, -1
 SLACK = 2.0**-14
 # Codes of one image, computed twice, differ by less than this share of their squared length.
 _SAME = 2.0**-30
+_NORM_ROUNDING = 2.0**-21  # Covers that of the square of LEVEL and of SPREAD together.
 _TINY, _HUGE = 1e-30, 1e36
 
 
@@ -37,7 +38,7 @@ class QueryPoints(NamedTuple):
     shared: Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PointMap:
     """From codes to points, for one metric and space. SSD and the subspace use `k` components."""
 
@@ -45,6 +46,7 @@ class PointMap:
     metric: str
     space: str
     k: int
+    compared: Array | None = None  # Which values a correlation is over, if others are masked.
 
     @property
     def n_columns(self) -> int:
@@ -91,26 +93,46 @@ class PointMap:
     def _landmarks(self) -> tuple[Array, float]:
         """The coordinates of the mean and of a flat image of length 1, and the mean's length."""
         mean = self.encoder.mean.astype(np.float64) / self.encoder.scale
-        coordinates = tall.inner(
-            np.stack([mean, np.full(len(mean), len(mean) ** -0.5)]), self.encoder.basis
-        )
+        coordinates = tall.inner(np.stack([mean, self._flat]), self.encoder.basis)
         return coordinates.astype(np.float32), float(np.linalg.norm(mean))
 
+    @property
+    def _flat(self) -> Array:
+        """The flat image of length 1."""
+        ones = np.ones(len(self.encoder.mean)) if self.compared is None else self.compared
+        flat: Array = ones / np.sqrt(ones.sum())
+        return flat
+
+    @cached_property
+    def _compared_share(self) -> float:
+        return 1.0 if self.compared is None else float(self.compared.mean())
+
     def _lengths(self, codes: Array) -> Array:
-        spreads = codes[:, SPREAD]
-        return spreads if self.metric == "correlation" else np.hypot(codes[:, LEVEL], spreads)
+        levels, spreads = codes[:, LEVEL], codes[:, SPREAD]
+        if self.metric != "correlation":
+            return np.asarray(np.hypot(levels, spreads))
+        if self.compared is None:
+            return spreads
+        # The codes' spread is about the average of all values, the masked ones' zeros included.
+        outline = np.square(levels, dtype=float) * (1 / self._compared_share - 1)
+        squares = np.square(spreads, dtype=float) - outline
+        return np.sqrt(np.maximum(squares, 0)).astype(np.float32)
 
     def _image_directions(self, codes: Array, points: Array) -> None:
         (mean, flat), mean_length = self._landmarks
         coordinates, length = points[:, :REST], self._lengths(codes)
         np.add(codes[:, :RESIDUAL], mean, out=coordinates)
         if self.metric == "correlation":
-            coordinates -= codes[:, LEVEL, None] * flat
+            coordinates -= codes[:, LEVEL, None] * (flat / self._compared_share**0.5)
         coordinates *= (np.float32(0.5**0.5) / length)[:, None]
         # A code's rounding follows |image - mean|, which may dwarf what is left of the image.
         offset = np.sqrt(np.vecdot(codes[:, :LEVEL], codes[:, :LEVEL]))
         slack = SLACK / 2 * (0.25 + (offset + mean_length / 32) / length)
-        coordinates[length == 0], slack[length == 0] = 0, SLACK
+        is_aimless = length == 0
+        if self.compared is not None:  # The length was a difference, and may be all rounding.
+            slack += _NORM_ROUNDING * np.square(codes[:, SPREAD] / length)
+            is_aimless = codes[:, SPREAD] == 0
+        coordinates[is_aimless], slack[is_aimless] = 0, SLACK
         points[:, REST] = np.sqrt(np.maximum(0.5 - np.vecdot(coordinates, coordinates), 0) + slack)
         points[:, BASE] = 0.5 - slack
         is_too_faint = (length > 0) & (length < _TINY)
@@ -120,14 +142,16 @@ class PointMap:
     def _span(self) -> Array:
         """(k + 1, k + 1): the mean and the components, in an orthonormal basis of their span."""
         mean, basis = self.encoder.mean / np.float64(self.encoder.scale), self.encoder.basis
-        averages = np.zeros((self.k + 1, 1))
+        levels, flat = np.zeros((self.k + 1, 1)), self._flat
         if self.metric == "correlation":
-            centre_rows(mean[None])
-            averages[1:] = tall.inner(basis[: self.k], np.full((1, len(mean)), 1 / len(mean)))
+            centred = mean[None, flat > 0].copy()
+            centre_rows(centred)
+            mean[flat > 0] = centred[0]
+            levels[1:] = tall.inner(basis[: self.k], flat[None])
         triangle, span = np.empty((0, self.k + 1)), np.zeros((self.k + 1, self.k + 1))
         for run in slabs.runs(len(mean)):
-            vectors = np.vstack([mean[run], basis[: self.k, run]]) - averages
-            triangle = tall.triangle(np.concatenate([triangle, vectors.T]))
+            vectors = np.vstack([mean[run], basis[: self.k, run]]) - levels * flat[run]
+            triangle = tall.triangle(np.concatenate([triangle, vectors.T[flat[run] > 0]]))
         span[:, : len(triangle)] = triangle.T
         return span
 

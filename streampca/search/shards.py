@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_128_intdigest
 
+from streampca.arrays import Array
 from streampca.search.kdtree import Leaves
 from streampca.search.points import PointMap
-from streampca.store import Snapshot
+from streampca.store import Snapshot, vectors
 from streampca.store.catalogue import N_COLUMNS
 from streampca.store.codes import load_encoder, read_codes
 from streampca.store.long_rows import held_bytes
@@ -60,6 +61,13 @@ def cut_for_reuse(snapshot: Snapshot, shard_rows: int) -> list[Shard]:
     return shards
 
 
+def compared_values(snapshot: Snapshot, metric: str) -> Array | None:
+    """Which values a metric must be confined to. The zeros of masked ones count in no other."""
+    transform = snapshot.commit.transform
+    is_confined = metric == "correlation" and transform and transform.n_masked
+    return vectors.unmasked(snapshot) if is_confined else None
+
+
 def load_point_map(snapshot: Snapshot, metric: str, space: str, k: int | None) -> PointMap | None:
     """None for a store with no index. `k` None means all of the index's components."""
     index = snapshot.commit.index
@@ -68,7 +76,7 @@ def load_point_map(snapshot: Snapshot, metric: str, space: str, k: int | None) -
     k = min(k or index.basis.shape[0], index.basis.shape[0])
     return snapshot.store.cache.fetch(
         ("point_map", index.basis.path, metric, space, k),
-        lambda: PointMap(load_encoder(snapshot, index), metric, space, k),
+        lambda: PointMap(load_encoder(snapshot, index), metric, space, k, compared_values(snapshot, metric)),
         held_bytes(snapshot.store, index.basis),
     )
 

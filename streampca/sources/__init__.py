@@ -18,6 +18,7 @@ from streampca.sources.reading.costs import (
 )
 from streampca.sources.reading.infer_recipe import infer_recipe
 from streampca.sources.reading.linked import array_stamp, open_array, read_rows
+from streampca.sources.reading.maps import map_files
 from streampca.sources.reading.pieces import into_pieces
 from streampca.sources.reading.queries import Batch, Queries, Scenes
 from streampca.sources.reading.reader import read
@@ -46,6 +47,7 @@ __all__ = [
     "estimated_rows",
     "infer_recipe",
     "into_pieces",
+    "map_files",
     "open_array",
     "read",
     "read_rows",

@@ -17,7 +17,7 @@ def load_encoder(snapshot: Snapshot, index: StoredIndex) -> Encoder:
 
 
 def encode_stored(snapshot: Snapshot, encoder: Encoder, start: int, stop: int) -> Iterator[Array]:
-    return encoder.encode(vectors.stream(snapshot, start, stop), stop - start)
+    return encoder.encode(vectors.deferred_stream(snapshot, start, stop), stop - start)
 
 
 def read_codes(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:

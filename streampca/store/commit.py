@@ -94,6 +94,7 @@ class StoredTransform(NamedTuple):
     gap_settled: bool = True
     gap_error: float = 0.0  # Its RMS error at values that were hidden from it.
     pixel_means: ArrayRef | None = None  # They fill gaps where the pixels themselves are compared.
+    map_files: tuple[str, ...] = ()  # Of masks and weights. An ingest passes over them.
 
     @property
     def is_asked_for(self) -> bool:
@@ -228,5 +229,5 @@ def _ref(values: list[Any]) -> ArrayRef:
 def _typed(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, list):
-            value = tuple(value) if name in ("first", "last", "gap_ridges") else _ref(value)
+            value = tuple(value) if name in ("first", "last", "gap_ridges", "map_files") else _ref(value)
         yield _FIELDS.get(name, name), value

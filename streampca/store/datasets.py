@@ -1,6 +1,7 @@
 """A store's images as the solver's datasets."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class StoredRange(_Stored):
         earlier = self.start - len(self.snapshot.removed_in(0, self.start))
         return self.snapshot.live_positions(ranks + earlier)
 
-    def read_run(self, start: int, stop: int, run: slice) -> Array:
+    def read_run(self, start: int, stop: int, run: slice) -> Any:
         return vectors.take_run(self.snapshot, self._positions(np.arange(start, stop)), run)
 
     def part(self, start: int, stop: int) -> "StoredRange":
@@ -83,13 +84,10 @@ class StoredPositions(_Stored):
         return len(self.positions)
 
     def stream(self) -> Pieces:
-        step = self.read_bytes // self.snapshot.recipe.row_bytes
-        for start in range(0, self.n_images, max(step, 1)):
-            positions = self.positions[start : start + max(step, 1)]
-            rows = vectors.take(self.snapshot, positions, check=self.check)
+        for positions, rows in vectors.gathered(self.snapshot, self.positions, check=self.check):
             yield weights_at(self.weights, positions), rows
 
-    def read_run(self, start: int, stop: int, run: slice) -> Array:
+    def read_run(self, start: int, stop: int, run: slice) -> Any:
         return vectors.take_run(self.snapshot, self.positions[start:stop], run)
 
     def part(self, start: int, stop: int) -> "StoredPositions":

@@ -76,7 +76,7 @@ def load_stand_in(snapshot: Snapshot) -> GapModel | None:
 def load_preparation(snapshot: Snapshot) -> Preparation:
     stored = snapshot.commit.transform or StoredTransform()
     mask, weights = (snapshot.load(r)[0] if r else None for r in (stored.mask, stored.weights))
-    return Preparation(stored.function, stored.standardize, mask, weights)
+    return Preparation(stored.function, stored.standardize, mask, weights, stored.map_files)
 
 
 class NewArrays:
@@ -122,7 +122,7 @@ def write_transform(
     mask, weights, ref = (None if a is None else write(a) for a in arrays)
     n_masked = 0 if factors is None else int(np.count_nonzero(factors == 0))
     return StoredTransform(
-        preparation.function, preparation.standardize, mask, weights, ref, n_masked
+        preparation.function, preparation.standardize, mask, weights, ref, n_masked, map_files=preparation.files
     )
 
 
@@ -154,5 +154,5 @@ def fingerprint(snapshot: Snapshot) -> tuple[object, ...]:
             hashed.update(np.ascontiguousarray(values).data)
         return hashed.hexdigest()
 
-    fields = snapshot.commit.transform or StoredTransform()
+    fields = (snapshot.commit.transform or StoredTransform())._replace(map_files=())
     return tuple(digest(field) if isinstance(field, ArrayRef) else field for field in fields)

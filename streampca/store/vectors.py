@@ -4,18 +4,23 @@ They see each image as a vector: its pixels, through the store's transform. Only
 copies images reads `store.pixels` itself.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from streampca.arrays import Array, has_gaps
 from streampca.errors import NoModelError
+from streampca.pca.linalg import slabs
+from streampca.pca.linalg.blocks import Pieces
+from streampca.pca.linalg.deferred import made
 from streampca.pca.transforms.gap_model import GapModel
 from streampca.pca.transforms.transform import Transform
 from streampca.recipe import Recipe
 from streampca.store import columns, pixels
+from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.commit import StoredTransform
 from streampca.store.snapshot import Snapshot
 from streampca.store.transforms import load_gap_model, load_stand_in, load_transform, load_unfilled
@@ -82,14 +87,26 @@ def of_pixels(snapshot: Snapshot, rows: Array) -> Array:
 
 def stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
     """Blocks of the vectors at positions `start` to `stop`, removed images included."""
-    read, blocks = _Reader(snapshot), pixels.stream(snapshot, start, stop)
-    return (read(np.arange(first, first + len(rows)), rows) for first, rows in blocks)
+    return map(made, deferred_stream(snapshot, start, stop))
 
 
-def live_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
-    """(positions, vectors) of the images there that are not removed."""
-    read = _Reader(snapshot)
-    return ((at, read(at, rows)) for at, rows in pixels.live_stream(snapshot, start, stop))
+def deferred_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[Any]:
+    """As `stream`, but the blocks may be `Deferred`."""
+    blocks = pixels.stream(snapshot, start, stop)
+    placed = ((np.arange(first, first + len(rows)), rows) for first, rows in blocks)
+    return (rows for _, rows in _Reader(snapshot).pieces(placed))
+
+
+def live_stream(snapshot: Snapshot, start: int, stop: int) -> Pieces:
+    """(positions, vectors) of the images there that are not removed. They may be `Deferred`."""
+    return _Reader(snapshot).pieces(pixels.live_stream(snapshot, start, stop))
+
+
+def gathered(snapshot: Snapshot, positions: Array, *, check: bool) -> Pieces:
+    """Likewise those at `positions`."""
+    step = max(1, snapshot.store.storage.batch_bytes // snapshot.recipe.row_bytes)
+    runs = (positions[run] for run in slabs.runs(len(positions), step))
+    return _Reader(snapshot).pieces((at, pixels.take(snapshot, at, check=check)) for at in runs)
 
 
 def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = True) -> Array:
@@ -105,9 +122,12 @@ def least_run(snapshot: Snapshot, transform: Transform) -> int:
     return columns.least_run(snapshot) if transform.is_pixelwise else snapshot.recipe.n_values
 
 
-def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Array:
-    """A run of the values of each vector, where `least_run` is less than all. It is unchecked."""
-    return _Reader(snapshot)(positions, pixels.take_run(snapshot, positions, run), run)
+def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Any:
+    """A run of the values of each vector, where `least_run` is less than all.
+
+    It is unchecked, and may be `Deferred`.
+    """
+    return _Reader(snapshot).deferring(run)(positions, pixels.take_run(snapshot, positions, run))
 
 
 def take_unfilled(snapshot: Snapshot, positions: Array) -> Array:
@@ -157,6 +177,20 @@ class _Reader:
         vectors = vectors.copy() if vectors is rows else vectors
         self._gap_model.fill(vectors, run, codes)
         return vectors
+
+    def deferring(self, run: slice = slice(None)) -> Callable[[Array, Array], Any]:
+        """What does as a call does, but leaves the work for later unless there are gaps to fill."""
+        if self._snapshot.commit.has_gaps:
+            return partial(self, run=run)
+        defer = self._transform.deferring(np.dtype(self._snapshot.recipe.dtype), run)
+        return lambda _, rows: defer(rows)
+
+    def pieces(self, placed: Pieces) -> Pieces:
+        """Vectors may be wider than pixels, so the pieces are cut to the size of a chunk."""
+        convert, height = self.deferring(), max(1, CHUNK_BYTES // form(self._snapshot).row_bytes)
+        for at, rows in placed:
+            for run in slabs.runs(len(rows), height):
+                yield at[run], convert(at[run], rows[run])
 
     def unfilled(self, positions: Array | None, rows: Array, run: slice = slice(None)) -> Array:
         vectors, at = self._transform.unfilled(rows, run), self._snapshot.commit.aids.hidden_at

@@ -17,7 +17,7 @@ def whole_grid(arrangement: Arrangement, recipe: Recipe) -> Grid:
     """The axes are in the sources' order, and a picture's have the size at which it is stored."""
     if not (grids := arrangement.grids):
         return Grid((Dimension("", "n", arrangement.n_slots), *_plain(recipe)))
-    shared = list(map(_shared, zip(*(grid.dimensions for grid in grids), strict=True)))
+    shared = list(map(shared_axis, zip(*(grid.dimensions for grid in grids), strict=True)))
     counting = _counting(arrangement, [axis for axis in shared if axis.letter == "n"])
     picture = _as_stored([axis for axis in shared if axis.letter != "n"], recipe)
     names = {grid.name for grid in grids}
@@ -45,7 +45,7 @@ def _common(mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: value for key, value in first.items() if all(m.get(key) == value for m in others)}
 
 
-def _shared(axes: Sequence[Dimension]) -> Dimension:
+def shared_axis(axes: Sequence[Dimension]) -> Dimension:
     """One axis of all the files, with its coordinate if they agree on that."""
     first = axes[0]
     # A table has each dimension once, so most files hold the very same one.

@@ -15,10 +15,11 @@ class Preparation:
     standardize: bool = False
     mask: Array | None = None  # (D,) uint8: 1 at the pixels that take part.
     weights: Array | None = None  # (D,) float64: each pixel's weight in the variance.
+    files: tuple[str, ...] = ()  # Those that masks and weights came from, which hold no images.
 
     def is_like(self, other: "Preparation") -> bool:
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return all(np.array_equal(ours, theirs) for ours, theirs in pairs)
+        names = ("function", "standardize", "mask", "weights")
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
     def factors(self, is_seen: Array | None, deviations: Array | None) -> Array | None:
         """Each pixel's, given which any image has and their standard deviations. None if all are 1.

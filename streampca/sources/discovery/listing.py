@@ -86,7 +86,9 @@ class Listing:
         every: int = 1,
         videos: bool = True,
         recipe: Recipe | None = None,
+        map_files: Iterable[str] = (),  # The names of masks and weights, which are not images.
     ) -> None:
+        self._map_files = frozenset(map_files)
         self.options: Options = options
         self.exclude: str | None = exclude
         self.every: int = checked_count("--every", every)
@@ -150,15 +152,26 @@ class Listing:
         walk = Walk(self.options, self.exclude, self.videos)
         is_empty, broken, wanted = True, None, self._wanted.for_pictures
         for found in self._parts(walk):
-            for part in found:
+            for part in self._without_maps(found, walk):
                 is_plain = part.kind == "image" and self.every == 1
-                for whole in (part,) if is_plain else self._completed(part, walk):
+                for whole in (
+                    (part,) if is_plain else self._without_maps(self._completed(part, walk), walk)
+                ):
                     if is_empty:
                         is_empty, broken = whole.problem is not None, broken or whole
                     yield whole._replace(wanted=wanted) if wanted else whole
         self.ignored, self.notes = walk.ignored, walk.passed_over.notes()
         if is_empty:
             self._refuse_empty(broken)
+
+    def _without_maps(self, parts: Iterable[Part], walk: Walk) -> Iterable[Part]:
+        """A map is a whole file, or one array of a file that may hold the images too."""
+
+        def is_images(part: Part) -> bool:
+            walk.ignored += part.name in self._map_files
+            return part.name not in self._map_files
+
+        return filter(is_images, parts) if self._map_files else parts
 
     def _refuse_empty(self, unreadable: Part | None) -> None:
         if (example := unreadable or self._passed_over) is not None:

@@ -102,7 +102,7 @@ def to_part(source: Any, wanted: Wanted, name: str | None = None) -> Part:
         data = bytes(source)
         return _named(Part("", 0, "bytes", len(data), array=data), name, data)
     try:
-        variable = _variable(source)
+        variable = variable_of(source)
         layout = layout_of(variable, wanted)
         stack = stack_of(variable, layout)
     except InputError as error:
@@ -118,7 +118,7 @@ def to_part(source: Any, wanted: Wanted, name: str | None = None) -> Part:
     return _named(with_rows(part, stack, layout, wanted), name, content)
 
 
-def _variable(source: Any) -> Variable:
+def variable_of(source: Any) -> Variable:
     from streampca.sources.formats import hdf5, xarrays
 
     if is_a(source, "xarray", "Dataset"):

@@ -29,7 +29,7 @@ N_SAMPLES = 64
 MOST_NATIVE_SIDE = 256
 DEFAULT_SIDE = 64
 _MOST_LISTED = 10**6  # The sample is spread over so many files at most.
-_PROBE = Recipe((DEFAULT_SIDE, DEFAULT_SIDE, 3), "uint8")
+PROBE = Recipe((DEFAULT_SIDE, DEFAULT_SIDE, 3), "uint8")
 
 
 class _Form(NamedTuple):
@@ -106,7 +106,7 @@ def _sample(listing: Listing, checks: Checks) -> list[_Form]:
     forms: list[_Form] = []
     failure = None
     spread = _spread(listing)
-    request = Request(_PROBE, n_samples=max(2, N_SAMPLES // len(spread)), admit=checks.admit)
+    request = Request(PROBE, n_samples=max(2, N_SAMPLES // len(spread)), admit=checks.admit)
     for parts in (spread, listing):  # If the sample is all bad, the first good file decides.
         for part in parts:
             if _is_settled(forms) and part.name.lower().endswith((".jpg", ".jpeg")):
