@@ -20,14 +20,14 @@ _POLE_ROUNDING = 1e-4  # In degrees.
 
 
 def mask_of(given: Any, frames: SourceFrames) -> Array | None:
-    """(D,) uint8: 0 where a pixel that is zero or missing in the given mask feeds the stored one."""
+    """(D,) uint8: 0 at each stored pixel that a zero or missing one of the mask feeds."""
     if _is_word(given, NONE):
         return None
     found = read_map(given, "mask", frames.snapshot.store.options)
     if found.is_lossy:
         raise InputError("The mask is a JPEG, which does not keep zeros exact. Give it as a PNG.")
     is_masked = ~(np.abs(found.values.astype(np.float64)) > 0)
-    return (placed(found._replace(values=is_masked), "mask", frames) == 0).astype(np.uint8)
+    return np.asarray(placed(found._replace(values=is_masked), "mask", frames) == 0, np.uint8)
 
 
 def weights_of(given: Any, frames: SourceFrames) -> Array | None:

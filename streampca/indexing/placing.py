@@ -57,13 +57,13 @@ def _places(axis: Dimension, twin: Dimension, what: str, recipe: Recipe) -> Arra
     if given.dtype.kind == "U":
         places = order[np.searchsorted(given[order], wanted).clip(0, axis.size - 1)]
         if np.array_equal(given[places], wanted):
-            return places
+            return np.asarray(places)
     else:
         given, wanted = given.astype(np.float64), wanted.astype(np.float64)
         margin = _SAME_PLACE * np.diff(given[order]).min()
         places = order[np.searchsorted(given[order], wanted - margin).clip(0, axis.size - 1)]
         if (np.abs(given[places] - wanted) <= margin).all():
-            return places
+            return np.asarray(places)
         stored = dict(zip("yx", recipe.shape, strict=False)).get(twin.letter)
         is_inside = wanted.min() <= given.min() and given.max() <= wanted.max()
         if axis.size == stored != twin.size and is_inside:  # It is on the store's coarser grid.
@@ -80,7 +80,11 @@ def _flat(
 ) -> Array | None:
     """Flat rows may be made of several named axes, of which a map needs only some."""
     names, sources = [one.name for one in axes], {one.name: one.size for one in own}
-    if all(names) and set(names) <= sources.keys() and math.prod(sources.values()) == recipe.n_values:
+    if (
+        all(names)
+        and set(names) <= sources.keys()
+        and math.prod(sources.values()) == recipe.n_values
+    ):
         if values.shape != tuple(map(sources.get, names)):
             return None
         ordered = values.transpose([names.index(name) for name in sources if name in names])
@@ -118,9 +122,7 @@ def _selected(letter: str, own: Sequence[Dimension], recipe: Recipe) -> slice:
     return slice(None)
 
 
-def _as_stored(
-    planes: Array, own: Sequence[Dimension], frames: SourceFrames
-) -> Array | None:
+def _as_stored(planes: Array, own: Sequence[Dimension], frames: SourceFrames) -> Array | None:
     recipe = frames.snapshot.recipe
     if planes.shape[2] not in (1, recipe.n_channels):
         planes = planes[..., _selected("c", own, recipe)]
@@ -130,7 +132,9 @@ def _as_stored(
     if _fits(planes, stored):
         return np.broadcast_to(planes, stored)
     rows, columns = (_selected(letter, own, recipe) for letter in "yx")
-    for sides in [] if recipe.patches else frames.sizes or _guessed_sizes(planes, rows, columns, frames):
+    for sides in (
+        [] if recipe.patches else frames.sizes or _guessed_sizes(planes, rows, columns, frames)
+    ):
         cropped = len(range(sides[0])[rows]), len(range(sides[1])[columns])
         for size, box in ((sides, (rows, columns)), (cropped, ())):
             if _fits(planes, size):

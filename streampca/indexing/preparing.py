@@ -6,9 +6,9 @@ from typing import Any
 from streampca.errors import InputError, check_choice
 from streampca.indexing import pixel_maps
 from streampca.indexing.source_frames import SourceFrames
-from streampca.sources import Listing, map_files
 from streampca.pca.transforms import functions
 from streampca.pca.transforms.preparation import Preparation
+from streampca.sources import Listing, map_files
 from streampca.store import Snapshot
 from streampca.store.transforms import load_preparation
 

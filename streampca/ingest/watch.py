@@ -113,7 +113,9 @@ def _has_ready(
     commit = store.head() if store.exists() else Commit()
     recipe, map_files = commit.recipe, options.all_map_files(commit)
     with contextlib.suppress(InputError):
-        listing = Listing(path, exclude=store.name, videos=options.videos, recipe=recipe, map_files=map_files)
+        listing = Listing(
+            path, exclude=store.name, videos=options.videos, recipe=recipe, map_files=map_files
+        )
         listing.asked = options.asked
         parts = (part for part in listing if not part.problem and gate(part))
         return any(recipe or _is_readable(part, checks) for part in parts)

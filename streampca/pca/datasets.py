@@ -4,13 +4,20 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.io.runs import chunk_rows, row_bytes, runs
 from streampca.pca.linalg.blocks import Pieces
+
+
+class Factors(NamedTuple):
+    """What the vectors were multiplied by, as by a mask or weights. A kernel may gain by it."""
+
+    values: Array  # (D,)
+    scale_bytes: bool  # Whether the rows are `Deferred`, as uint8 pixels times these alone.
 
 
 class Dataset(Protocol):
@@ -23,6 +30,9 @@ class Dataset(Protocol):
 
     @property
     def dtype(self) -> str: ...
+
+    @property
+    def factors(self) -> Factors | None: ...
 
     @property
     def read_bytes(self) -> int:
@@ -60,6 +70,7 @@ class ArrayData:
     array: Any
     rows: range | Array | None = None
     read_bytes: int = 4 << 20
+    factors: Factors | None = None
 
     @property
     def _rows(self) -> range | Array:

@@ -31,7 +31,7 @@ class Encoder:
     """Codes are float32 rows of k + N_NORMS values.
 
     The coordinates and RESIDUAL squared are right to about 1e-5 of |image - mean| and of its
-    square, and usually to 1e-6. LEVEL and SPREAD are right to float32's last place.
+    square, and usually to 1e-6. LEVEL and SPREAD are right to about float32's last place.
     """
 
     mean: Array  # (D,), float32 where the stored type fits that.

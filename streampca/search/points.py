@@ -24,7 +24,7 @@ REST, BASE = -2, -1
 SLACK = 2.0**-14
 # Codes of one image, computed twice, differ by less than this share of their squared length.
 _SAME = 2.0**-30
-_NORM_ROUNDING = 2.0**-21  # Covers that of the square of LEVEL and of SPREAD together.
+_NORM_ROUNDING = 2.0**-19  # Covers that of the square of LEVEL and of SPREAD together.
 _TINY, _HUGE = 1e-30, 1e36
 
 

@@ -76,7 +76,9 @@ def load_point_map(snapshot: Snapshot, metric: str, space: str, k: int | None) -
     k = min(k or index.basis.shape[0], index.basis.shape[0])
     return snapshot.store.cache.fetch(
         ("point_map", index.basis.path, metric, space, k),
-        lambda: PointMap(load_encoder(snapshot, index), metric, space, k, compared_values(snapshot, metric)),
+        lambda: PointMap(
+            load_encoder(snapshot, index), metric, space, k, compared_values(snapshot, metric)
+        ),
         held_bytes(snapshot.store, index.basis),
     )
 

@@ -229,5 +229,9 @@ def _ref(values: list[Any]) -> ArrayRef:
 def _typed(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, list):
-            value = tuple(value) if name in ("first", "last", "gap_ridges", "map_files") else _ref(value)
+            value = (
+                tuple(value)
+                if name in ("first", "last", "gap_ridges", "map_files")
+                else _ref(value)
+            )
         yield _FIELDS.get(name, name), value

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.pca.datasets import Factors
 from streampca.pca.linalg.blocks import Pieces
+from streampca.pca.transforms.functions import NONE
 from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
+from streampca.store.transforms import load_unfilled
 
 
 def weights_at(steps: Array | None, positions: Array) -> Array:
@@ -30,6 +33,14 @@ class _Stored:
     @property
     def dtype(self) -> str:
         return vectors.form(self.snapshot).dtype
+
+    @property
+    def factors(self) -> Factors | None:
+        transform = load_unfilled(self.snapshot)
+        if transform.factors is None:
+            return None
+        is_linear = transform.function == NONE and self.snapshot.recipe.dtype == "uint8"
+        return Factors(transform.factors[:], is_linear and self.dtype == "float32")
 
     @property
     def read_bytes(self) -> int:

@@ -122,7 +122,13 @@ def write_transform(
     mask, weights, ref = (None if a is None else write(a) for a in arrays)
     n_masked = 0 if factors is None else int(np.count_nonzero(factors == 0))
     return StoredTransform(
-        preparation.function, preparation.standardize, mask, weights, ref, n_masked, map_files=preparation.files
+        preparation.function,
+        preparation.standardize,
+        mask,
+        weights,
+        ref,
+        n_masked,
+        map_files=preparation.files,
     )
 
 

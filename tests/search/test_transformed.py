@@ -56,5 +56,7 @@ def test_matches_are_those_of_brute_force(tmp_path, seed):
             # The reconstruction of a black or flat image may have no direction but its rounding.
             asked = np.r_[:6, 8:11] if space == "subspace" else slice(None)
             rtol, atol = (1e-3, 1e-4 * size) if space == "subspace" else (1e-9, 1e-12)
-            np.testing.assert_allclose(found[asked], wanted[asked], rtol, atol, err_msg=space + metric)
+            np.testing.assert_allclose(
+                found[asked], wanted[asked], rtol, atol, err_msg=space + metric
+            )
             assert space == "subspace" or not found[6:, 0].any()

@@ -5,8 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from streampca.arrays import Array, Rows
-from streampca.pca.datasets import Dataset
+from streampca.pca.datasets import Dataset, Factors
 from streampca.pca.linalg.blocks import Centering, Centred, Coordinates, regrouped
 
 # For each run of columns: its slice, those columns of `codes.T @ W @ A`, and of `weights @ A`.
@@ -24,6 +26,7 @@ class Workload(NamedTuple):
     tol: float = math.inf  # The excess error allowed. 0 rules out any kernel that quantizes.
     dtype: str = "float32"  # This and the scale are the `Centering`'s.
     scale: float = 1.0
+    factors: Factors | None = None
 
 
 class Reader(NamedTuple):
@@ -75,6 +78,10 @@ class Kernel(ABC):
     def encoder(self, centering: Centering, basis: Rows) -> Encode:
         """Projection onto `basis`, (k, D), as accurate as `Encoder` promises. It must pickle."""
 
+    def chosen_for(self, workload: Workload) -> "Kernel":
+        """The kernel, with whatever it needs of a workload that it suits."""
+        return self
+
     def operands(self, rows: Array) -> Sequence[Array]:
         """The arrays that `blocks` needs for Q = `rows`. The first has Q's shape."""
         return [rows]
@@ -89,7 +96,7 @@ class Kernel(ABC):
 
     def images(self, data: Dataset, centering: Centering) -> Array:
         """All of a few images, centred, in Q's coordinates."""
-        return next(regrouped(data.stream(), data.n_images, centering))[1]
+        return np.asarray(next(regrouped(data.stream(), data.n_images, centering))[1])
 
 
 class Operand(NamedTuple):

@@ -28,7 +28,7 @@ def norms(rows: Array | Deferred, scale: float) -> Array:
     if isinstance(rows, Deferred):
         buffer = aligned((max(1, _CACHED_VALUES // n_values), n_values), rows.dtype)
         strips = (rows[run] for run in slabs.runs(len(rows), len(buffer)))
-        return np.concatenate([norms(made(one, buffer[: len(one)]), scale) for one in strips])
+        return np.concatenate([_of_strip(made(one, buffer[: len(one)]), scale) for one in strips])
     if rows.dtype == np.uint8:
         return byte_norms(integers.sums(rows), integers.dots(rows, rows), n_values) / scale
     if n_values >= _LONG_ROW and rows.dtype in (np.uint16, np.int16):
@@ -42,6 +42,26 @@ def norms(rows: Array | Deferred, scale: float) -> Array:
             both[cancelled] = _shifted_norms(rows[cancelled], 1)
         return both / scale
     return _shifted_norms(rows, scale)
+
+
+def _of_strip(rows: Array, scale: float) -> Array:
+    """As `norms`, but several times quicker for float32 rows that are in the cache.
+
+    Less their averages, short float32 sums of them are right to about 1e-7.
+    """
+    n_values = rows.shape[1]
+    if rows.dtype != np.float32 or n_values < _LONG_ROW:
+        return norms(rows, scale)
+    ones = np.ones(n_values, np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        averages = np.vecdot(rows, ones) / n_values
+        rests = rows - averages[:, None]
+        sums, squares = np.vecdot(rests, ones).astype(np.float64), row_squares(rests)
+        both = _float_norms(averages, sums, squares, n_values) / scale
+    is_sure = (squares > 1e-20) & (squares < 1e30) & (both[:, 1] > 1e-4 * np.abs(both[:, 0]))
+    if not is_sure.all():
+        both[~is_sure] = norms(rows[~is_sure], scale)
+    return both
 
 
 def _moments(rows: Array, dtype: str) -> Array:

@@ -89,7 +89,8 @@ def _planned(data: Dataset, dtype: str, held: int, plan: Plan) -> Plan:
     n_values, rows = math.prod(data.shape), width + N_PROBES + N_WORST_ROWS
     row_bytes = n_values * np.dtype(dtype).itemsize
     workers, height = min(workers, tasks), min(height, max(data.n_images, 1))
-    kernels = [k for k in KERNELS if k.suits(Workload(data.dtype, n_values, data.n_images))]
+    workload = Workload(data.dtype, n_values, data.n_images, factors=data.factors)
+    kernels = [k for k in KERNELS if k.suits(workload)]
     read_bytes = reading_bytes(data.read_bytes, n_values * np.dtype(data.dtype).itemsize)
     n_partials = workers + tasks.bit_length() - (tasks == 1)  # Running, or waiting in the tree.
 

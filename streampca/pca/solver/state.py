@@ -145,7 +145,9 @@ class SolverState(BaseState):
         super().__init__(scatter, options, compute, warm, dtype, n_passes)
         (_, scale, dtype), data = self.centering, self.data
         tol = 0 if scatter.priors else options.tol  # The errors of quantized updates would add up.
-        workload = Workload(data.dtype, self.n_values, data.n_images, tol, dtype, scale)
+        workload = Workload(
+            data.dtype, self.n_values, data.n_images, tol, dtype, scale, data.factors
+        )
         plan = self._plan(first_k(options, scatter.priors))
         self.passes = Passes(self.centering, plan, compute, workload)
         # Only now is it known that there is room for them.

@@ -15,7 +15,8 @@ from streampca.pca.linalg import slabs
 
 # Widths of Gaussians, as shares of each side: the finest and the coarsest detail that is kept, and
 # how widely its contrast is made equal. So the size at which a picture is stored hardly matters.
-_FINE, _COARSE, _LOCAL = 0.02, 0.08, 0.15
+# Calibrated on relit ORL faces, over random splits.
+_FINE, _COARSE, _LOCAL = 0.02, 0.14, 0.4
 _LEAST_WIDTH = 1.0  # Of the last two, in pixels. A narrower blur would leave no detail.
 _WORKING_SIDE = 128  # So many samples hold the finest detail, and longer sides are averaged down.
 _DARK = 1 / 16  # Of a picture's average. Below it, values are too noisy for their logarithm.
@@ -62,7 +63,9 @@ def _contrast(planes: Array, is_seen: Array | None) -> Array:
     detail = average(logs, _FINE, 0) - average(logs, _COARSE)
     detail = detail if shares is None else np.where(shares > 0, detail, 0)
     contrast = equalised(
-        detail, lambda squares: average(squares if shares is None else squares * shares, _LOCAL), _NOISE
+        detail,
+        lambda squares: average(squares if shares is None else squares * shares, _LOCAL),
+        _NOISE,
     )
     return _resampled(_LIMIT * np.tanh(contrast / _LIMIT), sides)
 
@@ -79,7 +82,7 @@ def _logarithms(planes: Array, is_seen: Array | None) -> Array:
     dark = _DARK * values.sum(axis=(1, 2, 3), keepdims=True) / counts
     values /= np.where(dark > 0, dark, 1).astype(values.dtype)
     values += 1
-    return np.log(values, out=values).astype(np.float32, copy=False)
+    return np.asarray(np.log(values, out=values), np.float32)
 
 
 def _filtered(planes: Array, tall: Array, wide: Array) -> Array:

@@ -43,10 +43,10 @@ class Pixelwise:
         with np.errstate():  # It restores the size.
             np.setbufsize(1024)  # NumPy would copy shorter rows through its usual buffer.
             for rows, run in tiles(pixels.shape):
-                self.columns(run)._write_tile(pixels[rows, run], out[rows, run])
+                self.columns(run).write_tile(pixels[rows, run], out[rows, run])
         return out
 
-    def _write_tile(self, values: Array, out: Array) -> None:
+    def write_tile(self, values: Array, out: Array) -> None:
         """The first step reads the pixels, and the others work in place."""
         if values.dtype != out.dtype or self.function in PIXELWISE:
             out[...], values = values, out
