@@ -18,11 +18,12 @@ def pictures(shape, n_images=3):
 
 def test_faces_are_recognised_under_gradients_and_shadows_where_pixels_fail(orl, no_fsync):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "lighting.py"))
-    found = example["measure"](orl, [0])
-    (pixels_even, pixels_bad), (even, bad) = found["none"], found["light"]
+    found = example["measure"](orl, range(5))
+    (pixels_even, *pixels_bad), (even, *bad) = found["none"], found["light"]
     assert pixels_even == 90
-    assert pixels_bad < 40
-    assert bad >= max(even, pixels_even) - 5
+    assert max(pixels_bad) < 40
+    assert min(bad) >= even - 5
+    assert np.mean(bad) >= pixels_even - 5
 
 
 @pytest.mark.parametrize("shape", SHAPES)

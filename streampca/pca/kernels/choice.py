@@ -2,7 +2,6 @@
 
 from streampca.arrays import Array
 from streampca.pca.kernels.base import Kernel, Operand, Workload
-from streampca.pca.kernels.dct import DCTKernel
 from streampca.pca.kernels.floats import FLOATS
 from streampca.pca.kernels.int8 import Int8Kernel
 from streampca.pca.kernels.scaled_int8 import ScaledInt8Kernel
@@ -26,13 +25,7 @@ def for_sample(workload: Workload, n_images: int, operand: Operand) -> Operand:
 def for_pass(workload: Workload, operand: Operand) -> tuple[Array, Operand]:
     """The (m, D) rows whose products a full pass will give, and what to multiply by."""
     kernel, rows = choose(workload), operand.kernel.representable(operand.rows)
-    if (
-        isinstance(operand.kernel, DCTKernel)
-        and workload.factors
-        and not workload.factors.values.all()
-    ):
-        rows = operand.kernel.confined(rows, workload.factors.values != 0)
-    elif operand.kernel.is_reduced and len(rows) > _FEW_ROWS and kernel is FLOATS:
+    if operand.kernel.is_reduced and len(rows) > _FEW_ROWS and kernel is FLOATS:
         return rows, operand
     rows = kernel.representable(rows)
     return rows, Operand(kernel, rows)

@@ -14,10 +14,7 @@ from streampca.arrays import Array
 from streampca.pca.datasets import Dataset
 from streampca.pca.kernels.base import Block, Reader
 from streampca.pca.kernels.floats import FloatKernel
-from streampca.pca.linalg import tall
 from streampca.pca.linalg.blocks import Centering, Centred, regrouped, row_squares
-
-_N_PROJECTIONS, _RELAXATION, _LEAK = 4, 1.5, 0.02  # Calibrated on masked crops of photographs.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +36,6 @@ class DCTKernel(FloatKernel):
         short = rows.reshape(-1, self.across.shape[1]) @ self.across.T
         large: Array = self.down.T @ short.reshape(len(rows), len(self.down), -1)
         return large.reshape(len(rows), -1)
-
-    def confined(self, rows: Array, is_kept: Array) -> Array:
-        """Orthonormal rows with about the same coefficients, and next to nothing at masked pixels.
-
-        Low frequencies blur a mask's edge, and the components have it sharp. The alternating
-        projections of Papoulis and Gerchberg restore it.
-        """
-        wanted, kept = self.shrink(rows), is_kept.astype(rows.dtype)
-        found = rows * kept
-        for _ in range(_N_PROJECTIONS):
-            found += _RELAXATION * self.representable(wanted - self.shrink(found)) * kept
-        found += _LEAK * rows  # Rows that lie under the mask stay independent of the others.
-        return tall.orth(found)
 
     def _shrunk(self, strips: Iterable[Array]) -> Array:
         return np.concatenate([self.shrink(strip) for strip in strips])

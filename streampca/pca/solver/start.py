@@ -126,7 +126,9 @@ def _separable(state: SolverState) -> Array | None:
 def _sampling_kernel(state: SolverState) -> Kernel:
     """The DCT, if it saves work and a few images differ mostly in its frequencies."""
     dct = truncated_dct(state.data.shape, state.width, state.centering.dtype)
-    if dct is None or not state.options.fixed_k:
+    factors = state.passes.workload.factors
+    is_masked = factors and not factors.values.all()  # Its components have sharp edges.
+    if dct is None or is_masked or not state.options.fixed_k:
         return FLOATS
     return dct if _holds_differences(state, dct.shrink) else FLOATS
 
