@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array, Rows
+from streampca.pca.linalg import slabs
 from streampca.pca.transforms.gap_model import normal_equations, ridges_for
 
 # These are chosen.
@@ -42,16 +43,33 @@ class Candidates(NamedTuple):
     mean: Array
     basis: Rows
     variances: Array
+    n_images: int
     last_error: float
+
+    @property
+    def noise_variances(self) -> Array:
+        """Those to try.
+
+        A component can be one image's own noise with the error of its fill. That image's code
+        then repeats D / (D + N * factor) of the error, so no factor is under D / N.
+        """
+        factors = np.maximum(_NOISE_FACTORS, len(self.mean) / self.n_images)
+        variances: Array = np.unique(factors) * self.last_error
+        return variances
 
     def errors(self, vectors: Array, is_hidden: Array) -> Array:
         """(levels, k + 1) sums of squared errors at the hidden values, for the ranks from 0."""
-        shown, hidden = (np.where(gone, np.nan, vectors) for gone in (is_hidden, ~is_hidden))
-        grams, sums = normal_equations(shown, self.mean, self.basis)
-        hidden_grams, hidden_sums = normal_equations(hidden, self.mean, self.basis)
-        of_mean = sum(float(np.nansum(np.square(row - self.mean))) for row in hidden)
-        errors = np.full((len(_NOISE_FACTORS), len(self.variances) + 1), of_mean)
-        for level, noise_variance in enumerate(_NOISE_FACTORS * self.last_error):
+        grams, sums = normal_equations(np.where(is_hidden, np.nan, vectors), self.mean, self.basis)
+        hidden_grams, hidden_sums, of_mean = np.zeros_like(grams), np.zeros_like(sums), 0.0
+        for run in slabs.runs(len(self.mean)):  # Unrounded, as a small error is their difference.
+            piece = np.array(self.basis[:, run].T, np.float64, order="C")
+            for row, which in enumerate(is_hidden[:, run]):
+                part, values = piece[which], (vectors[row, run] - self.mean[run])[which]
+                hidden_grams[row] += part.T @ part
+                hidden_sums[row] += values @ part
+                of_mean += values @ values
+        errors = np.full((len(self.noise_variances), len(self.variances) + 1), of_mean)
+        for level, noise_variance in enumerate(self.noise_variances):
             ridged = grams + np.diag(ridges_for(noise_variance, self.variances))
             # A leading block of a Cholesky factor is that of the block, so one serves all ranks.
             inverses = np.linalg.inv(np.linalg.cholesky(ridged))
@@ -63,5 +81,5 @@ class Candidates(NamedTuple):
     def best(self, mean_errors: Array) -> Choice:
         least = np.maximum(mean_errors.min(axis=0), 0)
         rank = int(np.argmax(least <= _NEARLY_BEST * least.min()))
-        factor = _NOISE_FACTORS[mean_errors[:, rank].argmin()]
-        return Choice(rank, float(factor * self.last_error), float(least[rank]))
+        noise_variance = self.noise_variances[mean_errors[:, rank].argmin()]
+        return Choice(rank, float(noise_variance), float(least[rank]))
