@@ -13,6 +13,7 @@ from streampca.pca.kernels.base import Operand, Workload
 from streampca.pca.kernels.dct import truncated_dct
 from streampca.pca.kernels.floats import FLOATS
 from streampca.pca.kernels.int8 import Int8Kernel
+from streampca.pca.kernels.scaled_int8 import ScaledInt8Kernel
 from streampca.pca.linalg.blocks import make_centering
 from streampca.pca.linalg.estimate import N_PROBES, probes
 from streampca.pca.solver.passes import Passes
@@ -45,7 +46,11 @@ class Pickling(Compute):
         return super().reduce(title, pickle.loads(sent), jobs, combine, shared)
 
 
-@pytest.fixture(params=[*choice.KERNELS, DCT], ids=lambda kernel: type(kernel).__name__)
+# The kernel for weighted bytes takes only deferred rows, and is tested with those.
+OF_ARRAYS = [kernel for kernel in choice.KERNELS if not isinstance(kernel, ScaledInt8Kernel)]
+
+
+@pytest.fixture(params=[*OF_ARRAYS, DCT], ids=lambda kernel: type(kernel).__name__)
 def kernel(request):
     return request.param
 
