@@ -4,13 +4,20 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.io.runs import chunk_rows, row_bytes, runs
 from streampca.pca.linalg.blocks import Pieces
+
+
+class Factors(NamedTuple):
+    """What the vectors were multiplied by, as by a mask or weights. A kernel may gain by it."""
+
+    values: Array  # (D,)
+    scale_bytes: bool  # Whether the rows are `Deferred`, as uint8 pixels times these alone.
 
 
 class Dataset(Protocol):
@@ -25,6 +32,9 @@ class Dataset(Protocol):
     def dtype(self) -> str: ...
 
     @property
+    def factors(self) -> Factors | None: ...
+
+    @property
     def read_bytes(self) -> int:
         """About how much `stream` reads at a time."""
 
@@ -33,7 +43,7 @@ class Dataset(Protocol):
         """The fewest of an image's values that are worth a read. D or more rules out `read_run`."""
 
     def stream(self) -> Pieces:
-        """Weights and rows."""
+        """Weights and rows. These and those of `read_run` may be `Deferred`."""
 
     def read_run(self, start: int, stop: int, run: slice) -> Array:
         """A run of the values of the images of those ranks. Unlike `stream`, it may not check."""
@@ -60,6 +70,7 @@ class ArrayData:
     array: Any
     rows: range | Array | None = None
     read_bytes: int = 4 << 20
+    factors: Factors | None = None
 
     @property
     def _rows(self) -> range | Array:

@@ -1,13 +1,17 @@
 """A store's images as the solver's datasets."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.pca.datasets import Factors
 from streampca.pca.linalg.blocks import Pieces
+from streampca.pca.transforms.functions import NONE
 from streampca.store import vectors
 from streampca.store.snapshot import Snapshot
+from streampca.store.transforms import load_unfilled
 
 
 def weights_at(steps: Array | None, positions: Array) -> Array:
@@ -29,6 +33,14 @@ class _Stored:
     @property
     def dtype(self) -> str:
         return vectors.form(self.snapshot).dtype
+
+    @property
+    def factors(self) -> Factors | None:
+        transform = load_unfilled(self.snapshot)
+        if transform.factors is None:
+            return None
+        is_linear = transform.function == NONE and self.snapshot.recipe.dtype == "uint8"
+        return Factors(transform.factors[:], is_linear and self.dtype == "float32")
 
     @property
     def read_bytes(self) -> int:
@@ -59,7 +71,7 @@ class StoredRange(_Stored):
         earlier = self.start - len(self.snapshot.removed_in(0, self.start))
         return self.snapshot.live_positions(ranks + earlier)
 
-    def read_run(self, start: int, stop: int, run: slice) -> Array:
+    def read_run(self, start: int, stop: int, run: slice) -> Any:
         return vectors.take_run(self.snapshot, self._positions(np.arange(start, stop)), run)
 
     def part(self, start: int, stop: int) -> "StoredRange":
@@ -83,13 +95,10 @@ class StoredPositions(_Stored):
         return len(self.positions)
 
     def stream(self) -> Pieces:
-        step = self.read_bytes // self.snapshot.recipe.row_bytes
-        for start in range(0, self.n_images, max(step, 1)):
-            positions = self.positions[start : start + max(step, 1)]
-            rows = vectors.take(self.snapshot, positions, check=self.check)
+        for positions, rows in vectors.gathered(self.snapshot, self.positions, check=self.check):
             yield weights_at(self.weights, positions), rows
 
-    def read_run(self, start: int, stop: int, run: slice) -> Array:
+    def read_run(self, start: int, stop: int, run: slice) -> Any:
         return vectors.take_run(self.snapshot, self.positions[start:stop], run)
 
     def part(self, start: int, stop: int) -> "StoredPositions":
