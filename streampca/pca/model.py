@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,12 @@ from streampca.pca.linalg import projection, slabs
 from streampca.pca.transforms.gap_model import GapModel
 from streampca.pca.transforms.transform import Transform
 from streampca.recipe import Recipe
+
+if TYPE_CHECKING:
+    from streampca.pictures.display import Display
+    from streampca.pictures.markup import Markup
+
+_N_IN_NOTEBOOK = 7
 
 
 @dataclass(frozen=True)
@@ -84,15 +90,35 @@ class Model:
             "Estimated excess error": f"{self.estimated_error:.2g}",
         }
 
-    def _repr_html_(self, dtype: str = "float64") -> str:
-        """The figures, the mean and the first components. `dtype` is that of the images."""
-        from streampca.pictures import displayable, notebook, signed
+    def scree_plot(self) -> "Markup":
+        """The variances, the noise floor and the cumulative share, as SVG."""
+        from streampca.pictures.scree import scree_plot
 
-        form, shares = Recipe(self.shape, dtype), self.explained_variance_ratio
-        titled = [(displayable(self.mean_image, form), "Mean")]
-        for i, component in enumerate(self.basis[: notebook.N_PICTURES - 1]):
-            titled.append((signed(component, form), f"Component {i + 1}: {shares[i]:.1%}"))
-        return notebook.card(f"Model of {self.n_images:,} images", self.figures(), titled)
+        return scree_plot(
+            self.explained_variance, self.total_variance, self.noise_floor, self.spare_variance
+        )
+
+    def basis_figures(self, display: "Display", n: int) -> "Markup":
+        """The mean and the first `n` components, as HTML."""
+        from streampca.pictures import figures
+
+        components = map(self.transform.blanked, self.basis[:n])
+        return figures.basis(self.mean_image, components, self.explained_variance_ratio, display)
+
+    def as_html(self, display: "Display") -> "Markup":
+        from streampca.pictures import figures
+
+        return figures.card(
+            f"Model of {self.n_images:,} images",
+            self.figures(),
+            self.basis_figures(display, _N_IN_NOTEBOOK),
+            figures.row([self.scree_plot()], figures.CHART_PX),
+        )
+
+    def _repr_html_(self) -> str:
+        from streampca.pictures.display import Display
+
+        return self.as_html(Display(Recipe(self.shape, "float64")))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -114,6 +140,8 @@ class Model:
         single = array.shape in (self.shape, (n_values,))
         if array.dtype.kind not in "biuf":
             raise InputError("A model takes arrays of pixels. For files, use `Archive.project`.")
+        if np.ma.is_masked(images):  # What lies under such a mask is a fill value.
+            array = np.where(np.ma.getmaskarray(images), np.float32(np.nan), array)
         if not single and array.shape[1:] not in (self.shape, (n_values,)):
             raise InputError(f"The model's images have shape {self.shape}, not {array.shape}.")
         return array.reshape(-1, n_values), single
@@ -125,6 +153,19 @@ class Model:
             own = GapModel.of(self.mean, self.basis, self.explained_variance, self.total_variance)
             transform = replace(transform, gap_model=own)
         return transform(rows)
+
+    def comparable(self, rows: Array) -> Array:
+        """(n, D) pixels in the units of their reconstructions, with NaN at masks and gaps."""
+        transform = self.transform
+        if transform.has_inverse:
+            return transform.blanked(rows)
+        return np.where(np.isnan(rows), np.nan, transform.inverse(transform.unfilled(rows)))
+
+    def compared(self, row: Array) -> tuple[Array, Array]:
+        """One image, as `comparable` gives it, and its reconstruction. Both are (D,)."""
+        rows = row.reshape(1, -1)
+        code = self.analyse(self.vectors(rows))[0][0]
+        return self.comparable(rows)[0], self.synthesise(code).ravel()
 
     def analyse(self, vectors: Array, k: int | None = None) -> tuple[Array, Array]:
         """The codes of (n, D) vectors in float64, and the sums of squares that they leave."""

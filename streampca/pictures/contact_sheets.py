@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageDraw, ImageFont
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.io import outputs, urls
+from streampca.pictures import traces
 from streampca.pictures.display import display_bytes, displayable
 from streampca.recipe import Recipe, Size
 
@@ -62,12 +63,12 @@ def sheet(rows: Sequence[Sequence[Tile]], recipe: Recipe) -> Image.Image:
 def sheet_bytes(row_lengths: Sequence[int], recipe: Recipe, page_pixel_bytes: int) -> int:
     """The memory for a sheet of stored images, with their thumbnails. Refuses too many."""
     _check_n_tiles(n_tiles := sum(row_lengths))
-    size = recipe.size or (math.isqrt(recipe.n_values) + 1,) * 2
+    size = recipe.size or traces.SIZE
     tile_width, tile_height = _tile_size(size)
     n_lines = sum(-(-length // _SHEET_COLUMNS) for length in row_lengths)
     n_cells = n_lines * min(max(row_lengths, default=0), _SHEET_COLUMNS)
     page_bytes = n_cells * math.prod(_cell_size(tile_height, _CAPTION_LINES)) * page_pixel_bytes
-    pixel_bytes = 4 if recipe.n_channels == 3 else 1
+    pixel_bytes = 1 if recipe.dtype == "uint8" and len(recipe.shape) == 2 else 4
     thumbnail_bytes = min(math.prod(size), tile_width * tile_height) * pixel_bytes
     return page_bytes + n_tiles * thumbnail_bytes + display_bytes(recipe)
 

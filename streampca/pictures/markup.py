@@ -45,5 +45,5 @@ def data_url(data: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(data).decode()
 
 
-def img(picture: Image, description: str, **attributes: object) -> Markup:
-    return tag("img", src=data_url(encode(picture, _IMG_PX)), alt=description, **attributes)
+def img(picture: Image, description: str, side_px: int = _IMG_PX, **attributes: object) -> Markup:
+    return tag("img", src=data_url(encode(picture, side_px)), alt=description, **attributes)

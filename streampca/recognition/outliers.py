@@ -84,7 +84,7 @@ def outliers(
         from streampca.search.sheet import number
 
         captions = [f"{one.name}\n{number(one.score)}" for one in found]
-        sheet.draw(snapshot, [([one.position for one in found], captions)])
+        sheet.compare(snapshot, model, [one.position for one in found], captions)
     return found
 
 

@@ -1,6 +1,5 @@
 """The report: one HTML page with no script, which loads nothing."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
@@ -13,19 +12,20 @@ from streampca.ingest.known import with_counts
 from streampca.ingest.tally import MAX_RECORDED
 from streampca.maintenance.history import history
 from streampca.pca.model import Model
+from streampca.pictures import figures
 from streampca.pictures.markup import Markup, data_url, img, table, tag
-from streampca.ranges import robust_range
-from streampca.recipe import Recipe
+from streampca.ranges import seen
 from streampca.recognition.duplicates.find import find_groups
 from streampca.recognition.outliers import outliers
-from streampca.report import scatter
-from streampca.report.curve import variance_curve
+from streampca.report import scatter, scores
+from streampca.report.preparation import preparation_of
 from streampca.report.summary import figures_of
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
-from streampca.search.sheet import stored_pictures
+from streampca.search.sheet import comparison, stored_pictures
 from streampca.sources import Part
 from streampca.store import Snapshot, pixels, vectors
+from streampca.store.displays import model_display, pixel_display
 from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
 
@@ -75,12 +75,17 @@ def _sections(
     snapshot: Snapshot, model: Model | None, compute: Compute
 ) -> Iterator[tuple[str, Markup]]:
     if model:
-        yield "Mean and components", _basis(model, vectors.image_form(snapshot))
-        both = tag("div", variance_curve(model), _accuracy(snapshot, model), class_="beside")
+        yield "Preparation", _preparation(snapshot)
+        yield "Mean and components", _basis(snapshot, model)
+        both = tag("div", model.scree_plot(), _accuracy(snapshot, model), class_="beside")
         yield "Variance and accuracy", both
+        if scores.scores_bytes(snapshot) > compute.local.room_bytes:
+            yield "Scores", tag("p", "Putting so many images in order needs a larger --memory.")
+        elif drawn := scores.score_figures(snapshot, model, compute):
+            yield "Scores", drawn
         yield "Reconstructions", _reconstructions(snapshot, model)
         yield "Scatter", _scatter(snapshot)
-        yield "Outliers", _outliers(snapshot, compute)
+        yield "Outliers", _outliers(snapshot, model, compute)
     else:
         yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")
     if vectors.can_fill(vectors.untransformed(snapshot)):
@@ -88,13 +93,25 @@ def _sections(
     yield "Skipped files", _skipped_files(snapshot)
 
 
-def _basis(model: Model, form: Recipe) -> Markup:
-    shares = model.explained_variance_ratio
-    basis = (
-        _tile(pictures.signed(component, form), f"Component {i + 1}", f"{shares[i]:.2%}")
-        for i, component in enumerate(model.basis[:_N_BASIS])
-    )
-    return _gallery([_tile(pictures.displayable(model.mean_image, form), "Mean"), *basis])
+def _preparation(snapshot: Snapshot) -> Markup:
+    said = " ".join(preparation_of(snapshot)) or "The model is of the pixels as they are stored."
+    if vectors.is_transformed(snapshot):
+        said += " Components, variances, scores and residuals are those of the prepared values."
+    display = pixel_display(snapshot)
+    if display.is_south_first:
+        said += " Pictures are turned over, to put north at the top."
+    if display.span:
+        said += " Pictures with no scale of their own run from {:.4g} to {:.4g}.".format(
+            *display.span
+        )
+    return tag("p", said)
+
+
+def _basis(snapshot: Snapshot, model: Model) -> Markup:
+    note = "Each component has length 1, and is given with its share of the variance."
+    if snapshot.recipe.size and np.isnan(model.mean_image).any():
+        note += " Masked pixels are grey in components, and sand-coloured in images."
+    return tag("div", tag("p", note), model.basis_figures(model_display(snapshot), _N_BASIS))
 
 
 def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
@@ -113,29 +130,42 @@ def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
             "The largest relative error among the components' variances.",
         ),
     ]
+    if model.noise_floor is not None:
+        n_above = np.count_nonzero(model.explained_variance > model.noise_floor)
+        meaning = (
+            "The variance that noise alone would give its first component. "
+            f"{n_above} of the {model.n_components} components are above it."
+        )
+        rows.append(("Noise floor", f"{model.noise_floor:.3g}", meaning))
     return table(("Measure", "Estimate", "Meaning"), rows)
 
 
 def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
-    n_images, form = snapshot.n_images, vectors.image_form(snapshot)
+    n_images = snapshot.n_images
     count = min(n_images, _N_EXAMPLES)
     positions = snapshot.live_positions((2 * np.arange(count) + 1) * n_images // (2 * count))
     ks = np.unique(np.geomspace(1, model.n_components, _N_STEPS).round().astype(int)).tolist()
     lines = []
     for position, image in zip(positions.tolist(), snapshot.describe(positions), strict=True):
         rows = pixels.take(snapshot, [position])
-        (code,), (left,) = model.analyse(vector := model.vectors(rows))
-        whole = model.transform.inverse(vector.astype(np.float64))
-        span = None if form.dtype == "uint8" else robust_range(whole)
+        code, own = model.analyse(model.vectors(rows))[0][0], model.comparable(rows)[0]
+        display = model_display(snapshot)._replace(span=None).fitted(own)
         tiles = []
         for k in ks:
-            rms = math.sqrt((left + code[k:] @ code[k:]) / form.n_values)
-            picture = pictures.displayable(model.synthesise(code[:k]), form, span)
-            tiles.append(_tile(picture, f"k = {k}", f"RMS error {rms:.3g}"))
-        own = pictures.displayable(rows[0], snapshot.recipe)
-        tiles.append(_tile(own, "Original", _short_name(image.name), image.name))
-        lines.append(_gallery(tiles))
-    return tag("div", *lines)
+            rebuilt = model.synthesise(code[:k]).ravel()
+            note = f"RMS error {_rms(own - rebuilt):.3g}"
+            tiles.append(_tile(display.picture(rebuilt), f"k = {k}", note))
+        title = "Original" if model.transform.has_inverse else "Contrast"
+        tiles.append(_tile(display.picture(own), title, title=image.name))
+        scale = " from {:.4g} to {:.4g}".format(*display.span) if display.span else ""
+        lines += [tag("h3", _short_name(image.name), scale and f", shown{scale}"), _gallery(tiles)]
+    return tag("div", *lines, class_="steps")
+
+
+def _rms(differences: Array) -> float:
+    """Over the values that are neither masked nor missing."""
+    values = seen(differences)
+    return float(np.linalg.norm(values / np.sqrt(values.size)))
 
 
 def _scatter(snapshot: Snapshot) -> Markup:
@@ -176,11 +206,20 @@ def _scatter(snapshot: Snapshot) -> Markup:
     return tag("div", tag("p", note), chart, tag("p", *keys, class_="legend"))
 
 
-def _outliers(snapshot: Snapshot, compute: Compute) -> Markup:
-    found = outliers(snapshot, compute, n=_N_OUTLIERS)
-    notes = [f"residual {one.score:.3g}" for one in found]
-    tiles = _stored_gallery(snapshot, [one.position for one in found], notes)
-    return tag("div", tag("p", "The images that the components explain worst."), tiles)
+def _outliers(snapshot: Snapshot, model: Model, compute: Compute) -> Markup:
+    shown = []
+    for one in outliers(snapshot, compute, n=_N_OUTLIERS):
+        display, image, rebuilt = comparison(snapshot, model, one.position)
+        three = (
+            figures.plain(image, display, "Image"),
+            figures.plain(rebuilt, display, "Reconstruction"),
+            figures.signed(display.difference(image - rebuilt), display, "Difference"),
+        )
+        name = tag("bdi", _short_name(one.name), title=one.name)
+        heading = tag("h3", name, f" \u00b7 residual {one.score:.3g}")
+        shown.append(tag("div", heading, tag("div", *three, class_="three")))
+    note = "The images that the components explain worst. Red is above the reconstruction."
+    return tag("div", tag("p", note), tag("div", *shown, class_="groups wide"))
 
 
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
@@ -243,14 +282,10 @@ def _gallery(tiles: Iterable[Markup]) -> Markup:
     return tag("div", *tiles, class_="gallery")
 
 
-def _stored_gallery(
-    snapshot: Snapshot, positions: Sequence[int], notes: Sequence[str] | None = None
-) -> Markup:
-    """Each image with its name, and under that its note or else its label."""
-    images = snapshot.describe(positions)
-    notes = notes or [image.label or "" for image in images]
-    shown = zip(stored_pictures(snapshot, positions), images, notes, strict=True)
-    return _gallery(_tile(p, _short_name(image.name), note, image.name) for p, image, note in shown)
+def _stored_gallery(snapshot: Snapshot, positions: Sequence[int]) -> Markup:
+    """Each image with its name and its label."""
+    shown = zip(stored_pictures(snapshot, positions), snapshot.describe(positions), strict=True)
+    return _gallery(_tile(p, _short_name(one.name), one.label or "", one.name) for p, one in shown)
 
 
 def _short_name(name: str) -> str:

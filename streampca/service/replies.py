@@ -35,6 +35,12 @@ def as_png(picture: Image, side_px: int = PICTURE_PX, cache: str = "no-store") -
     return Response(encode(picture, side_px), 200, {"Cache-Control": cache}, "image/png")
 
 
+def with_peak(reply: Response, peak: float) -> Response:
+    """A signed picture's scale runs from minus `peak` to `peak`."""
+    reply.headers["Streampca-Peak"] = repr(peak)
+    return reply
+
+
 def problem(status: int, message: str) -> Response:
     return as_json({"detail": message}, status)
 

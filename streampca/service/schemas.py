@@ -78,6 +78,7 @@ Outliers = create_model("Outliers", __base__=Versioned, outliers=_json_type(list
 class Reconstruction(Answer):
     residual: Number
     image: str = Field(description="An 8-bit PNG, as a data URL.")
+    peak: Number = Field(None, description="With `residual`, the end of the picture's scale.")
 
 
 class Images(Versioned):
@@ -89,7 +90,11 @@ class Model(Versioned):
     n_components: int
     explained_variance: list[Number]
     total_variance: Number
+    noise_floor: Number = Field(description="Null where the spectrum shows none.")
+    spare_variance: list[Number] | None = Field(description="Of the directions that follow.")
     n_axes: int = Field(description="How many components the scatter can show.")
+    n_values: int = Field(description="How many of an image's values are not masked.")
+    preparation: list[str] = Field(description="How the images were prepared, in sentences.")
 
 
 class Point(Stored):

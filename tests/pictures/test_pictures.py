@@ -1,5 +1,6 @@
 import io
 import os
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from PIL import Image
 
 from streampca import pictures
 from streampca.errors import InputError
-from streampca.pictures import Tile
+from streampca.pictures import Tile, charts, display, diverging
+from streampca.pictures.axes import Axis
+from streampca.pictures.scree import scree_plot
 from streampca.pictures.contact_sheets import in_ascii
 from streampca.recipe import Recipe
 from streampca.search.image_files import write_image
@@ -43,15 +46,71 @@ def test_other_types_are_stretched(dtype, low, high):
 
 
 def test_any_shape_is_shown():
-    assert shown(np.arange(5), Recipe((5,), "uint8")) == [[0, 1, 2], [3, 4, 4]]
     assert shown(np.arange(6), Recipe((1, 2, 3), "uint8")) == [[[0, 1, 2], [3, 4, 5]]]
     assert shown(np.arange(10), Recipe((1, 2, 5), "uint8")) == [[2, 7]]
     assert shown(np.ones(2), Recipe((1, 2), "float32")) == [[128, 128]]
 
 
-def test_signed_puts_zero_at_mid_grey():
-    picture = pictures.signed(np.array([-0.2, 0, 0.1, 0, 0, 0]), GREY)
-    assert np.asarray(picture)[0].tolist() == [0, 128, 191]
+def test_signed_values_are_blue_white_and_red_and_missing_ones_grey():
+    picture = pictures.signed(np.array([-0.2, 0, 0.1, np.nan, 0.2, -0.1]), GREY)
+    colors = np.asarray(picture).reshape(-1, 3)
+    expected = [*(diverging.COLORS[i] for i in (0, 2, 3)), diverging.BLANK, *diverging.COLORS[:0:-3]]
+    np.testing.assert_allclose(colors, expected, atol=2)
+    assert shown(np.array([0, np.nan]), Recipe((1, 2), "uint8")) == [[[0, 0, 0], list(display.BLANK)]]
+
+
+def test_a_hot_pixel_sets_the_scale_only_where_it_is_the_pattern():
+    plane = np.random.default_rng(0).uniform(-1, 1, (100, 100))
+    for hot, peak in ((10, 1), (100, 100)):
+        plane[3, 4] = hot
+        assert diverging.diverging(plane).peak == pytest.approx(peak, abs=0.01)
+
+
+def test_channels_of_opposite_sign_do_not_cancel():
+    vector, recipe = np.tile([1.0, 0, -1], 4), Recipe((2, 2, 3), "uint8")
+    picture = pictures.signed(vector, recipe)
+    corners = [picture.getpixel(at) for at in ((0, 0), (4, 0), (0, 4), (4, 4))]
+    assert corners == [*diverging.COLORS[::-2], (255, 128, 0)]
+    bands = diverging.component(np.tile([0.0, 3, 0, -2, 1, 4], 4), Recipe((2, 2, 6), "uint8"))
+    assert (bands.note, bands.peak) == ("channels 1, 3, 4, 5", 4)
+
+
+def test_one_pixel_of_a_large_image_shows_in_its_difference():
+    values = np.zeros((600, 700, 3))
+    values[301, 452, 1] = -7
+    picture, peak, _ = diverging.difference(values.ravel(), Recipe(values.shape, "uint8"))
+    assert (peak, picture.getpixel((452 // 3, 301 // 3))) == (7, diverging.COLORS[0])
+
+
+def test_a_flat_row_is_a_line_that_keeps_its_peak_and_breaks_at_a_gap():
+    row = np.zeros(50_000)
+    row[12_501], row[30_000:40_000] = 5, np.nan
+    is_ink = np.asarray(pictures.displayable(row, Recipe(row.shape, "f8")))[..., 0] < 200
+    assert set(np.flatnonzero(is_ink[10])) <= {33, 34} and is_ink[10].any()
+    assert is_ink[:, 10:70].any(axis=0).all()
+    assert not is_ink[:, 80:96].any()
+
+
+def test_a_chart_of_a_million_points_is_small_and_keeps_a_spike_and_a_hole():
+    places = np.delete(np.arange(1_100_000), slice(600_000, 700_000))
+    values = np.random.default_rng(0).normal(size=len(places))
+    values[275_000] = 100
+    svg = charts.line_chart(Axis("frame", places), values, "")
+    path = re.findall(r' d="([^"]*h0)"', svg)[0]
+    points = np.array(re.findall(r"[ML]([\d.]+) ([\d.]+)", path), float)
+    assert len(svg) < 12_000
+    assert path.count("M") == 2
+    assert points[points[:, 1].argmin(), 0] == pytest.approx(56 + 308 / 4, abs=1)
+
+
+def test_the_scree_plot_is_logarithmic_and_places_the_noise_floor():
+    svg = scree_plot(np.array([1e4, 1e3, 1e2]), 2e4, 10.0, np.array([1.0, 0]))
+    heights = sorted(map(float, re.findall(r'cy="([\d.]+)" r="2.6"', svg)))
+    (floor,) = re.findall(r'd="M56 ([\d.]+)H364"[^>]*dasharray', svg)
+    steps = np.diff([*heights[:3], float(floor), heights[3]])
+    np.testing.assert_allclose(steps, steps.mean(), atol=0.11)
+    assert "noise floor 10<" in svg
+    assert "noise" not in scree_plot(np.array([1e-30]), 1e-30, None, None)
 
 
 def test_sheet_enlarges_wraps_and_takes_any_caption():

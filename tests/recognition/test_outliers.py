@@ -93,7 +93,7 @@ def test_the_cleaning_commands(archive, tmp_path):
         run("duplicates", "--threshold", 0, "--json", "--sheet", tmp_path / "same.png")
     )
     assert group["names"] == [f"{name}20", f"{name}21"]
-    assert [Image.open(tmp_path / f).width // 136 for f in ("odd.png", "same.png")] == [1, 2]
+    assert [Image.open(tmp_path / f).width // 136 for f in ("odd.png", "same.png")] == [3, 2]
     assert f"{name}9" in run("outliers", "--by", "distance")
     assert f"{name}21" in run("duplicates", "--threshold", 0)
 

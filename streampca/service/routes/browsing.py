@@ -6,17 +6,16 @@ import numpy as np
 from fastapi import APIRouter, Body, Path, Query, Response
 from pydantic import Field
 
-from streampca import pictures
 from streampca.archive import Archive
 from streampca.errors import InputError, StoreError
 from streampca.report import scatter as scattering
-from streampca.report.curve import variance_curve
+from streampca.report.preparation import preparation_of
 from streampca.service import ids, schemas
 from streampca.service.context import Reply, ThisService, in_lane
 from streampca.service.limits import MAX_N, RefusedError
-from streampca.service.replies import PICTURE_PX, as_json, as_png, problem
+from streampca.service.replies import PICTURE_PX, as_json, as_png, problem, with_peak
 from streampca.service.schemas import Count
-from streampca.store import vectors
+from streampca.store.displays import model_display, pixel_display
 
 router = APIRouter()
 
@@ -66,7 +65,7 @@ def thumbnail(
     """A stored image in 8 bits, made smaller if it is over `size`."""
     snapshot = archive.snapshot()
     _, row = ids.stored_image(snapshot, image_id)
-    picture = pictures.displayable(row, snapshot.recipe)
+    picture = pixel_display(snapshot).picture(row)
     return as_png(picture, size, "private, max-age=3600, immutable")
 
 
@@ -74,12 +73,16 @@ def thumbnail(
 @in_lane("browsing")
 def model(archive: Archive) -> Reply:
     """What `streampca fit` gives, with each component's variance."""
-    fitted = archive.model
+    fitted, snapshot = archive.model, archive.snapshot()
+    spare, stored = fitted.spare_variance, snapshot.commit.transform
     return fitted.to_json() | {
         "model_version": fitted.version,
         "explained_variance": fitted.explained_variance.tolist(),
         "total_variance": fitted.total_variance,
-        "n_axes": scattering.n_axes(archive.snapshot()),
+        "spare_variance": None if spare is None else spare.tolist(),
+        "n_axes": scattering.n_axes(snapshot),
+        "n_values": len(fitted.mean) - (stored.n_masked if stored else 0),
+        "preparation": preparation_of(snapshot),
     }
 
 
@@ -87,34 +90,37 @@ def model(archive: Archive) -> Reply:
 @in_lane("browsing")
 def mean(archive: Archive) -> Response:
     """The mean image."""
-    model = archive.model
-    return as_png(pictures.displayable(model.mean_image, vectors.image_form(archive.snapshot())))
+    return as_png(model_display(archive.snapshot()).picture(archive.model.mean_image))
 
 
 @router.get("/api/model/components/{number}", **schemas.picture())
 @in_lane("browsing")
 def component(archive: Archive, number: Annotated[int, Path(ge=1)]) -> Response:
-    """A basis image, counted from 1. Mid-grey is zero."""
-    components = archive.model.basis
-    if number > len(components):
-        raise RefusedError(404, f"The model has only {len(components)} components.")
-    return as_png(pictures.signed(components[number - 1], vectors.image_form(archive.snapshot())))
+    """A basis image, counted from 1: blue below zero, red above it, and grey where masked."""
+    fitted = archive.model
+    if number > fitted.n_components:
+        raise RefusedError(404, f"The model has only {fitted.n_components} components.")
+    vector = fitted.transform.blanked(fitted.basis[number - 1])
+    shown = model_display(archive.snapshot()).component(vector)
+    return with_peak(as_png(shown.picture), shown.peak)
 
 
 @router.get("/api/model/curve", **schemas.picture("image/svg+xml"))
 @in_lane("browsing")
 def curve(archive: Archive) -> Response:
-    """The share of the variance against the number of components."""
-    return Response(variance_curve(archive.model), media_type="image/svg+xml")
+    """The variances on a log scale, with any noise floor, and their cumulative share."""
+    return Response(archive.model.scree_plot(), media_type="image/svg+xml")
 
 
 @router.post("/api/synthesize", **schemas.picture())
 @in_lane("browsing")
 def synthesize(archive: Archive, code: Annotated[list[Coordinate], Body(embed=True)]) -> Response:
     """The image of a code, which may stop short of the last component."""
-    fitted, form = archive.model, vectors.image_form(archive.snapshot())
+    fitted, display = archive.model, model_display(archive.snapshot())
     fitted.checked_k(len(code))
-    return as_png(pictures.displayable(fitted.synthesise(np.array(code)), form))
+    with np.errstate(over="ignore"):  # A far code's inverse may be infinite, which shows as white.
+        image = fitted.synthesise(np.array(code))
+    return as_png(display.picture(image))
 
 
 @router.get("/api/scatter", response_model=schemas.Scatter)

@@ -15,9 +15,9 @@ from streampca.search.options import MetricName, Question, Space, query_checks
 from streampca.service import ids, schemas
 from streampca.service.context import Reply, Service, ThisService, in_lane
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
-from streampca.service.replies import as_json, as_png
+from streampca.service.replies import as_json, as_png, with_peak
 from streampca.service.schemas import Count
-from streampca.store import vectors
+from streampca.store.displays import model_display, pixel_display
 
 router = APIRouter()
 
@@ -81,7 +81,7 @@ def match(
     metric: MetricName = "ssd",
     space: Space = "full",
 ) -> Reply:
-    """The `n` nearest stored images. In pixel space the answer is exact."""
+    """The `n` nearest stored images. The answer is exact, unless `space` is `subspace`."""
     query = subject.decoded(archive, n, any_units=Question(n, metric, space).ignores_gain)
     replies = (
         one.to_json() | {"matches": ids.with_ids(archive.snapshot(), one.matches)}
@@ -109,17 +109,25 @@ def reconstruct(
     request: Request,
     subject: Subject,
     k: Annotated[int | None, Query(ge=0)] = None,
+    residual: Annotated[bool, Query(description="Show the image less its reconstruction.")] = False,
 ) -> Reply | Response:
     """The image from its first `k` components. With `Accept: image/png`, the picture alone."""
-    form = vectors.image_form(archive.snapshot())
-    query = subject.decoded(archive, 1 + form.n_values // 200)
+    display = model_display(archive.snapshot())
+    query = subject.decoded(archive, 1 + display.recipe.n_values // 200)
     replies = []
-    for one in archive.iter_reconstruct(query, k=k):
+    for row, one in zip(query.pixels, archive.iter_reconstruct(query, k=k), strict=True):
         assert one.pixels is not None
-        data = pictures.encode(pictures.displayable(one.pixels, form))
+        scale = {}
+        if residual:
+            own = archive.model.comparable(row.reshape(1, -1))
+            picture, scale["peak"], _ = display.difference(own - one.pixels.ravel())
+        else:
+            picture = display.picture(one.pixels)
+        data = pictures.encode(picture)
         if request.headers.get("accept", "").startswith("image/png"):
-            return Response(data, media_type="image/png")
-        replies.append({"residual": one.residual, "image": data_url(data)})
+            alone = Response(data, media_type="image/png")
+            return with_peak(alone, **scale) if residual else alone
+        replies.append({"residual": one.residual, "image": data_url(data), **scale})
     return _nested(query.name, replies)
 
 
@@ -128,7 +136,7 @@ def reconstruct(
 def preview(archive: Archive, subject: Subject) -> Response:
     """The image as the store would hold it: resized, and in the store's colour."""
     pixels = subject.decoded(archive).pixels[0]
-    return as_png(pictures.displayable(pixels, archive.snapshot().recipe))
+    return as_png(pixel_display(archive.snapshot()).picture(pixels))
 
 
 @router.post("/api/classify", response_model=schemas.Verdict)

@@ -57,6 +57,7 @@ function setCode(values) {
 
 export function showComponents(current) {
   model = current;
+  $("preparation").textContent = model.preparation.join(" ");
   load($("mean"), "model/mean");
   load($("curve"), "model/curve");
   showBasis(Math.max(PAGE, $("basis").children.length), 0);

@@ -6,6 +6,7 @@ import { tile } from "./tiles.js";
 let info = null;
 let query = null; // It has a `file` or a stored image's `id`, and until it is answered the `earlier` query.
 let projection = null;
+let model = null;
 
 const about = (path, options = {}) => [path, { ...options, stored: query.id }, query.file ?? null];
 
@@ -17,15 +18,15 @@ const rebuild = latest(async () => {
   const { code, residual } = projection;
   show($("rebuilt"), await picture("synthesize", {}, { code: code.slice(0, k) }));
   const squares = code.slice(k).reduce((sum, value) => sum + value * value, residual);
-  const nValues = info.shape.reduce((a, b) => a * b);
+  const name = model.preparation.length ? "Prepared RMS error" : "RMS error";
   $("k-text").textContent = `From ${k} component${k === 1 ? "" : "s"}`;
-  $("k-error").textContent = `RMS error ${figure(Math.sqrt(squares / nValues))}`;
+  $("k-error").textContent = `${name} ${figure(Math.sqrt(squares / model.n_values))}`;
 });
 
 export const project = latest(async () => {
   if (!query || !info.n_components) return;
   const wasFull = !projection || $("k").value === $("k").max;
-  projection = await json(...about("project"));
+  [projection, model] = await Promise.all([json(...about("project")), json("model")]);
   $("k").max = projection.code.length;
   if (wasFull) $("k").value = $("k").max;
   await rebuild();
