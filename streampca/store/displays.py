@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from streampca.arrays import Array
 from streampca.pictures.axes import axis_of, rises_north
 from streampca.pictures.display import Display, Span, own_span
-from streampca.arrays import Array
-from streampca.store.links import LinkChangedError
 from streampca.ranges import common_range
 from streampca.store import grids, pixels, vectors
+from streampca.store.links import LinkChangedError
 from streampca.store.snapshot import Snapshot
 from streampca.store.transforms import load_transform
 

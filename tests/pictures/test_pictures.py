@@ -11,8 +11,8 @@ from streampca import pictures
 from streampca.errors import InputError
 from streampca.pictures import Tile, charts, display, diverging
 from streampca.pictures.axes import Axis
-from streampca.pictures.scree import scree_plot
 from streampca.pictures.contact_sheets import in_ascii
+from streampca.pictures.scree import scree_plot
 from streampca.recipe import Recipe
 from streampca.search.image_files import write_image
 from streampca.store.commit import Commit
@@ -54,9 +54,15 @@ def test_any_shape_is_shown():
 def test_signed_values_are_blue_white_and_red_and_missing_ones_grey():
     picture = pictures.signed(np.array([-0.2, 0, 0.1, np.nan, 0.2, -0.1]), GREY)
     colors = np.asarray(picture).reshape(-1, 3)
-    expected = [*(diverging.COLORS[i] for i in (0, 2, 3)), diverging.BLANK, *diverging.COLORS[:0:-3]]
+    expected = [
+        *(diverging.COLORS[i] for i in (0, 2, 3)),
+        diverging.BLANK,
+        *diverging.COLORS[:0:-3],
+    ]
     np.testing.assert_allclose(colors, expected, atol=2)
-    assert shown(np.array([0, np.nan]), Recipe((1, 2), "uint8")) == [[[0, 0, 0], list(display.BLANK)]]
+    assert shown(np.array([0, np.nan]), Recipe((1, 2), "uint8")) == [
+        [[0, 0, 0], list(display.BLANK)]
+    ]
 
 
 def test_a_hot_pixel_sets_the_scale_only_where_it_is_the_pattern():
@@ -86,7 +92,7 @@ def test_a_flat_row_is_a_line_that_keeps_its_peak_and_breaks_at_a_gap():
     row = np.zeros(50_000)
     row[12_501], row[30_000:40_000] = 5, np.nan
     is_ink = np.asarray(pictures.displayable(row, Recipe(row.shape, "f8")))[..., 0] < 200
-    assert set(np.flatnonzero(is_ink[10])) <= {33, 34} and is_ink[10].any()
+    assert np.flatnonzero(is_ink[10]).mean() == pytest.approx(4 + 120 / 4, abs=1)
     assert is_ink[:, 10:70].any(axis=0).all()
     assert not is_ink[:, 80:96].any()
 

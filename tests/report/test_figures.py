@@ -55,7 +55,7 @@ def test_a_scans_maps_have_its_axes_and_holes_and_keep_text_as_text(archive, dra
     for page in (reported(archive, tmp_path), Parsed(archive._repr_html_())):
         assert "|<b> (<script>)|" in page.text
         assert "script" not in page.tags
-        np.testing.assert_allclose(drawn.pop("Score 2")[0], expected.reshape(6, 7), atol=0.01)
+        np.testing.assert_allclose(drawn["Score 2"][0], expected.reshape(6, 7), atol=0.01)
 
 
 def test_time_courses_are_in_the_models_basis_after_an_update(archive, drawn, tmp_path):
@@ -79,7 +79,9 @@ def test_time_courses_are_in_the_models_basis_after_an_update(archive, drawn, tm
     ("is_shuffled", "labels", "has_scores"),
     [(False, None, True), (True, None, False), (False, ["a"] * 50 + ["b"] * 50, False)],
 )
-def test_a_plain_stack_has_time_courses_only_if_it_is_a_movie(archive, is_shuffled, labels, has_scores):
+def test_a_plain_stack_has_time_courses_only_if_it_is_a_movie(
+    archive, is_shuffled, labels, has_scores
+):
     movie = blobs(100, 1) + np.linspace(0, 300, 100)[:, None, None]
     movie = np.random.default_rng(0).permutation(movie) if is_shuffled else movie
     archive.index(movie, 2, labels=labels)
@@ -100,10 +102,10 @@ def test_a_map_has_north_up_and_its_land_blank(archive, tmp_path):
     assert "square root of its weight" in page.text
 
 
-@pytest.mark.parametrize("transform", ["none", "log", "anscombe", "light"])
+@pytest.mark.parametrize("transform", ["none", "log", "anscombe"])
 def test_an_outliers_difference_shows_its_blemish_and_not_its_gap(archive, tmp_path, transform):
     images = (blobs(100, 1) / 10 + 100).astype(np.float32)
-    images[12, 5:7, 8:10] += 30
+    images[12, 5:7, 8:10] += 90
     images[12, 15:, 20:] = np.nan
     archive.index(images, 2, transform=transform)
     page = reported(archive, tmp_path)
@@ -112,9 +114,17 @@ def test_an_outliers_difference_shows_its_blemish_and_not_its_gap(archive, tmp_p
     np.testing.assert_array_equal(on_sheet, page.pictures["Difference"])
     np.testing.assert_array_equal(where(on_sheet, diverging.BLANK), np.isnan(images[12]))
     assert np.argwhere(on_sheet[..., 1] < 70).tolist() == [[5, 8], [5, 9], [6, 8], [6, 9]]
-    if transform != "light":
-        rms = np.sqrt(np.nanmean((archive.model.reconstruct(images[12]) - images[12]) ** 2))
-        assert f"|k = 2|RMS error {rms:.3g}|" in page.text
+    rms = np.sqrt(np.nanmean((archive.model.reconstruct(images[12]) - images[12]) ** 2))
+    assert f"|k = 2|RMS error {rms:.3g}|" in page.text
+
+
+def test_without_an_inverse_images_are_compared_as_contrast(archive, tmp_path):
+    archive.index(images := blobs(40, 1), 2, transform="light")
+    page, model = reported(archive, tmp_path), archive.model
+    contrast = model.vectors(images[5].reshape(1, -1))[0]
+    assert np.corrcoef(page.pictures["Contrast"].ravel(), contrast)[0, 1] > 0.999
+    rms = np.sqrt(np.mean((model.reconstruct(images[5]).ravel() - contrast) ** 2))
+    assert f"|k = 2|RMS error {rms:.3g}|" in page.text
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import streampca
+from streampca import pictures
 from tests.service.support import FORMULA, MARKUP, blobs, decoded, png, serving, upload
 
 QUERY = blobs(1, 9)[0]
@@ -90,7 +91,8 @@ def test_mean_and_basis_images(client, archive):
     mean = decoded(client.get("/api/model/mean").content)
     np.testing.assert_array_equal(mean.ravel(), np.rint(model.mean))
     second = decoded(client.get("/api/model/components/2").content).ravel()
-    assert np.corrcoef(second, model.components[1])[0, 1] > 0.999
+    expected = pictures.signed(model.components[1], archive.snapshot().recipe)
+    np.testing.assert_array_equal(second, np.ravel(expected))
     assert client.get("/api/model/components/11").status_code == 404
 
 

@@ -38,7 +38,10 @@ def test_the_model_says_how_it_was_prepared_and_its_pictures_are_masked(served):
     for reply, blank in (
         (client.get("/api/model/mean"), BLANK),
         (client.post("/api/synthesize", json={"code": [1e150]}), BLANK),
-        (client.post("/api/reconstruct", files=upload(QUERY), headers={"Accept": "image/png"}), BLANK),
+        (
+            client.post("/api/reconstruct", files=upload(QUERY), headers={"Accept": "image/png"}),
+            BLANK,
+        ),
         (component := client.get("/api/model/components/2"), diverging.BLANK),
     ):
         np.testing.assert_array_equal((decoded(reply.content) == blank).all(axis=2), ~MASK)
