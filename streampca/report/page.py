@@ -156,7 +156,7 @@ def _reconstructions(snapshot: Snapshot, model: Model) -> Markup:
             note = f"RMS error {_rms(own - rebuilt):.3g}"
             tiles.append(_tile(display.picture(rebuilt), f"k = {k}", note))
         title = "Original" if model.transform.has_inverse else "Contrast"
-        tiles.append(_tile(display.picture(own), title, title=image.name))
+        tiles.append(_tile(display.picture(own), title))
         scale = " from {:.4g} to {:.4g}".format(*display.span) if display.span else ""
         lines += [tag("h3", _short_name(image.name), scale and f", shown{scale}"), _gallery(tiles)]
     return tag("div", *lines, class_="steps")
