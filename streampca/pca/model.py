@@ -103,7 +103,8 @@ class Model:
         from streampca.pictures import figures
 
         components = map(self.transform.blanked, self.basis[:n])
-        return figures.basis(self.mean_image, components, self.explained_variance_ratio, display)
+        mean = self.mean_image if self.mean.any() else None  # An uncentred fit has none to show.
+        return figures.basis(mean, components, self.explained_variance_ratio, display)
 
     def as_html(self, display: "Display") -> "Markup":
         from streampca.pictures import figures

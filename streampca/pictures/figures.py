@@ -62,18 +62,24 @@ def signed(shown: Signed, display: Display, title: str, note: str = "") -> Marku
     return figure(title, note, picture(shown.picture, title, 256), scale, channels)
 
 
-def basis(mean: Array, components: Iterable[Array], shares: Array, display: Display) -> Markup:
+def basis(
+    mean: Array | None, components: Iterable[Array], shares: Array, display: Display
+) -> Markup:
     """The mean, and the components with their shares of the variance."""
     titled = (
         (f"Component {i + 1}", f"{shares[i]:.1%}" if shares[i] >= 1e-3 else f"{shares[i]:.3%}", one)
         for i, one in enumerate(components)
     )
+    means = [] if mean is None else [mean]
     if display.recipe.size is not None:
-        first = plain(mean, display._replace(span=None), "Mean", 256)
+        first = (plain(one, display._replace(span=None), "Mean", 256) for one in means)
         rest = (signed(display.component(one), display, *words) for *words, one in titled)
-        return row([first, *rest], PICTURE_PX if display.recipe.n_channels == 1 else 2 * PICTURE_PX)
-    axis = display.axis or Axis("index", np.arange(mean.size))
-    return row((line(axis, one, *words) for *words, one in (("Mean", "", mean), *titled)), CHART_PX)
+        return row(
+            [*first, *rest], PICTURE_PX if display.recipe.n_channels == 1 else 2 * PICTURE_PX
+        )
+    axis = display.axis or Axis("index", np.arange(display.recipe.n_values))
+    first = (line(axis, one, "Mean") for one in means)
+    return row([*first, *(line(axis, one, *words) for *words, one in titled)], CHART_PX)
 
 
 def line(axis: Axis, values: Array, title: str, note: str = "") -> Markup:

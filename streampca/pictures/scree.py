@@ -13,6 +13,7 @@ from streampca.pictures.markup import Markup, tag
 _MARKS = (0.9, 0.95, 0.99)
 _TOP, _MIDDLE, _LOWER_TOP, _BOTTOM = 26, 196, 214, 304
 _MOST_DOTS = 80
+_FEW_SPARE = 15  # Many more of them than components would squeeze those to the left.
 _LEAST_SHOWN = 1e-16  # Of the largest variance. Below it there is only rounding.
 
 
@@ -20,7 +21,7 @@ def scree_plot(
     variances: Array, total: float, noise_floor: float | None, spare: Array | None
 ) -> Markup:
     """`spare` are the variances of the directions that follow the components."""
-    spare = np.empty(0) if spare is None else spare[spare > 0]
+    spare = np.empty(0) if spare is None else spare[spare > 0][: max(_FEW_SPARE, len(variances))]
     x = Scale(0, len(variances) + len(spare), LEFT, RIGHT)
     return charts.chart(
         "Each component's variance on a log scale, and their cumulative share",
