@@ -10,6 +10,7 @@ run() {
 for script in fit products reader accuracy update ingest export match recognition service interfaces large; do
     run "$script"
 done
+for script in choose_k transforms denoise eof; do run "$script"; done
 run ingest_arrays
 run ingest_records
 run tiffs "${TMPDIR:-/tmp}"
@@ -17,6 +18,7 @@ run tiffs "${TMPDIR:-/tmp}" ome hyperstack geotiff --gb 5 --repeats 1
 for part in workers s3 compression; do run cluster "$part"; done
 for part in growth commits billion; do run scale "$part"; done
 if [ -n "${ORL:-}" ]; then
+    run gaps "$ORL"
     run locate "$ORL" --scenes 100
     run locate "$ORL" --scenes 1000 --peer-scenes 0
     run locate "$ORL" --scales 0.5:2 --peer-scenes 0

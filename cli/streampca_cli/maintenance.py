@@ -43,6 +43,10 @@ def info(archive: streampca.Archive) -> None:
         ]
     else:
         rows.append(("model", "none (run `streampca fit`)"))
+    if found.noise_floor is not None:
+        rows.append(("noise floor", f"a variance of {found.noise_floor:.4g}"))
+    if not found.center:
+        rows.append(("mean", "not taken out (--no-center)"))
     if found.drift:
         rows.append(("drift", describe_drift(found.drift)))
     show_table(rows)

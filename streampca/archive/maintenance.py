@@ -86,7 +86,7 @@ class Maintenance(Base):
     def _repr_html_(self) -> str:
         from streampca.report.summary import archive_html
 
-        return self._read(archive_html, uses_codes=False)
+        return self._read(lambda s: archive_html(s, self._local), uses_codes=False)
 
     def history(self, n: int | None = None) -> list[Version]:
         """The last `n` versions, or all, oldest first."""

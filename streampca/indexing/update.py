@@ -12,6 +12,7 @@ from streampca.errors import ConflictError, NoVarianceError, checked_number
 from streampca.indexing import choice_of_k, pending
 from streampca.indexing.codes import Encoded, encode, write_index
 from streampca.indexing.fit import fit, refit
+from streampca.indexing.learning import why_relearn
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.pca import solver
 from streampca.pca.datasets import Dataset
@@ -104,7 +105,7 @@ def advance(
     has_doubled = commit.index is not None and commit.n_images >= 2 * commit.index.n_images
     renew = options.reindex or not commit.index or has_doubled
     with StoreWorkspace(snapshot.store, "update") as workspace:
-        pca, new_explained, failure = _updated(scatter, job, workspace)
+        pca, new_explained, failure = _updated(scatter, job, workspace, options)
         # Measuring the variances changes the sketch, so that must not be written yet.
         measures = renew and pca.is_in_memory
         if not failure and options.refit and target.k == AUTO:
@@ -130,15 +131,14 @@ def _has_changes(scatter: ScatterOperator) -> bool:
 
 
 def _updated(
-    scatter: ScatterOperator, job: FitJob, workspace: StoreWorkspace
+    scatter: ScatterOperator, job: FitJob, workspace: StoreWorkspace, options: UpdateOptions
 ) -> tuple[PCAState, float | None, str]:
     """What `solver.update` gives and "". Where that cannot work: the first prior, and the cause."""
     unchanged = replace(scatter.priors[0], passes=0.0)
     if scatter.n_removed >= scatter.n_images:
         return unchanged, None, "most of its images were removed"
-    commit = job.snapshot.commit
-    if commit.has_gaps and not (commit.transform and commit.transform.gap_mean):
-        return unchanged, None, "some now have missing pixels"
+    if cause := why_relearn(job, is_optional_too=options.refit):
+        return unchanged, None, cause
     if not _has_changes(scatter):
         return unchanged, None, ""
     if solver.needs_refit(scatter, job.target, job.compute):

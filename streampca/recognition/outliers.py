@@ -26,6 +26,8 @@ MEASURES = ("residual", "distance")
 _SHARD_ROWS = 1 << 16
 _TASK_BYTES = 48 * MB
 _RECORD_BYTES = 600
+_EXACT_BYTES = 4 * MB
+_ROUNDING = 1e-5  # Of a squared length: how far off its residual in the codes may be.
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def _score(
     snapshot, shard = part
     table = np.empty((shard.stop - shard.start, 3))
     table[:, 0] = np.arange(shard.start, shard.stop)
-    first = 0
+    first, rounding = 0, np.empty(len(table))
     if shard.coded:
         blocks = read_codes(snapshot, shard.start, shard.stop)
     else:
@@ -106,13 +108,30 @@ def _score(
             whitened = codes[:, :RESIDUAL] * (encoder.scale / deviations)
             own[:, 1] = (codes[:, RESIDUAL] * np.float64(encoder.scale)) ** 2
             own[:, 2] = np.sqrt(np.vecdot(whitened, whitened))
+            length = np.linalg.norm(codes[:, : RESIDUAL + 1], axis=1) * np.float64(encoder.scale)
+            rounding[first : first + len(codes)] = _ROUNDING * length**2
             first += len(codes)
-    for row in np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist():
-        # Too large for float32 codes.
-        image = vectors.take(snapshot, [shard.start + row])
-        parts = Decomposition(image, encoder.mean.astype(np.float64), np.asarray(encoder.basis))
-        table[row, 1:] = parts.residuals()[0], np.linalg.norm(parts.codes / deviations)
+        doubtful = _doubtful(table, rounding, snapshot.live(shard.start, shard.stop), column, n)
+    step = max(1, _EXACT_BYTES // (8 * len(encoder.mean)))
+    for rows in (doubtful[at : at + step] for at in range(0, len(doubtful), step)):
+        images = vectors.take(snapshot, shard.start + rows)
+        parts = Decomposition(images, encoder.mean.astype(np.float64), np.asarray(encoder.basis))
+        table[rows, 1] = parts.residuals()
+        table[rows, 2] = np.linalg.norm(parts.codes / deviations, axis=1)
     return _highest(table[snapshot.live(shard.start, shard.stop)], column, n)
+
+
+def _doubtful(table: Array, rounding: Array, live: Array, column: int, n: int) -> Array:
+    """The rows that float32 codes cannot score.
+
+    Those too large for them, and those that may be among the worst with a residual that is lost in
+    rounding, as that of a bright image is where no mean was taken out.
+    """
+    is_finite = np.isfinite(table).all(axis=1)
+    slack = rounding if column == 1 else 0
+    least = np.sort((table[:, column] - slack)[live & is_finite])[-n:].min(initial=np.inf)
+    is_lost = (table[:, 1] < 100 * rounding) & (table[:, column] + slack >= least)
+    return np.flatnonzero(live & (is_lost | ~is_finite))
 
 
 def _highest(table: Array, column: int, n: int) -> Array:

@@ -22,6 +22,7 @@ from streampca.io.outputs import (
     suffix_of,
     writing,
 )
+from streampca.io.parquet import PARQUET_MARK
 from streampca.io.remote import open_storage
 from streampca.io.tables import NPY_START
 from streampca.sources import Part, files
@@ -34,6 +35,7 @@ _MARKS = {
     ".npy": rb"\A" + re.escape(NPY_START),
     ".npz": rb"total_variance\.npy",
     ".csv": rb"\A(query,residual|name,label),pc1\b",
+    ".parquet": PARQUET_MARK.encode(),
     **dict.fromkeys((".html", ".htm"), rb": streampca report</title>"),
     **dict.fromkeys((".tif", ".tiff"), f"{PICTURE_MARK}|{STACK_MARK}".encode()),
     **dict.fromkeys((".h5", ".nc"), STACK_MARK.encode()),

@@ -118,7 +118,8 @@ def test_a_folder_of_photographs_before_and_after_a_fit(tmp_path):
     np.testing.assert_allclose(found.codes.groupby("label").mean().sel(label="b"), codes[11])
     found.to_netcdf(tmp_path / "all.nc", engine="h5netcdf")
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "all.nc"), found)
-    archive.export(codes=tmp_path / "codes.parquet")
+    for _ in range(2):  # Its own table is replaced without `force`.
+        archive.export(codes=tmp_path / "codes.parquet")
     table = parquet.read_table(tmp_path / "codes.parquet").to_pydict()
     assert (table.pop("name"), table.pop("label")) == (list(map(str, paths)), [*"a" * 11, "b"])
     np.testing.assert_allclose(np.transpose([table[f"pc{n}"] for n in (1, 2, 3)]), codes)

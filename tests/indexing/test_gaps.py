@@ -187,8 +187,7 @@ def test_every_command_takes_gaps_or_says_why_not(tmp_path):
     assert archive.classify(images[1:2], method="subspace")[0].label in "ab"
     assert np.isfinite([one.score for one in archive.outliers()]).all()
     archive.export(tmp_path / "model.npz")
-    with pytest.raises(InputError, match="masked pixels"):
-        archive.match(images[:1], metric="correlation")
+    assert archive.match(images[:1], 1, metric="correlation")[0].matches[0].position == 0
     with pytest.raises(InputError, match="other units"):
         archive.match(images[:1] / 300)
     with pytest.raises(InputError, match="missing pixels"):
