@@ -37,6 +37,7 @@ def test_blas_never_gets_more_threads_than_cores(monkeypatch):
 @pytest.fixture
 def confined(tmp_path, monkeypatch):
     """Gives a machine of 64 cores these control groups and variables, and reads its limits."""
+    machine.n_cores()  # Were it first asked here, every later test would run on 64 threads.
 
     def limits(groups="", files=(), **variables):
         (tmp_path / "own").write_text(groups)
