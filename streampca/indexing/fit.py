@@ -11,6 +11,7 @@ from streampca.errors import ConflictError, DamagedError
 from streampca.indexing import pending
 from streampca.indexing.codes import encode, for_encoding, write_codes, write_index
 from streampca.indexing.learning import Learnt, new_transform
+from streampca.indexing.noiseless import noiseless_values
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.io.records import Record
 from streampca.pca import solver
@@ -183,6 +184,7 @@ def _solved(job: FitJob, learnt: Learnt, warm: WarmStart | None) -> Outcome:
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
     checkpoints = Checkpoints(store, repr((*inputs, fingerprint(snapshot))))
+    n_noiseless, passes = noiseless_values(prepared)
     with StoreWorkspace(store, "fit") as workspace:
         pca = solver.fit(
             data,
@@ -192,10 +194,10 @@ def _solved(job: FitJob, learnt: Learnt, warm: WarmStart | None) -> Outcome:
             indexer=indexer,
             checkpoint=checkpoints.recall,
             workspace=workspace,
-            n_masked=snapshot.commit.transform.n_masked if snapshot.commit.transform else 0,
+            n_masked=n_noiseless,
         )
         checkpoints.clear()
-        pca = replace(pca, passes=pca.passes + learnt.passes)
+        pca = replace(pca, passes=pca.passes + learnt.passes + passes)
         # Updates compare their drift with what a fit can reach on these images.
         metadata: dict[str, Any] = {"cold": warm is None, "reached": pca.meets(target)}
         metadata["floor"] = [pca.error, pca.variance_error]

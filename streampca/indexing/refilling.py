@@ -34,7 +34,7 @@ from streampca.store.workspace import StoreWorkspace
 MAX_ROUNDS = 20
 _LEAST_GAIN = 0.02  # A round that takes less off the squared error has settled.
 _EXACT = 1e-8  # So has one that leaves this share of the variance.
-_FIRST_RANK, _AMPLE_RANK, _MOST_RANK = 16, 32, 100
+_FIRST_RANK, _MOST_RANK = 16, 100
 _TOL = 0.02  # A round's fit need only be as good as its fill.
 _CHECKED_PART, _FEW_CHECKED, _MOST_CHECKED = 6, 4, 64  # The images that have values hidden.
 _SAMPLE_PART, _LEAST_SAMPLE = 16, 1024
@@ -178,11 +178,10 @@ def _options(job: FitJob, k: int) -> FitOptions:
 
 
 def _most_rank(job: FitJob) -> int:
-    """A fill is better for more components than a small model has, if the memory allows them."""
-    snapshot, target, weights, compute = job
-    k, data = target.k, StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
-    rank = min(max(k, _AMPLE_RANK), _MOST_RANK) if isinstance(k, int) else _MOST_RANK
-    rank = max(1, min(rank, compute.room_bytes // (4 * vectors.form(snapshot).n_values * 6)))
+    """What the memory allows. A fill needs all the images' components, however few are wanted."""
+    snapshot, _, weights, compute = job
+    data = StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
+    rank = max(1, min(_MOST_RANK, compute.room_bytes // (4 * vectors.form(snapshot).n_values * 6)))
     while rank > 1:
         try:
             solver.first_plan(data, _options(job, rank), compute)

@@ -100,8 +100,8 @@ def advance(
     # Seen from here the images owed are still there, so a linked array's are read and checked.
     before = Snapshot(snapshot.store, commit, np.setdiff1d(snapshot.removed, owed))
     removed = StoredPositions(before, owed, weights) if len(owed) else None
-    n_masked = commit.transform.n_masked if commit.transform else 0
-    scatter = ScatterOperator(priors, added if added.n_images else None, removed, n_masked=n_masked)
+    new = added if added.n_images else None
+    scatter = ScatterOperator(priors, new, removed, n_masked=commit.n_masked)
     has_doubled = commit.index is not None and commit.n_images >= 2 * commit.index.n_images
     renew = options.reindex or not commit.index or has_doubled
     with StoreWorkspace(snapshot.store, "update") as workspace:

@@ -151,7 +151,8 @@ class Model:
         """Those of (n, D) pixels. If the fit met no gaps, the model itself fills any that come."""
         transform = self.transform
         if transform.gap_model is None and has_gaps(rows):
-            own = GapModel.of(self.mean, self.basis, self.explained_variance, self.total_variance)
+            variances = self.explained_variance, self.total_variance
+            own = GapModel.of(self.mean, self.basis, *variances, transform.n_masked)
             transform = replace(transform, gap_model=own)
         return transform(rows)
 

@@ -152,6 +152,10 @@ class Commit:
     def n_images(self) -> int:
         return self.n_rows - (self.removed.shape[0] if self.removed else 0)
 
+    @property
+    def n_masked(self) -> int:
+        return self.transform.n_masked if self.transform else 0
+
     def arrays(self) -> dict[str, ArrayRef]:
         """Every array that this commit refers to, by path."""
         extras = (extra.arrays.values() for extra in self.extras.values())

@@ -68,7 +68,7 @@ def load_stand_in(snapshot: Snapshot) -> GapModel | None:
     if model := commit.model:
         k, (mean, eigenvalues) = model.metadata["k"], snapshot.load(model.mean, model.eigenvalues)
         basis = load_rows(snapshot, model.basis)[:k]
-        return GapModel.of(mean, basis, eigenvalues[:k], model.metadata["total"])
+        return GapModel.of(mean, basis, eigenvalues[:k], model.metadata["total"], commit.n_masked)
     ref = (commit.transform and commit.transform.gap_mean) or (commit.index and commit.index.mean)
     return GapModel(_StoredValues(snapshot, ref)) if ref else None
 

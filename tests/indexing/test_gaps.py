@@ -46,11 +46,11 @@ def regressed(rows, mean, basis, ridges):
 def filled(images, model):
     """The model's vectors, once they are seen to be those that its transform stands for."""
     rows, gaps = rows_of(images), model.transform.gap_model
-    rows = np.where(np.isnan(model.mean_image).ravel(), 0, rows)
+    rows = np.where(is_used := ~np.isnan(model.mean_image).ravel(), rows, 0)
     if gaps:
         wanted = regressed(rows, gaps.mean, gaps.basis, gaps.ridges)
     else:
-        variances, n_left = model.explained_variance, rows.shape[1] - model.n_components
+        variances, n_left = model.explained_variance, is_used.sum() - model.n_components
         noise = (model.total_variance - variances.sum()) / n_left
         wanted = regressed(rows, model.mean, model.components, noise / variances)
     vectors = model.vectors(images.reshape(len(images), -1))

@@ -39,9 +39,11 @@ class GapModel:
     ridges: Array | None = None  # (k,): the noise's variance over each component's.
 
     @classmethod
-    def of(cls, mean: Values, basis: Rows, variances: Array, total_variance: float) -> "GapModel":
+    def of(
+        cls, mean: Values, basis: Rows, variances: Array, total_variance: float, n_masked: int
+    ) -> "GapModel":
         """From a model of whole images. The noise is what its components leave."""
-        k, n_values = basis.shape
+        k, n_values = len(basis), basis.shape[1] - n_masked
         if not k:
             return cls(mean)
         # Components that leave nothing have taken in the noise, and the weakest shows its size.

@@ -40,6 +40,10 @@ class Transform:
     def has_inverse(self) -> bool:
         return self.function != LIGHT
 
+    @property
+    def n_masked(self) -> int:
+        return 0 if self.factors is None else int(np.count_nonzero(self.factors[:] == 0))
+
     def dtype(self, pixels: np.dtype[np.generic] | str) -> np.dtype[np.generic]:
         """The type of the vectors, for pixels of that one."""
         own = np.dtype(stored_dtype(pixels))

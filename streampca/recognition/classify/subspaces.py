@@ -91,7 +91,7 @@ def load(snapshot: Snapshot, k: int, compute: Compute, *, keep: bool) -> Subspac
             extras.keep(snapshot, _EXTRA, metadata, lambda: _copied(made, store.storage))
         return made
 
-    return store.cache.fetch((_EXTRA, metadata["images"]), make, MB)
+    return store.cache.fetch((_EXTRA, metadata["images"], commit.transform), make, MB)
 
 
 def _by_label(snapshot: Snapshot) -> dict[str, Array]:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
-from streampca.errors import NoVarianceError
+from streampca.arrays import Array, has_gaps
+from streampca.errors import InputError, NoVarianceError
 from streampca.recognition.locate.features import Look
 from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels
@@ -77,15 +77,25 @@ def choose(snapshot: Snapshot, compute: Compute, earlier: Choice | None) -> tupl
 
 def describe(snapshot: Snapshot, look: Look, positions: Array) -> Array:
     """The unit rows of the stored images at `positions`."""
-    blocks = pixels.batches(snapshot, positions)
+    blocks = (_whole(snapshot, rows) for rows in pixels.batches(snapshot, positions))
     return np.concatenate([look.describe_stored(rows, snapshot.recipe) for rows in blocks])
+
+
+def _whole(snapshot: Snapshot, rows: Array) -> Array:
+    """Every image passes here once, so a store whose gaps were all removed is not refused."""
+    if snapshot.commit.has_gaps and has_gaps(rows):
+        raise InputError(
+            f"{snapshot.store.name} has images with missing pixels, which `locate` cannot use. "
+            "Remove those images."
+        )
+    return rows
 
 
 def _measure(snapshot: Snapshot, positions: Array) -> Look:
     """The look that makes the usual brightness of these images 0, and their contrast 1."""
     levels, spreads = [], []
     for rows in pixels.batches(snapshot, positions):
-        for row in rows:
+        for row in _whole(snapshot, rows):
             levels.append(row.mean(dtype=np.float64))
             if row.min() < row.max():
                 spreads.append(np.abs(row - levels[-1]).mean())
@@ -105,6 +115,7 @@ def _scan(
 def _scan_run(look: Look, typical: Array, job: tuple[Snapshot, int, int]) -> Described:
     def blocks() -> Iterator[Described]:
         for positions, rows in pixels.live_stream(*job):
+            _whole(job[0], rows)
             for first in range(0, len(rows), _BLOCK_ROWS):
                 some = slice(first, first + _BLOCK_ROWS)
                 yield Described(positions[some], look.describe_stored(rows[some], job[0].recipe))

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.errors import InputError
 from streampca.recipe import Size
 from streampca.recognition.locate import exemplars, plan, sweep, templates
 from streampca.recognition.locate.boxes import Box, Detection, best_first, suppress
@@ -26,10 +25,6 @@ class Finder:
     """Finds one snapshot's images in scenes of (H, W, C)."""
 
     def __init__(self, snapshot: Snapshot, compute: Compute, *, keep: bool) -> None:
-        if snapshot.commit.has_gaps:
-            raise InputError(
-                f"{snapshot.store.name} has images with missing pixels, which `locate` cannot use."
-            )
         self._snapshot, self._compute = snapshot, compute
         fitting = replace(compute, workers=plan.fitting_threads(compute, snapshot.recipe))
         choice, self._features, basis = templates.load(snapshot, fitting, keep=keep)
