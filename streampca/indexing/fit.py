@@ -13,6 +13,7 @@ from streampca.indexing.codes import encode, for_encoding, write_codes, write_in
 from streampca.indexing.learning import Learnt, new_transform
 from streampca.indexing.noiseless import noiseless_values
 from streampca.indexing.outcome import FitJob, Outcome
+from streampca.indexing.spilling import spilled
 from streampca.io.records import Record
 from streampca.pca import solver
 from streampca.pca.datasets import ArrayData
@@ -180,14 +181,14 @@ def _fitted(job: FitJob, preparation: Preparation, warm: WarmStart | None) -> Ou
 
 def _solved(job: FitJob, learnt: Learnt, warm: WarmStart | None) -> Outcome:
     snapshot, target, weights, compute = prepared = job._replace(snapshot=learnt.snapshot)
-    store, data, indexer = snapshot.store, _all_images(snapshot, weights), _Indexer(prepared)
+    store, indexer = snapshot.store, _Indexer(prepared)
     images = [segment.images or segment.rows for segment in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
     checkpoints = Checkpoints(store, repr((*inputs, fingerprint(snapshot))))
     n_noiseless, passes = noiseless_values(prepared)
-    with StoreWorkspace(store, "fit") as workspace:
+    with StoreWorkspace(store, "fit") as workspace, spilled(prepared) as readable:
         pca = solver.fit(
-            data,
+            _all_images(readable, weights),
             target,
             compute,
             warm=warm or learnt.warm,

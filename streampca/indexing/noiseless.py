@@ -37,6 +37,9 @@ def _do_enough_vary(snapshot: Snapshot) -> bool:
     least, most = first.copy(), first.copy()
     for one in positions[1:]:
         row = vectors.take_unfilled(snapshot, one)
-        if np.count_nonzero(np.fmin(least, row, out=least) < np.fmax(most, row, out=most)) >= enough:
+        if (
+            np.count_nonzero(np.fmin(least, row, out=least) < np.fmax(most, row, out=most))
+            >= enough
+        ):
             return True
     return False

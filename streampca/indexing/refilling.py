@@ -6,6 +6,7 @@ no index, and a large store's are on a sample, but for the last.
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from streampca.pca.linalg import slabs
 from streampca.pca.options import FitOptions
 from streampca.pca.state import PCAState, WarmStart
 from streampca.pca.transforms.gap_model import ridges_for
+from streampca.pca.transforms.gap_steps import step_lengths, stepped
 from streampca.pca.transforms.gap_validation import Candidates, Choice, to_hide
 from streampca.runtime.budget import MB, release_freed
 from streampca.runtime.compute import Compute, Job
@@ -35,8 +37,10 @@ MAX_ROUNDS = 20
 _LEAST_GAIN = 0.02  # A round that takes less off the squared error has settled.
 _EXACT = 1e-8  # So has one that leaves this share of the variance.
 _FIRST_RANK, _MOST_RANK = 16, 100
+_LONG_STEP, _STEP_COPIES = 1.5, 5  # A step worth trying, and the bases that it holds.
 _TOL = 0.02  # A round's fit need only be as good as its fill.
 _CHECKED_PART, _FEW_CHECKED, _MOST_CHECKED = 6, 4, 64  # The images that have values hidden.
+_SMALL_BYTES = 4 * MB
 _SAMPLE_PART, _LEAST_SAMPLE = 16, 1024
 _GROUP_BYTES, _GROUP_IMAGES, _CHECKED_GROUP = 16 * MB, 1024, 16  # What a task takes at once.
 
@@ -47,10 +51,10 @@ class Refilled(NamedTuple):
     warm: WarmStart | None
 
 
-def refilled(job: FitJob, arrays: NewArrays) -> Refilled:
-    """`job` has a transform that fills with the mean."""
+def refilled(job: FitJob, arrays: NewArrays, seen_shares: Array) -> Refilled:
+    """`job` has a transform that fills with the mean. Each pixel is in that share of the images."""
     with StoreWorkspace(job.snapshot.store, "fit") as workspace:
-        found = _Rounds(job, arrays, workspace).run()
+        found = _Rounds(job, arrays, workspace).run(seen_shares)
         workspace.discard_results()
     return found
 
@@ -66,13 +70,17 @@ class _Rounds:
         self._is_sampled = 2 * count <= self._n_images and self._form.n_values < WIDE_VALUES
         self._sample = job.snapshot.spread(count if self._is_sampled else self._n_images)
 
-    def run(self) -> Refilled:
+    def run(self, seen_shares: Array) -> Refilled:
         n_hidden, choice, n_rounds, is_settled = self._hide(), None, 0, False
         while not is_settled and n_rounds < MAX_ROUNDS - 1:
             last, n_rounds = choice, n_rounds + 1
             pca = self._fit(last, self._is_sampled)
             variance = pca.total_variance / self._form.n_values
             choice = self._choose(pca, last.squared_error if last else variance, n_hidden)
+            if last and (further := self._further(pca, choice, seen_shares)):
+                other = self._choose(further, last.squared_error, n_hidden)
+                if other.squared_error < choice.squared_error:
+                    pca, choice = further, other
             self._fill_from(pca, choice, n_rounds, is_settled=False)
             is_settled = not choice.rank or choice.squared_error <= _EXACT * variance
             if last and choice.squared_error > (1 - _LEAST_GAIN) * last.squared_error:
@@ -82,7 +90,7 @@ class _Rounds:
         pca = self._fit(choice, is_sampled=False)  # With all the images, and nothing hidden.
         self._fill_from(pca, choice, n_rounds + 1, is_settled)
         self._find_codes()
-        release_freed()
+        self._release_freed()
         warm = WarmStart(pca.basis) if self._form.n_values < WIDE_VALUES else None
         return Refilled(self._snapshot, self._passes, warm)
 
@@ -109,7 +117,7 @@ class _Rounds:
         warm = WarmStart(self._pca.basis) if self._pca and self._pca.is_in_memory else None
         self._pca = None
         self._workspace.discard_results()
-        release_freed()
+        self._release_freed()
         options = _options(self._job, k)
         self._pca = solver.fit(data, options, self._compute, warm=warm, workspace=self._workspace)
         self._passes += self._pca.passes * data.n_images / self._n_images
@@ -124,13 +132,24 @@ class _Rounds:
         self._passes += n_checked / self._n_images
         return candidates.best(errors / n_hidden)
 
+    def _further(self, pca: PCAState, choice: Choice, seen_shares: Array) -> PCAState | None:
+        """The fit with longer steps, where some would be and the memory allows."""
+        lengths = step_lengths(seen_shares, choice.rank, len(self._sample))
+        n_bytes = _STEP_COPIES * 8 * (choice.rank + 1) * len(lengths)
+        if not choice.rank or lengths.max() < _LONG_STEP or n_bytes > self._compute.room_bytes // 2:
+            return None
+        last = load_gap_model(self._snapshot)
+        assert last is not None
+        mean, basis = stepped(pca.mean, np.asarray(pca.basis[: choice.rank]), last, lengths)
+        return replace(pca, mean=mean, basis=basis, k=choice.rank)
+
     def _fill_from(self, pca: PCAState, choice: Choice, n_rounds: int, is_settled: bool) -> None:
         commit, rank = self._snapshot.commit, min(choice.rank, pca.k)
         old = commit.transform
         assert old is not None
         self._arrays.delete(old.gap_mean, old.gap_basis, commit.aids.codes)
         self._snapshot.store.cache.clear()  # It would fill up with the arrays of past rounds.
-        release_freed()
+        self._release_freed()
         transform = old._replace(
             gap_mean=self._arrays.write(pca.mean),
             gap_basis=self._arrays.write_basis(pca.basis[:rank]) if rank else None,
@@ -156,6 +175,11 @@ class _Rounds:
         ref = self._arrays.own(writer.write_all(codes))
         self._snapshot = snapshot.changed(aids=commit.aids._replace(codes=ref))
         self._passes += 1
+
+    def _release_freed(self) -> None:
+        """A small store leaves little, and a collection would take longer than its round."""
+        if self._n_images * self._form.row_bytes > _SMALL_BYTES:
+            release_freed()
 
     def _group_size(self, most: int) -> int:
         group_bytes = min(_GROUP_BYTES, self._compute.room_bytes // 16)

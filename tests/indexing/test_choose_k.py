@@ -80,6 +80,19 @@ def test_noise_that_differs_by_pixel_is_not_taken_for_components(tmp_path):
     assert archive.fit("auto", weights=weights).n_components == 6
 
 
+@pytest.mark.parametrize("center", [True, False])
+def test_constant_pixels_hold_no_noise(tmp_path, center):
+    rows = noisy(400, 80, 4)
+    model = archive_of(tmp_path, np.pad(rows, [(0, 0), (0, 160)])).fit("auto", center=center)
+    assert model.n_components == 4
+    assert model.noise_floor == pytest.approx((1 + np.sqrt(80 / 400)) ** 2, rel=0.1)
+
+
+def test_a_crowd_of_noisy_pixels_is_pointed_out(tmp_path):
+    rows = noisy(300, 400, 0) * np.sqrt(1 + 9 * np.exp(-np.linspace(0, 12, 400), dtype="f4"))
+    assert "may be pixels that are noisier" in archive_of(tmp_path, rows).fit("auto").notes[1]
+
+
 def test_counts_through_anscombe(tmp_path):
     roots = np.linspace(3, 9, 400) + planted(800, 400, [4, 3, 2, 1.5])[0]
     counts = np.random.default_rng(1).poisson(roots**2).astype(np.uint8).reshape(-1, 20, 20)

@@ -242,19 +242,62 @@ def test_the_example_fills_blotches_to_within_the_noise(monkeypatch, capsys):
     assert float(re.search(r"with the mean alone: (\S+)", printed)[1]) > 10
 
 
-@pytest.mark.parametrize("options", [{"k": "auto"}, {"k": 0.9}, {"k": 2, "center": False}], ids=str)
-def test_the_fill_is_as_good_for_any_model_that_is_asked_for(tmp_path, options):
+def test_the_fill_is_as_good_for_a_share_of_the_variance_with_no_mean(tmp_path):
     whole, cloudy = blotched(150, 4)
-    model = streampca.Archive(tmp_path / "s").index(cloudy, **options).model
+    model = streampca.Archive(tmp_path / "s").index(cloudy, 0.9, center=False).model
     assert gap_error(model, whole, cloudy) < 1.15
-    assert options["k"] != "auto" or model.n_components == 4
+
+
+def test_a_small_k_does_not_limit_the_fill(tmp_path):
+    whole, cloudy = blotched(300, 36, missing=0.04, side=16)
+    assert gap_error(indexed(tmp_path / "s", cloudy)[1].model, whole, cloudy) < 1.5
+
+
+def test_pixels_that_are_mostly_missing_are_filled_too(tmp_path):
+    whole, _ = blotched(300, 3, side=12)
+    is_gap = np.random.default_rng(0).random(whole.shape) < np.linspace(0, 0.9, 12)
+    model = streampca.Archive(tmp_path / "s").index(np.where(is_gap, np.nan, whole), "auto").model
+    assert gap_error(model, whole, np.where(is_gap, np.nan, whole)) < 1.2
+    assert model.n_components == 3
+
+
+def test_locate_takes_a_store_whose_gaps_were_removed(tmp_path):
+    whole, cloudy = blotched(12, 4)
+    archive, _ = indexed(tmp_path / "s", whole)
+    np.save(tmp_path / "cloudy.npy", cloudy[:2])
+    archive.ingest(tmp_path / "cloudy.npy")
+    with pytest.raises(InputError, match="missing pixels"):
+        archive.locate(scene := np.pad(whole[5], 8))
+    archive.remove(tmp_path / "cloudy.npy")
+    assert archive.locate(scene)[0].detections[0].position == 5
+
+
+def test_a_fit_that_conflicts_starts_again_and_leaves_nothing_behind(tmp_path, monkeypatch):
+    archive, images = streampca.Archive(tmp_path / "s"), fields(30, cloud=0.01)
+    archive.ingest(images[:20])
+    version, solved, seen = archive.info().version, fit._solved, []
+    archive.ingest(images[20:])
+
+    def rolled_back_meanwhile(job, *rest):
+        seen.append(job.snapshot.n_images)
+        if len(seen) == 1:
+            archive.rollback(version)
+        return solved(job, *rest)
+
+    monkeypatch.setattr(fit, "_solved", rolled_back_meanwhile)
+    model = archive.fit(K, mask=np.ones((12, 20)))
+    assert seen == [30, 20]
+    assert_contract(model, spectrum(filled(images[:20], model)))
+    assert archive.verify().ok
+    assert kit.orphans(archive) == set()
 
 
 def test_a_large_store_settles_on_a_sample_and_a_cluster_agrees(tmp_path, monkeypatch, cluster):
     monkeypatch.setattr(refilling, "_LEAST_SAMPLE", 100)
     whole, cloudy = blotched(400, 3)
     with streampca.Archive(tmp_path / "s", scheduler=cluster.scheduler_address) as archive:
-        model = archive.index(cloudy, K).model
+        model = archive.index(cloudy, "auto", center=False).model
+        assert (model.n_components, model.mean.any()) == (3, False)
         assert archive.match(cloudy[7], 1)[0].matches[0].distance == 0
     assert gap_error(model, whole, cloudy) < 1.1
     assert streampca.open(tmp_path / "s").verify().ok

@@ -7,6 +7,8 @@ from scipy.stats import poisson
 import streampca
 from streampca.errors import InputError
 from streampca.pca.solver import sides
+from streampca.pca.solver.wide import plan as wide_plan
+from streampca.pca.transforms import light
 from streampca.pca.transforms.functions import PIXELWISE
 from tests.oracles import assert_contract, planted, rows_of, spectrum
 from tests.store import kit
@@ -100,6 +102,19 @@ def test_the_store_remembers_and_a_change_refits(tmp_path):
     assert archive.snapshot().commit.transform is None
 
 
+def test_each_labels_subspace_follows_a_change_of_transform(tmp_path):
+    images, archive = frames(20), streampca.Archive(tmp_path / "s")
+    archive.ingest(images[:16], labels=list("ab" * 8))
+    for name in ("none", "log"):
+        archive.fit(K, transform=name)
+        vectors, left = oracle(images, images, name), []
+        for own in (vectors[:16:2], vectors[1:16:2]):
+            axes, asked = np.linalg.svd(own - own.mean(axis=0))[2], vectors[16:] - own.mean(axis=0)
+            left.append(np.square(asked @ axes[2:].T).sum(axis=1))
+        found = archive.classify(images[16:], method="subspace", k=2)
+        np.testing.assert_allclose([one.distance for one in found], np.min(left, axis=0), rtol=1e-3)
+
+
 def test_what_was_asked_for_waits_until_there_is_something_to_fit(tmp_path):
     images, archive = frames(30), streampca.Archive(tmp_path / "s")
     assert archive.index(images[:1], K, mask=MASK, standardize=True).model is None
@@ -134,6 +149,22 @@ def test_the_short_side_and_a_cluster_read_through_the_transform(tmp_path, monke
         assert archive.match(images[7], 1)[0].matches[0].distance == 0
     monkeypatch.setattr(sides, "is_wide", lambda *_: True)
     assert_fitted(streampca.open(tmp_path / "s").fit(), images, **options)
+
+
+def test_a_fit_by_bands_transforms_whole_pictures_once(tmp_path, monkeypatch):
+    images, archive = frames(12, shape=(130, 140)), streampca.Archive(tmp_path / "s")
+    np.save(tmp_path / "a.npy", images)
+    archive.ingest(tmp_path / "a.npy", link=True)
+    archive.remove(f"{tmp_path}/a.npy#0")
+    monkeypatch.setattr(sides, "is_wide", lambda *_: True)
+    monkeypatch.setattr(wide_plan, "_band", lambda *_: wide_plan.RUN_VALUES)
+    counts, contrast = [], light._contrast
+    monkeypatch.setattr(light, "_contrast", lambda x, y: contrast(counts.append(len(x)) or x, y))
+    model = archive.fit(K, transform="light", mask=np.eye(130, 140) == 0)
+    assert sum(counts) == 12
+    assert_contract(model, spectrum(model.vectors(images[1:].reshape(11, -1))))
+    assert archive.verify().ok
+    assert not kit.orphans(archive)
 
 
 @pytest.mark.parametrize("field", ["factors", "mask"])
