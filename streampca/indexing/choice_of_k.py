@@ -38,8 +38,8 @@ def notes(pca: PCAState, target: FitOptions) -> Iterator[str]:
         if pca.k - n_clear >= max(_MANY, n_clear):
             yield (
                 f"Only {n_clear} of them have over {_CLEAR} times the floor's variance. The others "
-                "may be pixels that are noisier than the rest, as bright ones are in raw counts: "
-                "see the scree plot, and try --transform anscombe or --mask."
+                "may be pixels that are noisier than the rest, as in raw counts or after "
+                "--standardize. See the scree plot, and give -k a number if so."
             )
 
 

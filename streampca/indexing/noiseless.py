@@ -33,13 +33,10 @@ def _do_enough_vary(snapshot: Snapshot) -> bool:
     commit = snapshot.commit
     enough = min(commit.n_images, _NEARLY_ALL * (snapshot.recipe.n_values - commit.n_masked))
     positions = snapshot.spread(min(_GLANCED, commit.n_images))[:, None]
-    first = vectors.take_unfilled(snapshot, positions[0])
-    least, most = first.copy(), first.copy()
+    least = most = vectors.take_unfilled(snapshot, positions[0])
     for one in positions[1:]:
         row = vectors.take_unfilled(snapshot, one)
-        if (
-            np.count_nonzero(np.fmin(least, row, out=least) < np.fmax(most, row, out=most))
-            >= enough
-        ):
+        least, most = np.fmin(least, row), np.fmax(most, row)
+        if np.count_nonzero(least < most) >= enough:
             return True
     return False

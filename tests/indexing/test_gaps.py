@@ -23,6 +23,12 @@ pytestmark = pytest.mark.usefixtures("no_fsync")
 K = 3
 
 
+@pytest.fixture
+def few_rounds(monkeypatch):
+    """For tests of how a fill is used, however good it is."""
+    monkeypatch.setattr(refilling, "MAX_ROUNDS", 2)
+
+
 def fields(n_images, seed=0, shape=(12, 20), cloud=0.02):
     """Temperatures in kelvin, with land in a corner and cloud that differs by image."""
     rows = planted(n_images, np.prod(shape), 30 / np.arange(1, 9), seed)[0] + 280
@@ -94,7 +100,7 @@ def test_gaps_are_stored_as_they_are_and_the_fit_says_what_it_did(tmp_path):
     assert kit.orphans(archive) == set()
 
 
-def test_queries_and_updates_use_the_fill_of_the_last_fit(tmp_path):
+def test_queries_and_updates_use_the_fill_of_the_last_fit(tmp_path, few_rounds):
     archive, done = indexed(tmp_path / "s", images := fields(40))
     more = fields(10, seed=1)
     more[:, 0, 0] = 300  # Land, which stays masked.
@@ -119,7 +125,7 @@ def test_queries_and_updates_use_the_fill_of_the_last_fit(tmp_path):
     assert archive.verify().ok
 
 
-def test_the_first_gaps_are_filled_from_the_model_and_bring_a_refit(tmp_path):
+def test_the_first_gaps_are_filled_from_the_model_and_bring_a_refit(tmp_path, few_rounds):
     whole, cloudy = np.nan_to_num(fields(40, cloud=0), nan=270), fields(9, seed=1)
     archive, done = indexed(tmp_path / "s", whole)
     wanted = np.square(rows_of(whole) - filled(cloudy[:1], done.model)).sum(axis=1).min()
@@ -131,7 +137,7 @@ def test_the_first_gaps_are_filled_from_the_model_and_bring_a_refit(tmp_path):
     assert_contract(model, spectrum(filled(both, model)))
 
 
-def test_stores_with_gaps_merge(tmp_path):
+def test_stores_with_gaps_merge(tmp_path, few_rounds):
     indexed(tmp_path / "a", first := fields(30))
     indexed(tmp_path / "b", second := fields(20, seed=1))
     merged, both = streampca.open(tmp_path / "m", create=True), np.concatenate([first, second])
@@ -139,7 +145,7 @@ def test_stores_with_gaps_merge(tmp_path):
     assert_contract(model, spectrum(filled(both, model)))
 
 
-def test_a_merge_unmasks_the_pixels_that_the_other_store_has(tmp_path):
+def test_a_merge_unmasks_the_pixels_that_the_other_store_has(tmp_path, few_rounds):
     archive, _ = indexed(tmp_path / "a", first := fields(30))
     indexed(tmp_path / "b", second := np.nan_to_num(fields(20, seed=1), nan=280))
     model, both = archive.merge([tmp_path / "b"]).model, np.concatenate([first, second])
@@ -175,7 +181,7 @@ def test_a_mask_too_large_for_the_cache_is_read_once_for_all_runs(tmp_path, monk
     assert len(asked) == stored.factors.n_chunks > 2
 
 
-def test_every_command_takes_gaps_or_says_why_not(tmp_path):
+def test_every_command_takes_gaps_or_says_why_not(tmp_path, few_rounds):
     archive, images = streampca.open(tmp_path / "s", create=True), fields(40).round()
     archive.ingest(images, labels=list("ab" * 20))
     archive.report(tmp_path / "before.html")
@@ -207,7 +213,7 @@ def test_masked_pixels_have_no_part_in_the_threshold_of_duplicates(tmp_path):
     assert archive.duplicates(threshold=0.009) == []
 
 
-def test_a_fit_that_fails_leaves_no_fill_behind(tmp_path, monkeypatch):
+def test_a_fit_that_fails_leaves_no_fill_behind(tmp_path, few_rounds, monkeypatch):
     archive, done = indexed(tmp_path / "s", fields(9)[:1])
     assert done.model is None
     assert kit.orphans(archive) == set()
@@ -223,7 +229,7 @@ def test_a_fit_that_fails_leaves_no_fill_behind(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("field", ["gap_mean", "gap_basis"])
-def test_a_damaged_fill_is_repaired_by_a_fit(tmp_path, field):
+def test_a_damaged_fill_is_repaired_by_a_fit(tmp_path, few_rounds, field):
     archive = streampca.Archive(tmp_path / "s")
     model = archive.index(fields(40), K, weights=np.full((12, 20), 2.0)).model
     (tmp_path / "s" / getattr(archive.snapshot().commit.transform, field).key(0)).unlink()
@@ -272,7 +278,9 @@ def test_locate_takes_a_store_whose_gaps_were_removed(tmp_path):
     assert archive.locate(scene)[0].detections[0].position == 5
 
 
-def test_a_fit_that_conflicts_starts_again_and_leaves_nothing_behind(tmp_path, monkeypatch):
+def test_a_fit_that_conflicts_starts_again_and_leaves_nothing_behind(
+    tmp_path, few_rounds, monkeypatch
+):
     archive, images = streampca.Archive(tmp_path / "s"), fields(30, cloud=0.01)
     archive.ingest(images[:20])
     version, solved, seen = archive.info().version, fit._solved, []
@@ -356,7 +364,7 @@ def test_land_alone_costs_one_read_and_needs_no_gap_model(tmp_path):
     assert archive.match(cloudy)[0].matches[0].distance == pytest.approx(wanted, rel=1e-5)
 
 
-def test_cloud_after_land_and_a_doubling_each_bring_a_new_gap_model(tmp_path):
+def test_cloud_after_land_and_a_doubling_each_bring_a_new_gap_model(tmp_path, few_rounds):
     archive, _ = indexed(tmp_path / "s", first := fields(30, cloud=0))
     archive.ingest(cloudy := fields(9, seed=1))
     assert archive.match(cloudy[:1])[0].matches[0].distance == 0

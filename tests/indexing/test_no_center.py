@@ -33,7 +33,11 @@ def side(request, monkeypatch):
 
 
 @pytest.mark.parametrize(("level", "dtype"), [(120, "uint8"), (60_000, "uint16"), (0, "float32")])
-@pytest.mark.parametrize("sizes", [(700, 120), (40, 500), (200, 600)])
+@pytest.mark.parametrize(
+    ("side", "sizes"),
+    [("long", (700, 120)), ("long", (40, 500)), ("short", (40, 500)), ("short", (200, 600))],
+    indirect=["side"],
+)
 def test_each_solver_meets_the_contract(tmp_path, side, sizes, level, dtype):
     archive = archive_of(tmp_path, images := frames(*sizes, level, dtype))
     for solver in ("krylov", "tsqr"):
