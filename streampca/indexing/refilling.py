@@ -36,7 +36,7 @@ from streampca.store.workspace import StoreWorkspace
 MAX_ROUNDS = 20
 _LEAST_GAIN = 0.02  # A round that takes less off the squared error has settled.
 _EXACT = 1e-8  # So has one that leaves this share of the variance.
-_FIRST_RANK, _MOST_RANK = 16, 100
+_FIRST_RANK, _AMPLE_RANK, _MOST_RANK = 16, 32, 100
 _LONG_STEP, _STEP_COPIES = 1.5, 5  # A step worth trying, and the bases that it holds.
 _TOL = 0.02  # A round's fit need only be as good as its fill.
 _CHECKED_PART, _FEW_CHECKED, _MOST_CHECKED = 6, 4, 64  # The images that have values hidden.
@@ -65,6 +65,8 @@ class _Rounds:
         self._snapshot, self._compute = job.snapshot, job.compute
         self._form, self._n_images = vectors.form(job.snapshot), job.snapshot.commit.n_images
         self._passes, self._most_rank = 0.0, _most_rank(job)
+        # More components are slow, and past these they seldom help a small model of photographs.
+        self._ample_rank = max(job.target.fixed_k or _MOST_RANK, _AMPLE_RANK)
         self._pca: PCAState | None = None
         count = max(self._n_images // _SAMPLE_PART, _LEAST_SAMPLE)
         self._is_sampled = 2 * count <= self._n_images and self._form.n_values < WIDE_VALUES
@@ -113,7 +115,9 @@ class _Rounds:
         data: Dataset = StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
         if is_sampled:
             data = StoredPositions(snapshot, self._sample, weights)
-        k = min(max(2 * last.rank if last else 0, _FIRST_RANK), self._most_rank)
+        if last and last.is_steep and 4 * last.rank > 3 * self._ample_rank:
+            self._ample_rank = _MOST_RANK
+        k = min(max(2 * last.rank if last else 0, _FIRST_RANK), self._ample_rank, self._most_rank)
         warm = WarmStart(self._pca.basis) if self._pca and self._pca.is_in_memory else None
         self._pca = None
         self._workspace.discard_results()
@@ -202,7 +206,7 @@ def _options(job: FitJob, k: int) -> FitOptions:
 
 
 def _most_rank(job: FitJob) -> int:
-    """What the memory allows. A fill needs all the images' components, however few are wanted."""
+    """The most components of a fill that the memory allows."""
     snapshot, _, weights, compute = job
     data = StoredRange(snapshot, 0, snapshot.commit.n_rows, weights)
     rank = max(1, min(_MOST_RANK, compute.room_bytes // (4 * vectors.form(snapshot).n_values * 6)))

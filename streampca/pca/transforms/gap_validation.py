@@ -17,6 +17,7 @@ _FEW_HIDDEN, _LEAST_PART, _MOST_PART = 16, 16, 3  # Values; and parts of those t
 # Noise variances to try, in the last round's squared errors. The larger suit images whose
 # neighbouring pixels leave alike residuals, and so say less than their count suggests.
 _NOISE_FACTORS = np.array([0.25, 2, 16, 128])
+_STEEP = 1.3  # The error at half a rank, over that at the whole.
 _NEARLY_BEST = 1.005  # The least rank within this factor of the best is taken.
 
 
@@ -24,6 +25,7 @@ class Choice(NamedTuple):
     rank: int
     noise_variance: float
     squared_error: float  # The mean over the hidden values.
+    is_steep: bool  # Whether the later half of those components took much off the error.
 
 
 def to_hide(is_seen: Array, is_gap_elsewhere: Array, rng: np.random.Generator) -> Array:
@@ -82,4 +84,5 @@ class Candidates(NamedTuple):
         least = np.maximum(mean_errors.min(axis=0), 0)
         rank = int(np.argmax(least <= _NEARLY_BEST * least.min()))
         noise_variance = self.noise_variances[mean_errors[:, rank].argmin()]
-        return Choice(rank, float(noise_variance), float(least[rank]))
+        is_steep = bool(least[rank // 2] > _STEEP * least[rank])
+        return Choice(rank, float(noise_variance), float(least[rank]), is_steep)
