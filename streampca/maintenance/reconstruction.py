@@ -2,10 +2,9 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from streampca.arrays import Array
 from streampca.grids import Grid
 from streampca.io import urls
 from streampca.io.records import Record
+from streampca.maintenance.blocks import Block, ModelSource, Part, blocks, lazy_blocks, model_source
 from streampca.pca import synthesis
 from streampca.pca.encoding import N_NORMS
 from streampca.pca.linalg.projection import project
@@ -22,7 +22,7 @@ from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute, Job
 from streampca.search.query_stacks import in_units_of
 from streampca.sources.reading.queries import Batch
-from streampca.stacks.order import SLAB_VALUES, slabs
+from streampca.stacks.order import SLAB_VALUES
 from streampca.store import Snapshot, pixels, vectors
 from streampca.store.arrangement import Arrangement, arrange
 from streampca.store.codes import read_codes
@@ -43,48 +43,29 @@ class Stack(Record):
     n_images: int
 
 
-class _Block(NamedTuple):
-    """Slots that follow each other, and just enough of the snapshot to fill them."""
-
-    snapshot: Snapshot
-    positions: Array
-    places: Array  # Of those images in the block. The rest are holes.
-    counts: tuple[int, ...]
-    k: int
-    is_residual: bool
-    has_codes: bool  # Whether the store's index is in the model's own components.
-
-
 def write(
     snapshot: Snapshot, compute: Compute, location: urls.Location, k: int | None, is_residual: bool
 ) -> Stack:
     """The tasks compute the blocks, and this process writes each while they make the next."""
     compute, n_rows = _allowed(snapshot, compute)
-    model, arrangement = load_model(snapshot), arrange(snapshot)
-    blocks = _blocks(snapshot, arrangement, model.checked_k(k), is_residual, n_rows)
-    task = functools.partial(_rows_with, compute.once(_loader(snapshot)))
-    rows = compute.map_jobs(_TITLE, task, [Job(block, len(block.places)) for block in blocks])
+    model, arrangement = _model_and_arrangement(snapshot)
+    source = compute.once(model_source(snapshot))
+    read = functools.partial(_images, source, model.checked_k(k), is_residual)
+    jobs = [Job(block, len(block.places)) for block in blocks(snapshot, arrangement, n_rows)]
+    rows = compute.map_jobs(_TITLE, functools.partial(_rows, read, len(model.mean)), jobs)
     stacks.write_stack(location, _grid(snapshot, arrangement, model), rows, snapshot.store.options)
     return Stack(urls.canonical(location), snapshot.n_images)
 
 
 def lazy(snapshot: Snapshot, k: int | None, is_residual: bool) -> Any:
     """A float32 Dask array. Only the blocks that are asked for are computed."""
-    import dask.array
-    from dask.base import tokenize
-
-    model, arrangement = load_model(snapshot), arrange(snapshot)
+    model, arrangement = _model_and_arrangement(snapshot)
     k, grid = model.checked_k(k), _grid(snapshot, arrangement, model)
-    order, counts = stacks.row_order(grid), arrangement.counts
-    picture = tuple(grid.shape[place] for place in order[len(counts) :])
-    n_rows = max(1, _LAZY_VALUES // len(model.mean))
-    blocks = list(_blocks(snapshot, arrangement, k, is_residual, n_rows))
-    chunks = dask.array.core.normalize_chunks(blocks[0].counts + picture, counts + picture)
-    name = "reconstruct-" + tokenize(snapshot.store.name, snapshot.commit.id, k, is_residual)
-    graph: dict[Any, Any] = {f"model-{name}": (_loader(snapshot),)}
-    for corner, block in zip(np.ndindex(*map(len, chunks)), blocks, strict=True):
-        graph[name, *corner] = (functools.partial(_shaped, block, picture), f"model-{name}")
-    array = dask.array.Array(graph, name, chunks, dtype=np.float32)
+    order = stacks.row_order(grid)
+    picture = [grid.shape[place] for place in order[len(arrangement.counts) :]]
+    read = functools.partial(_images, model_source(snapshot), k, is_residual)
+    what, most = f"{'residual' if is_residual else 'rebuilt'}-{k}", _LAZY_VALUES // len(model.mean)
+    array = lazy_blocks(what, snapshot, arrangement, read, picture, np.float32, most)
     return array.transpose(np.argsort(order).tolist())
 
 
@@ -102,9 +83,11 @@ def _grid(snapshot: Snapshot, arrangement: Arrangement, model: Model) -> Grid:
     return in_units_of(model, whole_grid(arrangement, snapshot.recipe))
 
 
-def _loader(snapshot: Snapshot) -> Callable[[], Model]:
-    model_only = Snapshot(snapshot.store, replace(snapshot.commit, segments=()))  # Small to send.
-    return functools.partial(load_model, model_only)
+def _model_and_arrangement(snapshot: Snapshot) -> tuple[Model, Arrangement]:
+    model = load_model(snapshot)
+    if not snapshot.n_images:
+        raise snapshot.empty()
+    return model, arrange(snapshot)
 
 
 def _allowed(snapshot: Snapshot, compute: Compute) -> tuple[Compute, int]:
@@ -133,61 +116,32 @@ def _work_bytes(snapshot: Snapshot) -> int:
     return np.result_type(snapshot.recipe.dtype, np.float32).itemsize
 
 
-def _blocks(
-    snapshot: Snapshot, arrangement: Arrangement, k: int, is_residual: bool, n_rows: int
-) -> Iterator[_Block]:
-    if not snapshot.n_images:
-        raise snapshot.empty()
-    model, index, start = snapshot.commit.model, snapshot.commit.index, 0
-    has_codes = bool(model and index and model.version == index.version)
-    for box in slabs(arrangement.counts, n_rows):
-        counts = tuple(run.stop - run.start for run in box)
-        own = slice(*np.searchsorted(arrangement.slots, [start, start + math.prod(counts)]))
-        positions, places = arrangement.positions[own], arrangement.slots[own] - start
-        span = (positions.min(), positions.max() + 1) if len(positions) else (0, 0)
-        yield _Block(snapshot.cut(*span), positions, places, counts, k, is_residual, has_codes)
-        start += math.prod(counts)
+def _rows(read: Callable[[Part], Array], n_values: int, block: Block) -> Array:
+    return block.values(read, (n_values,), np.float32).reshape(-1, n_values)
 
 
-def _rows_with(model: Callable[[], Model], block: _Block) -> Array:
-    return _rows(block, model())
-
-
-def _shaped(block: _Block, picture: tuple[int, ...], model: Model) -> Array:
-    return _rows(block, model).reshape(block.counts + picture)
-
-
-def _rows(block: _Block, model: Model) -> Array:
-    """A float32 row for each slot."""
-    if len(block.places) == math.prod(block.counts):
-        return _images(block, model)
-    rows = np.full((math.prod(block.counts), len(model.mean)), np.nan, np.float32)
-    if len(block.places):
-        rows[block.places] = _images(block, model)
-    return rows
-
-
-def _images(block: _Block, model: Model) -> Array:
-    codes = _stored_codes(block, model)
-    if codes is not None and not block.is_residual:
+def _images(source: ModelSource, k: int, is_residual: bool, part: Part) -> Array:
+    model = source()
+    codes = _stored_codes(part, model, k)
+    if codes is not None and not is_residual:
         return synthesis.stack_rows(model, codes)
-    rows = pixels.take(block.snapshot, block.positions)
+    rows = pixels.take(*part)
     if codes is None:
-        mean = model.mean.astype(np.result_type(vectors.form(block.snapshot).dtype, np.float32))
+        mean = model.mean.astype(np.result_type(vectors.form(part.snapshot).dtype, np.float32))
         with np.errstate(over="ignore", invalid="ignore"):  # In squares, which are not used.
-            codes = project(model.vectors(rows), mean, model.basis[: block.k]).codes
-    return synthesis.stack_rows(model, codes, rows if block.is_residual else None)
+            codes = project(model.vectors(rows), mean, model.basis[:k]).codes
+    return synthesis.stack_rows(model, codes, rows if is_residual else None)
 
 
-def _stored_codes(block: _Block, model: Model) -> Array | None:
+def _stored_codes(part: Part, model: Model, k: int) -> Array | None:
     """None where they are of an older model, or lie so far apart that pixels are less to read."""
-    snapshot, index = block.snapshot, block.snapshot.commit.index
-    start, stop = int(block.positions.min()), int(block.positions.max()) + 1
-    if not (index and block.has_codes and all(segment.codes for segment in snapshot.segments)):
+    snapshot, positions = part
+    index, start, stop = snapshot.commit.index, int(positions.min()), int(positions.max()) + 1
+    if not (index and index.version == model.version and all(s.codes for s in snapshot.segments)):
         return None
     n_bytes = 4 * (stop - start) * (model.n_components + N_NORMS)
-    if n_bytes > 2 * len(block.positions) * snapshot.recipe.row_bytes:
+    if n_bytes > 2 * len(positions) * snapshot.recipe.row_bytes:
         return None
     codes = np.concatenate(list(read_codes(snapshot, start, stop)))
-    scaled: Array = codes[block.positions - start, : block.k] * np.float64(index.scale)
+    scaled: Array = codes[positions - start, :k] * np.float64(index.scale)
     return scaled

@@ -160,7 +160,7 @@ class Model:
         transform = self.transform
         if transform.has_inverse:
             return transform.blanked(rows)
-        return np.where(np.isnan(rows), np.nan, transform.inverse(transform.unfilled(rows)))
+        return transform.inverse(transform.unfilled(rows))
 
     def compared(self, row: Array) -> tuple[Array, Array]:
         """One image, as `comparable` gives it, and its reconstruction. Both are (D,)."""

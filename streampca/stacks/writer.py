@@ -1,12 +1,13 @@
 """One function for each format, which takes the values in the file's own order."""
 
 import contextlib
+import itertools
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -22,7 +23,10 @@ from streampca.stacks.names import named
 from streampca.stacks.order import in_file_order, in_slabs, slab_shape
 
 _TIFFS = (".tif", ".tiff")
+_TEXTS_AT_ONCE = 1 << 14
 SUFFIXES = outputs.STACK_SUFFIXES
+
+Texts = Mapping[str, Iterator[str]]
 
 
 def write_stack(
@@ -31,11 +35,13 @@ def write_stack(
     blocks: Iterable[Array],
     options: urls.Options = None,
     dtype: str = "float32",
+    texts: Texts | None = None,
 ) -> None:
     """Write an array of the grid's shape, whole or not at all. A TIFF has ImageJ's order of axes.
 
     The `blocks` hold a row for each of the grid's images in turn, in (H, W, C) order. The caller
-    checks the path with `Outputs.check_file`.
+    checks the path with `Outputs.check_file`. `texts` are more coordinates of the first axis, for
+    the formats that have those.
     """
     suffix = outputs.suffix_of(location, *SUFFIXES)
     order = imagej.axis_order(grid) if suffix in _TIFFS else range(len(grid.shape))
@@ -44,7 +50,7 @@ def write_stack(
     stage = outputs.staged_zarr if suffix == ".zarr" else outputs.staged_file
     with stage(location, options) as path:
         pieces = in_file_order(floats, grid, order, str(Path(path).parent))
-        _WRITERS[suffix](path, named(grid), _written_behind(path, pieces), dtype)
+        _WRITERS[suffix](path, named(grid), _written_behind(path, pieces), dtype, texts or {})
 
 
 def _written_behind(path: str, pieces: Iterable[Array]) -> Iterator[Array]:
@@ -56,7 +62,7 @@ def _written_behind(path: str, pieces: Iterable[Array]) -> Iterator[Array]:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _write_npy(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:
+def _write_npy(path: str, grid: Grid, pieces: Iterator[Array], dtype: str, texts: Texts) -> None:
     header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": grid.shape}
     with open(path, "xb") as file:
         n_header_bytes = int.from_bytes(NPY_START[-2:], "little")
@@ -64,7 +70,7 @@ def _write_npy(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> No
         _write_values(file, pieces)
 
 
-def _write_tiff(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:
+def _write_tiff(path: str, grid: Grid, pieces: Iterator[Array], dtype: str, texts: Texts) -> None:
     with open(path, "x+b") as file:
         file.seek(imagej.write_tags(file, grid))
         _write_values(file, pieces)
@@ -75,7 +81,7 @@ def _write_values(file: IO[bytes], pieces: Iterator[Array]) -> None:
         file.write(piece.data)
 
 
-def _write_netcdf(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:
+def _write_netcdf(path: str, grid: Grid, pieces: Iterator[Array], dtype: str, texts: Texts) -> None:
     """NetCDF-4 is HDF5 with named dimensions, so it serves both."""
     h5netcdf, h5py = (require(m, "xarray", "Writing NetCDF or HDF5") for m in ("h5netcdf", "h5py"))
     # Unlike an attribute, a comment does not pass into the files that users derive from this one.
@@ -90,14 +96,19 @@ def _write_netcdf(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) ->
                 own = file.create_variable(axis.name, [axis.name], kind)
                 own[:] = values.astype(kind)
                 own.attrs.update(axis.attributes)
-        file.create_variable(grid.name, list(file.dimensions), dtype).attrs.update(grid.attributes)
+        for name, column in texts.items():
+            _fill(
+                file.create_variable(name, [grid.dimensions[0].name], h5py.string_dtype()), column
+            )
+        variable = file.create_variable(grid.name, list(file.dimensions), dtype)
+        variable.attrs.update(_attributes(grid, texts))
     with h5py.File(path, "r+") as plain:
         array = plain[grid.name]
         for box, slab in in_slabs(pieces, grid.shape):
             array[box] = slab
 
 
-def _write_zarr(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> None:
+def _write_zarr(path: str, grid: Grid, pieces: Iterator[Array], dtype: str, texts: Texts) -> None:
     import zarr
 
     group = zarr.create_group(Path(path), zarr_format=3)
@@ -110,6 +121,13 @@ def _write_zarr(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> N
                 dimension_names=[axis.name],
                 attributes=dict(axis.attributes),
             )[:] = values
+    for name, column in texts.items():
+        first = grid.dimensions[0]
+        chunks = (min(first.size, _TEXTS_AT_ONCE),)
+        own = group.create_array(
+            name, shape=first.size, dtype=str, chunks=chunks, dimension_names=[first.name]
+        )
+        _fill(own, column)
     array = group.create_array(
         grid.name,
         shape=grid.shape,
@@ -118,7 +136,7 @@ def _write_zarr(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> N
         compressors=None,  # Computed floats hardly shrink.
         fill_value=np.nan,
         dimension_names=[axis.name for axis in grid.dimensions],
-        attributes=dict(grid.attributes),
+        attributes=_attributes(grid, texts),
     )
     # Zarr's own writes copy each chunk and fill the file cache, and take several times as long.
     storage, chunk = DiskStorage(path), aligned(array.chunks, dtype, PAGE_BYTES)
@@ -133,6 +151,17 @@ def _write_zarr(path: str, grid: Grid, pieces: Iterator[Array], dtype: str) -> N
         zarr.consolidate_metadata(group.store)
     root = Path(path, outputs.ZARR_ROOT)
     root.write_bytes(outputs.ZARR_START + root.read_bytes())
+
+
+def _attributes(grid: Grid, texts: Texts) -> dict[str, Any]:
+    """CF's `coordinates` is how xarray knows the texts from variables of their own."""
+    return {**grid.attributes} | ({"coordinates": " ".join(texts)} if texts else {})
+
+
+def _fill(array: Any, column: Iterator[str]) -> None:
+    for start in range(0, array.shape[0], _TEXTS_AT_ONCE):
+        run = np.fromiter(itertools.islice(column, _TEXTS_AT_ONCE), object)
+        array[start : start + len(run)] = run
 
 
 _WRITERS = {

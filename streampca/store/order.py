@@ -12,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.errors import MissingExtraError
 from streampca.grids import Dimension
 from streampca.io.natural import natural_key, series_of
 from streampca.store import grids, places
 from streampca.store.catalogue import ENTRY, INDEX
 from streampca.store.grids import Grids
 from streampca.store.snapshot import Snapshot
+from streampca.store.times import in_common_units
 
 
 class Order(NamedTuple):
@@ -98,9 +100,13 @@ def _by_coordinate(files: list[str], known: Grids) -> list[str]:
 
 def _along_coordinate(dimensions: list[Dimension]) -> list[int] | None:
     """The order that joins their coordinates in a rising one, unless they fall in order."""
-    runs = [one.coordinate for one in dimensions if one.coordinate is not None]
-    kinds = {(one.name, one.attributes.get("units")) for one in dimensions}
-    if len(runs) < len(dimensions) or len(kinds) > 1 or any(r.dtype.kind == "U" for r in runs):
+    try:
+        runs = in_common_units(dimensions) if len({one.name for one in dimensions}) == 1 else None
+    except (
+        MissingExtraError
+    ):  # A fit needs an order too. Results that have times ask for the library.
+        return None
+    if runs is None or any(run.dtype.kind == "U" for run in runs):
         return None
     values = np.concatenate(runs)
     if (values[:-1] > values[1:]).all():

@@ -52,8 +52,8 @@ class _TakenError(InputError):
 class Outputs:
     """Judges one command's output paths.
 
-    The store, its sources and the command's `queries` are never written over. Any other file
-    that streampca did not write is replaced only with `force`.
+    The store, its sources, its masks and weights, and the command's `queries` are never written
+    over. Any other file that streampca did not write is replaced only with `force`.
     """
 
     def __init__(
@@ -67,6 +67,9 @@ class Outputs:
         self.options, self.force = snapshot.store.options if snapshot else options, force
         self._stores = [snapshot.store.name] if snapshot else []
         self._source_role = f"a source of {''.join(self._stores)}"
+        transform = snapshot.commit.transform if snapshot else None
+        self._maps = transform.map_files if transform else ()
+        self._map_role = f"a mask or weights file of {''.join(self._stores)}"
         self._snapshot, self._queries = snapshot, queries
         self._asked: set[str] = set()
         self._inputs: dict[tuple[str, str | None], Array] = {}
@@ -87,6 +90,7 @@ class Outputs:
             self._check_zarr(name, place)
         elif size_bytes := self.size_of(place):
             self._check_not_among(name, "a query", self._query_names())
+            self._check_not_among(name, self._map_role, self._maps)
             with explained(location, Exception), files.open_file(place, self.options) as file:
                 mark = _mark(file, size_bytes, suffix, is_for_names)
             # A source may be this file under another name. Looking means a `stat` of each source
@@ -102,7 +106,7 @@ class Outputs:
         if not (entries := set(storage.names(""))):
             return
         own = _identity(name)
-        inputs: dict[str, Iterable[str]] = {"the store": self._stores}
+        inputs: dict[str, Iterable[str]] = {"the store": self._stores, self._map_role: self._maps}
         inputs |= {"a query": self._query_names(), self._source_role: self._sources()}
         for role, names in inputs.items():
             folders = {folder for one in names for folder in _folders(file_on_disk(one))}

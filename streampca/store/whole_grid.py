@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streampca.arrays import Array
-from streampca.errors import require
 from streampca.grids import Dimension, Grid
 from streampca.recipe import Recipe
 from streampca.store.arrangement import Arrangement
+from streampca.store.times import in_common_units
 
 
 def whole_grid(arrangement: Arrangement, recipe: Recipe) -> Grid:
@@ -83,34 +82,11 @@ def _cut(axis: Dimension, span: range) -> Dimension:
 def _joined(arrangement: Arrangement) -> Dimension:
     """The outer axis of a series. It has a coordinate if all the files have one of one kind."""
     axes, files = [grid.counting[0] for grid in arrangement.grids], arrangement.outer_files
-    runs = [run for axis in axes if (run := _in_units_of(axes[0], axis)) is not None]
-    if len(runs) < len(axes) or len({run.dtype.kind == "U" for run in runs}) > 1:
+    if (runs := in_common_units(axes)) is None or len({run.dtype.kind == "U" for run in runs}) > 1:
         return Dimension(axes[0].name, "n", len(files))
     starts = np.cumsum([0, *(axis.size for axis in axes)])
     values = np.concatenate(runs)[starts[files] + arrangement.outer_places]
     return axes[0]._replace(size=len(files), coordinate=values)
-
-
-def _in_units_of(first: Dimension, axis: Dimension) -> Array | None:
-    """The coordinate, in the first file's units. Each file may count time from its own date."""
-    units, own = (one.attributes.get("units", "") for one in (first, axis))
-    calendar, own_calendar = (one.attributes.get("calendar", "standard") for one in (first, axis))
-    if axis.coordinate is None or (units, calendar) == (own, own_calendar):
-        return axis.coordinate
-    if " since " not in units or " since " not in own:
-        return None
-    cftime = require("cftime", "xarray", "Joining times that count from different dates")
-    try:
-        is_known = np.isfinite(axis.coordinate)
-        dates = cftime.num2date(axis.coordinate[is_known], own, own_calendar)
-        known = np.asarray(cftime.date2num(dates, units, calendar))
-    except (ValueError, TypeError, OverflowError):  # Such as months, which have no one length.
-        return None
-    if is_known.all():
-        return known
-    values = np.full(axis.size, np.nan)
-    values[is_known] = known
-    return values
 
 
 def _plain(recipe: Recipe) -> list[Dimension]:

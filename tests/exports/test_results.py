@@ -12,6 +12,8 @@ import streampca
 from streampca.errors import InputError, NoModelError, StoreError
 from streampca_cli.main import cli
 
+pytestmark = pytest.mark.usefixtures("no_fsync")
+
 RNG = np.random.default_rng(0)
 DAYS = {"units": "days since 2000-01-01", "calendar": "noleap"}
 
@@ -96,7 +98,8 @@ def test_a_scan_with_holes(tmp_path, monkeypatch, task_bytes):
     np.testing.assert_array_equal(np.load(tmp_path / "components.npy"), found.components)
 
 
-def test_a_folder_of_photographs_before_and_after_a_fit(tmp_path):
+def test_a_folder_of_photographs_before_and_after_a_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr("streampca.stacks.writer._TEXTS_AT_ONCE", 5)
     photos = RNG.integers(0, 256, (12, 6, 7, 3), np.uint8)
     paths = [tmp_path / "photos" / "ab"[number // 11] / f"{number}.png" for number in range(12)]
     for path, photo in zip(paths, photos, strict=True):
@@ -118,6 +121,9 @@ def test_a_folder_of_photographs_before_and_after_a_fit(tmp_path):
     np.testing.assert_allclose(found.codes.groupby("label").mean().sel(label="b"), codes[11])
     found.to_netcdf(tmp_path / "all.nc", engine="h5netcdf")
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "all.nc"), found)
+    for name, load in (("codes.nc", xr.load_dataarray), ("codes.zarr", xr.open_dataarray)):
+        archive.export(codes=tmp_path / name)
+        xr.testing.assert_equal(load(tmp_path / name), found.codes)
     for _ in range(2):  # Its own table is replaced without `force`.
         archive.export(codes=tmp_path / "codes.parquet")
     table = parquet.read_table(tmp_path / "codes.parquet").to_pydict()

@@ -11,7 +11,9 @@ from PIL import Image
 
 import streampca
 from streampca.errors import InputError
+from streampca.grids import Dimension, Grid
 from streampca.maintenance import reconstruction
+from streampca.stacks import write_stack
 from streampca_cli.main import cli
 
 MASK = np.arange(30).reshape(5, 6) % 7 > 0
@@ -195,6 +197,20 @@ def test_what_is_not_an_earlier_output_is_kept(tmp_path):
             archive.reconstruct(output=name)
         archive.reconstruct(output=name, force=True)
         assert archive.reconstruct(output=name).n_images == 96
+
+
+@pytest.mark.parametrize(
+    ("option", "given"), [("mask", "m.npy"), ("weights", "m.nc#land"), ("mask", "m.zarr")]
+)
+def test_a_mask_or_weights_file_is_kept(option, given):
+    name = given.partition("#")[0]
+    sides = Dimension("", "y", 5), Dimension("", "x", 6)
+    write_stack(name, Grid(sides, "land"), [MASK.reshape(1, -1)])  # With the mark of an output.
+    archive = indexed(movie(), **{option: given})
+    with pytest.raises(InputError, match="a mask or weights file"):
+        archive.reconstruct(output=name, force=True)
+    with pytest.raises(InputError, match="a mask or weights file"):
+        archive.export(components=name)
 
 
 def test_a_cluster_writes_to_a_bucket(cluster, s3):

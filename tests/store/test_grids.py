@@ -1,5 +1,7 @@
 """A store keeps its sources' axes and coordinates, and lays its images out on them."""
 
+import sys
+
 import h5py
 import mrcfile
 import nibabel
@@ -86,11 +88,19 @@ def test_a_folder_is_one_series_in_the_order_of_its_times(tmp_path, archive):
     np.testing.assert_array_equal(archive.images, np.concatenate(list(months.values())))
 
 
-def test_times_that_count_from_different_dates_are_joined(tmp_path, archive):
-    for year in (2001, 2002):
-        field((0, 1), f"{year}-01-01", year).to_netcdf(tmp_path / f"{year}.nc", engine="scipy")
+def test_times_that_count_from_different_dates_are_sorted_and_joined(
+    tmp_path, archive, monkeypatch
+):
+    starts = {"jan": "2001-01-01", "feb": "2001-02-01", "mar": "2001-03-01"}
+    months = [field((0, 1), since, seed) for seed, since in enumerate(starts.values())]
+    for name, month in zip(starts, months, strict=True):
+        month.to_netcdf(tmp_path / f"{name}.nc", engine="scipy")
     archive.ingest(tmp_path)
-    assert axes(archive)[0] == ("time", [0, 1, 365, 366])
+    assert axes(archive)[0] == ("time", [0, 1, 31, 32, 59, 60])
+    assert archive.grid.counting[0].attributes == {"units": "days since 2001-01-01"}
+    np.testing.assert_array_equal(archive.images, np.concatenate(months))
+    monkeypatch.setitem(sys.modules, "cftime", None)
+    assert next(archive.catalogue()).name.startswith(f"{tmp_path}/feb.nc")
 
 
 def test_coordinates_follow_selecting_thinning_and_binning(tmp_path, archive):

@@ -1,5 +1,6 @@
 """The axes, coordinates and units of each result, from those of the sources."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -44,3 +45,20 @@ def grids_of(snapshot: Snapshot, arrangement: Arrangement, k: int) -> Grids:
         Grid(picture, "mean", {} if transform.function == LIGHT else source.attributes),
         Grid((counted,), "explained_variance", {"units": f"({units})^2"} if units else {}),
     )
+
+
+def image_texts(
+    snapshot: Snapshot, arrangement: Arrangement, grid: Grid
+) -> dict[str, Iterator[str]]:
+    """The images' names, and any labels, where one axis counts them and nothing else names them."""
+    first, *others = grid.counting
+    if others or first.coordinate is not None:
+        return {}
+
+    def column(field: str) -> Iterator[str]:
+        for image in snapshot.images(arrangement.positions):
+            # Bytes of a file's name that are not UTF-8 would stop NetCDF and Zarr.
+            text: str = getattr(image, field) or ""
+            yield text.encode(errors="backslashreplace").decode()
+
+    return {"name": column("name")} | ({"label": column("label")} if any(column("label")) else {})

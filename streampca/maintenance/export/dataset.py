@@ -7,11 +7,11 @@ import numpy as np
 from streampca.errors import require
 from streampca.grids import Dimension, Grid
 from streampca.maintenance.export import lazy
-from streampca.maintenance.export.axes import grids_of
+from streampca.maintenance.export.axes import grids_of, image_texts
 from streampca.runtime.compute import Compute
 from streampca.stacks import row_order
 from streampca.store import Snapshot
-from streampca.store.arrangement import Arrangement, arrange
+from streampca.store.arrangement import arrange
 from streampca.store.models import load_model
 from streampca.store.order import order_bytes
 
@@ -39,9 +39,11 @@ def to_xarray(snapshot: Snapshot, compute: Compute) -> Any:
     variables = {grid.name: _variable(grid, array) for grid, array in held}
     axes = {axis.name: axis for grid, _ in held for axis in grid.dimensions}
     coordinates = {n: _decoded(axis) for n, axis in axes.items() if axis.coordinate is not None}
-    first, *others = grids.images.counting
-    if not others and first.coordinate is None:
-        coordinates |= _catalogue(snapshot, arrangement, compute, first.name)
+    if texts := image_texts(snapshot, arrangement, grids.images):
+        n_bytes = order_bytes(snapshot) + _NAME_BYTES * snapshot.n_images
+        compute.local.allow("Naming the images", lambda _: n_bytes)
+        along = grids.images.counting[0].name  # They are not lazy, as xarray groups by no such.
+        coordinates |= {name: (along, np.fromiter(own, object)) for name, own in texts.items()}
     return xarray.Dataset(variables, coordinates)
 
 
@@ -61,15 +63,3 @@ def _decoded(axis: Dimension) -> Any:
     except (ValueError, OverflowError):
         return plain
     return found[axis.name].variable
-
-
-def _catalogue(
-    snapshot: Snapshot, arrangement: Arrangement, compute: Compute, dimension: str
-) -> dict[str, Any]:
-    """Names, and labels if there are any. They are not lazy, since xarray groups by no such."""
-    n_bytes = order_bytes(snapshot) + _NAME_BYTES * snapshot.n_images
-    compute.local.allow("Naming the images", lambda _: n_bytes)
-    names, labels = np.empty((2, snapshot.n_images), object)
-    for place, image in enumerate(snapshot.images(arrangement.positions)):
-        names[place], labels[place] = image.name, image.label or ""
-    return {"name": (dimension, names)} | ({"label": (dimension, labels)} if any(labels) else {})

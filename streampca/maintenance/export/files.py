@@ -16,9 +16,10 @@ from streampca.io.parquet import require_parquet
 from streampca.io.remote import open_storage
 from streampca.io.storage import Storage
 from streampca.io.tables import TABLE_SUFFIXES, write_csv, writing_codes, writing_table
+from streampca.maintenance.blocks import Part, model_source
 from streampca.maintenance.export import parts
-from streampca.maintenance.export.axes import grids_of
-from streampca.maintenance.export.parts import TASK_BYTES, Part
+from streampca.maintenance.export.axes import grids_of, image_texts
+from streampca.maintenance.export.parts import TASK_BYTES
 from streampca.model_file.npz import WRITE_BYTES, write_model
 from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute, Job
@@ -135,8 +136,9 @@ def _write_codes(
                 add((), codes)
     else:
         blocks = _stored_codes(snapshot, positions, compute, stacks.WRITING_BYTES)
-        grid = grids_of(snapshot, arrangement, k).codes
-        stacks.write_stack(location, grid, arrangement.with_holes(blocks), options, "float64")
+        grid, rows = grids_of(snapshot, arrangement, k).codes, arrangement.with_holes(blocks)
+        texts = image_texts(snapshot, arrangement, grid)
+        stacks.write_stack(location, grid, rows, options, "float64", texts)
 
 
 def _stored_codes(
@@ -149,7 +151,7 @@ def _stored_codes(
     compute, _ = compute.allow("Exporting the codes", lambda n: own_bytes + n * task_bytes)
     runs = np.array_split(positions, 1 + len(positions) // parts.most_codes(snapshot, model))
     jobs = [Job(Part.of(snapshot, run), len(run)) for run in runs if len(run)]
-    source = compute.once(parts.model_source(snapshot))
+    source = compute.once(model_source(snapshot))
     return compute.map_jobs("Projecting", functools.partial(parts.codes_of, source), jobs)
 
 
