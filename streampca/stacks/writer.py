@@ -97,9 +97,8 @@ def _write_netcdf(path: str, grid: Grid, pieces: Iterator[Array], dtype: str, te
                 own[:] = values.astype(kind)
                 own.attrs.update(axis.attributes)
         for name, column in texts.items():
-            _fill(
-                file.create_variable(name, [grid.dimensions[0].name], h5py.string_dtype()), column
-            )
+            along = [grid.dimensions[0].name]
+            _fill(file.create_variable(name, along, h5py.string_dtype()), column)
         variable = file.create_variable(grid.name, list(file.dimensions), dtype)
         variable.attrs.update(_attributes(grid, texts))
     with h5py.File(path, "r+") as plain:

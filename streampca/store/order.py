@@ -102,9 +102,7 @@ def _along_coordinate(dimensions: list[Dimension]) -> list[int] | None:
     """The order that joins their coordinates in a rising one, unless they fall in order."""
     try:
         runs = in_common_units(dimensions) if len({one.name for one in dimensions}) == 1 else None
-    except (
-        MissingExtraError
-    ):  # A fit needs an order too. Results that have times ask for the library.
+    except MissingExtraError:  # A fit needs an order too, and must not need cftime for it.
         return None
     if runs is None or any(run.dtype.kind == "U" for run in runs):
         return None

@@ -9,6 +9,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 VIDEO = Path("/usr/share/doc/opencv-doc/examples/data/vtest.avi")
+pytestmark = pytest.mark.usefixtures("no_fsync")
 
 
 def run(monkeypatch, name, *arguments):
@@ -31,5 +32,7 @@ def test_the_residual_shows_the_walkers_and_not_the_street(monkeypatch, tmp_path
     if not VIDEO.exists():
         pytest.skip(f"Debian's opencv-doc was not found at {VIDEO}")
     found = run(monkeypatch, "walkers.py", tmp_path, "64x48")
-    assert found["walkers_kept"] > 0.8
-    assert abs(found["street_left"]) < 0.1
+    for case in ("steady light, -k 0", "clouds, -k 1"):
+        assert found["walkers_kept"][case] > 0.8
+        assert found["street_left"][case] < 0.1
+    assert found["street_left"]["clouds, -k 0"] > 0.2
