@@ -89,5 +89,5 @@ class Projecting(ABC):
 
             asked.outputs(force).check_file(output, *STACK_SUFFIXES)
             return stacked(model, recipe, queries, k, residual, output, options)
-        folder = None if output is None else asked.outputs(force).folder(output)
+        folder = None if output is None else asked.outputs(force).image_folder(output)
         return reconstruct(model, recipe, queries.batches, k, residual, folder)

@@ -148,7 +148,7 @@ class Queries(Base, Projecting):
             raise InputError("A stack of the whole store is one result. Call `reconstruct`.")
         snapshot = self.snapshot()
         model, batches = self._projector(order_bytes(snapshot)), partial(stored_batches, snapshot)
-        folder = None if output is None else Outputs(snapshot, force=force).folder(output)
+        folder = None if output is None else Outputs(snapshot, force=force).image_folder(output)
         return reconstruct(model, snapshot.recipe, batches, model.checked_k(k), residual, folder)
 
     def match(

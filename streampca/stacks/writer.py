@@ -122,7 +122,7 @@ def _write_zarr(path: str, grid: Grid, pieces: Iterator[Array], dtype: str, text
             )[:] = values
     for name, column in texts.items():
         first = grid.dimensions[0]
-        chunks = (min(first.size, _TEXTS_AT_ONCE),)
+        chunks = (_TEXTS_AT_ONCE,)
         own = group.create_array(
             name, shape=first.size, dtype=str, chunks=chunks, dimension_names=[first.name]
         )

@@ -16,6 +16,7 @@ from streampca.io import urls
 from streampca.io.outputs import (
     PICTURE_MARK,
     STACK_MARK,
+    STACK_SUFFIXES,
     ZARR_ROOT,
     ZARR_START,
     explained,
@@ -135,6 +136,16 @@ class Outputs:
         if urls.is_local(name) and os.path.lexists(name) and not os.path.isdir(name):
             raise InputError(f"{name} is a file, so nothing can go in it. Name a folder.")
         return Folder(self, urls.locate(os.fspath(location)))
+
+    def image_folder(self, location: urls.Location) -> "Folder":
+        """A folder for a file of each image. Whoever names "movie.mp4" does not want that."""
+        name, given = urls.canonical(location), os.fspath(location)
+        if kind_of_name(name) and not (given.endswith(("/", os.sep)) or os.path.isdir(name)):
+            raise InputError(
+                f"{name} looks like a file, but a stack ends with {' or '.join(STACK_SUFFIXES)}. "
+                "For a folder of that name, end it with a slash."
+            )
+        return self.folder(location)
 
     def size_of(self, location: str) -> int | None:
         """The size of the file there, or None if there is none."""

@@ -130,6 +130,11 @@ def test_a_folder_of_photographs_before_and_after_a_fit(tmp_path, monkeypatch):
     assert (table.pop("name"), table.pop("label")) == (list(map(str, paths)), [*"a" * 11, "b"])
     np.testing.assert_allclose(np.transpose([table[f"pc{n}"] for n in (1, 2, 3)]), codes)
 
+    archive.remove(paths)
+    assert archive.images.compute().shape == (0, 6, 7, 3)
+    with pytest.raises(StoreError, match="no images"):
+        archive.export(codes=tmp_path / "codes.zarr")
+
 
 def test_names_that_clash_and_times_that_cannot_be_decoded(tmp_path):
     months = ("mean", np.arange(9.0), {"units": "months since 1960-01-01"})

@@ -169,6 +169,17 @@ def test_a_folder_keeps_the_signs_of_residuals_and_blanks_masked_pixels():
     np.testing.assert_array_equal(Image.open(picture.path), np.where(MASK, rebuilt[0].round(), 0))
 
 
+def test_a_file_of_another_format_does_not_become_a_folder(tmp_path):
+    archive = indexed(images := movie(5))
+    for queries, name in ((None, "out.mp4"), (images, "out.png"), (None, "out.hdf5")):
+        with pytest.raises(InputError, match=r"a stack ends with \.npy"):
+            archive.reconstruct(queries, name)
+        assert not (tmp_path / name).exists()
+    for name in ("out.png/", "out.png", "v1.2"):
+        run("reconstruct", "s.zarr", "-o", name)
+    assert len(list((tmp_path / "out.png").iterdir())) == 10
+
+
 def test_what_is_not_an_earlier_output_is_kept(tmp_path):
     archive = indexed(images := movie())
     archive.reconstruct(output="own.zarr")

@@ -135,6 +135,8 @@ def _write_codes(
             for codes in blocks:
                 add((), codes)
     else:
+        if not len(positions):
+            raise snapshot.empty()
         blocks = _stored_codes(snapshot, positions, compute, stacks.WRITING_BYTES)
         grid, rows = grids_of(snapshot, arrangement, k).codes, arrangement.with_holes(blocks)
         texts = image_texts(snapshot, arrangement, grid)
