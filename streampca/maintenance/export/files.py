@@ -24,12 +24,12 @@ from streampca.model_file.npz import WRITE_BYTES, write_model
 from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels, vectors
-from streampca.store.arrangement import Arrangement, arrange
+from streampca.store.arrangement import Arrangement, arrangement_of
 from streampca.store.chunks import ArrayWriter
 from streampca.store.levels import levels_of
 from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
-from streampca.store.order import order_bytes
+from streampca.store.order import order_bytes, source_order
 from streampca.store.output_paths import Outputs
 from streampca.store.snapshot import Image
 
@@ -55,18 +55,20 @@ def export(snapshot: Snapshot, compute: Compute, wanted: Wanted, force: bool) ->
     if not any(wanted._replace(model=None)):
         return
     compute.local.allow("Ordering the images", lambda _: order_bytes(snapshot))
-    arrangement = arrange(snapshot)
-    if wanted.components:
-        _write_components(snapshot, arrangement, compute, wanted.components)
-    if wanted.codes:
-        _write_codes(snapshot, arrangement, compute, wanted.codes)
+    order = source_order(snapshot)
+    if wanted.components or wanted.codes:  # A store that has never held an image has no recipe.
+        arrangement = arrangement_of(order, snapshot.recipe)
+        if wanted.components:
+            _write_components(snapshot, arrangement, compute, wanted.components)
+        if wanted.codes:
+            _write_codes(snapshot, arrangement, compute, wanted.codes)
     if wanted.names:
         with outputs.writing(wanted.names, options) as file:
             write_csv(file, [Image._fields])
-            write_csv(file, snapshot.images(arrangement.positions))
+            write_csv(file, snapshot.images(order.positions))
     if wanted.images:
         storage = open_storage(os.fspath(wanted.images), options)
-        _write_images(snapshot, arrangement.positions, storage, compute)
+        _write_images(snapshot, order.positions, storage, compute)
 
 
 def _check(snapshot: Snapshot, wanted: Wanted, force: bool) -> None:
