@@ -16,6 +16,7 @@ from streampca.io import urls
 from streampca.io.outputs import (
     PICTURE_MARK,
     STACK_MARK,
+    STACK_SUFFIXES,
     ZARR_ROOT,
     ZARR_START,
     explained,
@@ -52,8 +53,8 @@ class _TakenError(InputError):
 class Outputs:
     """Judges one command's output paths.
 
-    The store, its sources and the command's `queries` are never written over. Any other file
-    that streampca did not write is replaced only with `force`.
+    The store, its sources, its masks and weights, and the command's `queries` are never written
+    over. Any other file that streampca did not write is replaced only with `force`.
     """
 
     def __init__(
@@ -67,6 +68,9 @@ class Outputs:
         self.options, self.force = snapshot.store.options if snapshot else options, force
         self._stores = [snapshot.store.name] if snapshot else []
         self._source_role = f"a source of {''.join(self._stores)}"
+        transform = snapshot.commit.transform if snapshot else None
+        self._maps = transform.map_files if transform else ()
+        self._map_role = f"a mask or weights file of {''.join(self._stores)}"
         self._snapshot, self._queries = snapshot, queries
         self._asked: set[str] = set()
         self._inputs: dict[tuple[str, str | None], Array] = {}
@@ -87,6 +91,7 @@ class Outputs:
             self._check_zarr(name, place)
         elif size_bytes := self.size_of(place):
             self._check_not_among(name, "a query", self._query_names())
+            self._check_not_among(name, self._map_role, self._maps)
             with explained(location, Exception), files.open_file(place, self.options) as file:
                 mark = _mark(file, size_bytes, suffix, is_for_names)
             # A source may be this file under another name. Looking means a `stat` of each source
@@ -102,7 +107,7 @@ class Outputs:
         if not (entries := set(storage.names(""))):
             return
         own = _identity(name)
-        inputs: dict[str, Iterable[str]] = {"the store": self._stores}
+        inputs: dict[str, Iterable[str]] = {"the store": self._stores, self._map_role: self._maps}
         inputs |= {"a query": self._query_names(), self._source_role: self._sources()}
         for role, names in inputs.items():
             folders = {folder for one in names for folder in _folders(file_on_disk(one))}
@@ -131,6 +136,16 @@ class Outputs:
         if urls.is_local(name) and os.path.lexists(name) and not os.path.isdir(name):
             raise InputError(f"{name} is a file, so nothing can go in it. Name a folder.")
         return Folder(self, urls.locate(os.fspath(location)))
+
+    def image_folder(self, location: urls.Location) -> "Folder":
+        """A folder for a file of each image. Whoever names "movie.mp4" does not want that."""
+        name, given = urls.canonical(location), os.fspath(location)
+        if kind_of_name(name) and not (given.endswith(("/", os.sep)) or os.path.isdir(name)):
+            raise InputError(
+                f"{name} looks like a file, but a stack ends with {' or '.join(STACK_SUFFIXES)}. "
+                "For a folder of that name, end it with a slash."
+            )
+        return self.folder(location)
 
     def size_of(self, location: str) -> int | None:
         """The size of the file there, or None if there is none."""

@@ -11,7 +11,9 @@ from PIL import Image
 
 import streampca
 from streampca.errors import InputError
+from streampca.grids import Dimension, Grid
 from streampca.maintenance import reconstruction
+from streampca.stacks import write_stack
 from streampca_cli.main import cli
 
 MASK = np.arange(30).reshape(5, 6) % 7 > 0
@@ -167,6 +169,17 @@ def test_a_folder_keeps_the_signs_of_residuals_and_blanks_masked_pixels():
     np.testing.assert_array_equal(Image.open(picture.path), np.where(MASK, rebuilt[0].round(), 0))
 
 
+def test_a_file_of_another_format_does_not_become_a_folder(tmp_path):
+    archive = indexed(images := movie(5))
+    for queries, name in ((None, "out.mp4"), (images, "out.png"), (None, "out.hdf5")):
+        with pytest.raises(InputError, match=r"a stack ends with \.npy"):
+            archive.reconstruct(queries, name)
+        assert not (tmp_path / name).exists()
+    for name in ("out.png/", "out.png", "v1.2"):
+        run("reconstruct", "s.zarr", "-o", name)
+    assert len(list((tmp_path / "out.png").iterdir())) == 10
+
+
 def test_what_is_not_an_earlier_output_is_kept(tmp_path):
     archive = indexed(images := movie())
     archive.reconstruct(output="own.zarr")
@@ -195,6 +208,20 @@ def test_what_is_not_an_earlier_output_is_kept(tmp_path):
             archive.reconstruct(output=name)
         archive.reconstruct(output=name, force=True)
         assert archive.reconstruct(output=name).n_images == 96
+
+
+@pytest.mark.parametrize(
+    ("option", "given"), [("mask", "m.npy"), ("weights", "m.nc#land"), ("mask", "m.zarr")]
+)
+def test_a_mask_or_weights_file_is_kept(option, given):
+    name = given.partition("#")[0]
+    sides = Dimension("", "y", 5), Dimension("", "x", 6)
+    write_stack(name, Grid(sides, "land"), [MASK.reshape(1, -1)])  # With the mark of an output.
+    archive = indexed(movie(), **{option: given})
+    with pytest.raises(InputError, match="a mask or weights file"):
+        archive.reconstruct(output=name, force=True)
+    with pytest.raises(InputError, match="a mask or weights file"):
+        archive.export(components=name)
 
 
 def test_a_cluster_writes_to_a_bucket(cluster, s3):

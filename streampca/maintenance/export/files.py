@@ -16,19 +16,20 @@ from streampca.io.parquet import require_parquet
 from streampca.io.remote import open_storage
 from streampca.io.storage import Storage
 from streampca.io.tables import TABLE_SUFFIXES, write_csv, writing_codes, writing_table
+from streampca.maintenance.blocks import Part, model_source
 from streampca.maintenance.export import parts
-from streampca.maintenance.export.axes import grids_of
-from streampca.maintenance.export.parts import TASK_BYTES, Part
+from streampca.maintenance.export.axes import grids_of, image_texts
+from streampca.maintenance.export.parts import TASK_BYTES
 from streampca.model_file.npz import WRITE_BYTES, write_model
 from streampca.pca.solver.plan import reading_bytes
 from streampca.runtime.compute import Compute, Job
 from streampca.store import Snapshot, pixels, vectors
-from streampca.store.arrangement import Arrangement, arrange
+from streampca.store.arrangement import Arrangement, arrangement_of
 from streampca.store.chunks import ArrayWriter
 from streampca.store.levels import levels_of
 from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
-from streampca.store.order import order_bytes
+from streampca.store.order import order_bytes, source_order
 from streampca.store.output_paths import Outputs
 from streampca.store.snapshot import Image
 
@@ -54,18 +55,20 @@ def export(snapshot: Snapshot, compute: Compute, wanted: Wanted, force: bool) ->
     if not any(wanted._replace(model=None)):
         return
     compute.local.allow("Ordering the images", lambda _: order_bytes(snapshot))
-    arrangement = arrange(snapshot)
-    if wanted.components:
-        _write_components(snapshot, arrangement, compute, wanted.components)
-    if wanted.codes:
-        _write_codes(snapshot, arrangement, compute, wanted.codes)
+    order = source_order(snapshot)
+    if wanted.components or wanted.codes:  # A store that has never held an image has no recipe.
+        arrangement = arrangement_of(order, snapshot.recipe)
+        if wanted.components:
+            _write_components(snapshot, arrangement, compute, wanted.components)
+        if wanted.codes:
+            _write_codes(snapshot, arrangement, compute, wanted.codes)
     if wanted.names:
         with outputs.writing(wanted.names, options) as file:
             write_csv(file, [Image._fields])
-            write_csv(file, snapshot.images(arrangement.positions))
+            write_csv(file, snapshot.images(order.positions))
     if wanted.images:
         storage = open_storage(os.fspath(wanted.images), options)
-        _write_images(snapshot, arrangement.positions, storage, compute)
+        _write_images(snapshot, order.positions, storage, compute)
 
 
 def _check(snapshot: Snapshot, wanted: Wanted, force: bool) -> None:
@@ -134,9 +137,12 @@ def _write_codes(
             for codes in blocks:
                 add((), codes)
     else:
+        if not len(positions):
+            raise snapshot.empty()
         blocks = _stored_codes(snapshot, positions, compute, stacks.WRITING_BYTES)
-        grid = grids_of(snapshot, arrangement, k).codes
-        stacks.write_stack(location, grid, arrangement.with_holes(blocks), options, "float64")
+        grid, rows = grids_of(snapshot, arrangement, k).codes, arrangement.with_holes(blocks)
+        texts = image_texts(snapshot, arrangement, grid)
+        stacks.write_stack(location, grid, rows, options, "float64", texts)
 
 
 def _stored_codes(
@@ -149,7 +155,7 @@ def _stored_codes(
     compute, _ = compute.allow("Exporting the codes", lambda n: own_bytes + n * task_bytes)
     runs = np.array_split(positions, 1 + len(positions) // parts.most_codes(snapshot, model))
     jobs = [Job(Part.of(snapshot, run), len(run)) for run in runs if len(run)]
-    source = compute.once(parts.model_source(snapshot))
+    source = compute.once(model_source(snapshot))
     return compute.map_jobs("Projecting", functools.partial(parts.codes_of, source), jobs)
 
 
