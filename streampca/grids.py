@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from streampca.arrays import Array
 
 NO_ATTRIBUTES: Mapping[str, Any] = {}
+INSTANCE = "instance_number"  # The attribute that holds a file's number in its series.
 
 
 class Dimension(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import MissingExtraError
-from streampca.grids import Dimension
+from streampca.grids import INSTANCE, Dimension, Grid
 from streampca.io.natural import natural_key, series_of
 from streampca.store import grids, places
 from streampca.store.catalogue import ENTRY, INDEX
@@ -92,8 +92,10 @@ def _by_coordinate(files: list[str], known: Grids) -> list[str]:
         folders[file.partition("#")[0].rpartition("/")[0]].append(place)
     for members in (members for folder, members in folders.items() if folder):
         own = [files[place] for place in members]
-        found = [grid.counting[0] for file in own if (grid := known.get(file)) and grid.counting]
-        if len(found) == len(own) and (order := _along_coordinate(found)):
+        found = [grid for file in own if (grid := known.get(file)) and grid.counting]
+        if len(found) < len(own):
+            continue
+        if order := _along_coordinate([grid.counting[0] for grid in found]) or _by_instance(found):
             _put(files, members, [own[number] for number in order])
     return files
 
@@ -108,9 +110,16 @@ def _along_coordinate(dimensions: list[Dimension]) -> list[int] | None:
         return None
     values = np.concatenate(runs)
     if (values[:-1] > values[1:]).all():
-        return None
+        return list(range(len(runs)))
     order = sorted(range(len(runs)), key=lambda number: runs[number][0])
     return order if all(runs[a][-1] < runs[b][0] for a, b in pairwise(order)) else None
+
+
+def _by_instance(found: list[Grid]) -> list[int] | None:
+    """For DICOM files that share positions. A number that repeats means several series."""
+    places = {grid.attributes.get(INSTANCE): place for place, grid in enumerate(found)}
+    numbers = sorted(number for number in places if number is not None)
+    return [places[number] for number in numbers] if len(numbers) == len(found) else None
 
 
 def _put(files: list[str], members: list[int], ordered: list[str]) -> None:

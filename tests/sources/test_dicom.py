@@ -235,6 +235,28 @@ def test_a_slice_is_placed_along_its_normal_or_else_by_its_number(tmp_path):
     assert grid(put(tmp_path / "c.dcm", dicom(SLICES[0]))).counting[0].coordinate is None
 
 
+@pytest.mark.parametrize("select", [None, ["y=0:6"]])
+@pytest.mark.parametrize(
+    ("depths", "numbers", "order"),
+    [
+        ([5, 5, 5], [30, 4, 12], [1, 2, 0]),
+        ([9, 7, 5], [30, 4, 12], [0, 1, 2]),
+        ([5, 5, 5], [2, 1, 1], [0, 1, 2]),
+    ],
+)
+def test_slices_of_one_position_follow_their_numbers(tmp_path, select, depths, numbers, order):
+    for name, pixels, depth, number in zip("abc", SLICES, depths, numbers, strict=False):
+        where = {
+            "ImagePositionPatient": [0, 0, depth],
+            "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        }
+        put(tmp_path / "ct" / f"{name}.dcm", dicom(pixels, InstanceNumber=number, **where))
+    archive = streampca.open(tmp_path / "store.zarr", create=True)
+    archive.ingest(tmp_path / "ct", select=select)
+    np.testing.assert_array_equal(archive.images, SLICES[order])
+    assert not archive.grid.attributes
+
+
 def test_damage_is_skipped_with_its_cause(tmp_path):
     one, several = dicom(SLICES[0]), dicom(SLICES)
     contents = [

@@ -94,7 +94,7 @@ def _selected(dicom: DicomFile, request: Request) -> Iterator[Pictures | Fault]:
     selection.check_channels(len(variable.axes) - 1 if len(array.shape) == 4 else None)
 
     def grid() -> Grid:
-        own = coordinates.grid_of(variable, selection.layout)
+        own = dicom_grids.numbered(coordinates.grid_of(variable, selection.layout), dicom.header)
         is_slice = dicom.n_frames == 1 and not own.counting  # It keeps its place in its series.
         return own._replace(dimensions=(counting, *own.dimensions)) if is_slice else own
 

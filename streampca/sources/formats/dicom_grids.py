@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.grids import Dimension, Grid
+from streampca.grids import INSTANCE, Dimension, Grid
 from streampca.sources.formats.dicom_values import frame_header
 
 _MILLIMETRES = {"units": "mm"}
@@ -14,7 +14,13 @@ _MILLIMETRES = {"units": "mm"}
 def grid_of(header: Any, n_frames: int, shape: tuple[int, ...]) -> Grid:
     """The frames' axis, then those of one frame, whose `shape` is (H, W) or (H, W, 3)."""
     picture = (Dimension(letter, letter, size) for letter, size in zip("yxc", shape, strict=False))
-    return Grid((counting(header, n_frames), *picture))
+    return numbered(Grid((counting(header, n_frames), *picture)), header)
+
+
+def numbered(grid: Grid, header: Any) -> Grid:
+    """With the file's number, which orders files that lie at one position."""
+    instance = _numbers(header, "InstanceNumber", 1)
+    return grid if instance is None else grid._replace(attributes={INSTANCE: int(instance[0])})
 
 
 def counting(header: Any, n_frames: int) -> Dimension:
