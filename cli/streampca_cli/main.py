@@ -18,8 +18,9 @@ _SECTIONS = {
     "Build": {"index": "index ingest fit update remove merge watch"},
     "Ask": {
         "search": "match project reconstruct",
-        "recognition": "classify evaluate duplicates outliers locate",
+        "recognition": "classify evaluate locate",
     },
+    "Clean": {"duplicates": "duplicates", "outliers": "outliers"},
     "Look": {"maintenance": "info export", "serve": "report serve"},
     "Maintain": {"maintenance": "history rollback verify compact", "main": "completion"},
 }

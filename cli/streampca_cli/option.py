@@ -64,6 +64,10 @@ def sheet(subject: str) -> Decorator:
     return stacked(typed("--sheet", "FILE", PATH, f"Draw {subject} in this picture."), force)
 
 
+def table(subject: str) -> Decorator:
+    return typed("-o --output", "FILE", PATH, f"Write {subject} to a .csv or .parquet file.")
+
+
 def _storage_options(_context: Any, _parameter: Any, pairs: tuple[str, ...]) -> dict[str, Any]:
     options = {}
     for pair in pairs:

@@ -1,4 +1,4 @@
-"""Commands that recognise images and objects, and that help to clean an archive."""
+"""Commands that recognise images and objects."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import click
 import streampca
 from streampca_cli import option
 from streampca_cli.option import COUNT, PATH, paths, store_command
-from streampca_cli.output import Skips, counted, is_json, say, short, show, show_json, show_table
+from streampca_cli.output import Skips, counted, is_json, say, short, show_json, show_table
 
 _N_CONFUSIONS_SHOWN = 3
 _voters_option = option.count(1, "Neighbours that vote.")
@@ -103,65 +103,6 @@ def evaluate(archive: streampca.Archive, sources: tuple[str, ...], **options: An
             "the accuracy look better than it is."
         )
     skips.finish()
-
-
-@store_command(
-    option.typed(
-        "--threshold",
-        "RMS",
-        click.FloatRange(0),
-        "The greatest root-mean-square pixel difference; 0 for identical images.  "
-        "[default: 4% of the pixels' range]",
-    ),
-    option.sheet("the largest groups"),
-    reads=True,
-)
-def duplicates(archive: streampca.Archive, sheet: str | None, **options: Any) -> None:
-    """List groups of near-identical images. Nothing is deleted.
-
-    \b
-    Example:
-      streampca duplicates photos.zarr --sheet copies.png
-    """
-    groups = archive.duplicates(sheet=sheet, **options)
-    show_json(groups)
-    for number, group in enumerate(groups, 1):
-        show(f"Group {number:,}: {len(group.names):,} images")
-        for name in group.names:
-            show(f"  {short(name)}")
-    if groups:
-        n_images = sum(len(group.names) for group in groups)
-        say(
-            f"{n_images:,} images in {counted(len(groups), 'group')}, at --threshold "
-            f"{groups[0].threshold:.4g}."
-        )
-    else:
-        say("No duplicates.")
-    if sheet:
-        say(f"Wrote {sheet}.")
-
-
-@store_command(
-    option.count(20, "Images to list."),
-    option.choice(
-        "--by", "residual distance", "What the subspace leaves, or the distance within it."
-    ),
-    option.sheet("the outliers"),
-    reads=True,
-)
-def outliers(archive: streampca.Archive, sheet: str | None, **options: Any) -> None:
-    """List the images that the model explains worst.
-
-    \b
-    Example:
-      streampca outliers faces.zarr -n 12 --sheet odd.png
-    """
-    found = archive.outliers(sheet=sheet, **options)
-    show_json(found)
-    rows = ((one.residual, one.distance, one.label, short(one.name)) for one in found)
-    show_table(rows, ("residual", "distance", "label", "name"))
-    if sheet:
-        say(f"Wrote {sheet}.")
 
 
 def _scales(text: str) -> tuple[float, float]:

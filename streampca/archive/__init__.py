@@ -3,12 +3,14 @@
 Methods import what they need when they are called, so that a query loads no more than it uses.
 """
 
+from streampca.archive.duplicates import Duplicates
 from streampca.archive.maintenance import Maintenance
-from streampca.archive.queries import Decoded, Queries
+from streampca.archive.outliers import Outliers
+from streampca.archive.queries import Decoded
 from streampca.archive.writes import Indexed, Writes
 
 __all__ = ["Archive", "Decoded", "Indexed"]
 
 
-class Archive(Writes, Queries, Maintenance):
+class Archive(Writes, Duplicates, Outliers, Maintenance):
     """A store of images with its model. Every call sees the newest commit, and is thread-safe."""

@@ -26,9 +26,7 @@ if TYPE_CHECKING:
     from streampca.pca.model import Model
     from streampca.recognition.classify.evaluate import Score
     from streampca.recognition.classify.verdicts import Verdict
-    from streampca.recognition.duplicates.find import Group
     from streampca.recognition.locate import Located, Scales
-    from streampca.recognition.outliers import Outlier
     from streampca.report.scatter import Box, ScatterPlot
     from streampca.search.projection import Reconstruction
     from streampca.search.results import Matches
@@ -278,33 +276,6 @@ class Queries(Base, Projecting):
             return locate(snapshot, pictures, self.compute, n, scales, folder, keep, max_windows)
 
         return list(self._stream(work))
-
-    def duplicates(
-        self,
-        threshold: float | None = None,
-        *,
-        sheet: urls.Location | None = None,
-        force: bool = False,
-    ) -> list[Group]:
-        """Groups of images within an RMS difference of `threshold`. Nothing is removed."""
-        from streampca.recognition.duplicates.find import duplicates
-
-        page = None if sheet is None else self._sheet(sheet, force)
-        return self._read(lambda s: duplicates(s, self.compute, threshold, page))
-
-    def outliers(
-        self,
-        n: int = 20,
-        *,
-        by: str = "residual",
-        sheet: urls.Location | None = None,
-        force: bool = False,
-    ) -> list[Outlier]:
-        """The `n` images that the model explains worst."""
-        from streampca.recognition.outliers import outliers
-
-        page = None if sheet is None else self._sheet(sheet, force)
-        return self._read(lambda s: outliers(s, self.compute, n, by, page))
 
     def scatter(self, axes: tuple[int, int] = (0, 1), box: Box | None = None) -> ScatterPlot:
         """A sample of the images in `box`, placed by two components, which count from 0."""

@@ -5,6 +5,7 @@ no index, and a large store's are on a sample, but for the last.
 """
 
 import functools
+import gc
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,8 +23,9 @@ from streampca.pca.state import PCAState, WarmStart
 from streampca.pca.transforms.gap_model import ridges_for
 from streampca.pca.transforms.gap_steps import step_lengths, stepped
 from streampca.pca.transforms.gap_validation import Candidates, Choice, to_hide
-from streampca.runtime.budget import MB, release_freed
+from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, Job
+from streampca.runtime.machine import release_freed_memory
 from streampca.store import Snapshot, vectors
 from streampca.store.chunks import ArrayWriter
 from streampca.store.commit import FitAids
@@ -183,7 +185,8 @@ class _Rounds:
     def _release_freed(self) -> None:
         """A small store leaves little, and a collection would take longer than its round."""
         if self._n_images * self._form.row_bytes > _SMALL_BYTES:
-            release_freed()
+            gc.collect()  # Large arrays may wait in cycles of references.
+            release_freed_memory()
 
     def _group_size(self, most: int) -> int:
         group_bytes = min(_GROUP_BYTES, self._compute.room_bytes // 16)

@@ -1,8 +1,6 @@
 """The memory budget: a cap on the peak resident size of the process and its children."""
 
-import gc
 import re
-import sys
 
 from streampca.errors import InputError
 from streampca.runtime import machine
@@ -43,12 +41,3 @@ def default_bytes(needed_bytes: int = 0) -> int:
     if needed_bytes <= usual_bytes:
         return usual_bytes
     return min(needed_bytes * 3 // 2, machine.free_bytes() * 3 // 4)
-
-
-def release_freed() -> None:
-    """Return what glibc's allocator holds back, to which each of many jobs in turn adds."""
-    import ctypes
-
-    gc.collect()  # Large arrays may wait in cycles of references.
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

@@ -41,7 +41,6 @@ _MARKS = {
     **dict.fromkeys((".tif", ".tiff"), f"{PICTURE_MARK}|{STACK_MARK}".encode()),
     **dict.fromkeys((".h5", ".nc"), STACK_MARK.encode()),
 }
-_NAMES_START = b"name,label\r\n"
 _END_BYTES = 4096  # A mark lies this near the start of a file, or in zip and WebP its end.
 _STEM_BYTES = 150  # With a digest, a count and a suffix, still under file systems' 255.
 
@@ -76,9 +75,12 @@ class Outputs:
         self._inputs: dict[tuple[str, str | None], Array] = {}
 
     def check_file(
-        self, location: urls.Location, *suffixes: str, is_for_names: bool = False
+        self, location: urls.Location, *suffixes: str, titles: Iterable[str] = ()
     ) -> None:
-        """Refuse a file that must not be written, or that ends in none of the `suffixes`."""
+        """Refuse a file that must not be written, or that ends in none of the `suffixes`.
+
+        A CSV file whose columns have just these `titles` counts as the command's earlier output.
+        """
         name, place = urls.canonical(location), urls.locate(os.fspath(location))
         suffix = suffix_of(location, *suffixes)
         self._check_place(name)
@@ -93,7 +95,7 @@ class Outputs:
             self._check_not_among(name, "a query", self._query_names())
             self._check_not_among(name, self._map_role, self._maps)
             with explained(location, Exception), files.open_file(place, self.options) as file:
-                mark = _mark(file, size_bytes, suffix, is_for_names)
+                mark = _mark(file, size_bytes, suffix, titles)
             # A source may be this file under another name. Looking means a `stat` of each source
             # of its kind, which a sheet that can be drawn again is not worth.
             if mark != PICTURE_MARK.encode():
@@ -234,12 +236,12 @@ def _identity(name: str) -> int:
     return hash(name)
 
 
-def _mark(file: IO[bytes], size_bytes: int, suffix: str, is_for_names: bool) -> bytes | None:
+def _mark(file: IO[bytes], size_bytes: int, suffix: str, titles: Iterable[str]) -> bytes | None:
     """The mark of streampca's outputs with that suffix, if the file has it."""
     head = file.read(_END_BYTES)
-    # A table of names looks just like a user's own labels, so only more names may replace it.
-    if is_for_names and head.startswith(_NAMES_START):
-        return _NAMES_START
+    # A table may look just like a user's own labels, so only one of its own kind replaces it.
+    if (header := ",".join(titles).encode()) and head.startswith(header + b"\r\n"):
+        return header
     file.seek(max(size_bytes - _END_BYTES, 0))
     found = re.search(_MARKS.get(suffix, PICTURE_MARK.encode()), head + file.read())
     return found[0] if found else None
