@@ -12,7 +12,7 @@ from streampca.ingest.run import IngestOptions, Run
 from streampca.ingest.tally import Ingested
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
-from streampca.sources import Labels, Listing, Part, estimated_rows, infer_recipe
+from streampca.sources import Labels, Listing, Part, can_link, estimated_rows, infer_recipe
 from streampca.sources.units import Levels, StoredLevels
 from streampca.store import Commit, Snapshot, Store, Transaction
 from streampca.store.levels import levels_of
@@ -100,8 +100,8 @@ def _check_linkable(parts: Iterable[Part], recipe: Recipe) -> None:
     if recipe.patches:
         raise InputError("--link leaves whole images in place, so it cannot go with --patches.")
     for part in parts:
-        if not part.problem and (part.n_rows is None or part.array is not None):
+        if not part.problem and not can_link(part, recipe):
             raise InputError(
-                f"{part.name} cannot be linked: only a stack of images in an array file that can "
-                "be read in any order can. Drop --link."
+                f"{part.name} cannot be linked: only a stack of images that can be read in any "
+                "order can, in an array file or in a plain, uncompressed TIFF. Drop --link."
             )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array, has_gaps
+from streampca.arrays import Array
 from streampca.grids import Grid
 from streampca.ingest.batches import LEAST_SEGMENT_BYTES
 from streampca.ingest.plan import OverShareError
@@ -92,9 +92,9 @@ class Ingester:
                 if item.grid and item.part.is_first and item.part.name not in grids:
                     grids[item.part.name] = item.grid()
                 tally.count_changes(item)
-                if has_gaps(item.pixels):
-                    rows = item.pixels.reshape(len(item.pixels), -1)
-                    tally.with_gaps += int(np.isnan(rows).any(axis=1).sum())
+                if item.pixels.dtype.kind == "f":  # The least of values with a NaN is NaN.
+                    least = item.pixels.reshape(len(item.pixels), -1).min(axis=1)
+                    tally.with_gaps += int(np.isnan(least).sum())
             elif isinstance(item, Ignored):
                 tally.ignored += item.count
             else:

@@ -17,7 +17,7 @@ from streampca.sources.reading.costs import (
     reader_bytes,
 )
 from streampca.sources.reading.infer_recipe import infer_recipe
-from streampca.sources.reading.linked import array_stamp, open_array, read_rows
+from streampca.sources.reading.linked import LinkedArray, array_stamp, can_link, open_array
 from streampca.sources.reading.maps import map_files
 from streampca.sources.reading.pieces import into_pieces
 from streampca.sources.reading.queries import Batch, Queries, Scenes
@@ -29,6 +29,7 @@ __all__ = [
     "Checks",
     "Ignored",
     "Labels",
+    "LinkedArray",
     "Listing",
     "Named",
     "Part",
@@ -39,6 +40,7 @@ __all__ = [
     "Skipped",
     "TooLargeError",
     "array_stamp",
+    "can_link",
     "certain_rows",
     "decode",
     "decode_bytes",
@@ -50,6 +52,5 @@ __all__ = [
     "map_files",
     "open_array",
     "read",
-    "read_rows",
     "reader_bytes",
 ]

@@ -1,6 +1,7 @@
 """Segments whose pixels stay in the user's own array. The catalogue's digests guard them."""
 
-import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 from xxhash import xxh3_128_intdigest
@@ -8,6 +9,7 @@ from xxhash import xxh3_128_intdigest
 from streampca.arrays import Array
 from streampca.errors import InputError, StoreError
 from streampca.io import urls
+from streampca.recipe import Recipe
 from streampca.store.catalogue import DIGEST, INDEX, digests
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.commit import Segment
@@ -32,39 +34,62 @@ def _cause(error: Exception) -> str:
 
 def read(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
     """The segment's `rows` (sorted). Removed rows whose pixels are gone come as zeros."""
-    try:
-        return _read(snapshot, segment, rows, is_bare=False)
-    except LinkChangedError:
-        # Release 0.1.0 took no notice of axis names or packing. The digests tell if that was so.
-        with contextlib.suppress(LinkChangedError):
-            return _read(snapshot, segment, rows, is_bare=True)
-        raise
+    (pixels,) = _blocks(snapshot, segment, [rows])
+    return pixels
 
 
-def _read(snapshot: Snapshot, segment: Segment, rows: Array, *, is_bare: bool) -> Array:
-    from streampca.sources import read_rows
+def stream(snapshot: Snapshot, segment: Segment, start: int, stop: int) -> Iterator[Array]:
+    """Likewise its rows `start` to `stop`, a chunk's worth at a time."""
+    step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)
+    blocks = (np.arange(first, min(first + step, stop)) for first in range(start, stop, step))
+    return _blocks(snapshot, segment, blocks)
 
-    name, recipe = segment.first[0], snapshot.recipe
-    table = snapshot.load(segment.rows)[0][rows]
+
+def _blocks(snapshot: Snapshot, segment: Segment, blocks: Iterable[Array]) -> Iterator[Array]:
+    from streampca.sources import LinkedArray
+
+    with LinkedArray(segment.first[0], snapshot.recipe, snapshot.store.options) as array:
+        for rows in blocks:
+            try:
+                pixels = _read(snapshot, segment, rows, array.rows)
+            except LinkChangedError as error:
+                # Release 0.1.0 took no notice of axis names or packing. The digests tell if it
+                # read these.
+                try:
+                    pixels = _read(snapshot, segment, rows, partial(array.rows, is_bare=True))
+                except LinkChangedError:
+                    raise error from error.__cause__
+            yield pixels
+
+
+def _read(
+    snapshot: Snapshot, segment: Segment, rows: Array, read_run: Callable[[int, int], Array]
+) -> Array:
+    name, table = segment.first[0], snapshot.load(segment.rows)[0][rows]
     live = ~np.isin(rows + segment.start, snapshot.removed_in(segment.start, segment.stop))
-    indexes = table[live, INDEX]
-    # Reading across a short gap is cheaper than a second read.
-    gap = max(1, CHUNK_BYTES // 16 // recipe.row_bytes)
-    steps = np.diff(indexes)  # They go back where a changed row was added after later ones.
-    breaks = (steps < 0) | (steps > gap) | (np.diff(indexes // (64 * gap)) != 0)
-    out = np.zeros((len(rows), *recipe.shape), recipe.dtype)
-    for places in np.split(np.flatnonzero(live), np.flatnonzero(breaks) + 1):
-        if not len(places):
-            continue
-        run = table[places, INDEX]
-        try:
-            start, stop, options = int(run[0]), int(run[-1]) + 1, snapshot.store.options
-            block = read_rows(name, start, stop, recipe, options, is_bare=is_bare)
-            out[places] = block[run - run[0]]
-        except (InputError, OSError, IndexError) as error:
-            raise _changed(snapshot, name, f"cannot be read as before ({_cause(error)})") from error
+    try:
+        out = _gathered(snapshot.recipe, table[:, INDEX], live, read_run)
+    except (InputError, OSError, IndexError) as error:
+        raise _changed(snapshot, name, f"cannot be read as before ({_cause(error)})") from error
     if (digests(out) != table[:, DIGEST])[live].any():
         raise _changed(snapshot, name, "has changed since it was indexed")
+    return out
+
+
+def _gathered(
+    recipe: Recipe, indexes: Array, live: Array, read_run: Callable[[int, int], Array]
+) -> Array:
+    """The array's rows at `indexes`, and zeros for those that are not `live`."""
+    steps = np.diff(indexes[live])  # They go back where a changed row was added after later ones.
+    if len(live) and live.all() and (steps == 1).all():
+        return read_run(int(indexes[0]), int(indexes[-1]) + 1)
+    # Reading across a short gap is cheaper than a second read.
+    gap = max(1, CHUNK_BYTES // 16 // recipe.row_bytes)
+    breaks = (steps < 0) | (steps > gap) | (np.diff(indexes[live] // (64 * gap)) != 0)
+    out = np.zeros((len(indexes), *recipe.shape), recipe.dtype)
+    for places in np.split(np.flatnonzero(live), np.flatnonzero(breaks) + 1):
+        if len(run := indexes[places]):
+            out[places] = read_run(int(run[0]), int(run[-1]) + 1)[run - run[0]]
     return out
 
 
@@ -87,7 +112,6 @@ def check(snapshot: Snapshot) -> None:
         skipped = xxh3_128_intdigest(snapshot.removed_in(segment.start, segment.stop).data)
         key = ("link", segment.rows.path, segment.start, skipped, stamps[name])
         if stamps[name] != segment.link_stamp and not snapshot.store.cache.get(key):
-            step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)
-            for first in range(0, segment.n_rows, step):
-                read(snapshot, segment, np.arange(first, min(first + step, segment.n_rows)))
+            for _ in stream(snapshot, segment, 0, segment.n_rows):
+                pass
             snapshot.store.cache.put(key, True, 0)

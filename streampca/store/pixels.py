@@ -35,10 +35,7 @@ def _pieces(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
         if (ref := segment.images) is None:
             yield from read_pieces(snapshot.store.storage, wanted)
             wanted = []
-            step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)
-            for first in range(low, high, step):
-                rows = np.arange(first, min(first + step, high)) - segment.start
-                yield links.read(snapshot, segment, rows)
+            yield from links.stream(snapshot, segment, low - segment.start, high - segment.start)
             continue
         wanted += pieces_of(ref, low - segment.start, high - segment.start)
     yield from read_pieces(snapshot.store.storage, wanted)

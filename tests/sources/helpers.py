@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from streampca.recipe import Recipe, RecipeOptions
-from streampca.sources import Ignored, Listing, Rows, Skipped, infer_recipe, read
+from streampca.sources import Ignored, LinkedArray, Listing, Rows, Skipped, infer_recipe, read
 
 
 class Taken(NamedTuple):
@@ -18,6 +18,11 @@ class Taken(NamedTuple):
     skipped: dict
     ignored: int
     converted: int
+
+
+def read_rows(name, start, stop, recipe, options=None):
+    with LinkedArray(name, recipe, options) as array:
+        return array.rows(start, stop)
 
 
 def take(sources, recipe=None, options=None, every=1, **asked):

@@ -11,8 +11,8 @@ import zarr
 
 from streampca.errors import InputError
 from streampca.recipe import Recipe
-from streampca.sources import Listing, decode_bytes, estimated_rows, open_array, read, read_rows
-from tests.sources.helpers import encoded, idx, noise, put, take
+from streampca.sources import Listing, decode_bytes, estimated_rows, open_array, read
+from tests.sources.helpers import encoded, idx, noise, put, read_rows, take
 
 STACK = noise(23, 6, 7, 3)
 RECIPE = Recipe((6, 7, 3), "uint8")

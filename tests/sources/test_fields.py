@@ -11,8 +11,8 @@ from eofs.examples import example_data_path
 
 from streampca.errors import InputError
 from streampca.recipe import Recipe, RecipeOptions
-from streampca.sources import Listing, Queries, infer_recipe, read_rows
-from tests.sources.helpers import noise, put, take
+from streampca.sources import Listing, Queries, infer_recipe
+from tests.sources.helpers import noise, put, read_rows, take
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 KELVIN = 270 + noise(5, 6, 9, dtype="float64") / 10

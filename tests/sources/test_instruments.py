@@ -16,8 +16,8 @@ from scipy.io import savemat
 
 from streampca import Archive
 from streampca.errors import InputError
-from streampca.sources import Listing, read_rows
-from tests.sources.helpers import noise, put, take
+from streampca.sources import Listing
+from tests.sources.helpers import noise, put, read_rows, take
 
 FRAMES = noise(6, 8, 11, dtype="uint16")
 

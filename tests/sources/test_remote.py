@@ -10,8 +10,8 @@ from moto.server import ThreadedMotoServer
 import streampca
 from streampca.errors import InputError, StreamPCAError
 from streampca.io import failures
-from streampca.sources import Labels, Listing, folders, read, read_rows
-from tests.sources.helpers import encoded, noise, put, take
+from streampca.sources import Labels, Listing, folders, read
+from tests.sources.helpers import encoded, noise, put, read_rows, take
 from tests.sources.test_arrays import RECIPE, STACK, save
 from tests.sources.test_containers import pack
 

@@ -6,9 +6,12 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+import tifffile
 import zarr
 
 import streampca
+from streampca.errors import InputError
+from streampca.store import pixels
 from streampca.store.links import LinkChangedError
 from tests.store import kit
 
@@ -25,7 +28,9 @@ class Linked:
         """Gives the images by name."""
         if self.kind == "npy":
             return kit.save(self.path, array)
-        if self.kind == "h5":
+        if self.kind == "tif":
+            tifffile.imwrite(self.path, array, photometric="minisblack")
+        elif self.kind == "h5":
             with h5py.File(self.path, "w") as file:
                 file.create_dataset("x", data=array, compression="gzip")
         else:
@@ -41,7 +46,7 @@ class Linked:
         return done.added, done.replaced, done.removed
 
 
-@pytest.fixture(params=["npy", "h5", "zarr2", "zarr3"])
+@pytest.fixture(params=["npy", "h5", "tif", "zarr2", "zarr3"])
 def linked(request, tmp_path):
     linked = Linked(tmp_path, request.param)
     linked.write(kit.images(40, 0))
@@ -68,7 +73,7 @@ def test_a_changed_array_is_never_answered_from(linked, monkeypatch):
     assert linked.index() == (0, 1, 5)
     kit.assert_whole(archive, expected)
     # The new state is noted, so that a query need not read the whole array to trust it.
-    stamp = streampca.sources.open_array(linked.name, None).stamp
+    stamp = streampca.sources.array_stamp(linked.name)
     assert {segment.link_stamp for segment in archive.snapshot().segments} == {stamp}
     assert archive.compact().segments_after == 1
     kit.assert_whole(archive, expected)
@@ -128,3 +133,42 @@ def test_no_question_lets_a_change_pass_after_another_was_asked(tmp_path, ask):
             question(archive, tmp_path)
     assert archive.info().n_images == 40
     assert len(archive.project(images[0])) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "saving", "asked"),
+    [
+        ((70, 256, 256), "u2", {"imagej": True, "metadata": {"axes": "TYX"}}, {}),
+        ((9, 6, 7, 3), "u1", {"photometric": "rgb"}, {"color": "gray", "every": 2}),
+        ((9, 6, 7), ">i2", {"byteorder": ">"}, {"size": 4}),
+        ((9, 6, 7), "f4", {"truncate": True}, {}),
+    ],
+)
+def test_a_linked_tiff_gives_what_a_copy_holds(tmp_path, shape, dtype, saving, asked):
+    values = np.random.default_rng(0).integers(0, 250, shape).astype(dtype)
+    tifffile.imwrite(path := tmp_path / "movie.tif", values, **saving)
+    found = []
+    for link in (True, False):
+        archive = streampca.open(tmp_path / f"{link}.zarr", create=True, workers=2)
+        archive.ingest(path, link=link, **asked)
+        snapshot = archive.snapshot()
+        assert all((segment.images is None) == link for segment in snapshot.segments)
+        found.append(pixels.take(snapshot, np.arange(snapshot.n_images)))
+    np.testing.assert_array_equal(*found)
+    if not asked:
+        np.testing.assert_array_equal(found[0].reshape(shape), values)
+
+
+@pytest.mark.parametrize(
+    ("saving", "asked"),
+    [
+        ({"compression": "zlib"}, {}),
+        ({"photometric": "miniswhite"}, {}),
+        ({"imagej": True, "metadata": {"axes": "CYX", "mode": "composite"}}, {}),
+        ({}, {"select": "y=0:2"}),
+    ],
+)
+def test_a_tiff_that_needs_decoding_cannot_be_linked(tmp_path, saving, asked):
+    tifffile.imwrite(path := tmp_path / "movie.tif", kit.images(6, 0), **saving)
+    with pytest.raises(InputError, match="cannot be linked"):
+        streampca.open(tmp_path / "store", create=True).ingest(path, link=True, **asked)

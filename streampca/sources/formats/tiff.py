@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import IO, Any
 
 import numpy as np
@@ -11,11 +12,21 @@ import tifffile
 
 from streampca.errors import InputError
 from streampca.grids import Grid
+from streampca.recipe import Recipe
 from streampca.sources.changes import UNCHANGED
 from streampca.sources.decoding import Fault, Pictures, Request, fault
-from streampca.sources.formats import geotiff, hyperstacks, selections, tiff_arrays, tiff_pages
+from streampca.sources.formats import (
+    geotiff,
+    hyperstacks,
+    selections,
+    stacks,
+    tiff_arrays,
+    tiff_pages,
+    views,
+)
 from streampca.sources.formats.coordinates import grid_of
 from streampca.sources.formats.ome_tiff import ONE_FILE
+from streampca.sources.formats.raw import Header, RawArray
 from streampca.sources.formats.tiff_planes import Planes
 from streampca.sources.formats.tiff_series import PAGE, SERIES, Series, hyperstack_of
 from streampca.sources.formats.variables import Variable
@@ -61,6 +72,14 @@ def some_pages(
         yield from _images(Planes(tif, file), file, request).read(numbers)
 
 
+def as_array(file: IO[bytes], recipe: Recipe) -> Header | None:
+    """Where the images lie, if a store of that recipe reads them as the rows of a plain array."""
+    with _open(file) as tif:
+        request = Request(recipe=recipe, wanted=Wanted.by(recipe).for_pictures)
+        images = _images(Planes(tif, file), file, request)
+        return images.header if isinstance(images, _AsSaved) else None
+
+
 def _open(file: IO[bytes]) -> tifffile.TiffFile:
     return tifffile.TiffFile(file, name="image.tif", **ONE_FILE)
 
@@ -70,7 +89,7 @@ def _images(planes: Planes, file: IO[bytes], request: Request) -> "_AsSaved | _S
     if every_series and [side.letter for side in every_series[0].sides] != ["y", "x"]:
         request.check_version("arrays that name their axes")
     elif request.wanted is None:
-        return _AsSaved(planes, every_series, request)
+        return _AsSaved(planes, file, every_series, request)
     return _Selected(planes, every_series, request)
 
 
@@ -80,15 +99,29 @@ def _has_axes(series: Series, first: Any) -> bool:
     return is_placed or series.axes not in ((), (PAGE,))
 
 
+def _runs(numbers: Iterable[int], length: int) -> Iterator[list[int]]:
+    """Consecutive numbers, cut at each multiple of `length`."""
+    groups = groupby(enumerate(numbers), lambda pair: (pair[1] - pair[0], pair[1] // length))
+    return ([number for _, number in group] for _, group in groups)
+
+
 class _AsSaved:
     """A hyperstack's images are counted from 0. Any other has the number of its plane."""
 
     in_runs = False
 
-    def __init__(self, planes: Planes, every_series: list[Series], request: Request) -> None:
+    def __init__(
+        self, planes: Planes, file: IO[bytes], every_series: list[Series], request: Request
+    ) -> None:
         self._planes, self._every_series, self._request = planes, every_series, request
         self._hyperstack = hyperstack_of(every_series, planes.count)
         self._series = self._with_grid()
+        self.header = None if self._hyperstack else planes.as_array()
+        self._array = None  # Images that have the store's form already are read many at a time.
+        if self.header and (recipe := request.recipe):
+            form = self.header.shape[1:], self.header.dtype
+            if form == (recipe.shape, np.dtype(recipe.dtype)):
+                self._array = RawArray(file, self.header)
 
     def numbers(self) -> Sequence[int]:
         return range(self._hyperstack.n_images) if self._hyperstack else self._planes.numbers()
@@ -97,21 +130,23 @@ class _AsSaved:
         return len(numbers) == 1
 
     def read(self, numbers: Iterable[int]) -> Iterator[Pictures | Fault]:
-        for number in numbers:
-            if number % self._request.every:
-                continue
+        taken = (number for number in numbers if not number % self._request.every)
+        for run in _runs(taken, views.run_rows(self._array) if self._array else 1):
             try:
-                planes = self._hyperstack.planes(number) if self._hyperstack else (number,)
-                picture = self._planes.picture(planes, self._request)
+                planes = self._hyperstack.planes(run[0]) if self._hyperstack else run[:1]
+                if self._array:
+                    (picture,) = stacks.rows(self._array, run[0], run[-1] + 1, self._request)
+                else:
+                    picture = self._planes.picture(planes, self._request)
             except Exception as error:
-                yield fault(error, number)
+                yield from (fault(error, number) for number in run)
                 continue
             grid = None
             if self._series is not None:
                 sides = picture.native[::-1] if picture.native else picture.pixels.shape[1:3]
                 n_bands = math.prod(picture.pixels.shape[3:]) // len(planes)
                 grid = partial(self._grid, self._series, (*sides, n_bands))
-            yield picture._replace(number=number, grid=grid)
+            yield picture._replace(number=run[0], grid=grid)
 
     def _with_grid(self) -> Series | None:
         """The series whose axes the images' numbers follow, if there is one."""

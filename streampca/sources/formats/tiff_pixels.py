@@ -74,6 +74,19 @@ def is_direct(page: Any, is_microscopy: bool) -> bool:
     return not (has_alpha or needs_pillow(page, is_microscopy)) and orientation(page) == 1
 
 
+def is_plain(page: Any, is_microscopy: bool) -> bool:
+    """Whether the page's values are its picture's pixels, as they lie: grey, or RGB by pixel."""
+    is_rgb = (page.photometric, page.samplesperpixel) == (_RGB, 3) and not is_planar_rgb(page)
+    return (
+        (is_rgb or (page.photometric, page.samplesperpixel) == (_BLACK_IS_ZERO, 1))
+        and page.dtype is not None
+        and page.dtype.kind in "iuf"
+        and (page.imagedepth, page.bitspersample) == (1, 8 * page.dtype.itemsize)
+        and is_direct(page, is_microscopy)
+        and not geotiff.packing_of(page)
+    )
+
+
 def is_padded(page: Any, is_microscopy: bool, request: Request) -> bool:
     """Whether the page is RGBX, and its store has no place for a fourth band."""
     return (

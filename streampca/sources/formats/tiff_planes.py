@@ -7,6 +7,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.formats import tiff_pages, tiff_pixels
+from streampca.sources.formats.raw import Header
 
 
 class Planes:
@@ -49,6 +50,15 @@ class Planes:
         """Where the plane's values begin."""
         is_unlisted = self._n_unlisted and not self.level
         return int(page.dataoffsets[0] + (plane * page.nbytes if is_unlisted else 0))
+
+    def as_array(self) -> Header | None:
+        """Where the planes lie, if they are pictures side by side that need no decoding."""
+        first = self.first
+        if not (self._n_unlisted and tiff_pixels.is_plain(first, self.is_microscopy)):
+            return None
+        shape = (self.count, first.imagelength, first.imagewidth, first.samplesperpixel)
+        dtype = first.dtype.newbyteorder(self.tif.byteorder)
+        return Header(shape if shape[3] > 1 else shape[:3], dtype, False, self.offset(0, first))
 
     def picture(self, planes: Sequence[int], request: Request) -> Pictures:
         """The picture whose channels are these planes."""

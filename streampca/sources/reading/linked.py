@@ -1,7 +1,9 @@
 """Reading the rows of an array that is linked, and so stays where it is."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,67 +12,115 @@ from streampca.errors import InputError
 from streampca.io import failures, urls
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
-from streampca.sources.decoding import Fault, Request
+from streampca.sources import files
+from streampca.sources.decoding import Pictures, Request
 from streampca.sources.discovery.names import find
 from streampca.sources.formats import choice, openers, stacks, views
 from streampca.sources.formats.layouts import Wanted, layout_of
+from streampca.sources.formats.raw import Header, RawArray
 from streampca.sources.formats.variables import Variable
-from streampca.sources.kinds import STACK_KINDS, STREAMED_KINDS
+from streampca.sources.kinds import STACK_KINDS, STREAMED_KINDS, is_tiff_name
 from streampca.sources.parts import Part
 from streampca.sources.preprocess.rows import preprocess
 
+_NOT_IN_PLACE = "it is not an array that can be read in place"
+
 
 @contextmanager
-def _reading(name: str, options: Options) -> Iterator[Part]:
-    """The array's part. Any error in finding or reading it is reported under its name."""
+def _blamed_on(name: str) -> Iterator[None]:
     try:
-        found = find(name, options)
-        if found.kind not in STACK_KINDS or found.kind in STREAMED_KINDS:
-            raise InputError("it is not an array that can be read in place")
-        yield found
+        yield
     except Exception as error:
         raise InputError(
             f"Cannot read {urls.canonical(name)}: {failures.reason(error, name)}."
         ) from error
 
 
+def _found(name: str, options: Options) -> Part:
+    found = find(name, options)
+    if found.kind not in (*STACK_KINDS, "image") or found.kind in STREAMED_KINDS:
+        raise InputError(_NOT_IN_PLACE)
+    return found
+
+
+def can_link(part: Part, recipe: Recipe) -> bool:
+    """Whether a listed part's images can later be read where they are, in any order."""
+    if part.kind == "image":
+        return _tiff_header(part, recipe) is not None
+    return part.n_rows is not None and part.array is None
+
+
+def _tiff_header(part: Part, recipe: Recipe) -> Header | None:
+    if not (urls.is_local(part.location) and is_tiff_name(part.location)):
+        return None
+    return _header_at(part.location, part.stamp, recipe)
+
+
+@lru_cache(maxsize=256)
+def _header_at(path: str, _stamp: int, recipe: Recipe) -> Header | None:
+    """Finding it takes a step for each page, so it is kept for as long as the file is the same."""
+    from streampca.sources.formats import tiff
+
+    with suppress(Exception), open(path, "rb") as file:  # A damaged file is no plain array.
+        return tiff.as_array(file, recipe)
+    return None
+
+
 def open_array(name: str, options: Options = None) -> Part:
     """The part of an array whose rows can be read in any order, as it is now."""
-    with _reading(name, options) as found:
-        return stacks.describe(found, Wanted(), options)[0]
+    with _blamed_on(name):
+        return stacks.describe(_found(name, options), Wanted(), options)[0]
 
 
 def array_stamp(name: str, options: Options = None) -> int:
-    """The stamp that such an array has now, however its axes are read."""
-    with _reading(name, options) as found, openers.entries(found, options) as entries:
-        key = choice.named(entries, found.key or "")
-        return stacks.located(found, key, entries[key], options).stamp
+    """The stamp that a linked array has now, however its axes are read."""
+    with _blamed_on(name):
+        if (found := _found(name, options)).kind == "image":
+            return found.stamp
+        with openers.entries(found, options) as entries:
+            key = choice.named(entries, found.key or "")
+            return stacks.located(found, key, entries[key], options).stamp
 
 
-def read_rows(
-    name: str,
-    start: int,
-    stop: int,
-    recipe: Recipe,
-    options: Options = None,
-    *,
-    is_bare: bool = False,
-) -> Array:
-    """Rows `start` to `stop` of such an array as it is now, as (n, *recipe.shape).
+class LinkedArray(ExitStack):
+    """It is opened by the first read, and stays open to the end of the `with` block."""
 
-    A row that ingest would skip comes as zeros. `is_bare` sets the file's metadata aside, as
-    release 0.1.0 did.
-    """
-    out = np.zeros((stop - start, *recipe.shape), recipe.dtype)
-    with _reading(name, options) as found, stacks.open_variable(found, options) as variable:
+    def __init__(self, name: str, recipe: Recipe, options: Options = None) -> None:
+        super().__init__()
+        self._name, self._recipe, self._options = name, recipe, options
+        self._stacks: dict[bool, Any] = {}
+
+    def _opened(self, is_bare: bool) -> Any:
+        found = _found(self._name, self._options)
+        if found.kind == "image":
+            if (header := _tiff_header(found, self._recipe)) is None:
+                raise InputError(_NOT_IN_PLACE)
+            return RawArray(self.enter_context(files.open_file(found.location, None)), header)
+        variable = self.enter_context(stacks.open_variable(found, self._options))
         if is_bare:
             variable = Variable(getattr(variable.values, "unreversed", variable.values))
-        stack = views.stack_of(variable, layout_of(variable, Wanted.by(recipe)))
-        for block in stacks.rows(stack, start, stop, Request()) if stop > start else ():
-            for rows in preprocess(block, recipe):
-                if isinstance(rows, Fault):
-                    continue
-                if len(rows.pixels) == len(out):
-                    return rows.pixels
-                out[rows.number - start :][: len(rows.pixels)] = rows.pixels
-    return out
+        return views.stack_of(variable, layout_of(variable, Wanted.by(self._recipe)))
+
+    def rows(self, start: int, stop: int, *, is_bare: bool = False) -> Array:
+        """As (n, *recipe.shape). A row that ingest would skip comes as it is, or as zeros.
+
+        `is_bare` sets the file's metadata aside, as release 0.1.0 did.
+        """
+        with _blamed_on(self._name):
+            if is_bare not in self._stacks:
+                self._stacks[is_bare] = self._opened(is_bare)
+            blocks = stacks.rows(self._stacks[is_bare], start, stop, Request())
+            runs = [run for block in blocks for run in self._in_form(block)] if stop > start else []
+        if runs and len(runs[0].pixels) == stop - start:
+            return runs[0].pixels
+        out = np.zeros((stop - start, *self._recipe.shape), self._recipe.dtype)
+        for run in runs:
+            out[run.number - start :][: len(run.pixels)] = run.pixels
+        return out
+
+    def _in_form(self, block: Pictures) -> list[Pictures]:
+        """Pixels that have the store's form need no look, as their digests will vouch for them."""
+        recipe, pixels = self._recipe, block.pixels
+        if (pixels.shape[1:], pixels.dtype) == (recipe.shape, np.dtype(recipe.dtype)):
+            return [block._replace(pixels=np.ascontiguousarray(pixels))]
+        return [rows for rows in preprocess(block, recipe) if isinstance(rows, Pictures)]
