@@ -59,8 +59,9 @@ def measure(checkout, folder):
     found["update by 1,000"] = statistics.median(timed(archive.index, b) for b in np.split(new, 5))
     np.save(query := Path(folder, "query.npy"), queries[:1])
     program = f"import sys; sys.path[:0] = {sys.path[:2]}; import streampca_cli.main as m; m.main()"
-    command = (sys.executable, "-c", program, "match", store, query)
-    found["match, a whole process"] = harness.run(*command, repeats=5).seconds
+    for words in (("match", store, query), ("--help",)):
+        run = harness.run(sys.executable, "-c", program, *words, repeats=5)
+        found[f"{words[0]}, a whole process"] = run.seconds
     return found
 
 

@@ -13,7 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import harness
+import harness  # isort: skip
+
+import data
 import numpy as np
 import tifffile
 
@@ -46,7 +48,14 @@ PEERS = {
     ),
     "hyperspy-lazy": HYPERSPY.format(lazy=True, more=""),  # It has no power iterations.
 }
-CONTESTANTS = ["streampca", "sklearn:1", "sklearn:2", "hyperspy:2", "hyperspy-lazy:0"]
+CONTESTANTS = [
+    "streampca",
+    "streampca:--link",
+    "sklearn:1",
+    "sklearn:2",
+    "hyperspy:2",
+    "hyperspy-lazy:0",
+]
 
 
 def planted(n_frames):
@@ -85,18 +94,23 @@ def main():
     parser.add_argument("--timeout", type=int, default=600, help="seconds for each peer")
     options = parser.parse_args()
     harness.describe_machine()
-    with tempfile.TemporaryDirectory() as folder:
-        source, output, store = (Path(folder, name) for name in ("in.tif", "out.tif", "s.zarr"))
-        write_movie(source, *(truth := planted(options.frames)))
+    source, truth = data.FOLDER / f"cells-{options.frames}.tif", planted(options.frames)
+    if not source.exists():
+        data.FOLDER.mkdir(parents=True, exist_ok=True)
+        write_movie(staged := source.with_suffix(".part"), *truth)
+        staged.rename(source)
+    with tempfile.TemporaryDirectory(dir=data.FOLDER) as folder:
+        output, store = Path(folder, "out.tif"), Path(folder, "s.zarr")
         print(f"{options.frames:,} frames of {SIDE}x{SIDE}, {source.stat().st_size / 1e9:.2f} GB")
         harness.header("contestant", "seconds", "steps", "peak MB", "error / noise")
         for name in options.only:
-            if name == "streampca":
-                steps = ("index", store, source, "-k", K), ("reconstruct", store, "-o", output)
+            kind, *setting = name.split(":")
+            if kind == "streampca":
+                index = "index", store, source, "-k", K, *setting
+                steps = index, ("reconstruct", store, "-o", output)
                 commands = [(harness.STREAMPCA, *step, "--memory", "512MB") for step in steps]
             else:
-                kind, n_iter = name.split(":")
-                peer = options.peers, "-c", PEERS[kind], source, output, K, n_iter
+                peer = options.peers, "-c", PEERS[kind], source, output, K, *setting
                 commands = [("timeout", options.timeout, *peer)]
             harness.warm(source)
             try:

@@ -10,7 +10,7 @@ from streampca.errors import BudgetError
 from streampca.runtime import machine
 from streampca.runtime.budget import MB, SMALL_PICTURE_BYTES
 from streampca.runtime.compute import Compute
-from streampca.sources import Checks, Part, decode_bytes, estimated_pages, reader_bytes
+from streampca.sources import Checks, Part, can_link, decode_bytes, estimated_pages, reader_bytes
 from streampca.store import Snapshot
 
 _THREAD_BYTES, _PROCESS_BYTES = 35 * MB, 95 * MB  # Each worker's own, apart from its pictures.
@@ -70,9 +70,13 @@ class Planner:
         in_memory = any(name.startswith("memory:") for name in (snapshot.store.name, largest.name))
         is_long = total_s > _PROCESSES_FROM_S
         n_locking = sum(map(_holds_lock, first))
-        self._wants_processes = is_long and 2 * n_locking > len(first) and not in_memory
+        is_locked = 2 * n_locking > len(first)
+        are_arrays = all(part.n_rows for part in first)
+        if len(first) == 1 and largest.kind == "image" and can_link(largest, snapshot.recipe):
+            is_locked, are_arrays = False, True  # A plain TIFF stack is read as an array is.
+        self._wants_processes = is_long and is_locked and not in_memory
         # Copying an array waits on the disk half of the time.
-        copying = compute.workers == machine.n_cores() and all(part.n_rows for part in first)
+        copying = compute.workers == machine.n_cores() and are_arrays
         self._n_threads = compute.workers * (2 if copying else 1)
 
     def usual(self) -> Plan:

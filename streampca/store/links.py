@@ -1,6 +1,6 @@
 """Segments whose pixels stay in the user's own array. The catalogue's digests guard them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -34,22 +34,23 @@ def _cause(error: Exception) -> str:
 
 def read(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
     """The segment's `rows` (sorted). Removed rows whose pixels are gone come as zeros."""
-    (pixels,) = _blocks(snapshot, segment, [rows])
-    return pixels
+    out, start = np.empty((len(rows), *snapshot.recipe.shape), snapshot.recipe.dtype), 0
+    for pixels in stream(snapshot, segment, rows):
+        if len(pixels) == len(rows):
+            out = pixels
+        else:
+            out[start : start + len(pixels)] = pixels
+        start += len(pixels)
+    return out
 
 
-def stream(snapshot: Snapshot, segment: Segment, start: int, stop: int) -> Iterator[Array]:
-    """Likewise its rows `start` to `stop`, a chunk's worth at a time."""
-    step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)
-    blocks = (np.arange(first, min(first + step, stop)) for first in range(start, stop, step))
-    return _blocks(snapshot, segment, blocks)
-
-
-def _blocks(snapshot: Snapshot, segment: Segment, blocks: Iterable[Array]) -> Iterator[Array]:
+def stream(snapshot: Snapshot, segment: Segment, wanted: Array) -> Iterator[Array]:
+    """As `read`, but a chunk's worth at a time."""
     from streampca.sources import LinkedArray
 
+    step = max(1, CHUNK_BYTES // snapshot.recipe.row_bytes)
     with LinkedArray(segment.first[0], snapshot.recipe, snapshot.store.options) as array:
-        for rows in blocks:
+        for rows in np.split(wanted, range(step, len(wanted), step)):
             try:
                 pixels = _read(snapshot, segment, rows, array.rows)
             except LinkChangedError as error:
@@ -112,6 +113,6 @@ def check(snapshot: Snapshot) -> None:
         skipped = xxh3_128_intdigest(snapshot.removed_in(segment.start, segment.stop).data)
         key = ("link", segment.rows.path, segment.start, skipped, stamps[name])
         if stamps[name] != segment.link_stamp and not snapshot.store.cache.get(key):
-            for _ in stream(snapshot, segment, 0, segment.n_rows):
+            for _ in stream(snapshot, segment, np.arange(segment.n_rows)):
                 pass
             snapshot.store.cache.put(key, True, 0)

@@ -35,7 +35,7 @@ def _pieces(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
         if (ref := segment.images) is None:
             yield from read_pieces(snapshot.store.storage, wanted)
             wanted = []
-            yield from links.stream(snapshot, segment, low - segment.start, high - segment.start)
+            yield from links.stream(snapshot, segment, np.arange(low, high) - segment.start)
             continue
         wanted += pieces_of(ref, low - segment.start, high - segment.start)
     yield from read_pieces(snapshot.store.storage, wanted)

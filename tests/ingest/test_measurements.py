@@ -95,7 +95,7 @@ def test_an_array_that_was_linked_without_its_metadata_is_still_read(
         for dimension, name in zip(dataset.dims, ("lat", "lon", "time"), strict=True):
             dimension.label = name
     with monkeypatch.context() as patch:
-        patch.setattr(hdf5, "_variable", Variable)
+        patch.setattr(hdf5, "_variable", lambda dataset, _: Variable(dataset))
         archive.index(path, 3, link=True)
     path.touch()
     again = Archive(archive.store.name)

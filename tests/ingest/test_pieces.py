@@ -35,9 +35,11 @@ def outcome(parts):
     for item in read(parts, Recipe((6, 9), "uint8")):
         if isinstance(item, Ignored):
             n_ignored += item.count
+        elif isinstance(item, Rows):  # How the images are grouped in runs does not matter.
+            images = zip(item.names(), item.pixels, strict=True)
+            found += [([name], item.label, pixels.tobytes()) for name, pixels in images]
         else:
-            is_good = isinstance(item, Rows)
-            found.append((item.names(), item.label, item.pixels.tobytes()) if is_good else item[1:])
+            found.append(item[1:])
     return found, n_ignored
 
 

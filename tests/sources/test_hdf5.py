@@ -74,3 +74,14 @@ def test_other_filters_and_small_chunks_call_for_processes(tmp_path, filters):
     path = write(tmp_path / "a.h5", **filters)
     assert open_array(str(path)).holds_lock
     assert np.array_equal(take(path).pixels, VALUES)
+
+
+@pytest.mark.parametrize("userblock_size", [0, 512])
+@pytest.mark.parametrize("dtype", ["<u2", ">f4", "f2"])
+def test_contiguous_values_are_those_that_h5py_gives(tmp_path, dtype, userblock_size):
+    values = np.arange(4 * 5 * 6).reshape(4, 5, 6).astype(dtype)
+    with h5py.File(path := tmp_path / "a.h5", "w", userblock_size=userblock_size) as file:
+        file["x"] = values
+        file.create_dataset("unwritten", values.shape, dtype, fillvalue=7)
+    np.testing.assert_array_equal(take(f"{path}#x").pixels, values)
+    np.testing.assert_array_equal(take(f"{path}#unwritten").pixels, np.full_like(values, 7))

@@ -4,7 +4,7 @@ Making a whole block of vectors would write it to memory, in a type up to four t
 pixels', only to read it back. A few at a time stay in the processor's cache.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -51,10 +51,10 @@ class Deferred:
 
     def __getitem__(self, key: Any) -> Any:
         rows, run = key if isinstance(key, tuple) else (key, slice(None))
-        if isinstance(rows, int) or not isinstance(run, slice):
-            return made(replace(self, pixels=np.atleast_2d(self.pixels[rows])))[
-                0 if isinstance(rows, int) else slice(None), run
-            ]
+        if isinstance(rows, int | np.integer):
+            return made(self[[rows]])[0, run]
+        if not isinstance(run, slice):
+            return made(self[rows])[:, run]
         converter = self.converter if run == slice(None) else self.converter.columns(run)
         return Deferred(self.pixels[rows, run], converter)
 

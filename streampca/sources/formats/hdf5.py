@@ -14,6 +14,7 @@ from streampca.io.urls import Options
 from streampca.sources import files
 from streampca.sources.formats import hdf5_gzip, matlab, packing
 from streampca.sources.formats.coordinates import DESCRIPTIONS
+from streampca.sources.formats.raw import Header, RawArray
 from streampca.sources.formats.variables import Axis, Coordinate, Entry, Variable, axis, text_of
 
 _AHEAD_BYTES = 2**18
@@ -49,6 +50,7 @@ class _Files:
         self._h5py = require("h5py", "hdf5", "Reading HDF5, NetCDF 4 or MATLAB 7.3")
         self._location, self._options, self._opened = location, options, opened
         self._roots: dict[str, _Node] = {}
+        self._files: dict[str, IO[bytes]] = {}
 
     def entries(self, file: IO[bytes], key: str | None) -> dict[str, Entry]:
         root = self._root(self._location, file)
@@ -61,6 +63,7 @@ class _Files:
         if location not in self._roots:
             enter = self._opened.enter_context
             file = file or enter(files.open_file(location, self._options, 0, _AHEAD_BYTES))
+            self._files[location] = file
             # Given a file object, HDF5 takes no lock that would keep the array's owner out.
             self._roots[location] = _Node(enter(self._h5py.File(file, "r")), location)
         return self._roots[location]
@@ -70,7 +73,7 @@ class _Files:
         home = None if node.location == self._location else (node.location, dataset.name[1:])
         kind = text_of(dataset.attrs.get("MATLAB_class"))
         is_candidate = not kind or matlab.may_be_images(kind, dataset.shape)
-        opener = partial(_variable, dataset)
+        opener = partial(_variable, dataset, self._files[node.location])
         return Entry(dataset.shape, dataset.dtype, opener, home, is_candidate=is_candidate)
 
     def _below(self, top: _Node, above: str, seen: set[Any]) -> Iterator[tuple[str, Entry]]:
@@ -150,9 +153,19 @@ def _load_filters(dataset: Any) -> None:
         require("hdf5plugin", "hdf5-filters", "Reading HDF5 that is compressed in this way")
 
 
-def _variable(dataset: Any) -> Variable:
+def _in_place(dataset: Any, file: IO[bytes]) -> RawArray | None:
+    """Values that lie side by side are read without h5py, which serves one thread at a time."""
+    if dataset.dtype.kind not in "iuf" or not hdf5_gzip.has_numpys_bytes(dataset):
+        return None
+    if dataset.chunks or dataset.id.get_storage_size() != dataset.nbytes or _problem(dataset):
+        return None
+    offset = dataset.id.get_offset()  # None for values that lie in the dataset's own header.
+    return RawArray(file, Header(dataset.shape, dataset.dtype, False, offset)) if offset else None
+
+
+def _variable(dataset: Any, file: IO[bytes]) -> Variable:
     _load_filters(dataset)
-    found = with_metadata(dataset, hdf5_gzip.stack_of(dataset))
+    found = with_metadata(dataset, _in_place(dataset, file) or hdf5_gzip.stack_of(dataset))
     return found._replace(holds_lock=hdf5_gzip.holds_lock(dataset), problem=_problem(dataset))
 
 

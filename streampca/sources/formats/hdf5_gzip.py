@@ -19,12 +19,16 @@ def filters(dataset: Any) -> tuple[int, ...]:
     return tuple(plist.get_filter(number)[0] for number in range(plist.get_nfilters()))
 
 
-def _is_plain_gzip(dataset: Any) -> bool:
-    """Whether the chunks are only gzipped and perhaps shuffled, and hold NumPy's own bytes."""
+def has_numpys_bytes(dataset: Any) -> bool:
+    """Whether HDF5 would hand on the values as they are stored, with no conversion."""
     from h5py import h5t
 
-    is_gzipped = filters(dataset) in ((_DEFLATE,), (_SHUFFLE, _DEFLATE))
-    return is_gzipped and dataset.id.get_type() == h5t.py_create(dataset.dtype, logical=True)
+    return bool(dataset.id.get_type() == h5t.py_create(dataset.dtype, logical=True))
+
+
+def _is_plain_gzip(dataset: Any) -> bool:
+    """Whether the chunks are only gzipped and perhaps shuffled."""
+    return filters(dataset) in ((_DEFLATE,), (_SHUFFLE, _DEFLATE)) and has_numpys_bytes(dataset)
 
 
 def holds_lock(dataset: Any) -> bool:

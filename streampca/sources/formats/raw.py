@@ -61,6 +61,8 @@ def _npy_header(data: bytes) -> Header:
 class RawArray:
     """An array in an open file. Values are read, not mapped, so they leave no resident pages."""
 
+    chunks = None  # As h5py says of a dataset that has none.
+
     def __init__(
         self,
         file: IO[bytes],

@@ -13,7 +13,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.grids import Grid
 from streampca.io import failures, urls
-from streampca.io.runs import row_bytes, runs
+from streampca.io.runs import chunk_rows, row_bytes, runs
 from streampca.io.urls import Options
 from streampca.recipe import stored_dtype
 from streampca.sources import files
@@ -164,7 +164,9 @@ def _planned(
     stack: Any, start: int, stop: int, request: Request
 ) -> tuple[Any, list[tuple[int, int]]]:
     """What to read these rows from, and each read's bounds. It asks for their memory."""
-    reads = runs(stack, start, stop, views.run_rows(stack))
+    most_rows = views.run_rows(stack)
+    is_one_read = chunk_rows(stack) == 1 and 0 < stop - start <= most_rows
+    reads = [(start, stop)] if is_one_read else runs(stack, start, stop, most_rows)
     _expect(stack, max(last - first for first, last in reads), request)
     return stack if request.n_samples else views.in_order(stack, start, stop), reads
 

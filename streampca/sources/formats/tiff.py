@@ -22,7 +22,6 @@ from streampca.sources.formats import (
     stacks,
     tiff_arrays,
     tiff_pages,
-    views,
 )
 from streampca.sources.formats.coordinates import grid_of
 from streampca.sources.formats.ome_tiff import ONE_FILE
@@ -65,9 +64,12 @@ def page_places(file: IO[bytes], wanted: Wanted | None) -> Iterator[tuple[float,
 
 
 def some_pages(
-    file: IO[bytes], numbers: Iterable[int], request: Request
+    file: IO[bytes], numbers: Iterable[int], request: Request, header: Header | None = None
 ) -> Iterator[Pictures | Fault]:
-    """The images of these numbers from `page_places`."""
+    """The images of these numbers from `page_places`. A `header` may spare listing the pages."""
+    if array := _in_stored_form(file, header, request):
+        yield from _in_runs(array, numbers, request)
+        return
     with _open(file) as tif:
         yield from _images(Planes(tif, file), file, request).read(numbers)
 
@@ -99,10 +101,20 @@ def _has_axes(series: Series, first: Any) -> bool:
     return is_placed or series.axes not in ((), (PAGE,))
 
 
-def _runs(numbers: Iterable[int], length: int) -> Iterator[list[int]]:
-    """Consecutive numbers, cut at each multiple of `length`."""
-    groups = groupby(enumerate(numbers), lambda pair: (pair[1] - pair[0], pair[1] // length))
-    return ([number for _, number in group] for _, group in groups)
+def _in_stored_form(file: IO[bytes], header: Header | None, request: Request) -> RawArray | None:
+    """The images as an array, if they have the store's shape and type already."""
+    if not (header and (recipe := request.recipe)):
+        return None
+    has_form = header.shape[1:] == recipe.shape and header.dtype == np.dtype(recipe.dtype)
+    return RawArray(file, header) if has_form else None
+
+
+def _in_runs(array: RawArray, numbers: Iterable[int], request: Request) -> Iterator[Pictures]:
+    """The images of these numbers, with one read for many consecutive ones."""
+    taken = enumerate(number for number in numbers if not number % request.every)
+    for _, group in groupby(taken, lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in group]
+        yield from stacks.rows(array, run[0], run[-1] + 1, request)
 
 
 class _AsSaved:
@@ -117,11 +129,7 @@ class _AsSaved:
         self._hyperstack = hyperstack_of(every_series, planes.count)
         self._series = self._with_grid()
         self.header = None if self._hyperstack else planes.as_array()
-        self._array = None  # Images that have the store's form already are read many at a time.
-        if self.header and (recipe := request.recipe):
-            form = self.header.shape[1:], self.header.dtype
-            if form == (recipe.shape, np.dtype(recipe.dtype)):
-                self._array = RawArray(file, self.header)
+        self._array = _in_stored_form(file, self.header, request)
 
     def numbers(self) -> Sequence[int]:
         return range(self._hyperstack.n_images) if self._hyperstack else self._planes.numbers()
@@ -130,23 +138,27 @@ class _AsSaved:
         return len(numbers) == 1
 
     def read(self, numbers: Iterable[int]) -> Iterator[Pictures | Fault]:
-        taken = (number for number in numbers if not number % self._request.every)
-        for run in _runs(taken, views.run_rows(self._array) if self._array else 1):
-            try:
-                planes = self._hyperstack.planes(run[0]) if self._hyperstack else run[:1]
-                if self._array:
-                    (picture,) = stacks.rows(self._array, run[0], run[-1] + 1, self._request)
-                else:
-                    picture = self._planes.picture(planes, self._request)
-            except Exception as error:
-                yield from (fault(error, number) for number in run)
+        if self._array:
+            yield from map(self._placed, _in_runs(self._array, numbers, self._request))
+            return
+        for number in numbers:
+            if number % self._request.every:
                 continue
-            grid = None
-            if self._series is not None:
-                sides = picture.native[::-1] if picture.native else picture.pixels.shape[1:3]
-                n_bands = math.prod(picture.pixels.shape[3:]) // len(planes)
-                grid = partial(self._grid, self._series, (*sides, n_bands))
-            yield picture._replace(number=run[0], grid=grid)
+            try:
+                planes = self._hyperstack.planes(number) if self._hyperstack else (number,)
+                picture = self._planes.picture(planes, self._request)
+            except Exception as error:
+                yield fault(error, number)
+                continue
+            yield self._placed(picture._replace(number=number), len(planes))
+
+    def _placed(self, picture: Pictures, n_planes: int = 1) -> Pictures:
+        """With the file's grid, if it has one."""
+        if self._series is None:
+            return picture
+        sides = picture.native[::-1] if picture.native else picture.pixels.shape[1:3]
+        n_bands = math.prod(picture.pixels.shape[3:]) // n_planes
+        return picture._replace(grid=partial(self._grid, self._series, (*sides, n_bands)))
 
     def _with_grid(self) -> Series | None:
         """The series whose axes the images' numbers follow, if there is one."""

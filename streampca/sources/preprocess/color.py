@@ -116,8 +116,6 @@ def faults(pixels: Array, recipe: Recipe) -> dict[int, str]:
         return {}
     limits = np.finfo(want) if want.kind == "f" else np.iinfo(want)
     least, most = float(limits.min), float(limits.max)
-    if least <= float(pixels.min()) and float(pixels.max()) <= most:  # False for NaN.
-        return {}
     axes = tuple(range(1, pixels.ndim))
     # These pass over NaN, unless every value is one.
     lows, highs = (f.reduce(pixels, axes).astype(np.float64) for f in (np.fmin, np.fmax))

@@ -1,8 +1,7 @@
 """Reading the rows of an array that is linked, and so stays where it is."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,11 @@ from streampca.recipe import Recipe
 from streampca.sources import files
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.discovery.names import find
-from streampca.sources.formats import choice, openers, stacks, views
+from streampca.sources.formats import choice, openers, plain_tiffs, stacks, views
 from streampca.sources.formats.layouts import Wanted, layout_of
-from streampca.sources.formats.raw import Header, RawArray
+from streampca.sources.formats.raw import RawArray
 from streampca.sources.formats.variables import Variable
-from streampca.sources.kinds import STACK_KINDS, STREAMED_KINDS, is_tiff_name
+from streampca.sources.kinds import STACK_KINDS, STREAMED_KINDS
 from streampca.sources.parts import Part
 from streampca.sources.preprocess.rows import preprocess
 
@@ -46,24 +45,8 @@ def _found(name: str, options: Options) -> Part:
 def can_link(part: Part, recipe: Recipe) -> bool:
     """Whether a listed part's images can later be read where they are, in any order."""
     if part.kind == "image":
-        return _tiff_header(part, recipe) is not None
+        return plain_tiffs.header(part, recipe) is not None
     return part.n_rows is not None and part.array is None
-
-
-def _tiff_header(part: Part, recipe: Recipe) -> Header | None:
-    if not (urls.is_local(part.location) and is_tiff_name(part.location)):
-        return None
-    return _header_at(part.location, part.stamp, recipe)
-
-
-@lru_cache(maxsize=256)
-def _header_at(path: str, _stamp: int, recipe: Recipe) -> Header | None:
-    """Finding it takes a step for each page, so it is kept for as long as the file is the same."""
-    from streampca.sources.formats import tiff
-
-    with suppress(Exception), open(path, "rb") as file:  # A damaged file is no plain array.
-        return tiff.as_array(file, recipe)
-    return None
 
 
 def open_array(name: str, options: Options = None) -> Part:
@@ -93,7 +76,7 @@ class LinkedArray(ExitStack):
     def _opened(self, is_bare: bool) -> Any:
         found = _found(self._name, self._options)
         if found.kind == "image":
-            if (header := _tiff_header(found, self._recipe)) is None:
+            if (header := plain_tiffs.header(found, self._recipe)) is None:
                 raise InputError(_NOT_IN_PLACE)
             return RawArray(self.enter_context(files.open_file(found.location, None)), header)
         variable = self.enter_context(stacks.open_variable(found, self._options))

@@ -17,7 +17,7 @@ from streampca.recipe import Recipe
 from streampca.runtime.read_ahead import in_order
 from streampca.sources import files
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Item, Pictures, Request, error_kind
-from streampca.sources.formats import images, selections, stacks
+from streampca.sources.formats import images, plain_tiffs, selections, stacks
 from streampca.sources.kinds import OBJECT_KINDS, PICTURE_KINDS, STACK_KINDS, folder_label
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped
 from streampca.sources.preprocess.rows import preprocess
@@ -154,7 +154,10 @@ def _streamed(part: Part, request: Request, options: Options) -> Iterator[Item]:
         if part.kind == "image" and part.piece:
             from streampca.sources.formats import tiff
 
-            yield from tiff.some_pages(file, part.piece.entries, request)
+            # Only the first piece brings the file's axes, for which its pages must be listed.
+            recipe = None if part.is_first else request.recipe
+            header = plain_tiffs.header(part, recipe) if recipe else None
+            yield from tiff.some_pages(file, part.piece.entries, request, header)
         elif part.kind == "image":
             yield from images.decode_file(file, part.size_bytes, request)
         elif part.kind == "video":
