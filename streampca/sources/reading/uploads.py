@@ -54,7 +54,7 @@ def _rows(
                 n_given += rows.pixels.size // recipe.n_channels
                 _check_total(n_given - recipe.n_values // recipe.n_channels, max_pixels)
                 yield rows.pixels
-            n_decoded += math.prod(page.native or page.pixels.shape[1:3])
+            n_decoded += len(page.pixels) * math.prod(page.native or page.pixels.shape[1:3])
             _check_total(n_decoded, max_pixels)
     except Exception as error:
         cause = failures.reason(error).rstrip(".")
