@@ -45,8 +45,7 @@ def measure(checkout, folder):
     for title in reversed(FITS):
         store = Path(folder, "store.zarr")
         shutil.rmtree(store, ignore_errors=True)
-        unfitted = data.FOLDER / f"{source_of(title).stem}-kNone.zarr"
-        shutil.copytree(unfitted, store, copy_function=lambda a, b: Path(b).hardlink_to(a))
+        streampca.open(store, create=True).ingest(source_of(title))  # Formats may differ.
         harness.warm(*store.rglob("c.*"))
         archive = streampca.open(store)
         found[f"fit {title}"] = timed(archive.fit, 100)
@@ -67,7 +66,7 @@ def measure(checkout, folder):
 
 def compare(other, n_rounds):
     for title in FITS:
-        data.store(source_of(title))
+        source_of(title)
     runs = {str(Path(__file__).resolve().parents[1]): [], str(Path(other).resolve()): []}
     for number in range(n_rounds):
         for checkout in list(runs)[:: -1 if number % 2 else 1]:
