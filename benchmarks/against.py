@@ -45,8 +45,7 @@ def measure(checkout, folder):
     for title in reversed(FITS):
         store = Path(folder, "store.zarr")
         shutil.rmtree(store, ignore_errors=True)
-        unfitted = data.FOLDER / f"{source_of(title).stem}-kNone.zarr"
-        shutil.copytree(unfitted, store, copy_function=lambda a, b: Path(b).hardlink_to(a))
+        streampca.open(store, create=True).ingest(source_of(title))  # Formats may differ.
         harness.warm(*store.rglob("c.*"))
         archive = streampca.open(store)
         found[f"fit {title}"] = timed(archive.fit, 100)
@@ -59,14 +58,15 @@ def measure(checkout, folder):
     found["update by 1,000"] = statistics.median(timed(archive.index, b) for b in np.split(new, 5))
     np.save(query := Path(folder, "query.npy"), queries[:1])
     program = f"import sys; sys.path[:0] = {sys.path[:2]}; import streampca_cli.main as m; m.main()"
-    command = (sys.executable, "-c", program, "match", store, query)
-    found["match, a whole process"] = harness.run(*command, repeats=5).seconds
+    for words in (("match", store, query), ("--help",)):
+        run = harness.run(sys.executable, "-c", program, *words, repeats=5)
+        found[f"{words[0]}, a whole process"] = run.seconds
     return found
 
 
 def compare(other, n_rounds):
     for title in FITS:
-        data.store(source_of(title))
+        source_of(title)
     runs = {str(Path(__file__).resolve().parents[1]): [], str(Path(other).resolve()): []}
     for number in range(n_rounds):
         for checkout in list(runs)[:: -1 if number % 2 else 1]:
