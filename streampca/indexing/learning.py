@@ -68,7 +68,7 @@ def _learnt(job: FitJob, preparation: Preparation, arrays: NewArrays) -> Learnt:
     )
     snapshot = snapshot.changed(transform=transform)
     if not transform.gap_share:
-        return Learnt(snapshot, 1.0)
+        return Learnt(snapshot.changed(has_gaps=False), 1.0)  # The mask covers them all.
     shares = seen.counts / commit.n_images
     shares = shares if factors is None else np.where(factors == 0, 1, shares)
     snapshot, passes, warm = refilled(job._replace(snapshot=snapshot), arrays, shares)
