@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import click
@@ -21,6 +22,8 @@ def info(archive: streampca.Archive) -> None:
     Example:
       streampca info faces.zarr
     """
+    from streampca.report.preparation import preparation_of
+
     found, recipe = archive.info(), archive.snapshot().commit.recipe
     show_json([found])
     size = budget.format_bytes(found.size_bytes) + " before compression" * found.compressed
@@ -31,6 +34,11 @@ def info(archive: streampca.Archive) -> None:
     ]
     if found.n_linked:
         rows.append(("linked", counted(found.n_linked, "image")))
+    # The mean has a row of its own.
+    steps = preparation_of(archive.snapshot().changed(target={}))
+    if steps or found.n_components:
+        titles = itertools.chain(["prepared"], itertools.repeat(""))
+        rows += zip(titles, steps or ["no transform, mask or weights"], strict=False)
     if found.n_components:
         components = counted(found.n_components, "component")
         share = f"{found.explained_variance_ratio:.1%} of the variance"
@@ -45,8 +53,8 @@ def info(archive: streampca.Archive) -> None:
         rows.append(("model", "none (run `streampca fit`)"))
     if found.noise_floor is not None:
         rows.append(("noise floor", f"a variance of {found.noise_floor:.4g}"))
-    if not found.center:
-        rows.append(("mean", "not taken out (--no-center)"))
+    if found.n_components or not found.center:
+        rows.append(("mean", "taken out" if found.center else "not taken out (--no-center)"))
     if found.drift:
         rows.append(("drift", describe_drift(found.drift)))
     show_table(rows)

@@ -64,6 +64,11 @@ def sheet(subject: str) -> Decorator:
     return stacked(typed("--sheet", "FILE", PATH, f"Draw {subject} in this picture."), force)
 
 
+def within(meaning: str) -> Decorator:
+    shown = "DISTANCE is as the table shows it: under ssd, an RMS difference."
+    return typed("--within", "DISTANCE", click.FloatRange(0), f"{meaning} {shown}")
+
+
 def table(subject: str) -> Decorator:
     return typed("-o --output", "FILE", PATH, f"Write {subject} to a .csv or .parquet file.")
 

@@ -29,9 +29,15 @@ _voters_option = option.count(1, "Neighbours that vote.")
         COUNT,
         "Components of each label's subspace [default: 10], or for --space subspace.",
     ),
+    option.within("Answer 'unknown' for any that is not this near."),
     option.typed(
-        "--reject", "DISTANCE", click.FloatRange(0), "Answer 'unknown' beyond this distance."
+        "--reject",
+        "DISTANCE",
+        click.FloatRange(0),
+        "The same, by the distance that --json gives: under ssd, a sum of squares.",
     ),
+    option.table("the labels"),
+    option.force,
     reads=True,
 )
 def classify(archive: streampca.Archive, images: tuple[str, ...], **options: Any) -> None:
@@ -39,16 +45,28 @@ def classify(archive: streampca.Archive, images: tuple[str, ...], **options: Any
 
     \b
     Example:
-      streampca classify faces.zarr new/ --metric correlation --reject 0.3
+      streampca classify faces.zarr new/ --metric correlation --within 0.3
     """
+    from streampca.search.rms import distance_title, n_compared
+
     skips, rows, n_answered = Skips(), [], 0
     for verdict in archive.iter_classify(images, on_skip=skips, **options):
         n_answered += 1
         show_json([verdict])
-        if not is_json():  # Only a table has to be held, for its columns' widths.
-            rows.append((short(verdict.query), verdict.label or "(unknown)", verdict.distance))
+        if not (
+            is_json() or options["output"]
+        ):  # Only a table has to be held, for its columns' widths.
+            rows.append((short(verdict.query), verdict.label or "(unknown)", verdict.shown))
     if rows:
-        show_table(rows, ("query", "label", "distance"))
+        show_table(rows, ("query", "label", distance_title(options["metric"])))
+    if rows and options["metric"] == "ssd" and options["within"] is None:
+        n_values = n_compared(archive.snapshot(), options["space"])
+        say(
+            f"To answer 'unknown' beyond an rms, give it to --within, or {n_values:,} times its "
+            "square to --reject."
+        )
+    if options["output"] and n_answered:
+        say(f"Wrote {options['output']}.")
     skips.finish(n_answered)
 
 
@@ -136,8 +154,12 @@ def locate(archive: streampca.Archive, draw: str | None, **options: Any) -> None
     """
     skips = Skips()
     results = archive.locate(draw=draw, on_skip=skips, **options)
+
+    def likeness(found: Any) -> tuple[str | None, str]:
+        return "(clutter)" if found.is_clutter else found.label, short(found.name)
+
     rows = [
-        (short(one.scene), d.x, d.y, d.width, d.height, d.score, d.label, short(d.name))
+        (short(one.scene), d.x, d.y, d.width, d.height, d.score, *likeness(d))
         for one in results
         for d in one.detections
     ]
@@ -147,6 +169,11 @@ def locate(archive: streampca.Archive, draw: str | None, **options: Any) -> None
     for one in results:
         if not one.detections:
             say(f"Nothing found in {short(one.scene)}: it is flat, or too small for --scales.")
+        elif (best := one.detections[0]).is_clutter:
+            say(
+                f"The best box in {short(one.scene)} is no better than clutter: it scores "
+                f"{best.score:.2f}, and chance gives up to {one.clutter_score:.2f} there."
+            )
     if draw and results:
         say(f"Drew the boxes and heat maps in {draw}.")
     skips.finish(len(results))

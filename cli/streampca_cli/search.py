@@ -32,31 +32,52 @@ _N_SHOWN = 5  # Of a code's values, in a table.
     option.count(5, "Matches for each image."),
     option.metric,
     option.space,
+    option.typed("--label", "LABEL", str, "Only stored images with this label."),
+    option.typed("--under", "FOLDER", str, "Only stored images from this folder, or below it."),
+    option.within("Only matches this near, and still at most -n of them."),
+    option.flag("--others", "Leave out the query's own stored image, but not its copies."),
+    option.table("the matches"),
     option.sheet("the queries beside their matches"),
     reads=True,
 )
-def match(archive: streampca.Archive, sheet: str | None, force: bool, **options: Any) -> None:
+def match(archive: streampca.Archive, sheet: str | None, **options: Any) -> None:
     """Find the stored images nearest to each image, exactly.
 
+    An IMAGE may be a stored name whose file is gone.
+
     \b
-    Example:
+    Examples:
+      streampca match photos.zarr photos/7.jpg --others --under photos/2019 -o alike.csv
       streampca match faces.zarr who.jpg -n 10 --sheet hits.png
     """
-    skips, n_answered = Skips(), 0
-    ask = partial(archive.match, sheet=sheet, force=force) if sheet else archive.iter_match
+    from streampca.search.rms import distance_title
+
+    skips, n_answered, n_matched, n_full = Skips(), 0, 0, 0
+    output, within = options["output"], options["within"]
+    unit = distance_title(options["metric"])
+    ask = partial(archive.match, sheet=sheet) if sheet else archive.iter_match
     for n_answered, result in enumerate(ask(on_skip=skips, **options), 1):
-        if is_json():
-            show_json([result])
+        n_matched += bool(result.matches)
+        n_full += len(result.matches) == options["n"]
+        show_json([result])
+        if is_json() or output:
             continue
         if n_answered > 1:
             show()
         elif result.model_version is not None:
             say(f"In the subspace of model version {result.model_version}.")
         show(short(result.query))
-        rows = ((m.distance, m.label, short(m.name)) for m in result.matches)
-        show_table(rows, (options["metric"], "label", "name"), "  ")
-    if sheet:
-        say(f"Wrote {sheet}.")
+        if rows := [(m.shown, m.label, short(m.name)) for m in result.matches]:
+            show_table(rows, (unit, "label", "name"), "  ")
+        else:
+            show("  (no match)")
+    if n_matched < n_answered:
+        cause = "--others left none" if within is None else f"none is --within {unit} {within:g}"
+        say(f"No match for {n_answered - n_matched:,} of {counted(n_answered, 'image')}: {cause}.")
+    if within is not None and n_full:
+        say(f"{counted(n_full, 'image')} may have more matches that near. Raise -n for those.")
+    if written := [path for path in (output if n_answered else None, sheet) if path]:
+        say(f"Wrote {' and '.join(written)}.")
     skips.finish(n_answered)
 
 
@@ -88,10 +109,10 @@ def project(archive: streampca.Archive, output: str | None, **options: Any) -> N
     elif first:
         more = " ..." if len(first[0].code) > _N_SHOWN else ""
         lines = (
-            (short(r.query), r.residual, "  ".join(map(cell, r.code[:_N_SHOWN].tolist())) + more)
+            (short(r.query), r.rms, "  ".join(map(cell, r.code[:_N_SHOWN].tolist())) + more)
             for r in results
         )
-        show_table(lines, ("query", "residual", "code"))
+        show_table(lines, ("query", "rms residual", "code"))
     skips.finish()
 
 
@@ -134,6 +155,6 @@ def reconstruct(
     if results and is_stack(output):
         say(f"Wrote {counted(len(results), 'image')} to {output}.")
     elif results:
-        rows = ((short(r.query), r.residual, short(r.path or "")) for r in results)
-        show_table(rows, ("query", "residual", "written to"))
+        rows = ((short(r.query), r.rms, short(r.path or "")) for r in results)
+        show_table(rows, ("query", "rms residual", "written to"))
     skips.finish(len(results))

@@ -1,5 +1,6 @@
 """The methods that answer questions. `images` are files, folders, globs, URLs or arrays.
 
+A stored name whose file is gone stands for its stored pixels.
 An unreadable query raises, unless `on_skip` is given to hear of it. The `iter_` forms stream.
 """
 
@@ -8,21 +9,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from streampca import sources
 from streampca.archive.base import Base
 from streampca.archive.projecting import Asked, Projecting
+from streampca.archive.stored_queries import Stored, read_queries
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.io import urls
 from streampca.runtime import budget
-from streampca.search.options import Question, query_checks
+from streampca.search.options import Question, Selection, query_checks
 from streampca.sources.discovery.listing import as_sources
 from streampca.sources.reading.queries import OnSkip
 from streampca.store.long_rows import held_bytes
 
 if TYPE_CHECKING:
+    from streampca.io.tables import Columns
     from streampca.pca.model import Model
     from streampca.recognition.classify.evaluate import Score
     from streampca.recognition.classify.verdicts import Verdict
@@ -41,6 +45,13 @@ class Decoded(NamedTuple):
     pixels: Array
 
 
+class _Tabular(Protocol):
+    def table_rows(self) -> Iterable[Sequence[object]]: ...
+
+
+T = TypeVar("T", bound=_Tabular)
+
+
 class Queries(Base, Projecting):
     def _queries(
         self, images: Any, on_skip: OnSkip, *, any_units: bool = False
@@ -50,11 +61,13 @@ class Queries(Base, Projecting):
                 images.pixels, replace(snapshot.recipe, axes=None, select=None)
             )
         # Standard input and generators can be read only once, but the work may start again.
-        given = images if hasattr(images, "shape") else as_sources(images)
+        given = (
+            images if hasattr(images, "shape") or isinstance(images, Stored) else as_sources(images)
+        )
 
         def queries(snapshot: Snapshot) -> sources.Queries:
             checks = query_checks(snapshot, self.compute, any_units=any_units)
-            return sources.Queries(given, snapshot.recipe, self.store.options, on_skip, checks)
+            return read_queries(given, snapshot, self._local, on_skip, checks)
 
         return queries
 
@@ -73,6 +86,30 @@ class Queries(Base, Projecting):
         from streampca.store.output_paths import Outputs
 
         return Sheet(location, Outputs(self.snapshot(), queries, force), self._local)
+
+    def _saved(
+        self,
+        answers: Iterator[T],
+        location: urls.Location | None,
+        force: bool,
+        queries: Callable[[Snapshot], sources.Queries],
+        columns: Columns,
+    ) -> Iterator[T]:
+        """The same answers, written to a table as they pass. None leave no file."""
+        if location is None:
+            return answers
+        from streampca.search.answer_table import AnswerTable
+        from streampca.store.output_paths import Outputs
+
+        snapshot = self.snapshot()
+        outputs = Outputs(snapshot, lambda: queries(snapshot).parts(), force)
+        table = AnswerTable(location, outputs, columns)
+
+        def saving() -> Iterator[T]:
+            if (first := next(answers, None)) is not None:
+                yield from table.saving(chain([first], answers), lambda one: one.table_rows())
+
+        return saving()
 
     @property
     def model(self) -> Model:
@@ -156,19 +193,33 @@ class Queries(Base, Projecting):
         *,
         metric: str = "ssd",
         space: str = "full",
+        label: str | None = None,
+        under: urls.Location | None = None,
+        within: float | None = None,
+        others: bool = False,
+        output: urls.Location | None = None,
         sheet: urls.Location | None = None,
         force: bool = False,
         on_skip: OnSkip = None,
     ) -> list[Matches]:
-        """The `n` nearest stored images to each. `sheet` is a picture to draw them in."""
+        """The `n` nearest stored images to each, of those that pass every filter given.
+
+        Those have the `label`, lie `under` the folder, are `within` that distance, which under SSD
+        is an RMS difference, and with `others` are not the query's own stored image. `output` is a
+        .csv or .parquet for the matches, and `sheet` a picture to draw them in.
+        """
         if sheet is None:
-            return list(self.iter_match(images, n, metric=metric, space=space, on_skip=on_skip))
+            options: dict[str, Any] = {"label": label, "under": under, "within": within}
+            options |= {"others": others, "output": output, "force": force, "on_skip": on_skip}
+            return list(self.iter_match(images, n, metric=metric, space=space, **options))
+        from streampca.search.results import TABLE_COLUMNS
         from streampca.search.sheet import match_sheet
 
-        question = Question(n, metric, space)
-        queries = self._queries(images, on_skip, any_units=question.ignores_gain)
+        asked = Question(n, metric, space), Selection.checked(label, under, within, others)
+        queries = self._queries(images, on_skip, any_units=asked[0].ignores_gain)
         page = self._sheet(sheet, force, lambda: queries(self.snapshot()).parts())
-        return self._read(lambda s: match_sheet(s, queries(s), self.compute, question, page))
+        found = self._stream(lambda s: match_sheet(s, queries(s), self.compute, *asked, page))
+        return list(self._saved(found, output, force, queries, TABLE_COLUMNS))
 
     def iter_match(
         self,
@@ -177,13 +228,21 @@ class Queries(Base, Projecting):
         *,
         metric: str = "ssd",
         space: str = "full",
+        label: str | None = None,
+        under: urls.Location | None = None,
+        within: float | None = None,
+        others: bool = False,
+        output: urls.Location | None = None,
+        force: bool = False,
         on_skip: OnSkip = None,
     ) -> Iterator[Matches]:
-        from streampca.search.results import match
+        """The file `output` appears once the last result has been taken, if there was any."""
+        from streampca.search.results import TABLE_COLUMNS, match
 
-        question = Question(n, metric, space)
-        queries = self._queries(images, on_skip, any_units=question.ignores_gain)
-        return self._stream(lambda s: match(s, queries(s), self.compute, question))
+        asked = Question(n, metric, space), Selection.checked(label, under, within, others)
+        queries = self._queries(images, on_skip, any_units=asked[0].ignores_gain)
+        found = self._stream(lambda s: match(s, queries(s), self.compute, *asked))
+        return self._saved(found, output, force, queries, TABLE_COLUMNS)
 
     def classify(
         self,
@@ -194,13 +253,21 @@ class Queries(Base, Projecting):
         metric: str = "ssd",
         space: str = "full",
         reject: float | None = None,
+        within: float | None = None,
         k: int | None = None,
         keep: bool = True,
+        output: urls.Location | None = None,
+        force: bool = False,
         on_skip: OnSkip = None,
     ) -> list[Verdict]:
-        """Each image's label. Without `keep`, class subspaces are not saved in the store."""
+        """Each image's label, or None beyond the distance `reject`.
+
+        `within` is the same bound as `match` takes it: under SSD, an RMS difference. `output` is a
+        .csv or .parquet for the verdicts. Without `keep`, class subspaces are not stored.
+        """
         options: dict[str, Any] = {"method": method, "n": n, "metric": metric, "space": space}
         options |= {"reject": reject, "k": k, "keep": keep, "on_skip": on_skip}
+        options |= {"within": within, "output": output, "force": force}
         return list(self.iter_classify(images, **options))
 
     def iter_classify(
@@ -212,17 +279,21 @@ class Queries(Base, Projecting):
         metric: str = "ssd",
         space: str = "full",
         reject: float | None = None,
+        within: float | None = None,
         k: int | None = None,
         keep: bool = True,
+        output: urls.Location | None = None,
+        force: bool = False,
         on_skip: OnSkip = None,
     ) -> Iterator[Verdict]:
-        from streampca.recognition.classify.verdicts import classify
+        from streampca.recognition.classify.verdicts import TABLE_COLUMNS, classify
 
         question, keep = Question(n, metric, space, k), self._may_keep(keep)
         queries = self._queries(images, on_skip, any_units=question.ignores_gain)
-        return self._stream(
-            lambda s: classify(s, queries(s), self.compute, question, method, reject, keep)
+        found = self._stream(
+            lambda s: classify(s, queries(s), self.compute, question, method, reject, keep, within)
         )
+        return self._saved(found, output, force, queries, TABLE_COLUMNS)
 
     def evaluate(
         self,

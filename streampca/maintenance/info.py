@@ -6,6 +6,7 @@ from streampca.indexing import pending
 from streampca.io.records import Record
 from streampca.pca.model import Drift
 from streampca.store import Snapshot
+from streampca.store.commit import StoredTransform
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,16 @@ class Info(Record):
     drift: Drift | None = None
     noise_floor: float | None = None  # A variance, where the spectrum shows one.
     center: bool = True  # Whether the mean is taken out.
+    transform: str = "none"
+    n_masked: int = 0  # Of an image's values.
+    weighted: bool = False
+    standardize: bool = False
+    gap_share: float = 0.0  # Of the values that are not masked, that which was filled.
 
 
 def describe(snapshot: Snapshot) -> Info:
     commit, recipe, model = snapshot.commit, snapshot.commit.recipe, snapshot.commit.model
+    prepared = commit.transform or StoredTransform()
     metadata = model.metadata if model else {}
     return Info(
         snapshot.store.name,
@@ -58,4 +65,9 @@ def describe(snapshot: Snapshot) -> Info:
         Drift(**metadata["drift"]) if "drift" in metadata else None,
         metadata.get("noise_floor"),
         commit.target.get("center", True),
+        prepared.function,
+        prepared.n_masked,
+        prepared.weights is not None,
+        prepared.standardize,
+        prepared.gap_share,
     )

@@ -52,7 +52,8 @@ class Searcher:
     def search(self, rows: Array) -> tuple[Array, Array]:
         """(positions, distances), each (len(rows), n), for rows of pixels.
 
-        The nearest comes first, and ties go to the earlier image.
+        The nearest comes first, and ties go to the earlier image. Where the question's limit leaves
+        fewer than n, the other positions are NOWHERE.
         """
         snapshot, compute = self._snapshot, self._compute
         all_shards = shards.cut_for_reuse(snapshot, self.plan.shard_rows)
@@ -84,7 +85,7 @@ def _search(
     rows: Array, question: Question, plan: Plan, part: tuple[Snapshot, list[Shard]]
 ) -> TopK:
     (snapshot, own_shards), metric, space = part, question.metric, question.space
-    top_k = TopK(len(rows), question.n)
+    top_k = TopK(len(rows), question.n, question.limit)
     compared = shards.compared_values(snapshot, metric)
     measure = make_metric(rows, vectors.form(snapshot).dtype, metric, compared)
     reranker = Reranker(snapshot, measure, top_k, plan)

@@ -13,6 +13,7 @@ from streampca.io.records import Record
 from streampca.pca.model import Model
 from streampca.pca.synthesis import measured
 from streampca.recipe import Recipe
+from streampca.search.rms import rms
 from streampca.sources import Queries
 from streampca.sources.reading.queries import Batch
 
@@ -27,6 +28,7 @@ class Projection(Record):
     query: str
     code: Array  # (k,)
     residual: float  # The sum of squared differences between the image and its reconstruction.
+    rms: float  # The same as the difference of one value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +36,25 @@ class Reconstruction(Record):
     query: str
     pixels: Array | None  # In the images' shape, float64 and not clipped. None once in a file.
     residual: float
+    rms: float
     path: str | None = None
 
     python_only = ("pixels",)
 
 
+def with_rms(model: Model) -> Callable[[Array], Iterator[tuple[float, float]]]:
+    """A function from residuals to each of them with its RMS."""
+    n_values = len(model.mean) - model.transform.n_masked
+    return lambda residuals: ((one, rms(one, n_values)) for one in residuals.tolist())
+
+
 def project(model: Model, queries: Queries, *, whiten: bool = False) -> Iterator[Projection]:
+    errors = with_rms(model)
     for batch in queries.batches(max(1, min(4096, _BATCH_BYTES // len(model.mean)))):
         codes, residuals = model.analyse(model.vectors(batch.pixels))
         codes = model.whitened(codes) if whiten else codes
-        yield from map(Projection, batch.names, codes, residuals.tolist())
+        for name, code, error in zip(batch.names, codes, errors(residuals), strict=True):
+            yield Projection(name, code, *error)
 
 
 def saved(
@@ -74,15 +85,16 @@ def reconstruct(
     """From the first `k` components. With a `folder`, each goes to a new file there."""
     form = model.transform.image_form(recipe)
     form = replace(form, dtype="float32") if is_residual else form  # Residuals have signs.
+    errors = with_rms(model)
     for batch in batches(batch_rows(model)):
         codes, residuals = model.analyse(model.vectors(batch.pixels), k)
         images = model.synthesise(codes)
         if is_residual:
             np.subtract(measured(model, batch.pixels).reshape(images.shape), images, out=images)
-        for name, image, residual in zip(batch.names, images, residuals.tolist(), strict=True):
+        for name, image, error in zip(batch.names, images, errors(residuals), strict=True):
             if folder is None:
-                yield Reconstruction(name, image, residual)
+                yield Reconstruction(name, image, *error)
             else:
                 from streampca.search.image_files import write_image
 
-                yield Reconstruction(name, None, residual, write_image(image, form, folder, name))
+                yield Reconstruction(name, None, *error, write_image(image, form, folder, name))

@@ -13,7 +13,7 @@ from streampca.io.scratch import scratch_file
 from streampca.pca import synthesis
 from streampca.pca.model import Model
 from streampca.recipe import Recipe
-from streampca.search.projection import Reconstruction, batch_rows
+from streampca.search.projection import Reconstruction, batch_rows, with_rms
 from streampca.sources import Queries, Rows
 from streampca.store.arrangement import arrangement_of
 from streampca.store.order import Order
@@ -67,6 +67,7 @@ def stacked(
     Its shape is known only then, so the codes wait in a scratch file, with any pixels needed.
     """
     axes, sizes, path = _Axes(), [], urls.canonical(location)
+    errors = with_rms(model)
     with scratch_file(axes) as scratch:
         for batch in queries.batches(batch_rows(model), axes.see):
             codes, residuals = model.analyse(model.vectors(batch.pixels), k)
@@ -74,8 +75,8 @@ def stacked(
                 for array in (codes, batch.pixels)[: 1 + is_residual]:
                     np.save(scratch, array)
             sizes.append(len(codes))
-            for name, residual in zip(batch.names, residuals.tolist(), strict=True):
-                yield Reconstruction(name, None, residual, path)
+            for name, error in zip(batch.names, errors(residuals), strict=True):
+                yield Reconstruction(name, None, *error, path)
         if sizes:
             scratch.seek(0)
             blocks = (_next_rows(model, scratch, is_residual) for _ in sizes)

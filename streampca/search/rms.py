@@ -16,3 +16,8 @@ def n_compared(snapshot: Snapshot, space: str = "full") -> int:
 def rms(sum_of_squares: float, n_values: int) -> float:
     """In the units of what was compared, such as grey levels."""
     return math.sqrt(max(sum_of_squares, 0.0) / n_values)
+
+
+def distance_title(metric: str) -> str:
+    """What a distance under that metric is shown as."""
+    return "rms" if metric == "ssd" else metric

@@ -95,7 +95,7 @@ def load_leaves(snapshot: Snapshot, shard: Shard, point_map: PointMap, n_queries
     """The shard's live points. They are sorted once that pays: on reuse, or for many queries."""
     commit, removed = snapshot.commit, snapshot.removed_in(shard.start, shard.stop)
     basis = commit.index and commit.index.basis.path
-    images = (commit.lineage, shard, xxh3_128_intdigest(removed.data))
+    images = (commit.lineage, shard, _removed_digest(snapshot, shard))
     key = (basis, point_map.metric, point_map.space, point_map.k, images)
     size_bytes = (shard.stop - shard.start - len(removed)) * (4 * point_map.n_columns + 8)
     # Shards are visited in a cycle, so if they do not all fit, each would evict the next needed.
@@ -108,6 +108,17 @@ def load_leaves(snapshot: Snapshot, shard: Shard, point_map: PointMap, n_queries
         if worth_sorting and slot.leaves.boxes is None and slot.leaves.positions.size > LEAF_ROWS:
             slot.leaves = slot.leaves.sorted(LEAF_ROWS)
         return slot.leaves
+
+
+def _removed_digest(snapshot: Snapshot, shard: Shard) -> int:
+    def digest() -> int:
+        return xxh3_128_intdigest(snapshot.removed_in(shard.start, shard.stop).data)
+
+    if not snapshot.filters:
+        return digest()
+    # A filter may hide nearly all, and hashing those would take longer than searching the rest.
+    key = ("hidden digest", snapshot.commit.id, snapshot.filters, shard)
+    return snapshot.store.cache.fetch(key, digest, 0)
 
 
 def read_leaf(snapshot: Snapshot, shard: Shard, point_map: PointMap) -> Leaves:

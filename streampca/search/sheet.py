@@ -14,8 +14,9 @@ from streampca.pictures import Tile
 from streampca.pictures.contact_sheets import MAX_SHEET_TILES, sheet_bytes, thumbnail
 from streampca.pictures.display import Display
 from streampca.runtime.compute import Compute
-from streampca.search.options import Question
+from streampca.search.options import Question, Selection
 from streampca.search.results import Matches, match_batches
+from streampca.search.rms import distance_title
 from streampca.sources import Queries
 from streampca.store import Snapshot, pixels
 from streampca.store.displays import model_display, pixel_display
@@ -77,21 +78,26 @@ class Sheet:
 
 
 def match_sheet(
-    snapshot: Snapshot, queries: Queries, compute: Compute, question: Question, sheet: Sheet
+    snapshot: Snapshot,
+    queries: Queries,
+    compute: Compute,
+    question: Question,
+    selection: Selection,
+    sheet: Sheet,
 ) -> list[Matches]:
     """What `match` gives. The sheet gets a row for each query: itself, then its matches."""
     results: list[Matches] = []
     own_tiles, display = [], pixel_display(snapshot)
-    for batch, answers in match_batches(snapshot, queries, compute, question):
+    for batch, answers in match_batches(snapshot, queries, compute, question, selection):
         results += answers
         sheet.allow(snapshot, [1 + len(result.matches) for result in results])
         for query, name in zip(batch.pixels, batch.names, strict=True):
             own_tiles.append(
                 Tile(thumbnail(display.picture(query), snapshot.recipe), f"{name}\nquery")
             )
-    rows = []
+    rows, title = [], distance_title(question.metric)
     for own, result in zip(own_tiles, results, strict=True):
-        captions = [f"{m.name}\n{question.metric} {number(m.distance)}" for m in result.matches]
+        captions = [f"{m.name}\n{title} {number(m.shown)}" for m in result.matches]
         positions = [match.position for match in result.matches]
         rows.append([own, *_stored_tiles(snapshot, positions, captions)])
     sheet.save(snapshot, rows)

@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.arrays import Array
 
-_NOWHERE = np.iinfo(np.int64).max
+NOWHERE = np.iinfo(np.int64).max
 
 
 class Found(NamedTuple):
@@ -18,12 +18,15 @@ class Found(NamedTuple):
 
 
 class TopK:
-    """`positions` and `distances` are (n_queries, n), nearest first, ties to the earlier image."""
+    """`positions` and `distances` are (n_queries, n), nearest first, ties to the earlier image.
 
-    def __init__(self, n_queries: int, n: int) -> None:
+    Images beyond `limit` are not taken, and places that none has filled are at NOWHERE.
+    """
+
+    def __init__(self, n_queries: int, n: int, limit: float = np.inf) -> None:
         self.n = n
-        self.positions = np.full((n_queries, n), _NOWHERE)
-        self.distances = np.full((n_queries, n), np.inf)
+        self.positions = np.full((n_queries, n), NOWHERE)
+        self.distances = np.full((n_queries, n), limit, np.float64)
 
     @property
     def limits(self) -> Array:
@@ -41,7 +44,7 @@ class TopK:
         distances = np.concatenate([found.distances[near], self.distances[touched].ravel()])
         order = np.lexsort((positions, distances, queries))
         queries, positions = queries[order], positions[order]
-        fresh = positions == _NOWHERE
+        fresh = positions == NOWHERE
         fresh[0] = True
         fresh[1:] |= (positions[1:] != positions[:-1]) | (queries[1:] != queries[:-1])
         kept = np.searchsorted(queries[fresh], touched)[:, None] + np.arange(self.n)
@@ -49,7 +52,7 @@ class TopK:
         self.distances[touched] = distances[order][fresh][kept]
 
     def found(self) -> Found:
-        queries, ranks = np.nonzero(self.positions != _NOWHERE)
+        queries, ranks = np.nonzero(self.positions != NOWHERE)
         return Found(queries, self.positions[queries, ranks], self.distances[queries, ranks])
 
 

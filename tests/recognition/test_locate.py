@@ -303,3 +303,19 @@ def test_strangers_faces_are_found_in_photographs(orl, tmp_path):
         face = face // 2 + 60 if person % 2 else face
         (best,) = found(archive, pasted(photographs[person % 4], (face, 9 * person, 5 * person)))
         assert (best.x, best.y) == pytest.approx((9 * person, 5 * person), abs=15)
+
+
+def test_a_box_that_is_no_better_than_clutter_is_called_so(archive, tmp_path):
+    noisy = (OBJECTS[3] * 0.7 + textures(5, 1, 48, 36)[0] * 0.3).astype(np.uint8)
+    crowd = pasted(SCENE, *((OBJECTS[i], 40 * (i % 8), 60 * (i // 8)) for i in range(20)))
+    scenes = [SCENE, pasted(SCENE, (noisy, 100, 70)), crowd, OBJECTS[0]]
+    empty, one, many, alone = archive.locate(scenes, 2)
+    assert [found.is_clutter for found in empty.detections] == [True, True]
+    assert [found.is_clutter for found in one.detections] == [False, True]
+    assert [found.is_clutter for found in many.detections] == [False, False]
+    assert (alone.clutter_score, alone.detections[0].is_clutter) == (None, False)
+    assert archive.locate(SCENE, 30)[0].clutter_score == empty.clutter_score
+    Image.fromarray(SCENE).save(path := tmp_path / "scene.png")
+    shown = CliRunner().invoke(cli, ["locate", archive.store.name, str(path)])
+    assert "(clutter)" in shown.stdout
+    assert "is no better than clutter" in shown.stderr

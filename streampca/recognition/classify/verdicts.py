@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from streampca.errors import InputError, check_choice
 from streampca.io.records import Record
 from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
-from streampca.search.options import Question
+from streampca.search.options import Question, checked_distance
 from streampca.search.plan import make_plan
+from streampca.search.rms import n_compared, rms
 from streampca.sources import Queries
 from streampca.sources.labels.spelling import normal_label
 from streampca.store import Snapshot, vectors
@@ -24,16 +24,32 @@ METHODS = ("neighbors", "subspace")
 DEFAULT_K = 10  # Components for each label.
 _LABELS_BYTES = 1024  # What two labels count for in the cache.
 
+TABLE_COLUMNS = {"query": str, "label": str, "distance": float, "rms": float}
+
 Guesses = list[tuple[str, float]]  # A label and its distance, for each row.
 
 
 @dataclass(frozen=True)
 class Verdict(Record):
-    """`label` is None where `distance`, which is that of the best label, was too great."""
+    """`label` is None where `distance`, which is that of the best label, was too great.
+
+    Under SSD, `rms` is that distance as the difference of one value.
+    """
 
     query: str
     label: str | None
     distance: float
+    rms: float | None = None
+
+    optional = ("rms",)
+
+    @property
+    def shown(self) -> float:
+        """The distance as people see it, and as `within` takes it."""
+        return self.distance if self.rms is None else self.rms
+
+    def table_rows(self) -> list[tuple[object, ...]]:
+        return [(self.query, self.label, self.distance, self.rms)]
 
 
 def classify(
@@ -44,14 +60,17 @@ def classify(
     method: str,
     reject: float | None,
     keep: bool,
+    within: float | None = None,
 ) -> Iterator[Verdict]:
     """A verdict for each query, in input order. Stored images without a label play no part.
 
     "neighbors" takes a vote among the `n` nearest images, in a subspace of `k` components if
     asked. "subspace" takes the label whose own `k` components leave the smallest SSD; with `keep`
-    those are stored for the next call.
+    those are stored for the next call. `reject` bounds the distance, and `within` bounds it as it
+    is shown.
     """
-    _check(question, method, reject)
+    _check(question, method)
+    reject, within = checked_distance("--reject", reject), checked_distance("--within", within)
     labelled = labelled_only(snapshot)
     guess: Callable[[Array], Guesses]
     if method == "neighbors":
@@ -70,8 +89,15 @@ def classify(
             numbers, distances = fitted.nearest(vectors.of_pixels(snapshot, rows))
             return list(zip([fitted.labels[i] for i in numbers], distances.tolist(), strict=True))
 
+    n_values = n_compared(snapshot, question.space) if question.metric == "ssd" else None
+
+    def verdict(name: str, label: str, distance: float) -> Verdict:
+        one = Verdict(name, label, distance, rms(distance, n_values) if n_values else None)
+        is_near = (reject is None or distance <= reject) and (within is None or one.shown <= within)
+        return one if is_near else replace(one, label=None)
+
     return (
-        Verdict(name, label if reject is None or distance <= reject else None, distance)
+        verdict(name, label, distance)
         for batch in queries.batches(n_queries)
         for name, (label, distance) in zip(batch.names, guess(batch.pixels), strict=True)
     )
@@ -122,10 +148,8 @@ def vote(snapshot: Snapshot, positions: Array, distances: Array) -> Guesses:
     return guesses
 
 
-def _check(question: Question, method: str, reject: object) -> None:
+def _check(question: Question, method: str) -> None:
     check_choice("--method", method, METHODS)
-    if reject is not None and not (isinstance(reject, Real) and float(reject) >= 0):
-        raise InputError(f"--reject must be a distance of 0 or more, not {reject!r}.")
     if method == "subspace" and question != Question(1, k=question.k):
         raise InputError("-n, --metric and --space are for --method neighbors. Drop them.")
     if method == "neighbors" and question.k is not None and question.space != "subspace":

@@ -24,6 +24,7 @@ class Detection(Record):
     """A box in the scene's pixels, with (x, y) its top left, and the stored image most like it.
 
     `score` is the correlation of their fine detail and edges: 1 for the same picture.
+    `is_clutter` says that it is no higher than the scene would give without the object.
     """
 
     x: int
@@ -34,6 +35,7 @@ class Detection(Record):
     name: str
     label: str | None
     position: int
+    is_clutter: bool
 
     python_only = ("position",)
 

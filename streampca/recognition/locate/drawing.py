@@ -69,7 +69,8 @@ class Canvas:
             corners = (found.x, found.y, found.x + found.width, found.y + found.height)
             left, top, right, bottom = (value * self._zoom // self._step for value in corners)
             pen.rectangle((left, top, right, bottom), outline=_BOX, width=2)
-            text = f"{found.score:.2f} {in_ascii(found.label or '')[:24]}".strip()
+            label = "(clutter)" if found.is_clutter else found.label or ""
+            text = f"{found.score:.2f} {in_ascii(label)[:24]}".strip()
             width = font.getlength(text) + 4
             x, y = max(min(left, picture.width - width), 0), max(top - 17, 0)
             pen.rectangle((x, y, x + width, y + 17), _BOX)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.recipe import Size
-from streampca.recognition.locate import exemplars, plan, sweep, templates
+from streampca.recognition.locate import clutter, exemplars, plan, sweep, templates
 from streampca.recognition.locate.boxes import Box, Detection, best_first, suppress
 from streampca.recognition.locate.drawing import Canvas
 from streampca.recognition.locate.features import Axis
@@ -33,19 +33,23 @@ class Finder:
 
     def find(
         self, scene: Array, windows: Sequence[Size], n: int, workers: int, canvas: Canvas | None
-    ) -> list[Detection]:
+    ) -> tuple[list[Detection], float | None]:
+        """The detections, and the score that the scene's clutter reaches."""
         if not windows:
-            return []
+            return [], None
         n_candidates = 4 * n + 20
         local = Compute(workers=workers)
         with blas_threads(1):  # The products are too small to gain from BLAS's own threads.
-            peaks = self._sweep(scene, windows, 16 * n_candidates, local, canvas)
+            peaks = self._sweep(
+                scene, windows, max(16 * n_candidates, clutter.N_PEAKS), local, canvas
+            )
             refiner = Refiner(self.look, self._features, scene, windows)
             nudged = [refiner.nudge(box) for box in _promising(peaks, n_candidates, 2 * n)]
             settled = [refiner.settle(box) for box in _promising(nudged, 4, n + 1 + n // 4)]
         boxes = suppress((box for box in settled if box.score > _LEAST_SCORE), n, nested=False)
-        detections = [self._name(scene, box, refiner.describe(box)) for box in boxes]
-        return sorted(detections, key=lambda detection: -detection.score)
+        chance = clutter.clutter_score(peaks)
+        detections = [self._name(scene, box, refiner.describe(box), chance or 0) for box in boxes]
+        return sorted(detections, key=lambda detection: -detection.score), chance
 
     def _sweep(
         self, scene: Array, windows: Sequence[Size], n: int, local: Compute, canvas: Canvas | None
@@ -68,7 +72,7 @@ class Finder:
                 canvas.add(tile, scores)
         return best_first(peaks)[:n]
 
-    def _name(self, scene: Array, box: Box, row: Array) -> Detection:
+    def _name(self, scene: Array, box: Box, row: Array, chance: float) -> Detection:
         """Of the exemplars and the box's nearest stored images, the one most like it."""
         snapshot, positions, scores = self._snapshot, self._positions, self._features @ row
         if len(positions) < snapshot.n_images:
@@ -78,7 +82,8 @@ class Finder:
             scores = np.concatenate([scores, exemplars.describe(snapshot, self.look, near) @ row])
         position = int(positions[scores == scores.max()].min())
         (image,) = snapshot.describe([position])
-        return Detection(*box[1:], min(float(scores.max()), 1.0), *image, position)
+        score = min(float(scores.max()), 1.0)
+        return Detection(*box[1:], score, *image, position, score <= chance)
 
     def _as_stored(self, scene: Array, box: Box) -> Array:
         """A box as one row of the stored size."""

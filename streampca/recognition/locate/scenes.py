@@ -22,10 +22,14 @@ from streampca.store.output_paths import Folder
 
 @dataclass(frozen=True)
 class Located(Record):
-    """One scene's detections, best first, and the pictures that were drawn of it."""
+    """One scene's detections, best first, and the pictures that were drawn of it.
+
+    `clutter_score` is what chance gives there, or None if the scene is too small or flat to tell.
+    """
 
     scene: str
     detections: list[Detection]
+    clutter_score: float | None
     drawn: tuple[str, ...] = ()
 
     optional = ("drawn",)
@@ -70,8 +74,8 @@ def locate(
         other_bytes = 0 if draw is None else drawing.working_bytes(scene)
         workers = plan.sweeping_threads(compute, recipe, name, scene, other_bytes)
         canvas = None if draw is None else drawing.Canvas(scene, finder().look, recipe, draw)
-        found = finder().find(scene, windows, n, workers, canvas)
-        return Located(name, found, canvas.write(found, name) if canvas else ())
+        found, clutter_score = finder().find(scene, windows, n, workers, canvas)
+        return Located(name, found, clutter_score, canvas.write(found, name) if canvas else ())
 
     return itertools.starmap(search, scenes)
 

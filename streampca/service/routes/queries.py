@@ -5,13 +5,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import numpy as np
 from fastapi import APIRouter, Depends, File, Query, Request, Response, UploadFile
 
 from streampca import pictures, sources
 from streampca.archive import Archive, Decoded
+from streampca.archive.stored_queries import Stored
 from streampca.errors import InputError
 from streampca.pictures.markup import data_url
-from streampca.search.options import MetricName, Question, Space, query_checks
+from streampca.search.options import AsStored, MetricName, Question, Space, query_checks
 from streampca.service import ids, schemas
 from streampca.service.context import Reply, Service, ThisService, in_lane
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
@@ -46,6 +48,13 @@ class _Subject:
             )
         return Decoded(self.source.filename or "image", rows)
 
+    def itself(self, pinned: Archive) -> Stored:
+        if not isinstance(self.source, str):
+            raise InputError(
+                "An upload has no stored image of its own. Use `others` with `stored`."
+            )
+        return Stored(np.array([ids.stored_image(pinned.snapshot(), self.source)[0]]))
+
 
 def _nested(name: str, replies: Iterable[Reply]) -> Reply:
     """The first row's reply, with those of any further rows inside it."""
@@ -70,6 +79,10 @@ async def _subject(
 
 
 Subject = Annotated[_Subject, Depends(_subject)]
+Within = Annotated[
+    float | None, Query(ge=0, description="The greatest `rms`, or `distance` where there is none.")
+]
+_MAX_FOLDER_CHARS = 4096
 
 
 @router.post("/api/match", response_model=schemas.Matches)
@@ -80,12 +93,28 @@ def match(
     n: Count = 5,
     metric: MetricName = "ssd",
     space: Space = "full",
+    label: Annotated[str | None, Query(max_length=MAX_LABEL_CHARS)] = None,
+    under: Annotated[
+        str | None,
+        Query(max_length=_MAX_FOLDER_CHARS, description="A folder, as the stored names spell it."),
+    ] = None,
+    within: Within = None,
+    others: Annotated[bool, Query(description="Leave out the image `stored` itself.")] = False,
 ) -> Reply:
-    """The `n` nearest stored images. The answer is exact, unless `space` is `subspace`."""
+    """The `n` nearest that pass the filters. The answer is exact, unless `space` is `subspace`."""
     query = subject.decoded(archive, n, any_units=Question(n, metric, space).ignores_gain)
+    found = archive.iter_match(
+        subject.itself(archive) if others else query,
+        n,
+        metric=metric,
+        space=space,
+        label=label,
+        under=None if under is None else AsStored(under),
+        within=within,
+        others=others,
+    )
     replies = (
-        one.to_json() | {"matches": ids.with_ids(archive.snapshot(), one.matches)}
-        for one in archive.iter_match(query, n, metric=metric, space=space)
+        one.to_json() | {"matches": ids.with_ids(archive.snapshot(), one.matches)} for one in found
     )
     return _nested(query.name, replies)
 
@@ -148,16 +177,24 @@ async def classify(
     metric: MetricName = "ssd",
     space: Space = "full",
     reject: Annotated[float | None, Query(ge=0)] = None,
+    within: Within = None,
     k: Annotated[int | None, Query(ge=1, le=MAX_N)] = None,
 ) -> Response:
-    """The image's label, which is null where the distance is above `reject`."""
+    """The image's label, which is null where the distance is above `reject` or `within`."""
     is_slow = method == "subspace"  # A subspace for each label may first have to be fitted.
 
     def work(pinned: Archive) -> Reply:
         query = subject.decoded(pinned, n, any_units=Question(n, metric, space).ignores_gain)
         with service.turns.waiting(pinned) if is_slow else nullcontext(pinned) as archive:
             found = archive.classify(
-                query, method=method, n=n, metric=metric, space=space, reject=reject, k=k
+                query,
+                method=method,
+                n=n,
+                metric=metric,
+                space=space,
+                reject=reject,
+                within=within,
+                k=k,
             )
         return _nested(query.name, (one.to_json() for one in found))
 
