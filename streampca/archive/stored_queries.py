@@ -86,9 +86,10 @@ class _Mixed(sources.Queries):
             else sources.Queries(list(run), recipe, self._options, None, self._checks)
             for is_stored, run in groupby(given, lambda one: isinstance(one, Stored))
         ]
-        return [
-            one for run in self._runs if isinstance(run, sources.Queries) for one in run._listings
-        ]
+        return []
+
+    def parts(self) -> Iterator[Part]:
+        return chain.from_iterable(r.parts() for r in self._runs if isinstance(r, sources.Queries))
 
     def _ordered(self, positions: Array) -> Array:
         return positions[np.argsort(self._ranks[positions])] if len(positions) > 1 else positions
@@ -105,7 +106,11 @@ class _Mixed(sources.Queries):
 
     def _items(self, whole: bool) -> Iterator[Rows | Skipped | Ignored]:
         for run in self._runs:
-            yield from run._items(whole) if isinstance(run, sources.Queries) else self._stored(run)
+            if isinstance(run, sources.Queries):
+                # Not its batches: arrays are numbered, and batches filled, through all the runs.
+                yield from run._items(whole)  # noqa: SLF001
+            else:
+                yield from self._stored(run)
 
     def _stored(self, positions: Array) -> Iterator[Rows]:
         rows = chain.from_iterable(pixels.batches(self._snapshot, positions))

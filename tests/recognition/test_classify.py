@@ -195,7 +195,7 @@ def test_the_commands(faces, orl):
 
     known, unknown = orl / "s2" / "1.pgm", orl / "s1" / "7.pgm"
     lines = run("classify", known, unknown, "--reject", 1e7, "--json").stdout.splitlines()
-    assert json.loads(lines[0]) == {"query": str(known), "label": "s2", "distance": 0}
+    assert json.loads(lines[0]) == {"query": str(known), "label": "s2", "distance": 0, "rms": 0}
     assert json.loads(lines[1])["label"] is None
     assert "(unknown)" in run("classify", unknown, "--reject", 1).stdout
     result = run("evaluate", orl / "s2", "-k", "10,20", "--json")

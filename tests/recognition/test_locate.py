@@ -93,7 +93,8 @@ def test_stored_images_are_found_to_the_pixel_in_corners_and_side_by_side(archiv
     first = min(detections, key=lambda one: (-round(one.score), one.x))
     name = archive.snapshot().describe([3])[0].name
     box = {"x": 0, "y": 0, "width": 36, "height": 48}
-    assert first.to_json() == {**box, "score": first.score, "name": name, "label": "l3"}
+    likeness = {"score": first.score, "name": name, "label": "l3", "is_clutter": False}
+    assert first.to_json() == box | likeness
     assert found(archive, scene, Compute(workers=1), n=6) == detections
 
 

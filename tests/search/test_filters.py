@@ -215,20 +215,9 @@ def test_answers_as_tables(images):
         for result in expected
         for rank, one in enumerate(result["matches"], 1)
     ]
+    filters = ["-n", 1, "--label", "=1+1", "--within", 0]
     for _ in range(2):  # A command replaces its own table.
-        run(
-            "match",
-            "s.zarr",
-            *queries,
-            "--label",
-            "=1+1",
-            "--within",
-            0,
-            "-o",
-            "m.csv",
-            "--sheet",
-            "m.png",
-        )
+        run("match", "s.zarr", *queries, *filters, "-o", "m.csv", "--sheet", "m.png")
     with open("m.csv") as file:
         assert [(row["rank"], row["label"]) for row in csv.DictReader(file)] == [
             ("1", "'=1+1"),

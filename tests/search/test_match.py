@@ -146,6 +146,7 @@ def test_the_command_prints_json_and_draws_a_sheet(folder, tmp_path):
         "query": str(folder / "query.png"),
         "matches": [
             {"name": f"{folder}/stack.npy#{row}", "label": str(row % 7), "distance": table[row]}
+            | {"rms": (table[row] / 96) ** 0.5}
             for row in (3, second)
         ],
     }

@@ -1,8 +1,8 @@
 """The score that a scene's clutter reaches by chance, judged from the scene's own lesser peaks.
 
 No fixed score would do: clutter reaches 0.3 against faces and 0.5 against shoes. But the scores of
-the best distinct places fall with their rank much alike everywhere, nearly as a power of it. So each
-place foretells the best that clutter can do.
+the best distinct places fall with their rank much alike everywhere, nearly as a power of it. So
+each place foretells the best that clutter can do.
 """
 
 from collections.abc import Sequence
