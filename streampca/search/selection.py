@@ -78,7 +78,8 @@ def same_image_test() -> Callable[[str, str], bool]:
     def is_same(query: str, stored: str) -> bool:
         if query == stored:
             return True
-        return (own := identity(query)) is not None and own == identity(stored)
+        own = identity(query)
+        return own is not None and stored.endswith(own[2]) and own == identity(stored)
 
     return is_same
 

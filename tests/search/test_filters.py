@@ -173,6 +173,7 @@ def test_filters_on_a_cluster_and_over_http(images, cluster):
     with serving(archive) as client:
         own = client.post("/api/match", files=upload(images[10])).json()["matches"][0]
         reply = client.post("/api/match", params=filters | {"stored": own["id"]}).json()
+        assert reply["query"] == expected.query
         assert numbers(reply) == numbers(expected.to_json())
         for refused in ({"others": True}, {"label": "z"}, {"under": "photos/a"}, {"under": "\0"}):
             reply = client.post("/api/match", params=refused, files=upload(images[10]))

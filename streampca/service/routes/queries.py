@@ -102,9 +102,10 @@ def match(
     others: Annotated[bool, Query(description="Leave out the image `stored` itself.")] = False,
 ) -> Reply:
     """The `n` nearest that pass the filters. The answer is exact, unless `space` is `subspace`."""
-    query = subject.decoded(archive, n, any_units=Question(n, metric, space).ignores_gain)
-    found = archive.iter_match(
-        subject.itself(archive) if others else query,
+    any_units = Question(n, metric, space).ignores_gain
+    query = subject.itself(archive) if others else subject.decoded(archive, n, any_units=any_units)
+    found = archive.match(
+        query,
         n,
         metric=metric,
         space=space,
@@ -116,7 +117,7 @@ def match(
     replies = (
         one.to_json() | {"matches": ids.with_ids(archive.snapshot(), one.matches)} for one in found
     )
-    return _nested(query.name, replies)
+    return _nested(query.name if isinstance(query, Decoded) else found[0].query, replies)
 
 
 @router.post("/api/project", response_model=schemas.Projection)
