@@ -93,7 +93,8 @@ def test_stored_images_are_found_to_the_pixel_in_corners_and_side_by_side(archiv
     first = min(detections, key=lambda one: (-round(one.score), one.x))
     name = archive.snapshot().describe([3])[0].name
     box = {"x": 0, "y": 0, "width": 36, "height": 48}
-    assert first.to_json() == {**box, "score": first.score, "name": name, "label": "l3"}
+    likeness = {"score": first.score, "name": name, "label": "l3", "is_clutter": False}
+    assert first.to_json() == box | likeness
     assert found(archive, scene, Compute(workers=1), n=6) == detections
 
 
@@ -303,3 +304,19 @@ def test_strangers_faces_are_found_in_photographs(orl, tmp_path):
         face = face // 2 + 60 if person % 2 else face
         (best,) = found(archive, pasted(photographs[person % 4], (face, 9 * person, 5 * person)))
         assert (best.x, best.y) == pytest.approx((9 * person, 5 * person), abs=15)
+
+
+def test_a_box_that_is_no_better_than_clutter_is_called_so(archive, tmp_path):
+    noisy = (OBJECTS[3] * 0.7 + textures(5, 1, 48, 36)[0] * 0.3).astype(np.uint8)
+    crowd = pasted(SCENE, *((OBJECTS[i], 40 * (i % 8), 60 * (i // 8)) for i in range(20)))
+    scenes = [SCENE, pasted(SCENE, (noisy, 100, 70)), crowd, OBJECTS[0]]
+    empty, one, many, alone = archive.locate(scenes, 2)
+    assert [found.is_clutter for found in empty.detections] == [True, True]
+    assert [found.is_clutter for found in one.detections] == [False, True]
+    assert [found.is_clutter for found in many.detections] == [False, False]
+    assert (alone.clutter_score, alone.detections[0].is_clutter) == (None, False)
+    assert archive.locate(SCENE, 30)[0].clutter_score == empty.clutter_score
+    Image.fromarray(SCENE).save(path := tmp_path / "scene.png")
+    shown = CliRunner().invoke(cli, ["locate", archive.store.name, str(path)])
+    assert "(clutter)" in shown.stdout
+    assert "is no better than clutter" in shown.stderr
