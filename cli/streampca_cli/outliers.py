@@ -9,25 +9,41 @@ from streampca_cli import option
 from streampca_cli.option import store_command
 from streampca_cli.output import say, short, show_json, show_table
 
+# The title of each field that the table for people shows, before the name.
+_MEASURED = {"rms": "RMS difference", "distance": "distance", "label": "label"}
+_TITLES = {
+    "overall": {"score": "score", "kind": "kind", **_MEASURED},
+    "label": {"score": "score", "label": "label", "likelier_label": "likelier"},
+}
+
 
 @store_command(
     option.count(20, "Images to list."),
     option.choice(
-        "--by", "residual distance", "What the subspace leaves, or the distance within it."
+        "--by",
+        "overall residual distance label",
+        "How odd an image is to a model that has not seen it, what the subspace leaves, the "
+        "distance within it, or how much its neighbours disagree with its label.",
     ),
+    option.table("the outliers"),
     option.sheet("the outliers"),
     reads=True,
 )
-def outliers(archive: streampca.Archive, sheet: str | None, **options: Any) -> None:
-    """List the images that the model explains worst.
+def outliers(archive: streampca.Archive, **options: Any) -> None:
+    """List the images that do not belong, or whose labels look wrong.
 
     \b
-    Example:
+    Examples:
       streampca outliers faces.zarr -n 12 --sheet odd.png
+      streampca outliers faces.zarr --by label -o doubts.csv
     """
-    found = archive.outliers(sheet=sheet, **options)
+    found = archive.outliers(**options)
     show_json(found)
-    rows = ((one.residual, one.distance, one.label, short(one.name)) for one in found)
-    show_table(rows, ("residual", "distance", "label", "name"))
-    if sheet:
-        say(f"Wrote {sheet}.")
+    titles = _TITLES.get(options["by"], _MEASURED)
+    rows = [(*(getattr(one, field) for field in titles), short(one.name)) for one in found]
+    if rows:
+        show_table(rows, (*titles.values(), "name"))
+    elif options["by"] == "label":
+        say("No image's neighbours favour another label.")
+    for path in filter(None, (options["output"], options["sheet"])):
+        say(f"Wrote {path}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from streampca.archive.queries import Queries
@@ -16,12 +17,25 @@ class Outliers(Queries):
         self,
         n: int = 20,
         *,
-        by: str = "residual",
+        by: str = "overall",
         sheet: urls.Location | None = None,
+        output: urls.Location | None = None,
         force: bool = False,
     ) -> list[Outlier]:
-        """The `n` images that the model explains worst."""
+        """The `n` images that belong least, by "overall", "residual", "distance" or "label".
+
+        `output` is a .csv or .parquet file for the same records.
+        """
         from streampca.recognition.outliers import outliers
+        from streampca.recognition.outliers.records import COLUMNS
 
         page = None if sheet is None else self._sheet(sheet, force)
-        return self._read(lambda s: outliers(s, self.compute, n, by, page))
+        table = None
+        if output is not None:
+            from streampca.search.answer_table import AnswerTable
+            from streampca.store.output_paths import Outputs
+
+            table = AnswerTable(output, Outputs(self.snapshot(), tuple, force), COLUMNS)
+        found = self._read(lambda s: outliers(s, self.compute, n, by, page))
+        cells = attrgetter(*COLUMNS)
+        return list(table.saving(found, lambda one: [cells(one)])) if table else found

@@ -1,0 +1,167 @@
+"""The overall score: how odd an image would look to a model that had not seen it.
+
+A reference sample's codes have a scatter matrix S. With a ridge d, which is a typical residual, a
+code z has the leverage h = 1/n + z' (S + d I)^-1 z. Had z been left out of S, that would have been
+t = h / (1 - h), by Sherman and Morrison's formula. An image that won a component of its own has h
+near 1, and d t gives back what that component absorbed. So the unseen residual is about r + d t,
+where r is the residual, and the unseen distance is the root of t.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.pca.encoding import RESIDUAL
+from streampca.pca.linalg import slabs
+from streampca.recognition.outliers.coding import residuals, squared_lengths
+
+_LEAST_SAMPLE, _SAMPLE_PER_COMPONENT = 2048, 3
+# Shares of a typical code's squared length.
+_LEAST_RIDGE = 1e-4  # Ten times the rounding of a residual in float32 codes.
+_LEAST_VARIATION = 1e-10  # What varies less than this is rounding, and sets no scale.
+_WILD = 1e6  # Beyond this, one code would swamp the digits of the others in S.
+# Copies lie within these shares of their own squared length.
+_NEAR, _SAME = 0.02, 1e-8
+_LEAST_DISTINCT = 16
+_LEAST_KEPT = 0.75  # What is commoner than the rest of this is not an oddity.
+_TRIMMED_ABOVE, _N_TRIMS = 3.0, 2
+_QUARTILE = 0.6745  # Of the standard normal distribution.
+_BLOCK_ROWS = 256
+POWER = 2
+
+
+def sample_size(n_images: int, k: int) -> int:
+    return min(n_images, max(_LEAST_SAMPLE, _SAMPLE_PER_COMPONENT * k))
+
+
+def reference_bytes(n_images: int, k: int) -> int:
+    """Copies of the sample, LAPACK's work on S, and a block of distances."""
+    return 8 * (sample_size(n_images, k) * (5 * k + 3 * _BLOCK_ROWS) + 5 * k * k)
+
+
+class _Scale(NamedTuple):
+    median: float
+    deviation: float
+
+    @classmethod
+    def of(cls, squares: Array, least: float) -> "_Scale":
+        """From the upper quartile, as only the upper tail is of interest."""
+        ordered = np.sqrt(np.sort(squares))
+        median, upper = ordered[len(ordered) // 2], ordered[3 * len(ordered) // 4]
+        return cls(median, max((upper - median) / _QUARTILE, 1e-3 * median, least))
+
+    def __call__(self, squares: Array) -> Array:
+        scores: Array = (np.sqrt(squares) - self.median) / self.deviation
+        return scores
+
+
+class _Scatter(NamedTuple):
+    mean: Array
+    whitening: Array  # (k, k): W W' = (S + d I)^-1
+    n_images: int
+
+    @classmethod
+    def of(cls, coordinates: Array, ridge: float) -> "_Scatter":
+        centred = coordinates - (mean := coordinates.mean(axis=0))
+        values, axes = np.linalg.eigh(centred.T @ centred)
+        return cls(mean, axes / np.sqrt(np.maximum(values, 0) + ridge), len(coordinates))
+
+    def whitened(self, coordinates: Array) -> Array:
+        mean, whitening = (a.astype(coordinates.dtype, copy=False) for a in self[:2])
+        whitened: Array = (coordinates - mean) @ whitening
+        return whitened
+
+    def leverages(self, coordinates: Array) -> Array:
+        return 1 / self.n_images + squared_lengths(self.whitened(coordinates))
+
+
+class _Unseen(NamedTuple):
+    """The residuals that images would have had if the model had not seen them."""
+
+    ridge: float
+    fitted_stop: int  # The model has seen the positions before this.
+    sampled_share: float  # Of those. It turns a leverage in the sample into one in the fit.
+
+    def __call__(self, positions: Array, leverages: Array, left: Array) -> Array:
+        # A fit also leans a little towards each of its images, which shrinks the image's residual
+        # by 1 - h, as in any regression.
+        pull = np.minimum(leverages * self.sampled_share, 1) * (positions < self.fitted_stop)
+        unseen: Array = left * (1 + pull) ** POWER + self.ridge * leverages
+        return unseen
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A measure for `ranking`, in robust standard deviations above the typical image."""
+
+    scatter: _Scatter
+    positions: Array  # The sample's, sorted.
+    leverages: Array  # The sample's, each as if neither it nor its copies were in the scatter.
+    unseen: _Unseen
+    scales: tuple[_Scale, _Scale]  # Of the unseen residual and the unseen distance.
+
+    @classmethod
+    def of(cls, positions: Array, codes: Array, fitted_stop: int, n_fitted: int) -> "Reference":
+        """Only one of several copies counts, and what scores high is then left out."""
+        coordinates, left = codes[:, :RESIDUAL], residuals(codes)
+        lengths = squared_lengths(coordinates - _median(coordinates)) + left
+        typical = float(_median(lengths)) or float(lengths.mean()) or 1.0
+        ridge = float(_median(left)) + _LEAST_RIDGE * typical
+        least = (_LEAST_VARIATION * typical) ** 0.5
+        tame = np.flatnonzero(lengths <= _WILD * typical)
+        originals = np.arange(len(codes))
+        originals[tame] = tame[_originals(coordinates[tame], ridge)]
+        kept = distinct = tame[originals[tame] == tame]
+        for _ in range(1 + _N_TRIMS):
+            scatter = _Scatter.of(coordinates[kept], ridge)
+            leverages = scatter.leverages(coordinates)
+            leverages[kept] /= np.maximum(1 - leverages[kept], 1e-12)
+            leverages = np.maximum(leverages, leverages[originals])
+            unseen = _Unseen(ridge, fitted_stop, len(kept) / n_fitted)
+            outside = unseen(positions, leverages, left)[distinct]
+            scales = _Scale.of(outside, least), _Scale.of(leverages[distinct], 0)
+            scores = np.maximum(scales[0](outside), scales[1](leverages[distinct]))
+            limit = max(_TRIMMED_ABOVE, np.sort(scores)[int(_LEAST_KEPT * len(scores))])
+            kept = distinct[scores <= limit]
+        return cls(scatter, positions, leverages, unseen, scales)
+
+    def __call__(self, positions: Array, codes: Array, left: Array) -> Array:
+        leverages = self.scatter.leverages(codes[:, :RESIDUAL])
+        places = np.searchsorted(self.positions[:-1], positions)
+        is_sampled = self.positions[places] == positions
+        leverages[is_sampled] = self.leverages[places[is_sampled]]
+        outside = self.scales[0](self.unseen(positions, leverages, left))
+        scores: Array = np.maximum(outside, self.scales[1](leverages))
+        return scores
+
+
+def _median(values: Array) -> Array:
+    """Along the first axis. `np.median` imports `numpy.ma`."""
+    middle: Array = np.partition(values, len(values) // 2, axis=0)[len(values) // 2]
+    return middle
+
+
+def _originals(coordinates: Array, ridge: float) -> Array:
+    """For each row, the first of the copies with which it shares a direction, or else itself.
+
+    Copies vouch for each other, so they have to be left out together. Where near copies are the
+    rule, as in a store of a few tight clusters, only equal ones count.
+    """
+    n_rows, scatter = len(coordinates), _Scatter.of(coordinates, ridge)
+    centred, whitened = coordinates - scatter.mean, scatter.whitened(coordinates)
+    lengths = squared_lengths(centred)
+    for share, least in ((_NEAR, _LEAST_KEPT * n_rows), (_SAME, _LEAST_DISTINCT)):
+        originals = np.arange(n_rows)
+        for run in slabs.runs(n_rows, _BLOCK_ROWS):
+            is_near = 2 * centred[run] @ centred.T - lengths >= (1 - share) * lengths[run, None]
+            rows = np.flatnonzero(is_near.sum(axis=1) > 1)
+            # The group's summed leverage, which is 1 if no other image has its direction.
+            owned = np.vecdot(is_near[rows].astype(float) @ whitened, whitened[run][rows])
+            for row in rows[owned > 0.5].tolist():
+                if originals[first := run.start + row] == first:
+                    originals[first:][is_near[row, first:]] = first
+        if np.count_nonzero(originals == np.arange(n_rows)) >= least:
+            return originals
+    return np.arange(n_rows)
