@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.pca.encoding import N_NORMS, RESIDUAL, Encoder
+from streampca.pca.encoding import LEVEL, N_NORMS, RESIDUAL, Encoder
 from streampca.pca.linalg import projection, slabs
+from streampca.pca.linalg.norms import norms
 from streampca.pca.model import Model
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, Job
@@ -47,12 +48,13 @@ class Coder:
         return live_blocks(snapshot, shard.start, blocks)
 
     def exact(self, snapshot: Snapshot, positions: Array) -> Iterator[tuple[slice, Array]]:
-        """Runs of `positions`, with float64 codes from the pixels. LEVEL and SPREAD are left 0."""
+        """Runs of `positions`, with float64 codes from the pixels."""
         mean, scale = self.encoder.mean.astype(np.float64, copy=False), self.encoder.scale
         for run in slabs.runs(len(positions), max(1, _EXACT_BYTES // mean.nbytes)):
             rows = vectors.take(snapshot, positions[run])
             found = projection.project(rows, mean, self.encoder.basis)
-            codes = np.zeros((len(rows), len(self.deviations) + N_NORMS))
+            codes = np.empty((len(rows), len(self.deviations) + N_NORMS))
+            codes[:, LEVEL:] = norms(rows, 1.0)
             codes[:, :RESIDUAL], codes[:, RESIDUAL] = found.codes, np.sqrt(found.residuals)
             yield run, codes / scale
 
@@ -60,12 +62,14 @@ class Coder:
         whitened = codes[:, :RESIDUAL] / self.deviations.astype(codes.dtype)
         return np.sqrt(squared_lengths(whitened))
 
-    def sample(self, snapshot: Snapshot, compute: Compute, size: int) -> tuple[Array, Array]:
-        """The sorted positions and float64 codes of `size` images, the same on every call.
+    def sample(
+        self, snapshot: Snapshot, compute: Compute, n_images: int, size: int
+    ) -> tuple[Array, Array]:
+        """The sorted positions and float64 codes of `size` of the first `n_images`.
 
         They come from evenly spaced windows of about a chunk of codes, which bounds the reading.
         """
-        n_images, chunk_rows = snapshot.n_images, CHUNK_BYTES // (4 * len(self.deviations))
+        chunk_rows = CHUNK_BYTES // (4 * len(self.deviations))
         width = min(-(-n_images // _N_WINDOWS), max(chunk_rows, size))
         n_offered = min(n_images, width * _N_WINDOWS)
         drawn = np.sort(np.random.default_rng(0).choice(n_offered, size, replace=False))

@@ -81,9 +81,13 @@ def _distance(coder: Coder, _positions: Array, codes: Array, _left: Array) -> Ar
 
 def _overall(snapshot: Snapshot, compute: Compute, model: Model, coder: Coder, n: int) -> Listed:
     assert snapshot.commit.model is not None
-    sample = coder.sample(snapshot, compute, sample_size(snapshot.n_images, model.n_components))
+    stop = snapshot.commit.model.stop
+    # Later images had no say in the basis, and in the sample they would seem to explain the rest.
+    n_offered = stop - len(snapshot.removed_in(0, stop))
+    n_offered = n_offered if 2 * n_offered > model.n_images else snapshot.n_images
+    sample = coder.sample(snapshot, compute, n_offered, sample_size(n_offered, model.n_components))
     with blas_threads(1):  # The matrices are small.
-        reference = Reference.of(*sample, snapshot.commit.model.stop, model.n_images)
+        reference = Reference.of(*sample, coder.encoder, stop, model.n_images)
         flatness = Flatness.of(coder.encoder, model.transform)
     table = Ranking(coder, reference, max(n, _LEAST_SHORTLIST), flatness).table(snapshot, compute)
     named = kinds(snapshot, compute, table[:, POSITION].astype(np.int64))

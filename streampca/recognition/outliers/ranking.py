@@ -16,7 +16,7 @@ from streampca.store import Snapshot
 POSITION, LEFT, DISTANCE, SCORE, BLANK, NOISE = range(6)
 N_COLUMNS = 6
 _SHARD_ROWS = 1 << 16
-# From positions, codes and (..., n) residuals to scores, which never fall as a residual grows.
+# From positions, codes and (..., n) residuals to scores.
 Measure = Callable[[Array, Array, Array], Array]
 
 
@@ -72,7 +72,7 @@ class Ranking:
         if self.flatness:
             for column, values in zip((BLANK, NOISE), self.flatness(codes), strict=True):
                 table[:, column] = np.fmax(values, -np.inf)  # It replaces NaN.
-        return table, scores[0], scores[2], left < 100 * slack
+        return table, scores.min(axis=0), scores.max(axis=0), left < 100 * slack
 
     def _best(self, table: Array) -> Array:
         """The rows that are among the highest in any column that counts, in their order."""

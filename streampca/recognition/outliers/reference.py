@@ -5,6 +5,10 @@ code z has the leverage h = 1/n + z' (S + d I)^-1 z. Had z been left out of S, t
 t = h / (1 - h), by Sherman and Morrison's formula. An image that won a component of its own has h
 near 1, and d t gives back what that component absorbed. So the unseen residual is about r + d t,
 where r is the residual, and the unseen distance is the root of t.
+
+A smooth picture of another kind is easy to reconstruct, and high in neither. It is far from the
+mean all the same, with too small a residual for that, and it lacks the mean's pattern. These three
+hints add to the score, up to a limit, so that they cannot bury an image that fits badly.
 """
 
 from dataclasses import dataclass
@@ -13,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.pca.encoding import RESIDUAL
+from streampca.pca.encoding import LEVEL, RESIDUAL, SPREAD, Encoder
 from streampca.pca.linalg import slabs
+from streampca.pca.linalg.norms import norms
 from streampca.recognition.outliers.coding import residuals, squared_lengths
 
 _LEAST_SAMPLE, _SAMPLE_PER_COMPONENT = 2048, 3
@@ -28,8 +33,10 @@ _LEAST_DISTINCT = 16
 _LEAST_KEPT = 0.75  # What is commoner than the rest of this is not an oddity.
 _TRIMMED_ABOVE, _N_TRIMS = 3.0, 2
 _QUARTILE = 0.6745  # Of the standard normal distribution.
+_MOST_HINT = 5.0
+# Smaller changes of the hints mean nothing: a share of a distance, a logarithm and a correlation.
+_LEAST_HINT_DEVIATIONS = (0.02, 0.05, 0.02)
 _BLOCK_ROWS = 256
-POWER = 2
 
 
 def sample_size(n_images: int, k: int) -> int:
@@ -46,14 +53,14 @@ class _Scale(NamedTuple):
     deviation: float
 
     @classmethod
-    def of(cls, squares: Array, least: float) -> "_Scale":
+    def of(cls, values: Array, least: float) -> "_Scale":
         """From the upper quartile, as only the upper tail is of interest."""
-        ordered = np.sqrt(np.sort(squares))
+        ordered = np.sort(values)
         median, upper = ordered[len(ordered) // 2], ordered[3 * len(ordered) // 4]
-        return cls(median, max((upper - median) / _QUARTILE, 1e-3 * median, least))
+        return cls(median, max((upper - median) / _QUARTILE, 1e-3 * abs(median), least))
 
-    def __call__(self, squares: Array) -> Array:
-        scores: Array = (np.sqrt(squares) - self.median) / self.deviation
+    def __call__(self, values: Array) -> Array:
+        scores: Array = (values - self.median) / self.deviation
         return scores
 
 
@@ -78,7 +85,7 @@ class _Scatter(NamedTuple):
 
 
 class _Unseen(NamedTuple):
-    """The residuals that images would have had if the model had not seen them."""
+    """The norms of the residuals that images would have had if the model had not seen them."""
 
     ridge: float
     fitted_stop: int  # The model has seen the positions before this.
@@ -88,8 +95,32 @@ class _Unseen(NamedTuple):
         # A fit also leans a little towards each of its images, which shrinks the image's residual
         # by 1 - h, as in any regression.
         pull = np.minimum(leverages * self.sampled_share, 1) * (positions < self.fitted_stop)
-        unseen: Array = left * (1 + pull) ** POWER + self.ridge * leverages
+        unseen: Array = np.sqrt(left * (1 + pull) ** 2 + self.ridge * leverages)
         return unseen
+
+
+class _Hints(NamedTuple):
+    """They are measured from the sample's mean, as the model may have none."""
+
+    mean: Array  # Its coordinates.
+    level: float
+    spread: float
+
+    @classmethod
+    def of(cls, mean: Array, encoder: Encoder) -> "_Hints":
+        image = encoder.mean / np.float64(encoder.scale)
+        for run in slabs.runs(len(image)):
+            image[run] += mean @ encoder.basis[:, run]
+        return cls(mean, *norms(image[None], 1.0)[0].tolist())
+
+    def __call__(self, codes: Array, left: Array, unseen: Array) -> list[Array]:
+        squares = squared_lengths(codes[:, :RESIDUAL] - self.mean.astype(codes.dtype)) + left
+        levels, spreads = (codes[:, column].astype(np.float64) for column in (LEVEL, SPREAD))
+        # By the law of cosines, for the image and the mean, each less its own average value.
+        products = spreads**2 + self.spread**2 + (levels - self.level) ** 2 - squares
+        lengths = 2 * spreads * self.spread + _LEAST_RIDGE * squares + np.finfo(float).tiny
+        distances = np.sqrt(squares)
+        return [distances, np.log1p(distances / unseen), -np.clip(products / lengths, -1, 1)]
 
 
 @dataclass(frozen=True)
@@ -101,9 +132,13 @@ class Reference:
     leverages: Array  # The sample's, each as if neither it nor its copies were in the scatter.
     unseen: _Unseen
     scales: tuple[_Scale, _Scale]  # Of the unseen residual and the unseen distance.
+    hints: _Hints
+    hint_scales: list[_Scale]
 
     @classmethod
-    def of(cls, positions: Array, codes: Array, fitted_stop: int, n_fitted: int) -> "Reference":
+    def of(
+        cls, positions: Array, codes: Array, encoder: Encoder, fitted_stop: int, n_fitted: int
+    ) -> "Reference":
         """Only one of several copies counts, and what scores high is then left out."""
         coordinates, left = codes[:, :RESIDUAL], residuals(codes)
         lengths = squared_lengths(coordinates - _median(coordinates)) + left
@@ -121,19 +156,27 @@ class Reference:
             leverages = np.maximum(leverages, leverages[originals])
             unseen = _Unseen(ridge, fitted_stop, len(kept) / n_fitted)
             outside = unseen(positions, leverages, left)[distinct]
-            scales = _Scale.of(outside, least), _Scale.of(leverages[distinct], 0)
-            scores = np.maximum(scales[0](outside), scales[1](leverages[distinct]))
+            inside = np.sqrt(leverages[distinct])
+            scales = _Scale.of(outside, least), _Scale.of(inside, 0)
+            scores = np.maximum(scales[0](outside), scales[1](inside))
             limit = max(_TRIMMED_ABOVE, np.sort(scores)[int(_LEAST_KEPT * len(scores))])
             kept = distinct[scores <= limit]
-        return cls(scatter, positions, leverages, unseen, scales)
+        hints = _Hints.of(scatter.mean, encoder)
+        floors = np.multiply(_LEAST_HINT_DEVIATIONS, (typical**0.5, 1, 1))
+        hint_scales = list(map(_Scale.of, hints(codes[distinct], left[distinct], outside), floors))
+        return cls(scatter, positions, leverages, unseen, scales, hints, hint_scales)
 
     def __call__(self, positions: Array, codes: Array, left: Array) -> Array:
         leverages = self.scatter.leverages(codes[:, :RESIDUAL])
         places = np.searchsorted(self.positions[:-1], positions)
         is_sampled = self.positions[places] == positions
         leverages[is_sampled] = self.leverages[places[is_sampled]]
-        outside = self.scales[0](self.unseen(positions, leverages, left))
-        scores: Array = np.maximum(outside, self.scales[1](leverages))
+        outside = self.unseen(positions, leverages, left)
+        misfits = np.maximum(self.scales[0](outside), self.scales[1](np.sqrt(leverages)))
+        squares = np.maximum(misfits, 0) ** 2
+        for scale, hint in zip(self.hint_scales, self.hints(codes, left, outside), strict=True):
+            squares += np.clip(scale(hint), 0, _MOST_HINT) ** 2
+        scores: Array = np.sqrt(squares)
         return scores
 
 
