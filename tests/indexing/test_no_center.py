@@ -88,6 +88,6 @@ def test_the_outliers_of_bright_images_are_not_rounding(tmp_path):
     archive = archive_of(tmp_path, images := frames(150, 600, 60_000, "uint16"))
     axes = np.linalg.qr(archive.fit(K, center=False).components.T)[0]
     residuals = np.square(images - images @ axes @ axes.T).sum(axis=1)
-    found = archive.outliers(3)
+    found = archive.outliers(3, by="residual")
     assert [one.position for one in found] == np.argsort(-residuals)[:3].tolist()
     np.testing.assert_allclose([one.residual for one in found], np.sort(residuals)[:-4:-1], 1e-3)

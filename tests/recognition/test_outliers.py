@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
+from pyarrow import csv, parquet
 
 import streampca
 from streampca.errors import InputError, NoModelError
-from streampca.recognition import outliers
+from streampca.recognition.outliers import ranking
 from streampca_cli.main import cli
 from tests.search.planted import smooth
 
@@ -50,13 +51,14 @@ def check(archive, rows, removed=()):
 
 
 def test_planted_outliers_come_first(archive):
-    assert archive.outliers(1)[0].name.endswith("rows.npy#5")
+    assert {one.position for one in archive.outliers(2)} == {5, 9}
+    assert archive.outliers(1, by="residual")[0].name.endswith("rows.npy#5")
     assert archive.outliers(1, by="distance")[0].name.endswith("rows.npy#9")
     assert len(archive.outliers(10**9)) == 600
 
 
 def test_scores_follow_the_current_model(archive, rows, monkeypatch):
-    monkeypatch.setattr(outliers, "_SHARD_ROWS", 250)
+    monkeypatch.setattr(ranking, "_SHARD_ROWS", 250)
     check(archive, rows[:600])
     rows[600:] *= 1.2
     archive.ingest(rows[600:])
@@ -71,6 +73,7 @@ def test_an_image_beyond_float32s_squares_is_scored(archive, rows):
     rows[600] *= 1e30
     archive.ingest(rows[600:601])
     check(archive, rows[:601])
+    assert [one.position for one in archive.outliers(2)] == [600, 5]
 
 
 def test_refusals(archive, tmp_path, rows):
@@ -82,12 +85,33 @@ def test_refusals(archive, tmp_path, rows):
         bare.outliers()
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_the_table_holds_the_records(archive, tmp_path, suffix):
+    path = tmp_path / f"odd.{suffix}"
+    for _ in range(2):  # Its own earlier table may be replaced.
+        done = CliRunner().invoke(cli, ["outliers", archive.store.name, "-n", "3", "-o", str(path)])
+        assert done.exit_code == 0
+    blank_is_null = csv.ConvertOptions(strings_can_be_null=True)
+    is_csv = suffix == "csv"
+    table = (
+        csv.read_csv(path, convert_options=blank_is_null) if is_csv else parquet.read_table(path)
+    )
+    found = archive.outliers(3)
+    assert table.to_pylist() == [one.to_json() for one in found]
+    assert found[0].rms == pytest.approx((found[0].residual / 96) ** 0.5)
+    assert "RMS difference" in done.stdout
+    assert f" {found[0].rms:.4g} " in done.stdout
+    with pytest.raises(InputError, match="parquet"):
+        archive.outliers(output=tmp_path / "odd.txt")
+
+
 def test_the_cleaning_commands(archive, tmp_path):
     def run(*words):
         return CliRunner().invoke(cli, [words[0], archive.store.name, *map(str, words[1:])]).stdout
 
     name = f"{tmp_path}/rows.npy#"
-    record = json.loads(run("outliers", "-n", 1, "--json", "--sheet", tmp_path / "odd.png"))
+    asked = "--by", "residual", "-n", 1, "--json", "--sheet", tmp_path / "odd.png"
+    record = json.loads(run("outliers", *asked))
     assert (record["name"], record["score"]) == (f"{name}5", record["residual"])
     group = json.loads(
         run("duplicates", "--threshold", 0, "--json", "--sheet", tmp_path / "same.png")

@@ -28,7 +28,7 @@ _LEAST_RIDGE = 1e-4  # Ten times the rounding of a residual in float32 codes.
 _LEAST_VARIATION = 1e-10  # What varies less than this is rounding, and sets no scale.
 _WILD = 1e6  # Beyond this, one code would swamp the digits of the others in S.
 # Copies lie within these shares of their own squared length.
-_NEAR, _SAME = 0.02, 1e-8
+_NEAR, _SAME = 0.05, 1e-8
 _LEAST_DISTINCT = 16
 _LEAST_KEPT = 0.75  # What is commoner than the rest of this is not an oddity.
 _TRIMMED_ABOVE, _N_TRIMS = 3.0, 2
