@@ -89,7 +89,7 @@ def flipped_labels(arguments, folder):
 def speed(_, folder):
     """Whole commands, on crops whose label is their place in the sorted photographs."""
     harness.header("images", "--by", "seconds", "peak MB under --memory 300MB")
-    for n_images in (100_000, 1_000_000):
+    for n_images in (50_000, 500_000):
         images = np.concatenate(list(data.crop_batches(n_images, 12, color=False)))
         labels = (np.arange(n_images) * 20 // n_images).astype(str).tolist()
         store = indexed(folder, images, 50, labels).store.name

@@ -91,11 +91,9 @@ def test_the_table_holds_the_records(archive, tmp_path, suffix):
     for _ in range(2):  # Its own earlier table may be replaced.
         done = CliRunner().invoke(cli, ["outliers", archive.store.name, "-n", "3", "-o", str(path)])
         assert done.exit_code == 0
-    blank_is_null = csv.ConvertOptions(strings_can_be_null=True)
+    nulls = csv.ConvertOptions(strings_can_be_null=True)
     is_csv = suffix == "csv"
-    table = (
-        csv.read_csv(path, convert_options=blank_is_null) if is_csv else parquet.read_table(path)
-    )
+    table = csv.read_csv(path, convert_options=nulls) if is_csv else parquet.read_table(path)
     found = archive.outliers(3)
     assert table.to_pylist() == [one.to_json() for one in found]
     assert found[0].rms == pytest.approx((found[0].residual / 96) ** 0.5)

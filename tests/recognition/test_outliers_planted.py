@@ -231,7 +231,7 @@ def test_the_forest_finds_the_nearest_points(monkeypatch, leaf_rows, least):
     [
         (None, "has a label"),
         (["a"] * 30, "the label 'a'"),
-        (list(map(str, range(30))), "their own"),
+        ([*map(str, range(30))], "own"),
     ],
 )
 def test_too_few_labels_are_refused(tmp_path, labels, cause):

@@ -50,12 +50,16 @@ class Coder:
     def exact(self, snapshot: Snapshot, positions: Array) -> Iterator[tuple[slice, Array]]:
         """Runs of `positions`, with float64 codes from the pixels."""
         mean, scale = self.encoder.mean.astype(np.float64, copy=False), self.encoder.scale
+        basis = self.encoder.basis
         for run in slabs.runs(len(positions), max(1, _EXACT_BYTES // mean.nbytes)):
             rows = vectors.take(snapshot, positions[run])
-            found = projection.project(rows, mean, self.encoder.basis)
+            found, left = projection.project(rows, mean, basis).codes, np.zeros(len(rows))
+            # By a second product, as a difference of squares would lose a small residual.
+            for part in slabs.runs(len(mean)):
+                left += squared_lengths(rows[:, part] - mean[part] - found @ basis[:, part])
             codes = np.empty((len(rows), len(self.deviations) + N_NORMS))
             codes[:, LEVEL:] = norms(rows, 1.0)
-            codes[:, :RESIDUAL], codes[:, RESIDUAL] = found.codes, np.sqrt(found.residuals)
+            codes[:, :RESIDUAL], codes[:, RESIDUAL] = found, np.sqrt(left)
             yield run, codes / scale
 
     def distances(self, codes: Array) -> Array:
