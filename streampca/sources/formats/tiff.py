@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import IO, Any
 
 import numpy as np
@@ -11,11 +12,20 @@ import tifffile
 
 from streampca.errors import InputError
 from streampca.grids import Grid
+from streampca.recipe import Recipe
 from streampca.sources.changes import UNCHANGED
 from streampca.sources.decoding import Fault, Pictures, Request, fault
-from streampca.sources.formats import geotiff, hyperstacks, selections, tiff_arrays, tiff_pages
+from streampca.sources.formats import (
+    geotiff,
+    hyperstacks,
+    selections,
+    stacks,
+    tiff_arrays,
+    tiff_pages,
+)
 from streampca.sources.formats.coordinates import grid_of
 from streampca.sources.formats.ome_tiff import ONE_FILE
+from streampca.sources.formats.raw import Header, RawArray
 from streampca.sources.formats.tiff_planes import Planes
 from streampca.sources.formats.tiff_series import PAGE, SERIES, Series, hyperstack_of
 from streampca.sources.formats.variables import Variable
@@ -54,11 +64,22 @@ def page_places(file: IO[bytes], wanted: Wanted | None) -> Iterator[tuple[float,
 
 
 def some_pages(
-    file: IO[bytes], numbers: Iterable[int], request: Request
+    file: IO[bytes], numbers: Iterable[int], request: Request, header: Header | None = None
 ) -> Iterator[Pictures | Fault]:
-    """The images of these numbers from `page_places`."""
+    """The images of these numbers from `page_places`. A `header` may spare listing the pages."""
+    if array := _in_stored_form(file, header, request):
+        yield from _in_runs(array, numbers, request)
+        return
     with _open(file) as tif:
         yield from _images(Planes(tif, file), file, request).read(numbers)
+
+
+def as_array(file: IO[bytes], recipe: Recipe) -> Header | None:
+    """Where the images lie, if a store of that recipe reads them as the rows of a plain array."""
+    with _open(file) as tif:
+        request = Request(recipe=recipe, wanted=Wanted.by(recipe).for_pictures)
+        images = _images(Planes(tif, file), file, request)
+        return images.header if isinstance(images, _AsSaved) else None
 
 
 def _open(file: IO[bytes]) -> tifffile.TiffFile:
@@ -70,7 +91,7 @@ def _images(planes: Planes, file: IO[bytes], request: Request) -> "_AsSaved | _S
     if every_series and [side.letter for side in every_series[0].sides] != ["y", "x"]:
         request.check_version("arrays that name their axes")
     elif request.wanted is None:
-        return _AsSaved(planes, every_series, request)
+        return _AsSaved(planes, file, every_series, request)
     return _Selected(planes, every_series, request)
 
 
@@ -80,15 +101,35 @@ def _has_axes(series: Series, first: Any) -> bool:
     return is_placed or series.axes not in ((), (PAGE,))
 
 
+def _in_stored_form(file: IO[bytes], header: Header | None, request: Request) -> RawArray | None:
+    """The images as an array, if they have the store's shape and type already."""
+    if not (header and (recipe := request.recipe)):
+        return None
+    has_form = header.shape[1:] == recipe.shape and header.dtype == np.dtype(recipe.dtype)
+    return RawArray(file, header) if has_form else None
+
+
+def _in_runs(array: RawArray, numbers: Iterable[int], request: Request) -> Iterator[Pictures]:
+    """The images of these numbers, with one read for many consecutive ones."""
+    taken = enumerate(number for number in numbers if not number % request.every)
+    for _, group in groupby(taken, lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in group]
+        yield from stacks.rows(array, run[0], run[-1] + 1, request)
+
+
 class _AsSaved:
     """A hyperstack's images are counted from 0. Any other has the number of its plane."""
 
     in_runs = False
 
-    def __init__(self, planes: Planes, every_series: list[Series], request: Request) -> None:
+    def __init__(
+        self, planes: Planes, file: IO[bytes], every_series: list[Series], request: Request
+    ) -> None:
         self._planes, self._every_series, self._request = planes, every_series, request
         self._hyperstack = hyperstack_of(every_series, planes.count)
         self._series = self._with_grid()
+        self.header = None if self._hyperstack else planes.as_array()
+        self._array = _in_stored_form(file, self.header, request)
 
     def numbers(self) -> Sequence[int]:
         return range(self._hyperstack.n_images) if self._hyperstack else self._planes.numbers()
@@ -97,6 +138,9 @@ class _AsSaved:
         return len(numbers) == 1
 
     def read(self, numbers: Iterable[int]) -> Iterator[Pictures | Fault]:
+        if self._array:
+            yield from map(self._placed, _in_runs(self._array, numbers, self._request))
+            return
         for number in numbers:
             if number % self._request.every:
                 continue
@@ -106,12 +150,15 @@ class _AsSaved:
             except Exception as error:
                 yield fault(error, number)
                 continue
-            grid = None
-            if self._series is not None:
-                sides = picture.native[::-1] if picture.native else picture.pixels.shape[1:3]
-                n_bands = math.prod(picture.pixels.shape[3:]) // len(planes)
-                grid = partial(self._grid, self._series, (*sides, n_bands))
-            yield picture._replace(number=number, grid=grid)
+            yield self._placed(picture._replace(number=number), len(planes))
+
+    def _placed(self, picture: Pictures, n_planes: int = 1) -> Pictures:
+        """With the file's grid, if it has one."""
+        if self._series is None:
+            return picture
+        sides = picture.native[::-1] if picture.native else picture.pixels.shape[1:3]
+        n_bands = math.prod(picture.pixels.shape[3:]) // n_planes
+        return picture._replace(grid=partial(self._grid, self._series, (*sides, n_bands)))
 
     def _with_grid(self) -> Series | None:
         """The series whose axes the images' numbers follow, if there is one."""
