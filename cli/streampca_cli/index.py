@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import streampca
+from streampca.io import urls
 from streampca.runtime import budget
 from streampca_cli import option
 from streampca_cli.option import COUNT, PATH, paths, stacked, store_command
-from streampca_cli.output import Skips, counted, describe_drift, say, show, show_json, show_table
+from streampca_cli.output import Skips, counted, say, short, show, show_json, show_table
 
 if TYPE_CHECKING:
     from streampca.archive import Indexed
     from streampca.indexing.fit import FitPlan
     from streampca.ingest import Ingested
+    from streampca.pca.model import Drift
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -149,8 +152,10 @@ _UPDATE = stacked(
 def _show_ingested(done: Ingested) -> None:
     others = {
         "unchanged": done.unchanged,
+        "moved": done.moved,
         "replaced": done.replaced,
         "removed": done.removed,
+        "relabelled": done.relabelled,
         "converted in colour or depth": done.converted,
         f"resized to {done.resized_to} (--size native avoids that in a new store)": done.resized,
         "with transparency put on white": done.flattened,
@@ -163,22 +168,34 @@ def _show_ingested(done: Ingested) -> None:
     }
     details = "".join(f", {count:,} {what}" for what, count in others.items() if count)
     show(f"Added {counted(done.added, 'image')}{details}.")
+    if done.first_missing:
+        show(
+            f"Missing: the files of {counted(done.missing, 'stored image')}, such as "
+            f"{short(done.first_missing)}. If they are gone for good, use `index --prune`."
+        )
 
 
 def _show_model(model: streampca.Model) -> None:
     for note in model.notes:
         say(note)
     share = model.explained_variance_ratio.sum()
-    show(
+    summary = (
         f"{counted(model.n_components, 'component')} of "
         f"{counted(model.n_images, 'image')}: {share:.1%} of the variance."
     )
-    show(
-        f"Estimated excess error {model.estimated_error:.1e}, variance error "
-        f"{model.estimated_variance_error:.2%}; {model.passes:.1f} passes."
-    )
-    if model.drift and model.passes:
-        show(f"Drift: {describe_drift(model.drift)}.")
+    if not model.passes:
+        show(summary)
+    else:
+        show(f"{'Updated' if model.drift else 'Fitted'} the model. {summary}")
+        _warn_of_drift(model.drift)
+
+
+def _warn_of_drift(drift: Drift | None) -> None:
+    if drift and drift.new_explained is not None and drift.new_explained < drift.old_explained / 2:
+        say(
+            f"The new images are unlike the others: the model explained {drift.new_explained:.0%} "
+            f"of their variance before this update, and {drift.old_explained:.0%} of the others'."
+        )
 
 
 def _report(done: Ingested, model: streampca.Model | None, record: Any) -> Skips:
@@ -198,8 +215,15 @@ def _report_indexed(indexed: Indexed) -> Skips:
     return _report(indexed.ingested, indexed.model, indexed)
 
 
+def _sources(options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with None for no SOURCE."""
+    if not (options["sources"] or options["labels"]):
+        raise click.UsageError("Give a SOURCE, or --labels to relabel the stored images.")
+    return options | {"sources": options["sources"] or None}
+
+
 @store_command(
-    paths("sources", "SOURCE"),
+    paths("sources", "SOURCE", required=False),
     _INGEST,
     _FIT,
     _UPDATE,
@@ -210,12 +234,14 @@ def index(archive: streampca.Archive, dry_run: bool, **options: Any) -> None:
     """Add images, then fit or update the model.
 
     A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input. Run it again
-    to take in what is new.
+    to take in what is new, and to follow files that have moved. With no SOURCE, --labels relabels
+    the stored images.
 
     \b
     Example:
       streampca index faces.zarr photos/ -k 0.9
     """
+    options = _sources(options)
     if dry_run:
         for name in ("forget", "reindex", "refit", "prune"):
             del options[name]
@@ -224,17 +250,18 @@ def index(archive: streampca.Archive, dry_run: bool, **options: Any) -> None:
         _report_indexed(archive.index(**options)).finish()
 
 
-@store_command(paths("sources", "SOURCE"), _INGEST)
-def ingest(archive: streampca.Archive, sources: tuple[str, ...], **options: Any) -> None:
+@store_command(paths("sources", "SOURCE", required=False), _INGEST)
+def ingest(archive: streampca.Archive, **options: Any) -> None:
     """Add images, and leave the model as it is.
 
-    A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input.
+    A SOURCE is a file, folder, glob, URL or array, or - for paths on standard input. With no
+    SOURCE, --labels relabels the stored images.
 
     \b
     Example:
       streampca ingest faces.zarr 'photos/**/*.jpg' --size 64x64 --color gray
     """
-    done = archive.ingest(sources, **options)
+    done = archive.ingest(**_sources(options))
     _report(done, None, done).finish()
 
 
@@ -286,7 +313,8 @@ def update(archive: streampca.Archive, **options: Any) -> None:
 def remove(archive: streampca.Archive, names: tuple[str, ...]) -> None:
     """Remove images by name, folder or pattern.
 
-    They leave matches at once, and the model at its next update. No file is deleted.
+    They leave matches at once, and the model at its next update. No file is deleted. A NAME of -
+    reads names from standard input, one a line or separated by NULs.
 
     \b
     Example:
@@ -295,6 +323,29 @@ def remove(archive: streampca.Archive, names: tuple[str, ...]) -> None:
     count = archive.remove(names)
     show_json([{"removed": count}])
     show(f"Removed {counted(count, 'image')}.")
+
+
+@store_command(
+    click.argument("old", type=click.Path(readable=False)),
+    click.argument("new", type=click.Path(readable=False)),
+    heavy=False,
+)
+def move(archive: streampca.Archive, old: str, new: str) -> None:
+    """Tell the store that a folder or file is elsewhere now.
+
+    Only the stored names change. No file is read or moved.
+
+    \b
+    Example:
+      streampca move faces.zarr /mnt/old/photos /data/photos
+    """
+    count = archive.move(old, new)
+    show_json([{"moved": count}])
+    show(f"Moved {counted(count, 'image')}.")
+    if (path := urls.local_path(new)) and not os.path.lexists(path):
+        say(
+            f"There is nothing at {path} now. If that is a mistake, `streampca rollback` undoes it."
+        )
 
 
 @store_command(paths("others", "OTHER"), _NO_REFIT)

@@ -15,7 +15,7 @@ from streampca.runtime import machine
 
 # Each section of `--help` lists modules and their commands. A module loads when one is used.
 _SECTIONS = {
-    "Build": {"index": "index ingest fit update remove merge watch"},
+    "Build": {"index": "index ingest fit update remove move merge watch"},
     "Ask": {
         "search": "match project reconstruct",
         "recognition": "classify evaluate locate",

@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from streampca.archive.base import Base
-from streampca.errors import NoVarianceError
+from streampca.errors import InputError, NoVarianceError
 from streampca.io import urls
 from streampca.store import Store
 
@@ -45,7 +45,7 @@ def _share(options: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
 class Writes(Base):
     def ingest(
         self,
-        sources: Any,
+        sources: Any = None,
         *,
         size: Any = None,
         color: str | None = None,
@@ -67,10 +67,13 @@ class Writes(Base):
         Sizes are (width, height), and `size` may be "native". `select` is a text such as "c=1", a
         list of them, or a mapping such as `{"z": slice(0, 5)}`.
         `accept` may hold back a file that would otherwise be read.
+        A stored file that has moved is renamed. With no `sources`, `labels` relabels the store.
         """
-        from streampca.ingest import ingest
+        from streampca.ingest import ingest, relabel
 
-        self._for_writing()
+        store = self._for_writing()
+        if sources is None:
+            return relabel(store, labels)
         return ingest(self._survey(sources, locals()), lambda: self.compute)
 
     def _survey(self, sources: Any, arguments: Mapping[str, Any]) -> Survey:
@@ -178,7 +181,7 @@ class Writes(Base):
 
     def index(
         self,
-        sources: Any,
+        sources: Any = None,
         k: float | str | None = None,
         *,
         tol: float | None = None,
@@ -220,16 +223,25 @@ class Writes(Base):
 
         target, preparing = self._fit_options(locals())
         update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
-        survey = self._survey(sources, locals())
-        snapshot = foreseen(store, survey.recipe)
-        preparation = preparing.resolved(snapshot, survey.listing)
-        check_budget(snapshot, lambda: survey.n_new(certain_rows), target, preparation, self._local)
-        ingested = ingest(survey, lambda: self.compute)
-        if prune:
-            from streampca.maintenance import removal
+        if sources is None:
+            if prune:
+                raise InputError("--prune needs the folders to look under. Give them as sources.")
+            preparation = preparing.resolved(self.snapshot())
+            ingested = self.ingest(labels=labels)
+        else:
+            survey = self._survey(sources, locals())
+            snapshot = foreseen(store, survey.recipe)
+            preparation = preparing.resolved(snapshot, survey.listing)
+            check_budget(
+                snapshot, lambda: survey.n_new(certain_rows), target, preparation, self._local
+            )
+            ingested = ingest(survey, lambda: self.compute)
+            if prune:
+                from streampca.maintenance import removal
 
-            ingested.removed += removal.prune(store, survey.listing)
-        preparation = preparing.resolved(foreseen(store, survey.recipe), survey.listing)
+                ingested.removed += removal.prune(store, survey.listing)
+                ingested.missing, ingested.first_missing = 0, None
+            preparation = preparing.resolved(foreseen(store, survey.recipe), survey.listing)
         try:
             model = refresh(store, target, preparation, update_options, self.compute)
             return Indexed(ingested, model)
@@ -290,16 +302,26 @@ class Writes(Base):
         recipe = RecipeOptions(axes=axes, select=select)
         asked = IngestOptions(recipe, videos=videos, map_files=self._map_files(options))
         store, checks = self._for_writing(), sampling_checks(self._local)
+        done: Ingested | None = None
         for indexed in watch(store, _each(folders), index, settle_s, stop, checks, asked):
-            done = indexed.ingested
-            if done.added or done.replaced or done.removed or done.skipped:
+            done, n_missing = indexed.ingested, done.missing if done else 0
+            if done.has_changes or done.skipped or done.missing > n_missing:
                 yield indexed
 
     def remove(self, names: urls.Location | Sequence[urls.Location]) -> int:
-        """Remove images by name, folder or pattern, and count them. An update forgets them."""
+        """Remove images by name, folder or pattern, and count them. An update forgets them.
+
+        "-" stands for the names on standard input.
+        """
         from streampca.maintenance.removal import remove
 
         return remove(self._for_writing(), _each(names))
+
+    def move(self, old: urls.Location, new: urls.Location) -> int:
+        """Put the names at or under `old` at `new`, and count the images. No file is touched."""
+        from streampca.maintenance.rebasing import move
+
+        return move(self._for_writing(), old, new)
 
     def merge(self, others: Any, *, refit: bool = True) -> Merged:
         """Take in other archives or stores, adding their models to this one without a refit."""

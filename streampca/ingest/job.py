@@ -69,11 +69,11 @@ def ingest(survey: Survey, resources: Callable[[], Compute]) -> Ingested:
         levels = partial(Levels, *survey.sampled_levels)
 
     def work(commit: Commit) -> None:
-        n_committed = tally.added + tally.replaced  # Before a conflict.
+        n_committed = tally.added + tally.replaced + tally.moved  # Before a conflict.
         tally.unchanged, tally.skipped = 0, []
         if labeller:
             labeller.restart()
-        Run(Snapshot(store, commit), options, labeller, compute, tally, levels).run(listing)
+        Run(Snapshot(store, commit), listing, options, labeller, compute, tally, levels).run()
         tally.unchanged = max(tally.unchanged - n_committed, 0)  # Its own, from an earlier try.
 
     store.attempt(work)

@@ -21,7 +21,7 @@ _PAGE = 8192
 FileState = tuple[int | None, int, int]
 
 
-def _file_states(snapshot: Snapshot, segment: Segment) -> dict[str, FileState]:
+def file_states(snapshot: Snapshot, segment: Segment) -> dict[str, FileState]:
     def gather() -> dict[str, FileState]:
         catalogue = snapshot.catalogue(segment)
         rows = catalogue.rows[snapshot.live(segment.start, segment.stop)]
@@ -52,7 +52,7 @@ def with_counts(snapshot: Snapshot, parts: Iterable[Part]) -> Iterator[tuple[Par
         names = [part.name for part in page]
         states: dict[str, FileState] = {}
         for segment in segments_between(snapshot, (min(names), -1), (max(names), LAST_INDEX)):
-            own = _file_states(snapshot, segment)
+            own = file_states(snapshot, segment)
             for name in own.keys() & names:
                 states[name] = _joined(states[name], own[name]) if name in states else own[name]
         for part in page:

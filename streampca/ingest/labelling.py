@@ -9,7 +9,7 @@ from streampca.errors import InputError
 from streampca.sources import Labels, Part
 from streampca.sources.parts import Wanted
 from streampca.store import Catalogue
-from streampca.store.catalogue import COUNT, ENTRY, INDEX, LABEL
+from streampca.store.catalogue import COUNT, ENTRY, INDEX
 
 _CONTAINERS = ("tar", "zip")
 
@@ -40,7 +40,7 @@ class Labeller:
             self._spans[name] = (total, n_labels, n_images)
             total += n_labels
         if total != len(labels):
-            raise _miscounted(len(labels), total)
+            raise miscounted(len(labels), total)
 
     def restart(self) -> None:
         self._n_missed, self._first_missed = 0, ""
@@ -69,9 +69,12 @@ class Labeller:
             self._labels.check(name for catalogue in catalogues for name in catalogue.names())
             self._unverified = False
 
-    def apply(self, catalogue: Catalogue) -> Catalogue:
-        """The catalogue with these labels. A name that a table lacks keeps the label it has."""
-        rows = catalogue.rows.copy()
+    def apply(self, catalogue: Catalogue, *, again: bool = False) -> Catalogue:
+        """The catalogue with these labels. A name that a table lacks keeps the label it has.
+
+        Such names are counted, unless they come `again`.
+        """
+        rows = catalogue.rows
         if not len(rows):
             return catalogue
         if self._labels.by_row:
@@ -79,9 +82,9 @@ class Labeller:
             first, n_labels, count = spans[rows[:, ENTRY]].T
             are_known = (rows[:, COUNT] >= 0) & (count >= 0)
             if (wrong := are_known & (rows[:, COUNT] != count)).any():
-                raise _miscounted(int(count[wrong][0]), int(rows[wrong, COUNT][0]))
+                raise miscounted(int(count[wrong][0]), int(rows[wrong, COUNT][0]))
             if (wrong := (rows[:, INDEX] >= n_labels) & (count < 0)).any():
-                raise _miscounted(int(n_labels[wrong][0]), int(rows[wrong, INDEX].max()) + 1)
+                raise miscounted(int(n_labels[wrong][0]), int(rows[wrong, INDEX].max()) + 1)
             numbers = first + np.maximum(rows[:, INDEX], 0)
             low = int(numbers.min())
             given = np.array(self._labels.rows(low, int(numbers.max()) + 1), object)[numbers - low]
@@ -89,13 +92,11 @@ class Labeller:
             names = catalogue.names()
             given = np.array([self._labels.get(name) for name in names], object)
             missed = np.flatnonzero(~given.astype(bool))
-            if len(missed):
-                given[missed] = catalogue.row_labels()[missed]
+            given[missed] = catalogue.row_labels()[missed]
+            if len(missed) and not again:
                 self._first_missed = self._first_missed or names[missed[0]]
                 self._n_missed += len(missed)
-        known: dict[str, int] = {}
-        rows[:, LABEL] = [known.setdefault(label, len(known)) if label else -1 for label in given]
-        return Catalogue(rows, catalogue.files, catalogue.members, list(known))
+        return catalogue.with_labels(given)
 
 
 def _may_leave_out(wanted: Wanted | None) -> bool:
@@ -108,7 +109,7 @@ def _may_leave_out(wanted: Wanted | None) -> bool:
     )
 
 
-def _miscounted(n_labels: int, n_images: int) -> InputError:
+def miscounted(n_labels: int, n_images: int) -> InputError:
     return InputError(
         f"There are {n_labels:,} labels for {n_images:,} images. Give one label for each image, "
         "or a table of names and labels."

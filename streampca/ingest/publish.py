@@ -1,11 +1,14 @@
 """Committing what tasks wrote. Names are matched here again, as others may have added them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from streampca.grids import Grid
 from streampca.ingest.known import span_of, stored_rows
+from streampca.ingest.labelling import Labeller
+from streampca.ingest.moves import Moves
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Written
 from streampca.runtime.compute import Compute
@@ -23,27 +26,44 @@ from streampca.store import (
 )
 from streampca.store.catalogue import COUNT, ENTRY, INDEX, STAMP
 from streampca.store.chunks import write_array
-from streampca.store.edits import Editor, find_by_name, segments_between
+from streampca.store.edits import Editor, find_by_name, segments_between, shifted
 
 
-def publish(store: Store, batches: Sequence[Written], compute: Compute, *, last: bool) -> Ingested:
+def publish(
+    store: Store,
+    batches: Sequence[Written],
+    compute: Compute,
+    moves: Moves,
+    labeller: Labeller | None,
+    *,
+    last: bool,
+) -> Ingested:
     """One commit of `batches`. The last of an ingest also joins the store's small segments."""
     _count_pieces(batches)
     new = [(c, _segment(store, c, images)) for batch in batches for c, images in batch.segments]
 
     def change(transaction: Transaction) -> Ingested:
         editor, tally = Editor(store, transaction), Ingested()
+        moved = moves.by_content(editor, batches, tally)
+        tally.unchanged -= tally.moved  # They will be found under their new names.
         for batch in batches:
             tally.add(batch.tally)
             positions, same = find_by_name(editor.snapshot, batch.same)
             editor.revise(positions[same], batch.same.select(same))
         for catalogue, segment in new:
-            _add(editor, catalogue, segment, tally)
+            _add(
+                editor,
+                _with_moved_labels(editor, catalogue, moved, labeller),
+                segment,
+                tally,
+                compute,
+            )
         for batch in batches:
             _drop_stale(editor, batch, tally)
             if batch.piece_part and batch.file_count is not None:
                 _finish_pieces(editor, batch.piece_part, batch.file_count, tally)
         editor.finish()
+        tally.relabelled = editor.n_relabelled
         grids.record(store, transaction, _grids(batches, transaction.base))
         tally.notes += _unreadable_coordinates(batches)
         if tally.with_gaps:
@@ -95,7 +115,24 @@ def _segment(store: Store, catalogue: Catalogue, images: ArrayRef | None) -> Seg
     return catalogue.write(store.storage, images, link_stamp=stamp)
 
 
-def _add(editor: Editor, catalogue: Catalogue, segment: Segment, tally: Ingested) -> None:
+def _with_moved_labels(
+    editor: Editor, catalogue: Catalogue, moved: set[str], labeller: Labeller | None
+) -> Catalogue:
+    """Images that have moved keep the labels that the store gave them, unless new ones came."""
+    if not moved:
+        return catalogue
+    positions, same = find_by_name(editor.snapshot, catalogue)
+    which, labels = np.flatnonzero(same & catalogue.is_of(moved)), catalogue.row_labels()
+    for segment, own in editor.snapshot.by_segment(positions[which]):
+        stored = editor.snapshot.catalogue(segment).row_labels()
+        labels[which[own]] = stored[positions[which[own]] - segment.start]
+    catalogue = catalogue.with_labels(labels)
+    return labeller.apply(catalogue, again=True) if labeller else catalogue
+
+
+def _add(
+    editor: Editor, catalogue: Catalogue, segment: Segment, tally: Ingested, compute: Compute
+) -> None:
     positions, same = find_by_name(editor.snapshot, catalogue)
     editor.revise(positions[same], catalogue.select(same))
     # A container may hold one name twice. Its last image of that name stands.
@@ -103,9 +140,15 @@ def _add(editor: Editor, catalogue: Catalogue, segment: Segment, tally: Ingested
     repeated = twins != np.arange(len(catalogue))
     replacing = np.flatnonzero((positions >= 0) & ~same & ~repeated)
     if not (same | repeated).all():
+        rows, spare = np.arange(len(catalogue)), np.flatnonzero(same | repeated)
+        if same.any() and segment.images:  # Moved files should not take their room twice.
+            commit = replace(editor.transaction.state, segments=(segment,), removed=None)
+            segment = compute.call(rewrite.copier(Snapshot(editor.store, commit), [segment], spare))
+            editor.transaction.own(*segment)
+            rows, spare = shifted(rows, spare), spare[:0]
         start = editor.append(segment).start
-        editor.replace(positions[replacing], start + replacing)
-        editor.remove(start + np.flatnonzero(same | repeated))
+        editor.replace(positions[replacing], start + rows[replacing])
+        editor.remove(start + spare)
         tally.added += int(((positions < 0) & ~repeated).sum())
     tally.unchanged += int((same & ~repeated).sum())
     tally.replaced += len(replacing)

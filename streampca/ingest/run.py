@@ -1,15 +1,20 @@
 """One attempt at an ingest: find what needs reading, read it, and commit as it goes."""
 
 import time
+from array import array
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from streampca.ingest.batches import Batcher
 from streampca.ingest.known import stored_rows, with_counts
 from streampca.ingest.labelling import Labeller
+from streampca.ingest.missing import missing_files
+from streampca.ingest.moves import Moves
 from streampca.ingest.pieces import StoredPieces, as_whole_files, with_file_counts
 from streampca.ingest.plan import Plan, Planner
 from streampca.ingest.publish import publish
@@ -24,6 +29,9 @@ from streampca.store import Catalogue, Commit, Snapshot
 from streampca.store.catalogue import STAMP
 
 COMMIT_EVERY_S = 2.0
+# While files have changed, commits are this much rarer: files that took each other's names are
+# known for that only within one commit.
+_PATIENCE = 30
 _LOOK_AHEAD = 100_000  # Parts, to size the job.
 _MOST_HELD = 1 << 19  # Catalogue rows that wait for a commit.
 
@@ -56,6 +64,7 @@ class Run:
     def __init__(
         self,
         snapshot: Snapshot,
+        listing: Listing,
         options: IngestOptions,
         labeller: Labeller | None,
         compute: Compute,
@@ -68,11 +77,14 @@ class Run:
         self._unchanged: list[Part] = []  # Whose labels may still change.
         self._done: list[Written] = []
         self._n_held = 0
+        self._listing, self._moves = listing, Moves(snapshot, listing)
+        self._listed = array("q")  # The hashes of the parts' names.
+        self._has_changed_files = self._is_within_file = self._awaits_file = False
         self._due_s = time.monotonic() + COMMIT_EVERY_S
 
-    def run(self, listing: Listing) -> None:
+    def run(self) -> None:
         snapshot, recipe = self._snapshot, self._snapshot.recipe
-        parts = self._to_read(listing)
+        parts = self._to_read()
         first = list(islice(parts, _LOOK_AHEAD))
         n_stored, options = snapshot.commit.n_rows, snapshot.store.options
         batcher = Batcher(recipe, n_stored, self._compute.workers, first, options)
@@ -88,6 +100,14 @@ class Run:
                     self._collect(written)
         self._relabel_unchanged()
         self._commit(last=True)
+        self._tally.notes += self._moves.notes()
+        if snapshot.n_images:
+            self._count_missing()
+
+    def _count_missing(self) -> None:
+        now = Snapshot(self._snapshot.store, self._snapshot.store.head())
+        files = missing_files(now, self._listing.folders, np.asarray(self._listed))
+        self._tally.missing, self._tally.first_missing = files.total(), next(iter(files), None)
 
     def _written(
         self, batches: Iterator[Batch], plan: Plan, planner: Planner
@@ -122,15 +142,30 @@ class Run:
             waiting.clear()
             machine.release_freed_memory()
 
-    def _to_read(self, listing: Listing) -> Iterator[Part]:
-        for part, n_stored, is_done in with_counts(self._snapshot, listing):
+    def _to_read(self) -> Iterator[Part]:
+        unread = self._not_done(self._listing, self._options.accept)
+        while page := list(islice(unread, _LOOK_AHEAD)):
+            new = [part for part in page if part.name not in self._stored]
+            self._snapshot, moved = self._moves.by_stamp(self._snapshot, new)
+            if moved.moved:
+                page = list(self._not_done(page, None))
+                moved.unchanged = -moved.moved  # They were just found under their new names.
+                self._tally.add(moved)
+            self._has_changed_files |= len(page) > 1 and bool(self._stored)
+            yield from page
+
+    def _not_done(
+        self, parts: Iterable[Part], accept: Callable[[Part], bool] | None
+    ) -> Iterator[Part]:
+        for part, n_stored, is_done in with_counts(self._snapshot, parts):
+            self._listed.append(hash(part.name))
             if is_done:
                 self._tally.unchanged += n_stored
                 if self._labeller:
                     self._unchanged.append(part)
                     if len(self._unchanged) >= _LOOK_AHEAD // 10:
                         self._relabel_unchanged()
-            elif self._options.accept is None or self._options.accept(part):
+            elif accept is None or accept(part):
                 if n_stored:
                     self._stored.add(part.name)
                 yield part
@@ -173,13 +208,19 @@ class Run:
             written = written._replace(segments=segments, same=labeller.apply(written.same))
         self._done.append(written)
         self._n_held += written.n_images
-        if time.monotonic() >= self._due_s or self._n_held > _MOST_HELD:
+        if written.goes_on and not self._is_within_file:  # A move shows only in the whole file.
+            self._awaits_file = self._moves.may_have_moved(self._snapshot, written)
+        self._is_within_file = written.goes_on
+        due_s = self._due_s + self._has_changed_files * _PATIENCE * COMMIT_EVERY_S
+        is_due = time.monotonic() >= due_s or self._n_held > _MOST_HELD
+        if is_due and not (self._is_within_file and self._awaits_file):
             self._commit(last=False)
 
     def _commit(self, *, last: bool) -> None:
         began_s, done, self._done, self._n_held = time.monotonic(), self._done, [], 0
         if done:
-            self._tally.add(publish(self._snapshot.store, done, self._compute, last=last))
+            store, moves = self._snapshot.store, self._moves
+            self._tally.add(publish(store, done, self._compute, moves, self._labeller, last=last))
         ended_s = time.monotonic()
         # Slow commits are spaced out, so that they take at most a sixth of the time.
         self._due_s = ended_s + (COMMIT_EVERY_S and max(COMMIT_EVERY_S, 5 * (ended_s - began_s)))

@@ -10,6 +10,8 @@ from streampca.sources.changes import OF_PICTURES, Change
 from streampca.sources.parts import Rows
 
 MAX_RECORDED = 100  # Skipped images that one commit's summary lists.
+_CHANGES = ("added", "replaced", "removed", "moved", "relabelled")
+_TEXTS = ("resized_to", "first_missing")
 _FIELDS = {  # Where each change is counted.
     Change.CONVERTED: "converted",
     Change.RESIZED: "resized",
@@ -37,6 +39,10 @@ class Ingested(Record):
     unchanged: int = 0
     replaced: int = 0
     removed: int = 0  # Images whose file is gone, or no longer holds them.
+    moved: int = 0  # Images that were found under another name, and took it.
+    missing: int = 0  # Stored images whose files are gone from the folders that were given.
+    first_missing: str | None = None  # One of those files.
+    relabelled: int = 0  # Stored images whose label changed.
     ignored: int = 0  # Files that are not images.
     converted: int = 0  # Images whose colour or depth was changed to the store's.
     resized: int = 0
@@ -49,10 +55,14 @@ class Ingested(Record):
     skipped: list[Unreadable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def has_changes(self) -> bool:
+        return any(getattr(self, name) for name in _CHANGES)
+
     def add(self, other: "Ingested") -> None:
         for name, value in vars(other).items():
             own = getattr(self, name)
-            setattr(self, name, own or value if name == "resized_to" else own + value)
+            setattr(self, name, own or value if name in _TEXTS else own + value)
 
     def count_changes(self, rows: Rows) -> None:
         if not rows.changes:
@@ -64,7 +74,7 @@ class Ingested(Record):
 
     def to_summary(self) -> dict[str, Any]:
         """For the log."""
-        counts = {name: getattr(self, name) for name in ("added", "replaced", "removed")}
+        counts = {name: getattr(self, name) for name in _CHANGES}
         skipped = [one._asdict() for one in self.skipped[:MAX_RECORDED]]
         counts |= {"n_skipped": len(self.skipped), "skipped": skipped}
         return {name: value for name, value in counts.items() if value}

@@ -39,6 +39,7 @@ class Written(NamedTuple):
     piece_part: Part | None = None  # What was read, if that was a piece of a file.
     file_count: int | None = None  # With a last piece: the file's images, unless any was skipped.
     grids: Sequence[tuple[str, Grid]] = ()  # With the name of the file of each.
+    goes_on: bool = False  # Whether the next task reads more of the last file.
 
     @property
     def catalogues(self) -> list[Catalogue]:
@@ -105,10 +106,12 @@ class Ingester:
         found = list(grids.items())
         if (part := batch.parts[0]).piece:
             ends = Piece(part.piece.start, part.piece.stop)  # The names need not travel back.
-            return Written(segments, same, [], tally, part._replace(piece=ends), grids=found)
+            piece, goes_on = part._replace(piece=ends), ends.stop is not None
+            return Written(segments, same, [], tally, piece, grids=found, goes_on=goes_on)
         again = set(batch.stored.files) - faulty
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]
-        return Written(segments, same, complete, tally, grids=found)
+        goes_on = batch.parts[-1].stop < (batch.parts[-1].n_rows or 0)
+        return Written(segments, same, complete, tally, grids=found, goes_on=goes_on)
 
 
 class _Output:

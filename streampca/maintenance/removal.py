@@ -5,21 +5,23 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatch, fnmatchcase
+from functools import cache
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.ingest.missing import missing_files
 from streampca.io import system, urls
 from streampca.io.storage import DiskFullError
 from streampca.sources import Listing
 from streampca.sources.discovery import globs
-from streampca.sources.files import details
-from streampca.sources.kinds import file_on_disk
-from streampca.store import Segment, Snapshot, Store, Transaction
+from streampca.sources.discovery.listing import Piped, as_sources
+from streampca.sources.kinds import file_on_disk, kind_of_name
+from streampca.store import Snapshot, Store, Transaction
 from streampca.store.catalogue import ENTRY, INDEX, Entry
-from streampca.store.edits import Editor, segments_between, segments_under
-from streampca.store.filters import Filter, filtered
+from streampca.store.edits import Editor, segments_between
+from streampca.store.renames import rows_of
 
 _AFTER_ALL = "\U0010ffff"  # It sorts after every other character.
 
@@ -51,29 +53,38 @@ def _commit_removal(store: Store, command: str, find: Callable[[Snapshot], Array
 
 
 def remove(store: Store, names: Sequence[urls.Location]) -> int:
-    """Remove the images that `find` gives, and count them."""
-    return _commit_removal(store, "remove", lambda snapshot: find(snapshot, names))
+    """Remove the images that `find` gives, and count them. "-" stands for standard input's."""
+    given = [one for name in names for one in (as_sources(name) if name == "-" else [name])]
+    if not given:
+        store.head()  # A mistyped store is still an error.
+        return 0
+    return _commit_removal(store, "remove", lambda snapshot: find(snapshot, given))
 
 
 def find(snapshot: Snapshot, names: Sequence[urls.Location]) -> Array:
     """The positions of images named, inside a file or folder named, or matched by a pattern.
 
-    A name that is taken literally is not also a pattern. Raises if one matches nothing.
+    A name that is taken literally is not also a pattern, nor is one from standard input.
+    Raises if one matches nothing.
     """
     given = [urls.with_slashes(os.fspath(name)) for name in names]
     if not given or not all(given):
         raise InputError("An empty name matches no image. Nothing was removed.")
     spellings: dict[str, set[str]] = {}
+    real = cache(urls.canonical)
     for name in given:
-        for spelling in _spellings(name):
+        for spelling in _spellings(name, real):
             spellings.setdefault(spelling, set()).add(name)
     found, used = _named(snapshot, spellings)
-    for name in (name for name in given if name not in used):
-        matched = _matching(snapshot, name) if glob.has_magic(name) else []
+    for name, as_given in zip(given, names, strict=True):
+        if name in used:
+            continue
+        is_pattern = glob.has_magic(name) and not isinstance(as_given, Piped)
+        matched = _matching(snapshot, name) if is_pattern else []
         if not any(map(len, matched)):
             shown = name if urls.local_path(name) else urls.canonical(name)
             advice = f"Give its path, or a pattern such as '*/{os.path.basename(shown)}'."
-            if glob.has_magic(name):
+            if is_pattern:
                 advice = "A pattern must match a whole name: for a folder's images, end it in /**."
             raise InputError(
                 f"No image in {snapshot.store.name} matches {shown}, so nothing was removed. "
@@ -83,9 +94,17 @@ def find(snapshot: Snapshot, names: Sequence[urls.Location]) -> Array:
     return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
 
 
-def _spellings(name: str) -> Iterable[str]:
+def _spellings(name: str, real: Callable[[str], str]) -> set[str]:
+    """`real` gives canonical names. Asking it only of an image's folder keeps a long list quick."""
+
+    def canonical(path: str) -> str:
+        folder, base = os.path.split(path)
+        if "://" in path or system.IGNORES_CASE or not kind_of_name(base.partition("#")[0]):
+            return real(path)
+        return urls.child(real(folder), base)
+
     file, mark, rest = name.rpartition("#")
-    return name, urls.canonical(name), (urls.canonical(file) + mark + rest) if file else name
+    return {name, canonical(name), (canonical(file) + mark + rest) if file else name}
 
 
 def _names_of(entry: Entry) -> tuple[str, str, str]:
@@ -151,46 +170,17 @@ def _matching(snapshot: Snapshot, pattern: str) -> list[Array]:
 def prune(store: Store, listing: Listing) -> int:
     """Remove the images under the listing's roots whose files no longer exist, and count them."""
     folders = [root for root in listing.roots if not os.path.isfile(root)]
-    listed = np.sort(np.fromiter((hash(part.name) for part in listing), np.int64))
+    listed = np.fromiter((hash(part.name) for part in listing), np.int64)
 
     def find_gone(snapshot: Snapshot) -> Array:
-        gone = [np.empty(0, np.int64)]
+        gone = set[str]()
         for folder in folders:
-            view = filtered(snapshot, Filter(under=folder))
-            under = [_gone_from(view, segment, listed) for segment in segments_under(view, folder)]
-            if any(map(len, under)):
+            if under := missing_files(snapshot, [folder], listed):
                 _refuse_if_empty(folder, listing)
-            gone += under
-        return np.unique(np.concatenate(gone))
+            gone.update(under)
+        return rows_of(snapshot, gone)[1]
 
     return _commit_removal(store, "prune", find_gone)
-
-
-def _gone_from(snapshot: Snapshot, segment: Segment, listed: Array) -> Array:
-    """The positions whose files are gone. `listed` holds sorted hashes of names that are not."""
-    catalogue = snapshot.catalogue(segment)
-    hashes = np.fromiter(map(hash, catalogue.files), np.int64)
-    unlisted = listed[np.searchsorted(listed, hashes) % len(listed)] != hashes
-    live = snapshot.live(segment.start, segment.stop)
-    entries = np.intersect1d(np.flatnonzero(unlisted), catalogue.rows[live, ENTRY])
-    files = {catalogue.files[entry] for entry in entries}
-    files = {file for file in files if _is_gone(file, snapshot.store.options)}
-    gone = np.array([file in files for file in catalogue.files])
-    return segment.start + np.flatnonzero(live & gone[catalogue.rows[:, ENTRY]])
-
-
-def _is_gone(name: str, options: urls.Options) -> bool:
-    """Only a definite "not found" counts. A link into a missing disk is still there."""
-    file = file_on_disk(name)
-    try:
-        if (path := urls.local_path(file)) is not None:
-            os.lstat(path)
-            # Windows still finds a file whose name has changed only in letter case.
-            return system.IGNORES_CASE and path != file and path.lower() == file.lower()
-        details(file, options)
-    except Exception as error:  # Each fsspec back end has its own exception classes.
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return False
 
 
 def _refuse_if_empty(root: str, listing: Listing) -> None:

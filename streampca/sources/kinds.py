@@ -2,6 +2,8 @@
 
 import re
 
+from streampca.io import urls
+
 _SUFFIXES = {
     "image": "jpg jpeg jpe jfif mpo png apng tif tiff btf svs bmp gif webp avif heic heif hif "
     "pgm ppm pbm pnm pfm jp2 j2k qoi",
@@ -144,7 +146,16 @@ def folder_label(path: str) -> str | None:
     return (grandparent if parent.lower() in _PLAIN_FOLDERS else parent) or None
 
 
+def place_label(file: str) -> str | None:
+    """The `folder_label` of a path or a URL."""
+    if "://" in file:
+        file = re.sub("/+", "/", urls.path_of(file).partition("://")[2])
+    return folder_label(file)
+
+
 def file_on_disk(name: str) -> str:
     """The file itself, where a name goes on to an array inside it. Any other "#" is a letter."""
+    if "#" not in name:
+        return name
     cuts = (name[: mark.start()] for mark in re.finditer("#", name))
     return next((cut for cut in cuts if kind_of_name(cut) in KEYED_KINDS), name)

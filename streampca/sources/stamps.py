@@ -37,6 +37,15 @@ def local_stamp(status: os.stat_result) -> int:
     ) & STAMP_MASK
 
 
+def ctime_ns_in(stamp: int, status: os.stat_result) -> int:
+    """The ctime with which this file would have had `stamp`. A rename changes nothing else.
+
+    For another file's stamp it is arbitrary, anywhere in 292 years.
+    """
+    inverse = pow(_CTIME_FACTOR, -1, STAMP_MASK + 1)
+    return (status.st_ctime_ns + (stamp - local_stamp(status)) * inverse) & STAMP_MASK
+
+
 def local_info(status: os.stat_result) -> Info:
     return Info(status.st_size, local_stamp(status))
 

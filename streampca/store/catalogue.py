@@ -1,7 +1,7 @@
 """A segment's catalogue: each image's name, label and digest, and the state of its source."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -57,6 +57,17 @@ class Catalogue:
         """Each row's label or None, as an object array."""
         labels: Array = np.array([*self.labels, None], object)[self.rows[:, LABEL]]
         return labels
+
+    def with_labels(self, given: Iterable[str | None]) -> "Catalogue":
+        """A copy with one of these labels on each row. An empty one is none."""
+        rows, known = self.rows.copy(), dict[str, int]()
+        rows[:, LABEL] = [known.setdefault(label, len(known)) if label else -1 for label in given]
+        return Catalogue(rows, self.files, self.members, list(known))
+
+    def is_of(self, files: Container[str]) -> Array:
+        """Which rows came from one of those files."""
+        mask: Array = np.array([file in files for file in self.files], bool)[self.rows[:, ENTRY]]
+        return mask
 
     @cached_property
     def entries(self) -> dict[Entry, int]:

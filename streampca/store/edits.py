@@ -1,6 +1,7 @@
 """Changes to a transaction's images: finding them by name, adding, removing and revising them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,6 +23,14 @@ def segments_under(snapshot: Snapshot, folder: str) -> Iterator[Segment]:
     """The segments that may hold a file in that folder, or below it."""
     folder = folder.rstrip("/")
     return segments_between(snapshot, (folder + "/", -1), (folder + "0", -1))  # "0" follows "/".
+
+
+def segments_holding(snapshot: Snapshot, files: Collection[str]) -> Iterator[Segment]:
+    """The segments that may hold one of those files."""
+    ordered = sorted(files)
+    for segment in snapshot.segments:
+        if bisect_left(ordered, segment.first[0]) < bisect_right(ordered, segment.last[0]):
+            yield segment
 
 
 def files_named(snapshot: Snapshot, name: str) -> set[str]:
@@ -71,6 +80,7 @@ class Editor:
         self._removed = self._removed_before = Snapshot(store, transaction.state).removed
         self._touched: list[Array] = []  # Positions in the segments that changed.
         self._places: Array | None = None  # Once they have changed.
+        self.n_relabelled = 0
 
     @property
     def snapshot(self) -> Snapshot:
@@ -111,10 +121,18 @@ class Editor:
             same_labels = (new.row_labels() == old.row_labels()).all()
             if same_labels and (new.rows[:, STAMP:] == old.rows[:, STAMP:]).all():
                 continue
-            written = new.write(self.store.storage, segment.images)
-            self.transaction.own(written.rows, written.strings)
-            self._put(segment._replace(rows=written.rows, strings=written.strings))
-            self._touched.append(positions[own[:1]])
+            self.rewrite(segment, new)
+
+    def rewrite(self, segment: Segment, new: Catalogue) -> None:
+        """Give a segment another catalogue of the same images."""
+        snapshot = self.snapshot
+        differs = new.row_labels() != snapshot.catalogue(segment).row_labels()
+        self.n_relabelled += int((differs & snapshot.live(segment.start, segment.stop)).sum())
+        kept = {name: getattr(segment, name) for name in ("start", "codes", "link_stamp")}
+        written = new.write(self.store.storage, segment.images, **kept)
+        self.transaction.own(written.rows, written.strings)
+        self._put(written)
+        self._touched.append(np.array([segment.start]))
 
     def _put(self, segment: Segment) -> None:
         segments = self.transaction.state.segments

@@ -191,7 +191,7 @@ def test_every_command_prints_for_people(images):
         ("project s.zarr photos/a/10.png", "photos/a/10.png"),
         ("remove s.zarr photos/a", "Removed 10 images"),
         ("info s.zarr", "10 images (run `streampca update`)"),
-        ("update s.zarr", "Drift"),
+        ("update s.zarr", "Updated the model"),
         ("info s.zarr --at 3", "30, 14x10 rgb uint8"),
         ("rollback s.zarr 3", "30 images"),
         ("merge t.zarr s.zarr", "Added 30 images"),

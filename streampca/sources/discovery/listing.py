@@ -24,13 +24,13 @@ from streampca.sources.kinds import STACK_KINDS, is_tiff_name, kind_of_name
 from streampca.sources.parts import Part
 
 
-class _Piped(str):
+class Piped(str):
     """A path from standard input. It is never a pattern, and a missing one is only skipped."""
 
 
 def as_sources(sources: Any) -> list[Any]:
     """Strings and objects, with `-` replaced by the paths on standard input."""
-    if isinstance(sources, _Piped):
+    if isinstance(sources, Piped):
         return [sources]
     if isinstance(sources, str | os.PathLike):
         text = os.fsdecode(sources)
@@ -53,10 +53,10 @@ def as_sources(sources: Any) -> list[Any]:
 
 
 @lru_cache(maxsize=1)  # A stream can be read only once, and a command may list twice.
-def _piped_paths(stream: Any) -> list[_Piped]:
+def _piped_paths(stream: Any) -> list[Piped]:
     data = stream.buffer.read().removeprefix(b"\xef\xbb\xbf")
     lines = data.split(b"\0") if b"\0" in data else data.splitlines()
-    return [_Piped(_decoded(line)) for line in lines if line.strip()]
+    return [Piped(_decoded(line)) for line in lines if line.strip()]
 
 
 def _decoded(line: bytes) -> str:
@@ -97,6 +97,7 @@ class Listing:
         self.asked = RecipeOptions()  # What stands in for the recipe until there is one.
         self.ignored: int = 0
         self.notes: list[str] = []
+        self.folders: Iterable[str] = ()  # Those that the latest pass has walked so far.
         self.sources: list[Any] = as_sources(sources)
         if not self.sources:
             raise InputError("No source was given. Give image files, folders or arrays.")
@@ -104,7 +105,7 @@ class Listing:
         self._passed_over: Part | None = None
         finder = Finder(options)
         for source in self.sources:  # A missing path is refused before any work.
-            if isinstance(source, str) and not isinstance(source, _Piped):
+            if isinstance(source, str) and not isinstance(source, Piped):
                 self._root(source, finder)
 
     @property
@@ -125,7 +126,7 @@ class Listing:
         try:
             part = finder.find(source)
         except Exception as error:
-            if isinstance(source, _Piped):
+            if isinstance(source, Piped):
                 return _unreadable(source, error)
             name = urls.canonical(source) if source else "The empty path"
             if isinstance(error, ImportError | InputError):
@@ -150,6 +151,7 @@ class Listing:
 
     def __iter__(self) -> Iterator[Part]:
         walk = Walk(self.options, self.exclude, self.videos)
+        self.folders = walk.roots
         is_empty, broken, wanted = True, None, self._wanted.for_pictures
         for found in self._parts(walk):
             for part in self._without_maps(found, walk):

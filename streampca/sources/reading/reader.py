@@ -1,7 +1,6 @@
 """Reads parts of every kind."""
 
 import io
-import re
 from collections.abc import Iterable, Iterator
 from concurrent import futures
 from functools import partial
@@ -18,7 +17,7 @@ from streampca.runtime.read_ahead import in_order
 from streampca.sources import files
 from streampca.sources.decoding import NO_CHECKS, Checks, Fault, Item, Pictures, Request, error_kind
 from streampca.sources.formats import images, plain_tiffs, selections, stacks
-from streampca.sources.kinds import OBJECT_KINDS, PICTURE_KINDS, STACK_KINDS, folder_label
+from streampca.sources.kinds import OBJECT_KINDS, PICTURE_KINDS, STACK_KINDS, place_label
 from streampca.sources.parts import BLOCK_BYTES, Ignored, Part, Rows, Skipped
 from streampca.sources.preprocess.rows import preprocess
 
@@ -90,10 +89,7 @@ def _preprocessed(
 def _folder_name(part: Part) -> str | None:
     if part.array is not None:
         return None
-    path = part.name.removesuffix(f"#{part.key}") if part.key else part.name
-    if "://" in path:
-        path = re.sub("/+", "/", urls.path_of(path).partition("://")[2])
-    return folder_label(path)
+    return place_label(part.name.removesuffix(f"#{part.key}") if part.key else part.name)
 
 
 def decoded(
