@@ -277,7 +277,7 @@ def test_a_store_of_format_1_follows_a_move(tmp_path, store):
     assert not memory.exists(f"{SOURCES}/first.npy")
     with memory.open(renamed := f"{SOURCES}/renamed.npy", "wb") as file:
         np.save(file, stacks["first"])
-    archive = streampca.open(tmp_path / f"{store}.zarr")
+    archive = streampca.open(tmp_path / store)
     done = archive.ingest(renamed)
     memory.rm(renamed)
     assert (done.moved, done.added) == (28, 2)  # Two had been removed.
