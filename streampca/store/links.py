@@ -23,8 +23,9 @@ class LinkChangedError(StoreError):
 def _changed(snapshot: Snapshot, name: str, cause: str, *, gone: bool = False) -> LinkChangedError:
     store = snapshot.store.name
     command = f"remove {store} {name}" if gone else f"index {store} {name} --link"
+    if_moved = " If it is elsewhere now, use `streampca move`." if gone else ""
     return LinkChangedError(
-        f"The linked array {name} {cause}. Put it back, or run `streampca {command}`."
+        f"The linked array {name} {cause}. Put it back, or run `streampca {command}`.{if_moved}"
     )
 
 

@@ -89,7 +89,8 @@ def test_files_of_one_size_and_time_that_swap_names_are_read_again(tmp_path, arc
     move = os.rename if way == "renamed" else shutil.copy2
     for source, target in ((paths[0], tmp_path / "t"), paths[::-1], (tmp_path / "t", paths[1])):
         move(source, target)
-    assert counts(archive.ingest(tmp_path / "in")) == (0, 0, 2, 0)
+    done = archive.ingest(tmp_path / "in")
+    assert (done.moved, *counts(done)) == (2, 0, 0, 0, 0)
     assert [contents(archive)[str(path)][1] for path in paths] == list(map(bytes, images[::-1]))
 
 
