@@ -150,12 +150,14 @@ _UPDATE = stacked(
 
 
 def _show_ingested(done: Ingested) -> None:
-    others = {
+    changes = {
         "unchanged": done.unchanged,
         "moved": done.moved,
         "replaced": done.replaced,
         "removed": done.removed,
         "relabelled": done.relabelled,
+    }
+    on_the_way = {
         "converted in colour or depth": done.converted,
         f"resized to {done.resized_to} (--size native avoids that in a new store)": done.resized,
         "with transparency put on white": done.flattened,
@@ -163,9 +165,9 @@ def _show_ingested(done: Ingested) -> None:
         "trimmed (edges that fill no whole patch or bin were dropped)": done.trimmed,
         "with missing pixels": done.with_gaps,
         "blank (all white; transparency becomes white too)": done.blank,
-        "skipped": len(done.skipped),
-        "ignored (not images)": done.ignored,
     }
+    left_out = {"skipped": len(done.skipped), "ignored (not images)": done.ignored}
+    others = changes | (on_the_way if done.added or done.replaced else {}) | left_out
     details = "".join(f", {count:,} {what}" for what, count in others.items() if count)
     show(f"Added {counted(done.added, 'image')}{details}.")
     if done.first_missing:

@@ -77,18 +77,19 @@ class Moves:
 
     def by_content(self, editor: Editor, batches: Sequence[Written], tally: Ingested) -> set[str]:
         """Rename the stored files whose images the batches found elsewhere. Gives the new names."""
-        written = [catalogue for batch in batches for catalogue, _ in batch.segments]
+        written = [c for batch in batches for c, _ in batch.segments if any(map(_is_file, c.files))]
         snapshot = editor.snapshot
         digests = np.concatenate([np.empty(0, np.int64), *(c.rows[:, DIGEST] for c in written)])
         if not self._stored_with(snapshot, DIGEST, digests, first_only=True):
             return set()
         read = Catalogue.join(written)
-        positions, same = find_by_name(snapshot, read)
+        same = find_by_name(snapshot, read)[1]
         # A file that still gives any image of its own has stayed, and has only been changed.
         stayed = {*read.select(same).files, *chain(*(batch.same.files for batch in batches))}
-        is_stored = set(read.select(positions >= 0).files)
+        is_stored = set(rows_of(snapshot, read.files)[0].files)
         displaced = (_whole_files(read) & is_stored) - stayed if is_stored else set()
-        read = read.select(~read.is_of(stayed | (is_stored - displaced)))
+        arrivals = set(filter(_is_file, read.files)) - stayed - (is_stored - displaced)
+        read = read.select(read.is_of(arrivals))
         stamps = {old: s for old, s in self._like(snapshot, read).items() if old not in stayed}
         departures = self._departures(stamps)
         pairs = _pairs_by_content(
@@ -107,7 +108,7 @@ class Moves:
         """The stored files that begin with one of those images. No other server is asked."""
         servers = {"", *map(server_of, read.files)}
         found = self._stored_with(snapshot, DIGEST, read.rows[:, DIGEST])
-        return {old: s for old, s in found.items() if "/" in old and server_of(old) in servers}
+        return {old: s for old, s in found.items() if _is_file(old) and server_of(old) in servers}
 
     def _stored_with(
         self, snapshot: Snapshot, column: int, values: Array, *, first_only: bool = False
@@ -141,6 +142,11 @@ class Moves:
         while name and name not in self._roots:
             name = name.rpartition("/")[0]
         return bool(name)
+
+
+def _is_file(name: str) -> bool:
+    """An array or a picture that was given in memory has a name, but no place."""
+    return name.startswith("/") or "://" in name or urls.is_local(name)
 
 
 def _first_rows(snapshot: Snapshot, segment: Segment) -> Array:

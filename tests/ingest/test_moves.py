@@ -193,6 +193,38 @@ def test_a_stack_moves_only_to_one_that_has_all_its_images(archive):
     assert_as_new(archive, "in")
 
 
+def test_archives_of_other_members_swap_names(archive):
+    os.rename("in/dog/0.png", "in/dog/a.png")
+    for n in (1, 2):
+        os.unlink(f"in/dog/{n}.png")
+    for label in ("cat", "dog"):
+        shutil.make_archive(f"in/{label}", "tar", f"in/{label}")
+    archive.index("in", prune=True)
+    for old, new in (("in/cat.tar", "t"), ("in/dog.tar", "in/cat.tar"), ("t", "in/dog.tar")):
+        os.rename(old, new)
+    assert_only_moves(archive, "in", 4)
+    assert_as_new(archive, "in")
+
+
+def test_a_file_does_not_move_into_memory(archive):
+    np.save("in/a.npy", stack := pictures(3, 1))
+    archive.index("in")
+    os.unlink("in/a.npy")
+    done = archive.ingest(stack)
+    assert (done.added, done.moved) == (3, 0)
+
+
+def test_objects_move_within_their_bucket(archive, s3):
+    remote = fsspec.filesystem("s3", **s3.options)
+    remote.put("in/cat/", f"{s3.url}/a/", recursive=True)
+    archive = streampca.Archive("r.zarr", workers=1, storage_options=s3.options)
+    archive.index(s3.url, 2)
+    remote.mv(f"{s3.url}/a/0.png", f"{s3.url}/b/0.png")
+    assert_only_moves(archive, s3.url, 1)
+    remote.rm(f"{s3.url}/a/1.png")
+    assert archive.index(s3.url).ingested.missing == 1
+
+
 @pytest.mark.parametrize("link", [os.link, os.symlink])
 def test_one_file_under_two_names(archive, link):
     os.mkdir("other")
