@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -74,7 +75,7 @@ class Labeller:
 
         Such names are counted, unless they come `again`.
         """
-        rows = catalogue.rows
+        rows, labelled = catalogue.rows, set(catalogue.files)
         if not len(rows):
             return catalogue
         if self._labels.by_row:
@@ -93,10 +94,11 @@ class Labeller:
             given = np.array([self._labels.get(name) for name in names], object)
             missed = np.flatnonzero(~given.astype(bool))
             given[missed] = catalogue.row_labels()[missed]
+            labelled.difference_update(catalogue.select(missed).files)
             if len(missed) and not again:
                 self._first_missed = self._first_missed or names[missed[0]]
                 self._n_missed += len(missed)
-        return catalogue.with_labels(given)
+        return replace(catalogue.with_labels(given), labelled=catalogue.labelled | labelled)
 
 
 def _may_leave_out(wanted: Wanted | None) -> bool:

@@ -1,5 +1,6 @@
 """Giving stored images new labels, without their sources."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,5 +55,8 @@ def _by_row(editor: Editor, labels: Labels) -> list[str]:
     given = np.array(labels.rows(0, len(labels)), object)
     for segment, places in snapshot.by_segment(positions):
         own = snapshot.catalogue(segment).select(positions[places] - segment.start)
-        editor.revise(positions[places], own.with_labels(given[places]))
+        editor.revise(
+            positions[places],
+            replace(own.with_labels(given[places]), labelled=frozenset(own.files)),
+        )
     return []

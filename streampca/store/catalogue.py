@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,7 @@ class Catalogue:
     files: Sequence[str]  # One for each entry.
     members: Sequence[str | None]
     labels: Sequence[str]
+    labelled: frozenset[str] = frozenset()  # The files whose labels a user gave.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -62,7 +63,7 @@ class Catalogue:
         """A copy with one of these labels on each row. An empty one is none."""
         rows, known = self.rows.copy(), dict[str, int]()
         rows[:, LABEL] = [known.setdefault(label, len(known)) if label else -1 for label in given]
-        return Catalogue(rows, self.files, self.members, list(known))
+        return replace(self, rows=rows, labels=list(known))
 
     def is_of(self, files: Container[str]) -> Array:
         """Which rows came from one of those files."""
@@ -102,7 +103,8 @@ class Catalogue:
         rows = self.rows[which]
         used, rows[:, ENTRY] = np.unique(rows[:, ENTRY], return_inverse=True)
         files, members = [self.files[e] for e in used], [self.members[e] for e in used]
-        return Catalogue(rows, files, members, self.labels)
+        labelled = self.labelled and self.labelled.intersection(files)
+        return Catalogue(rows, files, members, self.labels, labelled)
 
     def revised(
         self, which: Array, source: "Catalogue", columns: Sequence[int] = (LABEL, STAMP, COUNT)
@@ -116,7 +118,13 @@ class Catalogue:
 
     def write(self, storage: Storage, images: ArrayRef | None, **fields: Any) -> Segment:
         """Store the catalogue, and describe the segment that it makes with `images`."""
-        lists = {"files": self.files, "members": self.members, "labels": self.labels}
+        lists: dict[str, Any] = {
+            "files": self.files,
+            "members": self.members,
+            "labels": self.labels,
+        }
+        if self.labelled:
+            lists["labelled"] = [n for n, file in enumerate(self.files) if file in self.labelled]
         strings = np.frombuffer(json.dumps(lists, separators=(",", ":")).encode(), np.uint8)
         rows = write_array(storage, "catalogue", self.rows)
         segment = Segment(0, images, rows, write_array(storage, "catalogue", strings), *self.span())
@@ -124,14 +132,16 @@ class Catalogue:
 
     @classmethod
     def parse(cls, rows: Array, strings: Array) -> "Catalogue":
-        return cls(rows, **json.loads(strings.tobytes()))
+        lists = json.loads(strings.tobytes())
+        labelled = frozenset(lists["files"][entry] for entry in lists.pop("labelled", ()))
+        return cls(rows, **lists, labelled=labelled)
 
     @classmethod
     def join(cls, catalogues: Iterable["Catalogue"]) -> "Catalogue":
         """Their rows in order, with each entry and label listed once."""
         entries: dict[Entry, int] = {}
         labels: dict[str, int] = {}
-        pieces = [np.empty((0, N_COLUMNS), np.int64)]
+        pieces, labelled = [np.empty((0, N_COLUMNS), np.int64)], set[str]()
         for catalogue in catalogues:
             rows = catalogue.rows.copy()
             own = zip(catalogue.files, catalogue.members, strict=True)
@@ -140,5 +150,6 @@ class Catalogue:
             rows[:, ENTRY] = new_entries[rows[:, ENTRY]]
             rows[:, LABEL] = np.array([*new_labels, -1])[rows[:, LABEL]]
             pieces.append(rows)
+            labelled |= catalogue.labelled
         files, members = [e[0] for e in entries], [e[1] for e in entries]
-        return cls(np.concatenate(pieces), files, members, list(labels))
+        return cls(np.concatenate(pieces), files, members, list(labels), frozenset(labelled))

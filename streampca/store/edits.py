@@ -119,6 +119,7 @@ class Editor:
             old = snapshot.catalogue(segment)
             new = old.revised(positions[own] - segment.start, source.select(own))
             same_labels = (new.row_labels() == old.row_labels()).all()
+            same_labels &= new.labelled == old.labelled
             if same_labels and (new.rows[:, STAMP:] == old.rows[:, STAMP:]).all():
                 continue
             self.rewrite(segment, new)

@@ -43,7 +43,7 @@ def rename(editor: Editor, names: Mapping[str, str]) -> int:
 
 
 def _renamed(old: Catalogue, names: Mapping[str, str]) -> Catalogue:
-    """A label that is the name of a file's folder becomes that of its new folder."""
+    """A label that is the name of a file's folder, and no user's, becomes its new folder's."""
     numbers = {label: number for number, label in enumerate(old.labels)}
 
     @lru_cache(maxsize=4096)
@@ -54,7 +54,7 @@ def _renamed(old: Catalogue, names: Mapping[str, str]) -> Catalogue:
     before, after = np.full((2, len(old.files)), -2)  # No row has that label.
     may_have_own: dict[str, list[int]] = {}
     for entry, (file, member) in enumerate(zip(old.files, old.members, strict=True)):
-        if file in names and not (member and folder_label(member)):
+        if file in names and file not in old.labelled and not (member and folder_label(member)):
             before[entry] = number_in(file_on_disk(file).rpartition("/")[0])
             after[entry] = number_in(file_on_disk(names[file]).rpartition("/")[0])
             if member or kind_of_name(file_on_disk(file)) == "parquet":
@@ -67,5 +67,8 @@ def _renamed(old: Catalogue, names: Mapping[str, str]) -> Catalogue:
     follows = rows[:, LABEL] == before[rows[:, ENTRY]]
     rows[follows, LABEL] = after[rows[follows, ENTRY]]
     files = [names.get(file, file) for file in old.files]
+    labelled = frozenset(
+        new for was, new in zip(old.files, files, strict=True) if was in old.labelled
+    )
     # A removed image may have had a new name, and an entry is listed only once.
-    return Catalogue.join([Catalogue(rows, files, old.members, list(numbers))])
+    return Catalogue.join([Catalogue(rows, files, old.members, list(numbers), labelled)])

@@ -134,6 +134,19 @@ def test_a_label_follows_its_folder_but_not_a_table(archive):
     assert [labels(archive)[f"in/dog/c{n}.png"] for n in range(3)] == ["dog", "Tom", "Rex"]
 
 
+@pytest.mark.parametrize("sources", [None, "in"])
+@pytest.mark.parametrize("move", [os.rename, by_copy])
+def test_a_tables_label_stays_even_where_it_is_the_folders_name(archive, sources, move):
+    assert archive.ingest(sources, labels={"cat/0.png": "cat"}).relabelled == 0
+    save("in/cat/new.png", pictures(1, 5)[0])
+    archive.index("in", labels={"new.png": "cat"})
+    archive.compact(grace_s=0)
+    move("in/cat", "in/pets")
+    archive.index("in")
+    archive.move("in/pets", "lynx")
+    assert [labels(archive)[f"lynx/{n}.png"] for n in (0, 1, "new")] == ["cat", "lynx", "cat"]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_swaps_and_chains_take_their_labels_along(archive, seed):
     archive.ingest(labels=list("abcdef"))
