@@ -1,0 +1,135 @@
+"""Stored pixels as the search for copies sees them: grey, square, and without flat borders."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+from streampca.contrast import matmul_planes
+from streampca.ranges import robust_range
+from streampca.recipe import Recipe
+
+N_TURNS = 8
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in JPEG.
+_LONGEST_SIDE = 128  # Borders are looked for at no more than this size.
+_SHORTEST_SIDE = 8  # Trimming leaves at least so many lines.
+# RMS differences from a border's level, in grey levels: the most that compression leaves in the
+# border, and the least that marks the picture's edge. A sky fades out without such an edge.
+_FLAT, _EDGE = 3.0, 10.0
+_EDGE_LINES = 3  # Resizing spreads an edge over so many lines.
+
+
+class Views(NamedTuple):
+    planes: Array  # (n, side, side) float32, from 0 to 255.
+    boxes: Array  # (n, 4): left, top, right and bottom of each, as shares of the stored picture.
+
+
+def turned(planes: Array, turn: int) -> Array:
+    """One of the 8 quarter turns and mirror images of (..., H, W) planes. Turn 0 is no change."""
+    planes = planes.swapaxes(-1, -2) if turn & 4 else planes
+    return planes[..., :: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
+
+
+def views(pixels: Array, recipe: Recipe, side: int) -> Views:
+    """Of (n, D) stored rows. A flat row counts as a picture of one line."""
+    planes = grey(pixels, recipe)
+    planes = resized(planes, *(min(length, _LONGEST_SIDE) for length in planes.shape[1:]))
+    height, width = planes.shape[1:]
+    whole = np.array([0, 0, width, height])
+    boxes = np.tile(whole, (len(planes), 1))
+    trimmed = _trim(planes, boxes)
+    # A frame may surround a picture that has a margin of its own.
+    inner = boxes[trimmed]
+    _trim(planes[trimmed], inner)
+    boxes[trimmed] = inner
+    down = resampling(inner[:, 1], inner[:, 3], height, side)
+    across = resampling(inner[:, 0], inner[:, 2], width, side)
+    squares = resized(planes, side, side)
+    squares[trimmed] = down @ planes[trimmed] @ across.swapaxes(1, 2)
+    return Views(squares, boxes / whole[[2, 3, 2, 3]])
+
+
+def grey(pixels: Array, recipe: Recipe) -> Array:
+    """New (n, H, W) float32 planes. Any but 8-bit pictures are stretched over their own range."""
+    width, height = recipe.size or (recipe.n_values, 1)
+    if recipe.dtype == "uint8":
+        values = pixels.astype(np.float32)
+    else:
+        values = np.empty(pixels.shape, np.float32)
+        for row, out in zip(pixels, values, strict=True):
+            out[...] = _stretched(row)
+    if (n_channels := recipe.n_channels) > 1:
+        weights = _LUMA if n_channels == 3 else np.full(n_channels, 1 / n_channels, np.float32)
+        values = values.reshape(-1, n_channels) @ weights
+    return values.reshape(len(pixels), height, width)
+
+
+def _stretched(row: Array) -> Array:
+    """From 0 to 255, hot pixels aside. Missing values take the mean of the others."""
+    is_seen = np.isfinite(row)
+    halves = row[is_seen].astype(np.float64) / 2  # Halved, their differences are finite.
+    low, high = robust_range(halves)
+    if high == low:
+        return np.zeros(len(row))
+    seen = (halves.clip(low, high) - low) / (high - low) * 255
+    values = np.full(len(row), seen.mean())
+    values[is_seen] = seen
+    return values
+
+
+def resized(planes: Array, height: int, width: int) -> Array:
+    """The same planes where they have that size already."""
+    if not len(planes):
+        return np.empty((0, height, width), np.float32)
+    if planes.shape[2] != width:
+        planes = matmul_planes(planes, _resizing(planes.shape[2], width).T)
+    return planes if planes.shape[1] == height else _resizing(planes.shape[1], height) @ planes
+
+
+@functools.lru_cache(16)
+def _resizing(length: int, side: int) -> Array:
+    matrix: Array = resampling(np.zeros(1), np.full(1, length), length, side)[0]
+    return matrix
+
+
+def resampling(starts: Array, stops: Array, length: int, side: int) -> Array:
+    """(n, side, length): matrices that resize runs of a line of pixels, by a triangle filter."""
+    starts, stops = (ends.astype(np.float32)[:, None, None] for ends in (starts, stops))
+    steps, pixels = (stops - starts) / side, np.arange(length, dtype=np.float32) + 0.5
+    centres = starts + steps * (np.arange(side, dtype=np.float32)[:, None] + 0.5)
+    weights: Array = np.maximum(np.maximum(steps, 1) - np.abs(pixels - centres), 0)
+    weights *= (starts <= pixels) & (pixels <= stops)
+    weights /= weights.sum(axis=2, keepdims=True)
+    return weights
+
+
+def _trim(planes: Array, boxes: Array) -> Array:
+    """Move each side of the boxes, which are in pixels, past any border. Gives those that moved."""
+    old, squares = boxes.copy(), planes * planes
+    for axis in (0, 1):  # Left and right, then top and bottom.
+        length, along = planes.shape[2 - axis], np.arange(planes.shape[1 + axis])
+        inside = (old[:, 1 - axis, None] <= along) & (along < old[:, 3 - axis, None])
+        weights = (inside / inside.sum(axis=1, keepdims=True)).astype(np.float32)
+        means, powers = (
+            (values @ weights[:, :, None])[:, :, 0] if axis else (weights[:, None] @ values)[:, 0]
+            for values in (planes, squares)
+        )
+        starts = _past_border(means, powers, old[:, axis])
+        stops = length - _past_border(means[:, ::-1], powers[:, ::-1], length - old[:, axis + 2])
+        enough = stops - starts >= _SHORTEST_SIDE
+        boxes[enough, axis], boxes[enough, axis + 2] = starts[enough], stops[enough]
+    return np.flatnonzero((boxes != old).any(axis=1))
+
+
+def _past_border(means: Array, powers: Array, starts: Array) -> Array:
+    """The first line of each picture proper, given the means and mean squares of its lines."""
+    each, lines = np.arange(len(means))[:, None], np.arange(means.shape[1])
+    levels = means[each, starts[:, None]]
+    squares = powers - 2 * levels * means + levels * levels
+    ends = ((squares > _FLAT**2) & (lines >= starts[:, None])).argmax(axis=1)
+    edge = squares[each, np.minimum(ends[:, None] + np.arange(_EDGE_LINES), lines[-1])]
+    peaks = edge.max(axis=1, keepdims=True)
+    # A line that is still a blend of border and picture goes with the border.
+    firsts = ends + (edge >= 0.7 * peaks).argmax(axis=1)
+    return np.where((ends > starts) & (peaks[:, 0] > _EDGE**2), firsts, starts)
