@@ -19,11 +19,10 @@ from streampca.recognition.copies.views import N_TURNS, turned, views
 SIDE = 16  # A signature is (SIDE, SIDE) int8.
 KEY_SIDE = 8  # Its key is the corner of the lowest frequencies, which a crop changes least.
 _VIEW_SIDE = 32
-_FINE, _COARSE, _REGION = 0.8, 2.5, 4.0  # The widths of blurs, in pixels of the view.
+_FINE, _COARSE, _REGION = 0.6, 2.0, 1.5  # The widths of blurs, in pixels of the view.
 _NOISE = 1.0  # In grey levels.
 _BLANK = 0.01  # A signature shorter than this holds only rounding errors.
-_MARGIN = 0.12  # The share at each side that fades out, since crops and captions change it.
-_KEY_FALL = 8.0  # The frequency at which a key's weights have fallen to 1 / sqrt(e).
+_MARGIN = 0.3  # The share at each side that fades out, since crops and captions change it.
 _CUTS = np.linspace(-0.1, 0.1, 7)  # Shares cut from a side, of one picture or of the other.
 _BATCH_VALUES = 1 << 19  # So many stay in the processor's cache.
 _PAIRS_AT_ONCE = 16
@@ -87,9 +86,7 @@ def _signs(side: int) -> Array:
 def keys(found: Array, rows: Array, turns: Array) -> Array:
     """(n, KEY_SIDE ** 2) float32 unit vectors, of some `rows` of signatures after those turns."""
     corners = turned_each(found[rows, :KEY_SIDE, :KEY_SIDE], turns)
-    squares = np.arange(KEY_SIDE, dtype=np.float32) ** 2
-    weights = np.exp(-(squares[:, None] + squares) / (2 * _KEY_FALL**2))
-    return unit((corners * weights).reshape(len(rows), KEY_SIDE**2))
+    return unit(corners.reshape(len(rows), KEY_SIDE**2).astype(np.float32))
 
 
 def unit(vectors: Array) -> Array:

@@ -16,7 +16,7 @@ _LONGEST_SIDE = 128  # Borders are looked for at no more than this size.
 _SHORTEST_SIDE = 8  # Trimming leaves at least so many lines.
 # RMS differences from a border's level, in grey levels: the most that compression leaves in the
 # border, and the least that marks the picture's edge. A sky fades out without such an edge.
-_FLAT, _EDGE = 3.0, 10.0
+_FLAT, _EDGE = 4.0, 8.0
 _EDGE_LINES = 3  # Resizing spreads an edge over so many lines.
 
 
@@ -115,21 +115,38 @@ def _trim(planes: Array, boxes: Array) -> Array:
             (values @ weights[:, :, None])[:, :, 0] if axis else (weights[:, None] @ values)[:, 0]
             for values in (planes, squares)
         )
-        starts = _past_border(means, powers, old[:, axis])
-        stops = length - _past_border(means[:, ::-1], powers[:, ::-1], length - old[:, axis + 2])
+        first, last = old[:, axis], old[:, axis + 2]
+        widths = _border_widths(
+            _departures(means, powers, first),
+            _departures(means[:, ::-1], powers[:, ::-1], length - last),
+        )
+        starts, stops = first + widths[0], last - widths[1]
         enough = stops - starts >= _SHORTEST_SIDE
         boxes[enough, axis], boxes[enough, axis + 2] = starts[enough], stops[enough]
     return np.flatnonzero((boxes != old).any(axis=1))
 
 
-def _past_border(means: Array, powers: Array, starts: Array) -> Array:
-    """The first line of each picture proper, given the means and mean squares of its lines."""
-    each, lines = np.arange(len(means))[:, None], np.arange(means.shape[1])
-    levels = means[each, starts[:, None]]
-    squares = powers - 2 * levels * means + levels * levels
-    ends = ((squares > _FLAT**2) & (lines >= starts[:, None])).argmax(axis=1)
-    edge = squares[each, np.minimum(ends[:, None] + np.arange(_EDGE_LINES), lines[-1])]
-    peaks = edge.max(axis=1, keepdims=True)
+def _departures(means: Array, powers: Array, starts: Array) -> Array:
+    """Each line's mean squared difference from the first's level, from `starts` on."""
+    length = means.shape[1]
+    lines = np.arange(len(means))[:, None], np.minimum(starts[:, None] + np.arange(length), length - 1)
+    means, levels = means[lines], means[lines][:, :1]
+    squares: Array = powers[lines] - 2 * levels * means + levels * levels
+    return squares
+
+
+def _border_widths(*sides: Array) -> Array:
+    """(2, n), from the departures of two opposite sides.
+
+    A border is as wide on one as on the other. What is flat beyond that, such as a white sky,
+    belongs to the picture: a caption or a change of brightness would move its end.
+    """
+    squares = np.stack(sides)
+    ends = (squares > _FLAT**2).argmax(axis=2)[..., None]
+    lines = np.minimum(ends + np.arange(_EDGE_LINES), squares.shape[2] - 1)
+    edges = np.take_along_axis(squares, lines, axis=2)
+    peaks = edges.max(axis=2, keepdims=True)
     # A line that is still a blend of border and picture goes with the border.
-    firsts = ends + (edge >= 0.7 * peaks).argmax(axis=1)
-    return np.where((ends > starts) & (peaks[:, 0] > _EDGE**2), firsts, starts)
+    widths = ends[..., 0] + (edges >= 0.7 * peaks).argmax(axis=2)
+    is_border = (ends > 0).all(axis=(0, 2)) & (peaks > _EDGE**2).any(axis=(0, 2))
+    return np.where(is_border, np.minimum(widths, widths[::-1]), 0)
