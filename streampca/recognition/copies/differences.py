@@ -1,0 +1,95 @@
+"""Where two aligned grey pictures differ by more than compression and resizing explain.
+
+The figures are in grey levels, and calibrated on the tuning set of benchmarks/copies.py.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.arrays import Array
+
+BLOCK = 4  # The side of a region, in pixels.
+RIM = 2  # The pixels at each edge that smoothing takes.
+DEBUG = {}
+
+
+class Tolerance(NamedTuple):
+    """The most that is ever put down to noise: a level, and a share of the local contrast."""
+
+    level: float
+    share: float
+
+
+_LEAST = Tolerance(4.0, 0.02)
+_SPREAD = 3.5  # The worst block of a true copy, over its usual one.
+_VISIBLE = 6  # The range within a block that compression does not make up.
+
+
+class Differences(NamedTuple):
+    is_changed: Array  # For each block.
+    n_agreeing: int  # Blocks with visible detail that is the same in both.
+
+
+def smoothed(plane: Array, width: int = 2) -> Array:
+    """A binomial blur of variance `width` / 2, as float32. It takes `width` pixels off each edge."""
+    plane = plane.astype(np.uint16) if plane.dtype == np.uint8 else plane
+    for _ in range(2 * width):
+        plane = plane[1:] + plane[:-1]
+        plane = plane[:, 1:] + plane[:, :-1]
+    return plane * np.float32(16.0**-width)
+
+
+def block_max(plane: Array) -> Array:
+    for _ in range(2):
+        most = plane[::BLOCK].copy()
+        for first in range(1, BLOCK):
+            lines = plane[first::BLOCK]
+            np.maximum(most[: len(lines)], lines, out=most[: len(lines)])
+        plane = most.T
+    return plane
+
+
+def dilated(blocks: Array) -> Array:
+    """The greatest of each block and its eight neighbours."""
+    for _ in range(2):
+        most = blocks.copy()
+        np.maximum(most[1:], blocks[:-1], out=most[1:])
+        np.maximum(most[:-1], blocks[1:], out=most[:-1])
+        blocks = most.T
+    return blocks
+
+
+def differences(ours: Array, theirs: Array, most: Tolerance) -> Differences:
+    """Of two uint8 planes of one brightness.
+
+    Copying leaves noise everywhere, and a change is local. So each block is held to the noise of
+    this pair's other blocks, and a clean pair can differ by hardly anything.
+    """
+    planes = smoothed(ours), smoothed(theirs)
+    errors = block_max(np.abs(planes[0] - planes[1]))
+    ends = [(block_max(plane), block_max(-plane)) for plane in planes]
+    contrast = np.minimum(*(dilated(high) + dilated(low) for high, low in ends))
+    detail = np.minimum(*(high + low for high, low in ends))
+    ranked = np.sort(errors, axis=None)
+    level = min(most.level, _LEAST.level + _SPREAD * ranked[int(0.7 * len(ranked))])
+    has_edge = contrast > 30
+    shares = np.sort(errors[has_edge] / contrast[has_edge])
+    usual = shares[int(0.7 * len(shares))] if len(shares) >= 20 else 0.03
+    share = min(most.share, _LEAST.share + _SPREAD * usual)
+    DEBUG.update(errors=errors, contrast=contrast, level=level, share=share, ours=ours, theirs=theirs)
+    n_agreeing = np.count_nonzero((detail >= _VISIBLE) & (errors < detail / 2))
+    return Differences(errors > np.hypot(level, share * contrast), int(n_agreeing))
+
+
+def is_page(plane: Array) -> bool:
+    """Whether a uint8 plane is sharp marks on plain ground, as text, forms and screenshots are."""
+    some = plane[:: 1 + len(plane) // 200]
+    counts = np.convolve(np.bincount(some.ravel(), minlength=256), np.ones(13, int), "same")
+    first = int(counts.argmax())
+    ground = counts[first]
+    counts[max(0, first - 13) : first + 13] = 0
+    steps = np.abs(some[:, 2:].astype(np.int16) - some[:, :-2])
+    is_plain = ground + counts.max() > 0.6 * some.size and np.mean(steps <= 3) > 0.4
+    n_sharp, n_soft = np.count_nonzero(steps > 40), np.count_nonzero(steps > 8)
+    return bool(is_plain and n_sharp > 0.15 * n_soft)

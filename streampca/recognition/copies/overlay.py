@@ -1,0 +1,96 @@
+"""Two originals on one grid of pixels."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from streampca.arrays import Array
+from streampca.recognition.copies.differences import smoothed
+from streampca.recognition.copies.registration import WHOLE, relative, step, within
+
+_COARSEST, _ZOOM = 96, 4  # The most pixels along the first level, and the ratio of levels.
+_MAX_STEPS, _SETTLED = 4, 0.08  # A level ends when no edge moves by more pixels.
+_LEAST_SIDE = 10
+_MOST_BORDER = 0.2  # Of the picture, at each side.
+_BORDER_NOISE = 8  # The mean error, in grey levels, that compression leaves along a border.
+
+
+class Overlay(NamedTuple):
+    """The same region of both pictures, at the size that it has in the fixed one."""
+
+    fixed: Image.Image
+    moved: Image.Image
+    box: Array  # In shares of the fixed picture.
+
+
+def overlay(fixed: Image.Image, moving: Image.Image, window: Array, box: Array) -> Overlay | None:
+    """The whole pixels of `box` that both show. None if they are too few to compare."""
+    size, seen = np.tile(fixed.size, 2), intersection(box, relative(WHOLE, window))
+    edges = np.ceil(seen * size * [1, 1, -1, -1] - 0.05).astype(int) * [1, 1, -1, -1]
+    width, height = (edges[2:] - edges[:2]).tolist()
+    if min(width, height) < _LEAST_SIDE:
+        return None
+    source = within(edges / size, window).clip(0, 1) * np.tile(moving.size, 2)
+    moved = moving.resize((width, height), Image.Resampling.BICUBIC, tuple(source))
+    return Overlay(fixed.crop(tuple(edges.tolist())), moved, edges / size)
+
+
+def intersection(first: Array, second: Array) -> Array:
+    return np.concatenate([np.maximum(first[:2], second[:2]), np.minimum(first[2:], second[2:])])
+
+
+def refined(fixed: Image.Image, moving: Image.Image, window: Array, box: Array) -> Array:
+    """The window to a fraction of a pixel, judged by `box` of the fixed one. Both are grey."""
+    n_levels = max(0, math.ceil(math.log(max(fixed.size) / _COARSEST, _ZOOM)))
+    for level in range(n_levels, -1, -1):
+        ours, theirs = (_shrunk(one, _ZOOM**level) for one in (fixed, moving))
+        for _ in range(_MAX_STEPS):
+            if (laid := overlay(ours, theirs, window, box)) is None:
+                break
+            better = _step(laid)
+            window = within(within(relative(WHOLE, laid.box), better), within(laid.box, window))
+            # Steps converge quadratically, so after a short one next to nothing is left.
+            if (np.abs(better - WHOLE) * np.tile(laid.fixed.size, 2)).max() < 4 * _SETTLED:
+                break
+    return window
+
+
+def _shrunk(picture: Image.Image, factor: int) -> Image.Image:
+    width, height = (max(1, side // factor) for side in picture.size)
+    return picture if factor == 1 else picture.resize((width, height), Image.Resampling.BILINEAR)
+
+
+def _step(laid: Overlay) -> Array:
+    """One robust step, on the detail of each picture at a common strength."""
+    ours, theirs = (smoothed(np.asarray(one), 1) for one in (laid.fixed, laid.moved))
+    if min(ours.shape) >= 40:
+        ours, theirs = (one[2:-2, 2:-2] - smoothed(one, 2) for one in (ours, theirs))
+    else:
+        ours, theirs = ours - ours.mean(), theirs - theirs.mean()
+    some = np.s_[:: 1 + len(ours) // 64]
+    # A caption is in one picture only, so the strengths come from where both have detail.
+    shared = np.minimum(np.abs(ours[some]), np.abs(theirs[some])).clip(0, 2)
+    strengths = [(np.abs(one[some]) * shared).sum() + 1e-3 for one in (ours, theirs)]
+    theirs *= strengths[0] / strengths[1]
+    errors = np.square(ours - theirs)
+    usual = 4 * (errors[some].clip(0, 4) * shared).sum() / (shared.sum() + 1e-3) + 0.05
+    better = step(ours[None], theirs[None], (usual / (usual + errors))[None])[0]
+    rim = (np.subtract(laid.fixed.size, ours.shape[::-1]) / 2) / laid.fixed.size
+    inner = np.concatenate([rim, 1 - rim])
+    return within(relative(WHOLE, inner), within(better, inner))
+
+
+def inside_border(grey: Image.Image) -> Array:
+    """The box within a flat border. One that is on one side only may be a sky, and stays."""
+    plane, margins = np.asarray(grey), []
+    for lines in (plane.T, plane):
+        most = int(_MOST_BORDER * len(lines)) + 1
+        level, width = int(lines[0, lines.shape[1] // 2]), 0
+        if max(np.abs(lines[[0, -1]].astype(np.int16) - level).mean(axis=1)) < _BORDER_NOISE:
+            errors = np.abs(np.stack([lines[:most], lines[::-1][:most]]).astype(np.int16) - level)
+            is_picture = (errors.mean(axis=2) > _BORDER_NOISE) | (errors.max(axis=2) > 60)
+            width = int(is_picture.any(axis=0).argmax())
+        margins.append((width + 2) / len(lines) if width else 0)
+    return np.array([*margins, 1 - margins[0], 1 - margins[1]])

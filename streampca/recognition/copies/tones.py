@@ -1,0 +1,73 @@
+"""The change of brightness between two aligned pictures."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from streampca.arrays import Array
+
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_N_SAMPLES = 2500
+_NOISE = 6.0  # In grey levels. Samples that are much further off, as in a caption, count less.
+_POWERS = np.vander(np.linspace(-1, 1, 256), 3, increasing=True).astype(np.float32)
+_RIDGE = np.diag([1e-6, 1e-6, 1e-4])  # The curve bends only on evidence.
+_MOST_GAIN = 2.5
+
+
+class _Curve(NamedTuple):
+    misfit: float
+    levels: Array  # (256,), which may lie beyond black and white.
+
+
+def matched(pictures: tuple[Image.Image, Image.Image]) -> tuple[Image.Image, Image.Image] | None:
+    """Two L or RGB pictures of one size, one of them changed to the other's brightness.
+
+    The change is one rising parabola for all channels, clipped at black and white. Clipping cannot
+    be undone, so both directions are tried. None if no such change comes near.
+    """
+    stride = max(1, round((pictures[0].width * pictures[0].height / _N_SAMPLES) ** 0.5))
+    size = tuple(max(1, side // stride) for side in pictures[0].size)
+    samples = [
+        np.asarray(one.resize((size[0], size[1]), Image.Resampling.NEAREST)) for one in pictures
+    ]
+    greys = [one @ LUMA if one.ndim == 3 else one.astype(np.float32) for one in samples]
+    sources = [(side, samples[side]) for side in (0, 1)]
+    if samples[0].ndim != samples[1].ndim:  # The colour may have gone before the change or after.
+        sources += [(s, np.rint(greys[s]).astype(np.uint8)) for s in (0, 1) if samples[s].ndim == 3]
+    curves = [_fitted(source, greys[side], greys[1 - side]) for side, source in sources]
+    best = min(range(len(curves)), key=lambda place: curves[place].misfit)
+    if not np.isfinite(curves[best].misfit):
+        return None
+    side, source = sources[best]
+    picture = pictures[side] if source.ndim == 3 else pictures[side].convert("L")
+    table = np.rint(curves[best].levels.clip(0, 255)).astype(int).tolist()
+    changed = picture.point(table * len(picture.getbands()))
+    return (pictures[0], changed) if side else (changed, pictures[1])
+
+
+def _fitted(source: Array, grey: Array, target: Array) -> _Curve:
+    """From (h, w[, 3]) values to the target's grey, by iteratively reweighted least squares."""
+    # Captions keep to the edges, so the start comes from the middle.
+    middle = tuple(slice(side // 5, side - side // 5) for side in target.shape)
+    ours, theirs = grey[middle], target[middle]
+    gain = (theirs.std() + 1) / (ours.std() + 1)
+    terms = np.array([theirs.mean() + gain * (127.5 - ours.mean()), gain * 127.5, 0], np.float32)
+    values, target = source.reshape(target.size, -1).T.astype(np.intp), target.ravel()
+    mix = LUMA if len(values) == 3 else np.ones(1, np.float32)
+    for noise in (3 * _NOISE, _NOISE, _NOISE, _NOISE):
+        levels = _POWERS @ terms
+        clipped = levels.clip(0, 255)
+        table = np.column_stack([clipped, _POWERS * (levels == clipped)[:, None]])
+        mixed = (mix @ table.take(values, axis=0).reshape(len(mix), -1)).reshape(-1, 4)
+        errors, slopes = target - mixed[:, 0], mixed[:, 1:]
+        weighted = slopes.T / (1 + (errors / noise) ** 2) ** 2
+        ridge = _RIDGE * len(target)
+        terms += np.linalg.solve(weighted @ slopes + ridge, weighted @ errors - ridge[2] * terms)
+    levels = np.maximum.accumulate(_POWERS @ terms)
+    low, high = int(values.min()), int(values.max())
+    gain = (levels[high] - levels[low] + 1) / (high - low + 1)
+    if not 1 / _MOST_GAIN < gain < _MOST_GAIN:
+        return _Curve(np.inf, levels)
+    misfit = np.minimum(np.abs(errors), 3 * _NOISE).mean()
+    return _Curve(float(misfit / np.sqrt(gain)), levels)
