@@ -230,3 +230,29 @@ def write(folder, pictures, seed, n_lookalikes=0):
         is_lossless = kind not in ("sky", "dark") and number % 2
         picture.save(folder / f"{kind}-{number}.{'png' if is_lossless else 'jpg'}", quality=80)
     return edits
+
+
+def with_walker(photograph, place, rng):
+    """A frame of a burst: a figure a twelfth of its height, `place` of the way across, and noise."""
+    frame, (width, height) = photograph.copy(), photograph.size
+    x, y, size = place * width, 0.8 * height, height / 12
+    behind = np.asarray(frame.convert("L").crop((x - size, y - size, x + size, y + size))).mean()
+    shade = int(behind + (60 if behind < 128 else -60))
+    ImageDraw.Draw(frame).ellipse((x - size / 5, y - size / 2, x + size / 5, y + size / 2), (shade,) * 3)
+    return _exposed(np.asarray(frame), rng, 1.5)
+
+
+def near_misses(photograph, rng):
+    """(kind, one, other): pairs of different pictures that differ in one small place."""
+    number, place = rng.integers(10_000, 99_000), rng.uniform(0.2, 0.7)
+    yield "one digit", invoice(number), invoice(number + rng.choice([1, 2, 3, 5]))
+    yield "filled form", invoice(number, total=words(rng, 2)), invoice(number, total=None)
+    yield "burst", with_walker(photograph, place, rng), with_walker(photograph, place + 0.03, rng)
+    yield "arrival", photograph, with_walker(photograph, place, rng)
+    yield "two captions", captioned(photograph, rng), captioned(photograph, rng)
+    style, time = rng.integers(2**32), rng.integers(10, 58)
+    stamps = (f"2024-05-17 14:{minute}" for minute in (time, time + 1))
+    yield "time stamp", *(captioned(photograph, np.random.default_rng(style), t) for t in stamps)
+    width, height = photograph.size
+    shift = round(0.06 * width)
+    yield "pan", *(photograph.crop((x, 0, x + width - shift, height)) for x in (0, shift))

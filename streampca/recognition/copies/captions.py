@@ -41,15 +41,17 @@ def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None
     strokes = [_strokes(plane) for plane in (ours, theirs)]
     # The lettering covers at least so many pixels.
     n_ink = max(8, (columns.stop - columns.start) * max(n_rows, BLOCK) // 60)
-    peaks = [_peak(plane[rows], n_ink) for plane in strokes]
+    gains = strokes[0][rows] - strokes[1][rows]
+    peaks = [_peak((sign * gains).clip(0), n_ink) for sign in (1, -1)]
     side = int(peaks[1] > peaks[0])
     lettered, plain = (ours, theirs)[side], (ours, theirs)[1 - side]
+    is_ink = (1, -1)[side] * gains > 0.4 * peaks[side]
+    if peaks[1 - side] > 0.7 * peaks[side] or _n_strokes(is_ink) < _LEAST_STROKES:
+        return None
+    # Lettering in the plain one too is what stands out more than anything else in it does.
     elsewhere = np.delete(strokes[1 - side], rows, axis=0)
     usual = _peak(elsewhere, n_ink * len(elsewhere) // len(ours[rows]))
-    if peaks[1 - side] > min(0.8 * peaks[side], max(0.4 * peaks[side], 1.3 * usual)):
-        return None
-    is_ink = strokes[side][rows] - strokes[1 - side][rows] > 0.4 * peaks[side]
-    if (is_ink[:, 1:] & ~is_ink[:, :-1]).sum(axis=1).max() < _LEAST_STROKES:
+    if _n_strokes(strokes[1 - side][rows] > max(0.3 * peaks[side], 1.5 * usual)) >= _LEAST_STROKES:
         return None
     box = rows, columns
     return rows if _is_bar(lettered[box]) or _is_thin(lettered[box], plain[box]) else None
@@ -60,6 +62,11 @@ def _strokes(plane: Array) -> Array:
     padded = np.pad(plane, ((0, 0), (1, 1)), "edge").astype(np.int16)
     steps: Array = np.abs(padded[:, 2:] - padded[:, :-2])
     return steps
+
+
+def _n_strokes(is_ink: Array) -> int:
+    """The most that one row crosses."""
+    return int((is_ink[:, 1:] & ~is_ink[:, :-1]).sum(axis=1).max())
 
 
 def _peak(values: Array, rank: int) -> float:

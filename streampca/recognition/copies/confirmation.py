@@ -23,6 +23,8 @@ _PHOTOGRAPH, _PAGE = Tolerance(16, 0.35), Tolerance(10, 0.08)
 _LEAST_AGREEING = 24  # Blocks.
 _LEAST_OVERLAP = 0.6  # Of each picture's area.
 _SLACK = 0.015  # The share of a side by which a crop may seem to reach outside its source.
+_INSET = np.array([0.02, 0.02, 0.98, 0.98])
+_MIDDLE = np.array([0.2, 0.2, 0.8, 0.8])
 _GREY_CHROMA, _COLOR = 4, Tolerance(14, 0.5)
 WHY = []
 
@@ -107,7 +109,19 @@ def _area(box: Array) -> float:
 def _is_same(fixed: Image.Image, moving: Image.Image, window: Array) -> bool:
     greys = fixed.convert("L"), moving.convert("L")
     borders = [inside_border(one) for one in greys]
-    window = refined(*greys, window, intersection(borders[0], relative(borders[1], window)))
+    # Thumbnails of a simple picture may align wrongly. The second guess is that nothing was cropped.
+    uncropped = within(relative(WHOLE, borders[0]), borders[1])
+    tried: list[Array] = []
+    for start in (window, uncropped):
+        if any(np.abs(start - other).max() * max(fixed.size) < 1 for other in tried):
+            break
+        tried.append(refined(*greys, start, intersection(borders[0], relative(borders[1], start))))
+        if _agree(fixed, moving, greys, borders, tried[-1]):
+            return True
+    return False
+
+
+def _agree(fixed, moving, greys, borders, window) -> bool:
     contents, frames = (borders[0], relative(borders[1], window)), (WHOLE, relative(WHOLE, window))
     common = intersection(*contents)
     if _area(common) < _LEAST_OVERLAP * max(map(_area, contents)):
@@ -115,9 +129,11 @@ def _is_same(fixed: Image.Image, moving: Image.Image, window: Array) -> bool:
     is_inside = [_lies_in(contents[side], frames[1 - side], fixed.size) for side in (0, 1)]
     if not any(is_inside):  # Each shows something that the other does not, as when a camera pans.
         return no("pan")
-    if (laid := overlay(fixed, moving, window, common)) is None:
+    if (laid := overlay(fixed, moving, window, within(_INSET, common))) is None:
         return no("small")
     has_text = all(is_page(np.asarray(one.convert("L"))) for one in (laid.fixed, laid.moved))
+    middle = within(_MIDDLE, borders[1]) * np.tile(moving.size, 2)
+    has_text = has_text or is_page(np.asarray(greys[1].crop(tuple(middle))))
     most = _PHOTOGRAPH
     if has_text:
         # A page's margins count, and small print fades with the square of the scale.

@@ -89,7 +89,10 @@ def is_page(plane: Array) -> bool:
     first = int(counts.argmax())
     ground = counts[first]
     counts[max(0, first - 13) : first + 13] = 0
-    steps = np.abs(some[:, 2:].astype(np.int16) - some[:, :-2])
-    is_plain = ground + counts.max() > 0.6 * some.size and np.mean(steps <= 3) > 0.4
-    n_sharp, n_soft = np.count_nonzero(steps > 40), np.count_nonzero(steps > 8)
-    return bool(is_plain and n_sharp > 0.15 * n_soft)
+    if ground + counts.max() < 0.6 * some.size:
+        return False
+    values, reach = some.astype(np.int16), max(2, max(plane.shape) // 150)
+    before, after = (values[:, reach:-reach] - values[:, a:b] for a, b in ((0, -2 * reach), (2 * reach, None)))
+    # A stroke stands out from both sides, and the edge of a thing from one.
+    n_strokes = np.count_nonzero((np.minimum(before, after) > 30) | (np.maximum(before, after) < -30))
+    return bool(n_strokes > 0.1 * np.count_nonzero(np.abs(before) > 10))

@@ -11,8 +11,8 @@ from streampca.recognition.copies.differences import smoothed
 from streampca.recognition.copies.registration import WHOLE, relative, step, within
 
 _COARSEST, _ZOOM = 96, 4  # The most pixels along the first level, and the ratio of levels.
-_MAX_STEPS, _SETTLED = 4, 0.08  # A level ends when no edge moves by more pixels.
-_LEAST_SIDE = 10
+_MAX_STEPS, _SETTLED = 8, 0.1  # A level ends when no edge moves by more pixels.
+_LEAST_SIDE, _BLOCK = 10, 6
 _MOST_BORDER = 0.2  # Of the picture, at each side.
 _BORDER_NOISE = 8  # The mean error, in grey levels, that compression leaves along a border.
 
@@ -46,13 +46,13 @@ def refined(fixed: Image.Image, moving: Image.Image, window: Array, box: Array) 
     n_levels = max(0, math.ceil(math.log(max(fixed.size) / _COARSEST, _ZOOM)))
     for level in range(n_levels, -1, -1):
         ours, theirs = (_shrunk(one, _ZOOM**level) for one in (fixed, moving))
-        for _ in range(_MAX_STEPS):
+        for _ in range(_MAX_STEPS if level == n_levels else 3):
             if (laid := overlay(ours, theirs, window, box)) is None:
                 break
             better = _step(laid)
             window = within(within(relative(WHOLE, laid.box), better), within(laid.box, window))
-            # Steps converge quadratically, so after a short one next to nothing is left.
-            if (np.abs(better - WHOLE) * np.tile(laid.fixed.size, 2)).max() < 4 * _SETTLED:
+            moves = np.abs(better - WHOLE) * np.tile(laid.fixed.size, 2)
+            if moves.max() < _SETTLED * (1 if level == n_levels else 3):
                 break
     return window
 
@@ -69,17 +69,21 @@ def _step(laid: Overlay) -> Array:
         ours, theirs = (one[2:-2, 2:-2] - smoothed(one, 2) for one in (ours, theirs))
     else:
         ours, theirs = ours - ours.mean(), theirs - theirs.mean()
-    some = np.s_[:: 1 + len(ours) // 64]
-    # A caption is in one picture only, so the strengths come from where both have detail.
-    shared = np.minimum(np.abs(ours[some]), np.abs(theirs[some])).clip(0, 2)
-    strengths = [(np.abs(one[some]) * shared).sum() + 1e-3 for one in (ours, theirs)]
-    theirs *= strengths[0] / strengths[1]
-    errors = np.square(ours - theirs)
-    usual = 4 * (errors[some].clip(0, 4) * shared).sum() / (shared.sum() + 1e-3) + 0.05
-    better = step(ours[None], theirs[None], (usual / (usual + errors))[None])[0]
+    products = [_block_sums(a * b) for a, b in ((ours, theirs), (ours, ours), (theirs, theirs))]
+    # Blocks count by how well they correlate, which keeps a caption from pulling.
+    trust = (products[0].clip(0) / np.sqrt(products[1] * products[2] + 1)) ** 4
+    gain = math.sqrt(((trust * products[1]).sum() + 1) / ((trust * products[2]).sum() + 1))
+    trust = (2 * gain * products[0].clip(0) / (products[1] + gain**2 * products[2] + 1)) ** 4
+    weights = trust.repeat(_BLOCK, 1).repeat(_BLOCK, 0)[: ours.shape[0], : ours.shape[1]]
+    better = step(ours[None], gain * theirs[None], weights[None])[0]
     rim = (np.subtract(laid.fixed.size, ours.shape[::-1]) / 2) / laid.fixed.size
     inner = np.concatenate([rim, 1 - rim])
     return within(relative(WHOLE, inner), within(better, inner))
+
+
+def _block_sums(plane: Array) -> Array:
+    means = np.asarray(Image.fromarray(plane).reduce(_BLOCK))
+    return means * _BLOCK**2
 
 
 def inside_border(grey: Image.Image) -> Array:

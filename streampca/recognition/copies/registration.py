@@ -9,7 +9,7 @@ import numpy as np
 from streampca.arrays import Array
 
 WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
-_DAMPING = 1e-3  # Keeps a direction in which the picture does not vary from drifting.
+_DAMPING = 1e-4  # Keeps a direction in which the picture does not vary from drifting.
 
 
 def within(boxes: Array, windows: Array) -> Array:

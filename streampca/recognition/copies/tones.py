@@ -51,6 +51,8 @@ def _fitted(source: Array, grey: Array, target: Array) -> _Curve:
     # Captions keep to the edges, so the start comes from the middle.
     middle = tuple(slice(side // 5, side - side // 5) for side in target.shape)
     ours, theirs = grey[middle], target[middle]
+    if np.count_nonzero(is_open := (theirs > 5) & (theirs < 245)) >= 50:
+        ours, theirs = ours[is_open], theirs[is_open]
     gain = (theirs.std() + 1) / (ours.std() + 1)
     terms = np.array([theirs.mean() + gain * (127.5 - ours.mean()), gain * 127.5, 0], np.float32)
     values, target = source.reshape(target.size, -1).T.astype(np.intp), target.ravel()
