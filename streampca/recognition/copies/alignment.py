@@ -1,5 +1,6 @@
 """Lays pairs of stored images over each other, from coarse to fine, and scores their likeness."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from streampca.recognition.copies.views import N_TURNS, resized, turned, views
 MIN_SIMILARITY = 0.6
 _SIDE = 64
 _BATCH = 128  # Pairs whose planes stay in the cache.
+# A strip of this share along one edge may hold a caption. Leaving it out scales the score.
+_STRIP, _STRIP_PENALTY = 0.25, 0.95
 _REACH = 0.24  # No edge moves by more than this share of the picture.
 
 
@@ -98,11 +101,13 @@ def _registered(fixed: Array, moving: Array) -> tuple[Array, Array]:
     alive = np.arange(len(fixed))
     for level in _LEVELS:
         ours, theirs, window = _contrast(fixed, level), _contrast(moving, level), windows[alive]
-        for _ in range(level.n_steps):
-            window = within(step(ours, *_warped(theirs, window)), window)
-            window = window.clip(WHOLE - _REACH, WHOLE + _REACH)
         moved, overlap = _warped(theirs, window)
-        score = _correlation(ours * overlap, moved)
+        for _ in range(level.n_steps):
+            _, regions = _correlation(ours * overlap, moved)
+            window = within(step(ours, moved, overlap * _regions(level.side)[regions]), window)
+            window = window.clip(WHOLE - _REACH, WHOLE + _REACH)
+            moved, overlap = _warped(theirs, window)
+        score, _ = _correlation(ours * overlap, moved)
         scores[alive], windows[alive] = score, window
         if not (goes_on := score >= level.least).any():
             break
@@ -132,9 +137,19 @@ def _warped(planes: Array, windows: Array) -> tuple[Array, Array]:
     return moved, is_inside[:, 1, :, None] * is_inside[:, 0, None]
 
 
-def _correlation(ours: Array, theirs: Array) -> Array:
-    """0 where either is flat, but for rounding."""
-    ours, theirs = ours.reshape(len(ours), -1), theirs.reshape(len(ours), -1)
-    norms = np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs))
-    correlation: Array = np.vecdot(ours, theirs) / (norms + 1e-4 * ours.shape[1])
-    return correlation
+@functools.cache
+def _regions(side: int) -> Array:
+    """(5, side, side) masks: the whole, and all but a strip along each edge."""
+    masks, strip = np.ones((5, side, side), np.float32), round(_STRIP * side)
+    masks[1, :strip] = masks[2, -strip:] = masks[3, :, :strip] = masks[4, :, -strip:] = 0
+    return masks
+
+
+def _correlation(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """Over the region where it is best, and which that is. It is 0 where either is flat."""
+    masks = _regions(ours.shape[1]).reshape(5, -1).T
+    products = (ours * theirs, ours * ours, theirs * theirs)
+    shared, first, second = (one.reshape(len(ours), -1) @ masks for one in products)
+    scores = shared / (np.sqrt(first * second) + 1e-4 * len(masks))
+    scores[:, 1:] *= _STRIP_PENALTY
+    return scores.max(axis=1), scores.argmax(axis=1)

@@ -9,6 +9,7 @@ from streampca.arrays import Array
 from streampca.recognition.copies.differences import BLOCK, RIM
 
 _TALLEST, _OUTER = 0.2, 0.3  # The shares of the picture that a caption may fill, and lie within.
+_FAINTEST = 12  # In grey levels.
 _LEAST_STROKES = 8  # About four letters. Fewer may be a changed digit, or a pair of legs.
 
 
@@ -36,25 +37,34 @@ def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None
     from_edge = min(rows.stop, height - rows.start) - BLOCK
     if n_rows > _TALLEST * height or from_edge > _OUTER * height:
         return None
-    if columns.stop - columns.start < 3 * max(n_rows, BLOCK):
+    width, n_rows = columns.stop - columns.start, max(n_rows, BLOCK)
+    if width < 3 * n_rows:
         return None
-    strokes = [_strokes(plane) for plane in (ours, theirs)]
-    # The lettering covers at least so many pixels.
-    n_ink = max(8, (columns.stop - columns.start) * max(n_rows, BLOCK) // 60)
+    planes, box = (ours, theirs), (rows, columns)
+    strokes = [_strokes(plane) for plane in planes]
+    n_ink = max(8, width * n_rows // 60)  # Lettering covers at least so many pixels.
     gains = strokes[0][rows] - strokes[1][rows]
     peaks = [_peak((sign * gains).clip(0), n_ink) for sign in (1, -1)]
-    side = int(peaks[1] > peaks[0])
-    lettered, plain = (ours, theirs)[side], (ours, theirs)[1 - side]
-    is_ink = (1, -1)[side] * gains > 0.4 * peaks[side]
-    if peaks[1 - side] > 0.7 * peaks[side] or _n_strokes(is_ink) < _LEAST_STROKES:
-        return None
-    # Lettering in the plain one too is what stands out more than anything else in it does.
-    elsewhere = np.delete(strokes[1 - side], rows, axis=0)
-    usual = _peak(elsewhere, n_ink * len(elsewhere) // len(ours[rows]))
-    if _n_strokes(strokes[1 - side][rows] > max(0.3 * peaks[side], 1.5 * usual)) >= _LEAST_STROKES:
-        return None
-    box = rows, columns
-    return rows if _is_bar(lettered[box]) or _is_thin(lettered[box], plain[box]) else None
+    # A bar from side to side along the very edge hides no more than a crop would.
+    is_at_edge = min(rows.start, height - rows.stop) <= RIM and width > 0.5 * ours.shape[1]
+    has_bar = [is_at_edge and _is_bar(plane[rows], 3) for plane in planes]
+    if has_bar[0] != has_bar[1]:
+        side = int(has_bar[1])
+    else:
+        side = int(peaks[1] > peaks[0])
+        is_ink = (1, -1)[side] * gains > 0.4 * peaks[side]
+        if peaks[1 - side] > 0.7 * peaks[side] or _n_strokes(is_ink) < _LEAST_STROKES:
+            return None
+        if not (_is_bar(planes[side][box], 10) or _is_thin(ours[box], theirs[box])):
+            return None
+    return None if _has_lettering(strokes[1 - side], rows, n_ink) else rows
+
+
+def _has_lettering(strokes: Array, rows: slice, n_ink: int) -> bool:
+    """Whether many strokes in these rows stand out more than those of the rest of the picture."""
+    elsewhere = np.delete(strokes, rows, axis=0)
+    usual = _peak(elsewhere, n_ink * len(elsewhere) // len(strokes[rows]))
+    return _n_strokes(strokes[rows] > max(_FAINTEST, 1.4 * usual)) >= _LEAST_STROKES
 
 
 def _strokes(plane: Array) -> Array:
@@ -75,16 +85,16 @@ def _peak(values: Array, rank: int) -> float:
     return float(255 - np.searchsorted(counts[::-1].cumsum(), min(rank, values.size)))
 
 
-def _is_bar(strip: Array) -> bool:
+def _is_bar(strip: Array, noise: int) -> bool:
     """Whether some line of it is flat from end to end, and much of the rest has that level."""
     values = strip.astype(np.int16)
     level = np.median(values)
-    is_ground = np.abs(values - level) <= 10
+    is_ground = np.abs(values - level) <= noise
     return bool(is_ground.mean() >= 0.4 and is_ground.mean(axis=1).max() >= 0.95)
 
 
-def _is_thin(lettered: Array, plain: Array) -> bool:
+def _is_thin(ours: Array, theirs: Array) -> bool:
     """Whether the photograph shows between the marks, as it does not through an object."""
-    errors = np.abs(lettered.astype(np.int16) - plain)
+    errors = np.abs(ours.astype(np.int16) - theirs)
     is_covered = errors > 0.4 * np.quantile(errors, 0.98)
     return bool(is_covered.mean() < 0.5)

@@ -14,12 +14,12 @@ from streampca.recognition.copies.alignment import Alignment
 from streampca.recognition.copies.captions import caption
 from streampca.recognition.copies.differences import Tolerance, differences, dilated, is_page
 from streampca.recognition.copies.originals import MAX_PIXELS, Original
-from streampca.recognition.copies.overlay import inside_border, intersection, overlay, refined
+from streampca.recognition.copies.overlay import inside_border, intersection, overlay, refined, stretch
 from streampca.recognition.copies.registration import WHOLE, relative, turned_box, within
 from streampca.recognition.copies.views import grey, turned
 
 WORK_BYTES = 64 * MAX_PIXELS  # The most that a pair takes, besides decoding.
-_PHOTOGRAPH, _PAGE = Tolerance(16, 0.35), Tolerance(10, 0.08)
+_PHOTOGRAPH, _PAGE = Tolerance(16, 0.25), Tolerance(12, 0.14)
 _LEAST_AGREEING = 24  # Blocks.
 _LEAST_OVERLAP = 0.6  # Of each picture's area.
 _SLACK = 0.015  # The share of a side by which a crop may seem to reach outside its source.
@@ -109,16 +109,24 @@ def _area(box: Array) -> float:
 def _is_same(fixed: Image.Image, moving: Image.Image, window: Array) -> bool:
     greys = fixed.convert("L"), moving.convert("L")
     borders = [inside_border(one) for one in greys]
-    # Thumbnails of a simple picture may align wrongly. The second guess is that nothing was cropped.
+    return any(_agree(fixed, moving, greys, borders, one) for one in _windows(greys, borders, window))
+
+
+def _windows(greys, borders, aligned):
+    """The ways to lay one over the other, the likelier first."""
     uncropped = within(relative(WHOLE, borders[0]), borders[1])
-    tried: list[Array] = []
-    for start in (window, uncropped):
-        if any(np.abs(start - other).max() * max(fixed.size) < 1 for other in tried):
-            break
-        tried.append(refined(*greys, start, intersection(borders[0], relative(borders[1], start))))
-        if _agree(fixed, moving, greys, borders, tried[-1]):
-            return True
-    return False
+    is_near = np.abs(aligned - uncropped).max() < 0.01
+    has_border = any(border.any(where=[True, True, False, False]) for border in borders)
+    if is_near and not has_border:
+        yield WHOLE
+    for start in (aligned, uncropped) if has_border and not is_near else (aligned,):
+        window = refined(*greys, start, intersection(borders[0], relative(borders[1], start)))
+        is_new = np.abs(window - WHOLE).max() * max(greys[0].size) > 0.2
+        if (is_new or has_border or not is_near) and abs(stretch(*greys, window) - 1) < 0.015:
+            yield window
+        else: no('stretch')
+    if not is_near or has_border:
+        yield WHOLE
 
 
 def _agree(fixed, moving, greys, borders, window) -> bool:
@@ -139,7 +147,7 @@ def _agree(fixed, moving, greys, borders, window) -> bool:
         # A page's margins count, and small print fades with the square of the scale.
         laid = overlay(fixed, moving, window, WHOLE) or laid
         scale = fixed.width * fixed.height / (_area(window) * moving.width * moving.height)
-        most = Tolerance(*np.multiply(_PAGE, min(1, 2 * scale)))
+        most = Tolerance(*np.multiply(_PAGE, min(1, 1.6 * scale)))
         if not all(is_inside):
             return no("page crop")
     if (pictures := tones.matched((laid.fixed, laid.moved))) is None:

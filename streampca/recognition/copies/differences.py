@@ -23,6 +23,7 @@ class Tolerance(NamedTuple):
 
 _LEAST = Tolerance(4.0, 0.02)
 _SPREAD = 3.5  # The worst block of a true copy, over its usual one.
+_EDGE = 60  # Above this contrast, errors grow with it.
 _VISIBLE = 6  # The range within a block that compression does not make up.
 
 
@@ -71,15 +72,18 @@ def differences(ours: Array, theirs: Array, most: Tolerance) -> Differences:
     ends = [(block_max(plane), block_max(-plane)) for plane in planes]
     contrast = np.minimum(*(dilated(high) + dilated(low) for high, low in ends))
     detail = np.minimum(*(high + low for high, low in ends))
-    ranked = np.sort(errors, axis=None)
-    level = min(most.level, _LEAST.level + _SPREAD * ranked[int(0.7 * len(ranked))])
-    has_edge = contrast > 30
-    shares = np.sort(errors[has_edge] / contrast[has_edge])
-    usual = shares[int(0.7 * len(shares))] if len(shares) >= 20 else 0.03
-    share = min(most.share, _LEAST.share + _SPREAD * usual)
+    has_detail, has_edge = contrast >= _VISIBLE, contrast >= _EDGE
+    level = min(most.level, _LEAST.level + _SPREAD * _usual(errors[has_detail], 1.0))
+    shares = errors[has_edge] / contrast[has_edge]
+    share = min(most.share, _LEAST.share + _SPREAD * _usual(shares, 0.04))
     DEBUG.update(errors=errors, contrast=contrast, level=level, share=share, ours=ours, theirs=theirs)
     n_agreeing = np.count_nonzero((detail >= _VISIBLE) & (errors < detail / 2))
     return Differences(errors > np.hypot(level, share * contrast), int(n_agreeing))
+
+
+def _usual(values: Array, default: float) -> float:
+    rank = int(0.7 * len(values))
+    return float(np.partition(values, rank)[rank]) if len(values) >= 20 else default
 
 
 def is_page(plane: Array) -> bool:

@@ -11,7 +11,8 @@ from streampca.recognition.copies.differences import smoothed
 from streampca.recognition.copies.registration import WHOLE, relative, step, within
 
 _COARSEST, _ZOOM = 96, 4  # The most pixels along the first level, and the ratio of levels.
-_MAX_STEPS, _SETTLED = 8, 0.1  # A level ends when no edge moves by more pixels.
+# The most steps at a level, and the move in pixels after which the rest is negligible.
+_FIRST_STEPS, _LATER_STEPS = (8, 0.1), (3, 0.3)
 _LEAST_SIDE, _BLOCK = 10, 6
 _MOST_BORDER = 0.2  # Of the picture, at each side.
 _BORDER_NOISE = 8  # The mean error, in grey levels, that compression leaves along a border.
@@ -41,18 +42,30 @@ def intersection(first: Array, second: Array) -> Array:
     return np.concatenate([np.maximum(first[:2], second[:2]), np.minimum(first[2:], second[2:])])
 
 
+def stretch(fixed: Image.Image, moving: Image.Image, window: Array) -> float:
+    """How much more the window scales the width than the height, as a ratio."""
+    across, down = (window[2:] - window[:2]) * moving.size / fixed.size
+    return float(across / down)
+
+
 def refined(fixed: Image.Image, moving: Image.Image, window: Array, box: Array) -> Array:
-    """The window to a fraction of a pixel, judged by `box` of the fixed one. Both are grey."""
-    n_levels = max(0, math.ceil(math.log(max(fixed.size) / _COARSEST, _ZOOM)))
-    for level in range(n_levels, -1, -1):
-        ours, theirs = (_shrunk(one, _ZOOM**level) for one in (fixed, moving))
-        for _ in range(_MAX_STEPS if level == n_levels else 3):
+    """The window to a fraction of a pixel, judged by `box` of the fixed one. Both are grey.
+
+    It starts out scaling both axes alike, which a picture of a few lines or curves does not enforce.
+    The last steps are free, as resizing rounds each side to whole pixels.
+    """
+    margins = (1 - stretch(fixed, moving, window) ** np.array([-0.5, 0.5])) / 2
+    window = within(np.concatenate([margins, 1 - margins]), window)
+    n_zooms = max(0, math.ceil(math.log(max(fixed.size) / _COARSEST, _ZOOM)))
+    for level, zooms in enumerate([n_zooms, *range(max(n_zooms - 1, 0), -1, -1)]):
+        ours, theirs = (_shrunk(one, _ZOOM**zooms) for one in (fixed, moving))
+        n_steps, settled = _LATER_STEPS if level else _FIRST_STEPS
+        for _ in range(n_steps):
             if (laid := overlay(ours, theirs, window, box)) is None:
                 break
-            better = _step(laid)
+            better = _step(laid, keep_shape=not level)
             window = within(within(relative(WHOLE, laid.box), better), within(laid.box, window))
-            moves = np.abs(better - WHOLE) * np.tile(laid.fixed.size, 2)
-            if moves.max() < _SETTLED * (1 if level == n_levels else 3):
+            if (np.abs(better - WHOLE) * np.tile(laid.fixed.size, 2)).max() < settled:
                 break
     return window
 
@@ -62,7 +75,7 @@ def _shrunk(picture: Image.Image, factor: int) -> Image.Image:
     return picture if factor == 1 else picture.resize((width, height), Image.Resampling.BILINEAR)
 
 
-def _step(laid: Overlay) -> Array:
+def _step(laid: Overlay, *, keep_shape: bool) -> Array:
     """One robust step, on the detail of each picture at a common strength."""
     ours, theirs = (smoothed(np.asarray(one), 1) for one in (laid.fixed, laid.moved))
     if min(ours.shape) >= 40:
@@ -75,7 +88,7 @@ def _step(laid: Overlay) -> Array:
     gain = math.sqrt(((trust * products[1]).sum() + 1) / ((trust * products[2]).sum() + 1))
     trust = (2 * gain * products[0].clip(0) / (products[1] + gain**2 * products[2] + 1)) ** 4
     weights = trust.repeat(_BLOCK, 1).repeat(_BLOCK, 0)[: ours.shape[0], : ours.shape[1]]
-    better = step(ours[None], gain * theirs[None], weights[None])[0]
+    better = step(ours[None], gain * theirs[None], weights[None], keep_shape=keep_shape)[0]
     rim = (np.subtract(laid.fixed.size, ours.shape[::-1]) / 2) / laid.fixed.size
     inner = np.concatenate([rim, 1 - rim])
     return within(relative(WHOLE, inner), within(better, inner))

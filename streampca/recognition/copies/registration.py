@@ -34,10 +34,11 @@ def turned_box(box: Array, turn: int) -> Array:
     return np.array([left, top, right, bottom])
 
 
-def step(fixed: Array, moved: Array, weights: Array) -> Array:
+def step(fixed: Array, moved: Array, weights: Array, *, keep_shape: bool = False) -> Array:
     """(n, 4): the window in `moved` that matches `fixed` better. All three are (n, H, W).
 
-    The gradient is the mean of both pictures', which makes the step good to second order.
+    The gradient is the mean of both pictures', which makes the step good to second order. With
+    `keep_shape`, both axes are scaled alike.
     """
     n, height, width = fixed.shape
     both, inner = fixed + moved, np.s_[:, 1:-1, 1:-1]
@@ -60,7 +61,11 @@ def step(fixed: Array, moved: Array, weights: Array) -> Array:
         right_side[:, first::2, 0] = np.einsum(f"nyx,nyx->{lines}", weighted, error) @ lever
     normal[:, 1::2, ::2] = ys.T @ ((weighted_across * down) @ xs)
     normal[:, ::2, 1::2] = normal[:, 1::2, ::2].swapaxes(1, 2)
-    normal += np.eye(4) * (_DAMPING * np.trace(normal, axis1=1, axis2=2) + 1e-9)[:, None, None]
+    strength = np.trace(normal, axis1=1, axis2=2)[:, None, None] + 1e-6
+    normal += _DAMPING * strength * np.eye(4)
+    if keep_shape:
+        stretch = np.array([-height, width, height, -width]) / (width + height)
+        normal += 100 * strength * np.outer(stretch, stretch)
     pixels = 4 * np.linalg.solve(normal, right_side)[..., 0]
     window: Array = WHOLE + pixels.clip(-2, 2) / [width, height, width, height]
     return window
