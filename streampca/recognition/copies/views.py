@@ -128,8 +128,8 @@ def _trim(planes: Array, boxes: Array) -> Array:
 
 def _departures(means: Array, powers: Array, starts: Array) -> Array:
     """Each line's mean squared difference from the first's level, from `starts` on."""
-    length = means.shape[1]
-    lines = np.arange(len(means))[:, None], np.minimum(starts[:, None] + np.arange(length), length - 1)
+    each, length = np.arange(len(means))[:, None], means.shape[1]
+    lines = each, np.minimum(starts[:, None] + np.arange(length), length - 1)
     means, levels = means[lines], means[lines][:, :1]
     squares: Array = powers[lines] - 2 * levels * means + levels * levels
     return squares
