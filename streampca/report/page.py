@@ -15,7 +15,8 @@ from streampca.pca.model import Model
 from streampca.pictures import figures
 from streampca.pictures.markup import Markup, data_url, img, table, tag
 from streampca.ranges import seen
-from streampca.recognition.duplicates.find import find_groups
+from streampca.recognition.copies.find import duplicates
+from streampca.recognition.copies.records import Group
 from streampca.recognition.outliers import outliers
 from streampca.report import scatter, scores
 from streampca.report.preparation import preparation_of
@@ -30,7 +31,6 @@ from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
 
 _N_BASIS, _N_EXAMPLES, _N_STEPS, _N_OUTLIERS, _N_GROUPS, _N_MEMBERS = 23, 4, 7, 16, 24, 4
-_N_COMPARED = 500_000  # Beyond this, finding duplicates would dwarf the rest of the report.
 _N_SKIPPED = 200
 _WIDTH, _HEIGHT, _CELL, _SIDE = 960, 576, 64, 38  # Of the scatter, its grid and its thumbnails.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -88,8 +88,7 @@ def _sections(
         yield "Outliers", _outliers(snapshot, model, compute)
     else:
         yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")
-    if vectors.can_fill(vectors.untransformed(snapshot)):
-        yield "Duplicates", _duplicates(snapshot, compute)
+    yield "Duplicates", _duplicates(snapshot, compute)
     yield "Skipped files", _skipped_files(snapshot)
 
 
@@ -223,32 +222,23 @@ def _outliers(snapshot: Snapshot, model: Model, compute: Compute) -> Markup:
 
 
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
-    n_images = snapshot.n_images
-    found = _groups(snapshot, *find_groups(snapshot, compute, min(n_images, _N_COMPARED)))
-    if n_images <= _N_COMPARED:
-        return found
-    scope = f"This section covers only the {_N_COMPARED:,} images added last, of {n_images:,}. "
-    advice = tag("code", "streampca duplicates"), " compares them all."
-    return tag("div", tag("p", scope, *advice), found)
-
-
-def _groups(snapshot: Snapshot, threshold: float, groups: list[Array]) -> Markup:
-    if not groups:
-        return tag("p", "No two images are nearly the same.")
+    if not (groups := duplicates(snapshot, compute)):
+        return tag("p", "No image is a copy of another.")
     note = (
-        f"{sum(map(len, groups)):,} images are within an RMS difference of "
-        f"{threshold:.3g} of another. The largest groups, {min(len(groups), _N_GROUPS)} "
-        f"of {len(groups):,}:"
+        f"{sum(len(group.names) for group in groups):,} images have copies. The largest groups, "
+        f"{min(len(groups), _N_GROUPS)} of {len(groups):,}, each with the one to keep first:"
     )
-    shown = (
-        tag(
-            "div",
-            tag("h3", f"{len(group):,} images"),
-            _stored_gallery(snapshot, group[:_N_MEMBERS].tolist()),
-        )
-        for group in groups[:_N_GROUPS]
-    )
+    shown = (_group(snapshot, group) for group in groups[:_N_GROUPS])
     return tag("div", tag("p", note), tag("div", *shown, class_="groups"))
+
+
+def _group(snapshot: Snapshot, group: Group) -> Markup:
+    stored = stored_pictures(snapshot, group.positions[:_N_MEMBERS])
+    tiles = (
+        _tile(picture, _short_name(one.name), f"{group.role(place)} {one.size}", one.name)
+        for place, (picture, one) in enumerate(zip(stored, group.members, strict=False))
+    )
+    return tag("div", tag("h3", f"{len(group.names):,} images"), _gallery(tiles))
 
 
 def _skipped_files(snapshot: Snapshot) -> Markup:
@@ -280,12 +270,6 @@ def _tile(picture: Image, caption: str, note: str = "", title: str | None = None
 
 def _gallery(tiles: Iterable[Markup]) -> Markup:
     return tag("div", *tiles, class_="gallery")
-
-
-def _stored_gallery(snapshot: Snapshot, positions: Sequence[int]) -> Markup:
-    """Each image with its name and its label."""
-    shown = zip(stored_pictures(snapshot, positions), snapshot.describe(positions), strict=True)
-    return _gallery(_tile(p, _short_name(one.name), one.label or "", one.name) for p, one in shown)
 
 
 def _short_name(name: str) -> str:

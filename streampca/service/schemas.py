@@ -110,10 +110,19 @@ class Scatter(Versioned):
     colors: dict[str, str]
 
 
+class Member(Stored):
+    role: str = Field(description="keep, copy or unconfirmed; with a threshold, near.")
+    similarity: float | None = Field(description="To the first of its group, up to 1.")
+    confirmed: bool
+    width: int | None = Field(description="Of the original, as are the height and the bytes.")
+    height: int | None
+    bytes: int | None
+
+
 class Group(BaseModel):
     n_images: int
-    threshold: float
-    images: list[Stored]
+    threshold: float | None
+    images: list[Member]
 
 
 class Duplicates(Versioned):

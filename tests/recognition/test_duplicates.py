@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from streampca.errors import InputError
 from streampca.recognition.duplicates import near_pairs, slabs, tree, tree_join
-from streampca.recognition.duplicates.find import duplicates, find_groups
+from streampca.recognition.copies.find import duplicates
 from streampca.recognition.duplicates.union_find import UnionFind
 from streampca.runtime.compute import Compute
 from tests.search.planted import plant, smooth
@@ -97,13 +97,6 @@ def test_images_that_float32_cannot_place_meet_every_slab(tmp_path, mixed):
     assert found(plant(tmp_path, rows, fitted=mixed), 2.5) == brute_force(rows, 2.5)
 
 
-@pytest.mark.usefixtures("small")
-def test_among_the_images_added_last(tmp_path, mixed):
-    snapshot = plant(tmp_path, mixed.astype(np.uint8), removed=[3, 2000])
-    groups = find_groups(snapshot, Compute(workers=1), 1249, 2.5)[1]
-    assert [group.tolist() for group in groups] == brute_force(mixed, 2.5, [*range(1000), 2000])
-
-
 def test_a_failure_in_one_thread_reaches_the_caller(tmp_path, mixed, monkeypatch):
     monkeypatch.setattr(tree_join, "_screen", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -143,10 +136,10 @@ def test_frames_whose_noise_is_near_the_threshold_are_not_all_measured(tmp_path,
 
 @pytest.mark.parametrize(("n_images", "groups"), [(1, []), (3, [[0, 1, 2]])])
 def test_where_nothing_varies(tmp_path, n_images, groups):
-    assert found(plant(tmp_path, np.zeros((n_images, 9), np.uint8), k=0), None) == groups
+    assert found(plant(tmp_path, np.zeros((n_images, 9), np.uint8), k=0), 0) == groups
 
 
-def test_the_default_catches_copies_and_keeps_different_photographs_apart(tmp_path, orl):
+def test_a_threshold_catches_copies_and_keeps_different_photographs_apart(tmp_path, orl):
     faces = [Image.open(io.BytesIO(path.read_bytes())) for path in sorted(orl.glob("s*/*.pgm"))]
     copies = []
     for face in faces[::10]:
@@ -156,7 +149,7 @@ def test_the_default_catches_copies_and_keeps_different_photographs_apart(tmp_pa
         copies += [Image.open(buffer), smaller.resize(face.size, Image.Resampling.LANCZOS)]
     rows = np.stack([np.asarray(image).ravel() for image in faces + copies])
     expected = [[10 * i, 400 + 2 * i, 401 + 2 * i] for i in range(40)]
-    assert found(plant(tmp_path, rows, k=0), None) == expected
+    assert found(plant(tmp_path, rows, k=0), 9) == expected
 
 
 @pytest.mark.parametrize("threshold", [-1, float("nan"), float("inf"), "3"])

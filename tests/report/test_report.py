@@ -113,17 +113,6 @@ def test_outliers_duplicates_and_skipped_files(page, archive):
     assert re.search(r"<script>cut\\udce9\.png\|[^|]*truncated[^|]*\|[\d-]{10}\|no\|", skipped)
 
 
-@pytest.mark.parametrize(("n_compared", "members"), [(10, ["30", "31"]), (9, [])])
-def test_a_large_store_says_which_images_were_compared(
-    archive, page, tmp_path, monkeypatch, n_compared, members
-):
-    monkeypatch.setattr("streampca.report.page._N_COMPARED", n_compared)
-    section = re.split(r"\|(?:Duplicates|Skipped files)\|", reported(archive, tmp_path).text)[1]
-    assert f"only the {n_compared} images added last, of 40" in section
-    assert re.findall(r"<script>(\d+)", section) == members
-    assert "added last" not in page.text
-
-
 def test_notebook_summaries_of_an_archive_and_a_model(archive, images):
     whole, model = Parsed(archive._repr_html_()), Parsed(archive.model._repr_html_())
     assert "Images: 40" in whole.text

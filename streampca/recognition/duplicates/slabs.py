@@ -32,15 +32,15 @@ _SHARE = 8  # Steps that a thread takes at a time.
 
 
 class SlabJoin:
-    """Over the images from position `start` on, by threads that share one forest of `groups`.
+    """Over all the images, by threads that share one forest of `groups`.
 
     `limit` is a sum of squared differences.
     """
 
     def __init__(
-        self, snapshot: Snapshot, start: int, point_map: PointMap, limit: float, n_threads: int
+        self, snapshot: Snapshot, point_map: PointMap, limit: float, n_threads: int
     ) -> None:
-        self.snapshot, self.start, self.point_map = snapshot, start, point_map
+        self.snapshot, self.point_map = snapshot, point_map
         self.groups = UnionFind(snapshot.commit.n_rows)
         self._pairs = [
             NearPairs(snapshot, self.groups, limit, point_map.unit, n_threads)
@@ -55,9 +55,7 @@ class SlabJoin:
 
     def _slabs(self, n_held: int) -> Iterator[tuple[Array, Array]]:
         """The positions of each slab, and of its halo."""
-        live = self.start + np.flatnonzero(
-            self.snapshot.live(self.start, self.snapshot.commit.n_rows)
-        )
+        live = np.flatnonzero(self.snapshot.live(0, self.snapshot.commit.n_rows))
         if len(live) <= n_held:
             yield live, live[:0]
             return

@@ -171,14 +171,14 @@ def duplicates(
     n: Count = 20,
     threshold: Annotated[float | None, Query(ge=0, le=_FAR)] = None,
 ) -> Reply:
-    """The `n` largest groups of nearly equal images, each with its first eight."""
-    snapshot, found = archive.snapshot(), archive.duplicates(threshold)
-    groups = [
-        {
-            "n_images": len(group.positions),
-            "threshold": group.threshold,
-            "images": ids.described(snapshot, group.positions[:_N_MEMBERS]),
-        }
-        for group in found[:n]
-    ]
+    """The `n` largest groups of copies, each with its first eight. The one to keep is first."""
+    snapshot, found = archive.snapshot(), archive.duplicates(threshold=threshold)
+    groups = []
+    for group in found[:n]:
+        stored = ids.described(snapshot, group.positions[:_N_MEMBERS])
+        images = [
+            image | group.members[place].to_json() | {"role": group.role(place)}
+            for place, image in enumerate(stored)
+        ]
+        groups.append({"n_images": len(group.names), "threshold": threshold, "images": images})
     return {"n_groups": len(found), "groups": groups}

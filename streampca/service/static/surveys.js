@@ -25,15 +25,19 @@ const outliers = survey("outliers", 16, (found) => [
   found.outliers.map((one) => tile(one, figure(one.score))),
 ]);
 
+function member(image) {
+  return tile(image, image.width ? `${image.role} ${image.width}x${image.height}` : image.role);
+}
+
 function group({ n_images, images }) {
-  const tiles = make("div", { className: "gallery" }, ...images.map((image) => tile(image)));
+  const tiles = make("div", { className: "gallery" }, ...images.map(member));
   return make("div", {}, make("h3", {}, `${count(n_images)} images`), tiles);
 }
 
 const duplicates = survey("duplicates", 24, ({ n_groups, groups }) => [
   n_groups
-    ? `The largest groups within an RMS difference of ${figure(groups[0].threshold)}: ${groups.length} of ${count(n_groups)}.`
-    : "No two images are nearly the same.",
+    ? `The largest groups of copies, each with the one to keep first: ${groups.length} of ${count(n_groups)}.`
+    : "No image is a copy of another.",
   groups.map(group),
 ]);
 

@@ -1,0 +1,175 @@
+"""The list of files that may be deleted. Whatever is in doubt stays off it."""
+
+import filecmp
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.errors import InputError, StreamPCAError
+from streampca.io import outputs, urls
+from streampca.recipe import Recipe
+from streampca.recognition.copies.keepers import Facts, Holder
+from streampca.recognition.copies.originals import stored_rows
+from streampca.recognition.copies.records import Group
+from streampca.runtime.budget import SMALL_PICTURE_BYTES
+from streampca.runtime.compute import Compute, Job
+from streampca.sources import Part, Rows
+from streampca.sources.changes import Change
+from streampca.sources.decoding import Checks
+from streampca.sources.kinds import kind_of_name
+from streampca.sources.reading.reader import read
+from streampca.store import Snapshot
+from streampca.store.output_paths import Outputs
+
+_PAIRS_A_TASK = 32
+_PICTURE_BYTES = 12  # For each pixel of a file that is being decoded.
+
+
+class _Copy(NamedTuple):
+    keeper: int
+    position: int
+
+
+class DiscardList:
+    """A path that must not be written is refused at once, before the work that fills it."""
+
+    def __init__(self, location: urls.Location, allowed: Outputs) -> None:
+        name = urls.canonical(location)
+        suffix = os.path.splitext(name)[1].lower()
+        is_special = os.path.exists(name) and not os.path.isfile(name)
+        if is_special or kind_of_name(name) or suffix in (".zarr", ".csv", ".html", ".htm"):
+            raise InputError(f"{name} cannot hold a list of paths. Give a file such as copies.txt.")
+        allowed.check_file(location, suffix)
+        self._location, self._options = location, allowed.options
+
+    def write(
+        self, snapshot: Snapshot, compute: Compute, groups: list[Group], facts: Mapping[int, Facts]
+    ) -> list[Group]:
+        """The same groups, which now say what was listed of each."""
+        copies = [
+            _Copy(group.positions[0], position)
+            for group in groups
+            for position, member in zip(group.positions[1:], group.members[1:], strict=True)
+            if member.confirmed and _is_one_line(member.name)
+            if facts[position].holder.stamp and facts[group.positions[0]].holder.stamp
+        ]
+        copies = _still_copies(snapshot, compute.local, copies, facts)
+        keepers = (group.names[0] for group in groups)
+        listed = _safe_together(copies, keepers, facts)
+        groups = [
+            replace(group, discardable=tuple(name for name in group.names if name in listed))
+            for group in groups
+        ]
+        with outputs.writing(self._location, self._options) as file:
+            file.writelines(os.fsencode(name) + b"\n" for g in groups for name in g.discardable)
+        return groups
+
+
+def _is_one_line(name: str) -> bool:
+    """Readers split lines and trim them, which could leave another file's name."""
+    return name.splitlines() == [name.strip()]
+
+
+def _still_copies(
+    snapshot: Snapshot, local: Compute, copies: Sequence[_Copy], facts: Mapping[int, Facts]
+) -> list[_Copy]:
+    """Those whose files hold nothing but what was compared."""
+    sizes = ((facts[p].width or 0) * (facts[p].height or 0) for p in chain.from_iterable(copies))
+    task_bytes = SMALL_PICTURE_BYTES + _PICTURE_BYTES * max(sizes, default=0)
+    task_bytes += 4 * snapshot.recipe.row_bytes
+    # A picture that is too large even alone is refused by its decoder, and so is left off.
+    task_bytes = min(task_bytes, local.room_bytes)
+    fitting = local.allow("Checking the files", lambda n_tasks: n_tasks * task_bytes).compute
+    runs = [copies[at : at + _PAIRS_A_TASK] for at in range(0, len(copies), _PAIRS_A_TASK)]
+    check = partial(_checked, snapshot, facts, Checks(local.allow_picture))
+    jobs = [Job(run, len(run)) for run in runs]
+    return list(chain.from_iterable(fitting.map_jobs("Checking the files", check, jobs)))
+
+
+def _checked(
+    snapshot: Snapshot, facts: Mapping[int, Facts], checks: Checks, copies: Sequence[_Copy]
+) -> list[_Copy]:
+    changes = {
+        position: _changes(snapshot, position, facts[position], checks)
+        for position in set(chain.from_iterable(copies))
+    }
+
+    def is_expendable(copy: _Copy) -> bool:
+        kept, own = changes[copy.keeper], changes[copy.position]
+        if kept is None or own is None or Change.FIRST_FRAME in own:
+            return False
+        try:
+            return _shows_all(snapshot.recipe, own) or filecmp.cmp(
+                facts[copy.keeper].name, facts[copy.position].name, shallow=False
+            )
+        except OSError:
+            return False
+
+    return list(filter(is_expendable, copies))
+
+
+def _shows_all(recipe: Recipe, changes: Change) -> bool:
+    """Whether looking alike is enough to make a copy.
+
+    It is not for what transparency hides or a selection leaves out, nor for measurements, which
+    may differ from each other by no more than a picture does from its JPEG.
+    """
+    is_partial = recipe.select or recipe.axes or Change.FLATTENED in changes
+    return recipe.dtype == "uint8" and not is_partial
+
+
+def _changes(snapshot: Snapshot, position: int, facts: Facts, checks: Checks) -> Change | None:
+    """What reading does to the file. None unless it is one picture, and gives the stored pixels."""
+    part = Part(facts.name, 0, "image", facts.holder.n_bytes or 0)
+    try:
+        items = iter(read([part], snapshot.recipe, checks=checks))
+        rows, is_alone = next(items, None), next(items, None) is None
+    except (OSError, StreamPCAError):
+        return None
+    if not (isinstance(rows, Rows) and is_alone) or _has_further_views(facts.name):
+        return None
+    (stored,) = stored_rows(snapshot, [position])
+    return rows.changes if np.array_equal(rows.pixels.ravel(), stored, equal_nan=True) else None
+
+
+def _has_further_views(path: str) -> bool:
+    """A stereo or panoramic JPEG holds more pictures, of which only the first is ever read."""
+    from PIL import Image
+
+    try:
+        with Image.open(path, formats=["JPEG"]) as image:
+            entries = getattr(image, "mpinfo", {}).get(0xB002, ())[1:]
+    except Exception:  # It is in another format.
+        return False
+    return any("Thumbnail" not in entry["Attribute"]["MPType"] for entry in entries)
+
+
+def _safe_together(
+    copies: Iterable[_Copy], keepers: Iterable[str], facts: Mapping[int, Facts]
+) -> set[str]:
+    """The names of those that are unchanged, as are their keepers, and are no keeper's file.
+
+    Files are told apart by inode, which sees through links of both kinds and other spellings.
+    """
+    kept = set(map(_inode, keepers))
+    entries: dict[tuple[object, str], str] = {}
+    for copy in copies:
+        name = facts[copy.position].name
+        is_unchanged = all(Holder.of(facts[p].name, True) == facts[p].holder for p in copy)
+        if is_unchanged and _inode(name) not in kept:
+            folder, last = os.path.split(name)
+            entries.setdefault((_inode(folder), last), name)  # Two spellings need one deletion.
+    return set(entries.values())
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino

@@ -1,0 +1,132 @@
+"""`duplicates`: the groups of copies in a store, and the stored copies of other images."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from streampca.errors import check_choice
+from streampca.pictures import Tile
+from streampca.pictures.contact_sheets import thumbnail
+from streampca.recognition.copies import candidates
+from streampca.recognition.copies.comparing import SAME, Comparer, Match
+from streampca.recognition.copies.discard import DiscardList
+from streampca.recognition.copies.groups import Pair, split
+from streampca.recognition.copies.keepers import RULES, Facts, plain_facts, ranked
+from streampca.recognition.copies.records import Group, Member
+from streampca.recognition.duplicates.near_groups import near_groups
+from streampca.recognition.duplicates.union_find import UnionFind
+from streampca.runtime.budget import MB
+from streampca.runtime.compute import Compute
+from streampca.search.sheet import Sheet, stored_pictures
+from streampca.sources import Queries
+from streampca.store import Snapshot
+from streampca.store.displays import pixel_display
+
+_N_GROUPS_DRAWN, _N_MEMBERS_DRAWN = 100, 10
+_QUERY_BYTES, _MOST_QUERIES = 16 * MB, 2048  # Of one batch.
+
+
+def duplicates(
+    snapshot: Snapshot,
+    compute: Compute,
+    threshold: float | None = None,
+    keep: str = "largest",
+    sheet: Sheet | None = None,
+    discard: DiscardList | None = None,
+) -> list[Group]:
+    """Every group, largest first. With a `threshold`, they are those of raw pixel differences."""
+    _check(snapshot, keep)
+    comparer = Comparer(snapshot, compute)
+    if threshold is None:
+        groups = list(_copies(snapshot, compute, comparer, keep))
+    else:
+        groups = list(_near(snapshot, compute, threshold, keep))
+    groups.sort(key=lambda group: (-len(group.positions), min(group.positions)))
+    if sheet:
+        _draw(sheet, snapshot, groups, [])
+    return discard.write(snapshot, compute, groups, comparer.facts) if discard else groups
+
+
+def copies_of(
+    snapshot: Snapshot, queries: Queries, compute: Compute, keep: str, sheet: Sheet | None = None
+) -> list[Group]:
+    """A group for each query that has a copy in the store, in the queries' order."""
+    _check(snapshot, keep)
+    groups: list[Group] = []
+    tiles: list[Tile] = []
+    comparer, recipe = Comparer(snapshot, compute), snapshot.recipe
+    for batch in queries.batches(min(max(_QUERY_BYTES // recipe.row_bytes, 1), _MOST_QUERIES)):
+        found: dict[int, dict[int, Match]] = {}
+        pairs = candidates.for_queries(snapshot, compute, batch.pixels)
+        for (row, position), match in comparer.with_queries(batch, pairs).items():
+            found.setdefault(row, {})[position] = match
+        for row, matches in sorted(found.items()):
+            order = ranked(list(matches), comparer.facts, keep)
+            groups.append(_group({p: matches[p] for p in order}, comparer.facts, batch.names[row]))
+            if sheet and len(tiles) < _N_GROUPS_DRAWN:
+                picture = thumbnail(pixel_display(snapshot).picture(batch.pixels[row]), recipe)
+                tiles.append(Tile(picture, f"{batch.names[row]}\nquery"))
+    if sheet:
+        _draw(sheet, snapshot, groups, tiles)
+    return groups
+
+
+def _check(snapshot: Snapshot, keep: str) -> None:
+    check_choice("--keep", keep, RULES)
+    if not snapshot.n_images:
+        raise snapshot.empty()
+
+
+def _copies(snapshot: Snapshot, compute: Compute, comparer: Comparer, keep: str) -> Iterator[Group]:
+    matches = comparer.proposed(candidates.among_stored(snapshot, compute))
+    matches |= {(right, left): match for (left, right), match in matches.items()}
+    neighbors: dict[int, list[int]] = {}
+    for left, right in matches:
+        neighbors.setdefault(left, []).append(right)
+    facts = comparer.facts
+    sets = (ranked(one, facts, keep) for one in _connected(snapshot, list(matches)))
+    for keeper, members in split(sets, neighbors, matches, comparer):
+        own = SAME._replace(is_confirmed=facts[keeper].is_in_reach)
+        yield _group({keeper: own} | members, facts)
+
+
+def _connected(snapshot: Snapshot, pairs: Sequence[Pair]) -> Iterator[list[int]]:
+    sets = UnionFind(snapshot.commit.n_rows)
+    sets.join(*np.array(pairs, np.int64).reshape(-1, 2).T)
+    return (positions.tolist() for positions in sets.members())
+
+
+def _near(snapshot: Snapshot, compute: Compute, threshold: float, keep: str) -> Iterator[Group]:
+    for positions in near_groups(snapshot, compute, threshold):
+        facts = dict(plain_facts(snapshot, positions))
+        order = ranked(positions.tolist(), facts, keep)
+        members = [_member(facts[position], None, False) for position in order]
+        yield Group.of(members, order, threshold=float(threshold))
+
+
+def _group(
+    matches: Mapping[int, Match], facts: Mapping[int, Facts], query: str | None = None
+) -> Group:
+    members = [_member(facts[p], m.similarity, m.is_confirmed) for p, m in matches.items()]
+    return Group.of(members, list(matches), query)
+
+
+def _member(facts: Facts, similarity: float | None, is_confirmed: bool) -> Member:
+    return Member(facts.name, similarity, is_confirmed, facts.width, facts.height, facts.n_bytes)
+
+
+def _draw(sheet: Sheet, snapshot: Snapshot, groups: list[Group], queries: list[Tile]) -> None:
+    """A row for each of the first groups, led by its query if it has one."""
+    groups = groups[:_N_GROUPS_DRAWN]
+    lengths = [min(len(group.names), _N_MEMBERS_DRAWN) + bool(queries) for group in groups]
+    sheet.allow(snapshot, lengths)
+    rows = []
+    for number, group in enumerate(groups):
+        members = enumerate(group.members[:_N_MEMBERS_DRAWN])
+        captions = [f"{one.name}\n{group.role(place)} {one.size}" for place, one in members]
+        if n_more := len(group.names) - len(captions):
+            captions[-1] += f"\nand {n_more:,} more"
+        stored = stored_pictures(snapshot, group.positions[:_N_MEMBERS_DRAWN])
+        small = (thumbnail(picture, snapshot.recipe) for picture in stored)
+        rows.append([*queries[number : number + 1], *map(Tile, small, captions)])
+    sheet.save(snapshot, rows)

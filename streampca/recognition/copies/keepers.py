@@ -1,0 +1,94 @@
+"""Which of several copies is the one to keep."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from streampca.arrays import Array
+from streampca.io import urls
+from streampca.sources.kinds import file_on_disk
+from streampca.sources.stamps import local_stamp
+from streampca.store import Snapshot
+from streampca.store.catalogue import ENTRY
+
+RULES = ("largest", "oldest", "newest")
+# Borders are measured at the stored size, to about this share of a picture's area.
+_BORDER_SLACK = 0.06
+
+
+class Standing(IntEnum):
+    """What holds an image, from the best home for a keeper to the worst."""
+
+    FILE = 0
+    LINK = 1  # A symbolic link to a file.
+    PART = 2  # A member, page, frame, row or patch; an array from memory; a remote file.
+    GONE = 3
+
+
+class Holder(NamedTuple):
+    """The state of the file that holds an image."""
+
+    standing: Standing
+    n_bytes: int | None = None  # Only of an image that has a file to itself.
+    changed_ns: int = 0
+    stamp: int | None = None
+
+    @classmethod
+    def of(cls, file: str, is_whole: bool) -> "Holder":
+        if not urls.is_local(file):
+            return cls(Standing.PART)
+        try:
+            status = os.lstat(path := file_on_disk(file))
+            if is_link := stat.S_ISLNK(status.st_mode):
+                status = os.stat(path)
+        except OSError:
+            return cls(Standing.GONE)
+        if not (is_whole and path == file and stat.S_ISREG(status.st_mode)):
+            return cls(Standing.PART, None, status.st_mtime_ns)
+        standing = Standing.LINK if is_link else Standing.FILE
+        return cls(standing, status.st_size, status.st_mtime_ns, local_stamp(status))
+
+
+class Facts(NamedTuple):
+    """What is known of a stored image's original."""
+
+    name: str
+    holder: Holder
+    is_in_reach: bool = False
+    width: int | None = None
+    height: int | None = None
+    n_bytes: int | None = None
+    inside: float = 1.0  # The share of its area that is not a flat border.
+
+
+def plain_facts(snapshot: Snapshot, positions: Array) -> Iterator[tuple[int, Facts]]:
+    """What can be known of each without opening its file, in any order."""
+    holder_of = lru_cache(16)(Holder.of)  # An array's rows share one.
+    for segment, places in snapshot.by_segment(positions):
+        catalogue = snapshot.catalogue(segment)
+        for position in positions[places].tolist():
+            row = position - segment.start
+            name, file = catalogue.name(row), catalogue.files[catalogue.rows[row, ENTRY]]
+            holder = holder_of(file, name == file)
+            yield position, Facts(name, holder, n_bytes=holder.n_bytes)
+
+
+def ranked(positions: Sequence[int], facts: Mapping[int, Facts], rule: str) -> list[int]:
+    """Copies of one picture, from the best keeper to the worst. Ties keep the store's order."""
+    most_inside = max(facts[position].inside for position in positions)
+
+    def key(position: int) -> tuple[float, ...]:
+        one = facts[position]
+        standing, time_ns = one.holder.standing, one.holder.changed_ns
+        # A border that another copy lacks adds no pixels, and loses a tie.
+        share = one.inside / most_inside
+        share = 1 if share > 1 - _BORDER_SLACK else share * (1 - _BORDER_SLACK)
+        n_pixels = (one.width or 0) * (one.height or 0) * share
+        age = {"largest": 0, "oldest": time_ns, "newest": -time_ns}[rule]
+        safety = (standing is Standing.GONE, not one.is_in_reach, standing)
+        return (*safety, age, -n_pixels, -(one.n_bytes or 0), position)
+
+    return sorted(positions, key=key)
