@@ -1,0 +1,227 @@
+import csv
+import json
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from skimage import data
+
+import streampca
+from streampca.errors import InputError
+from streampca.recognition.copies import comparing, discard
+from streampca_cli.main import cli
+
+
+@pytest.fixture(scope="module")
+def photo():
+    return Image.fromarray(data.astronaut()).resize((320, 320))
+
+
+@pytest.fixture
+def folder(tmp_path, photo):
+    """A photograph, a smaller copy of it, and another photograph."""
+    (folder := tmp_path / "photos").mkdir()
+    photo.resize((240, 240)).save(folder / "a-small.jpg", quality=80)
+    photo.save(folder / "whole.jpg", quality=92)
+    Image.fromarray(data.coffee()).save(folder / "other.jpg")
+    return folder
+
+
+def stored(folder, *sources):
+    archive = streampca.Archive(folder.parent / "s", workers=1)
+    archive.ingest(list(sources) or folder, size=(64, 64))
+    return archive
+
+
+def files(groups):
+    return [[Path(name).name for name in group.names] for group in groups]
+
+
+def listed(archive, **options):
+    path = Path(archive.store.name).with_name("copies.txt")
+    groups = archive.duplicates(discard=path, force=True, **options)
+    lines = os.fsdecode(path.read_bytes()).split("\n")[:-1]
+    assert lines == [name for group in groups for name in group.discardable]
+    return sorted(Path(line).name for line in lines)
+
+
+def run(archive, *words):
+    return CliRunner().invoke(cli, ["duplicates", archive.store.name, *map(str, words)])
+
+
+def invoice(number):
+    page = Image.new("L", (500, 700), 255)
+    pen, font = ImageDraw.Draw(page), ImageFont.load_default(18)
+    rng = np.random.default_rng(number)
+    pen.rectangle((30, 30, 470, 100), 60)
+    for top in range(140, 640, 50):
+        pen.line((30, top, 470, top), 0, 2)
+        pen.text((40, top + 15), f"Item {rng.integers(10**6)}   {rng.integers(10**5)}.00", 0, font)
+    return page
+
+
+def test_the_answer_as_json_text_table_and_sheet(folder, photo, tmp_path):
+    ImageOps.mirror(ImageOps.expand(photo, 30, "white")).save(folder / "framed.png")
+    archive, table, sheet = stored(folder), tmp_path / "t.csv", tmp_path / "t.png"
+    group = json.loads(run(archive, "--json", "-o", table, "--sheet", sheet).stdout)
+    paths = [folder / name for name in ("whole.jpg", "framed.png", "a-small.jpg")]
+    assert list(group) == ["names", "members"]
+    assert group["names"] == list(map(str, paths))
+    for member, path, side in zip(group["members"], paths, (320, 380, 240), strict=True):
+        assert 0.7 < member.pop("similarity") <= 1
+        sizes = {"width": side, "height": side, "bytes": path.stat().st_size}
+        assert member == {"name": str(path), "confirmed": True} | sizes
+    rows = list(csv.DictReader(table.read_text().splitlines()))
+    assert [row["name"] for row in rows] == group["names"]
+    assert [row["keep"].lower() for row in rows] == ["true", "false", "false"]
+    assert Image.open(sheet).width // 136 == 3
+    lines = run(archive, "-o", table).stdout.splitlines()
+    assert [line.split()[:2] for line in lines[1::2]] == [["keep", "320x320,"], ["copy", "240x240,"]]
+    assert listed(archive) == ["a-small.jpg", "framed.png"]
+
+
+def test_the_oldest_or_the_newest_is_kept(folder):
+    os.utime(folder / "a-small.jpg", (1, 1))
+    archive = stored(folder)
+    assert listed(archive, keep="oldest") == ["whole.jpg"]
+    assert listed(archive, keep="newest") == ["a-small.jpg"]
+    assert archive.duplicates(5, keep="newest")[0].positions == [2, 0]
+    with pytest.raises(InputError, match="--keep"):
+        archive.duplicates(keep="best")
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: invoice(0).save(path)])
+def test_an_original_out_of_reach_is_unconfirmed_and_never_kept(folder, spoil):
+    archive = stored(folder)
+    spoil(folder / "whole.jpg")
+    (group,) = archive.duplicates()
+    assert files([group]) == [["a-small.jpg", "whole.jpg"]]
+    assert [member.confirmed for member in group.members] == [True, False]
+    assert listed(archive) == []
+
+
+def test_links_and_other_spellings_never_cost_the_picture(folder):
+    (folder / "0-link.jpg").symlink_to("whole.jpg")
+    (folder / "1-link.jpg").symlink_to("a-small.jpg")
+    (folder / "x-hard.jpg").hardlink_to(folder / "whole.jpg")
+    archive = stored(folder)
+    folder.rename(moved := folder.with_name("moved"))
+    archive.ingest(moved)
+    folder.symlink_to(moved)
+    assert files(archive.duplicates())[0][0] == "whole.jpg"
+    assert listed(archive) == ["1-link.jpg", "a-small.jpg"]
+
+
+def test_only_whole_files_with_plain_names_are_listed(folder, photo):
+    small, other = photo.resize((200, 200)), Image.fromarray(data.rocket()).resize((200, 200))
+    for name in ("pages.tif", "frames.gif", "frames.png", "stereo.mpo"):
+        small.save(folder / name, save_all=True, append_images=[other])
+    for name in ("two\nlines.jpg", "whole.jpg "):
+        small.save(folder / name, "JPEG")
+    clear = small.convert("RGBA")
+    clear.putpixel((0, 0), (0, 0, 0, 0))
+    clear.save(folder / "clear.png")
+    with tarfile.open(folder / "more.tar", "w") as tar:
+        tar.add(folder / "a-small.jpg", "member.jpg")
+    archive = stored(folder, *folder.iterdir())
+    assert len(archive.duplicates()[0].names) == 10
+    assert listed(archive) == ["a-small.jpg"]
+
+
+@pytest.mark.parametrize("name", ["whole.jpg", "a-small.jpg"])
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_file_that_changes_before_the_list_is_written(folder, monkeypatch, name, spoil):
+    check = discard._still_copies
+    monkeypatch.setattr(discard, "_still_copies", lambda *a: (check(*a), spoil(folder / name))[0])
+    assert listed(stored(folder)) == []
+
+
+def test_measurements_are_listed_only_if_their_files_are_identical(tmp_path):
+    (folder := tmp_path / "frames").mkdir()
+    frame = data.camera()[::8, ::8].astype(np.uint16) * 16
+    for name, offset in (("a.png", 0), ("b.png", 0), ("c.png", 1)):
+        Image.fromarray(frame + offset).save(folder / name)
+        os.utime(folder / name, (ord(name[0]),) * 2)
+    assert listed(stored(folder), keep="oldest") == ["b.png"]
+
+
+def test_what_is_refused(folder, tmp_path):
+    archive, mine = stored(folder), tmp_path / "mine.txt"
+    mine.write_text("notes")
+    (tmp_path / "alias.txt").hardlink_to(folder / "other.jpg")
+    for words, cause in (
+        (["--discard", mine], "--force"),
+        (["--discard", folder, "--force"], "cannot hold"),
+        (["--discard", folder / "whole.jpg", "--force"], "cannot hold"),
+        (["--discard", tmp_path / "alias.txt", "--force"], "a source"),
+        (["--discard", tmp_path / "s/list.txt"], "inside the store"),
+        (["--discard", mine, "--force", "--threshold", 1], "confirmed"),
+        (["--discard", mine, "--force", folder], "stored images"),
+        (["--threshold", 1, folder], "match --within"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            raise run(archive, *words).exception
+    assert mine.read_text() == "notes"
+
+
+def test_a_crowd_of_invoices_holds_one_pair_and_takes_linear_work(tmp_path, monkeypatch):
+    (folder := tmp_path / "pages").mkdir()
+    for number in range(12):
+        invoice(number).save(folder / f"{number}.png", compress_level=1)
+    Image.open(folder / "7.png").save(folder / "copy.jpg", quality=60)
+    calls, confirm = [], comparing.confirm
+    monkeypatch.setattr(comparing, "confirm", lambda *a: calls.append(1) or confirm(*a))
+    assert [sorted(group) for group in files(stored(folder).duplicates())] == [["7.png", "copy.jpg"]]
+    assert len(calls) <= 4 * 13
+
+
+def test_shapes_on_transparency_are_no_copies(tmp_path):
+    (folder := tmp_path / "glyphs").mkdir()
+    for side in (20, 40, 60):
+        glyph = Image.new("RGBA", (64, 64), (255, 255, 255, 0))
+        ImageDraw.Draw(glyph).ellipse((0, 0, side, side), "white")
+        glyph.save(folder / f"{side}.png")
+    assert stored(folder).duplicates() == []
+
+
+@pytest.mark.parametrize("shape", [(48,), (6, 6), (28, 28), (32, 32, 3)])
+def test_rows_of_an_array(tmp_path, shape):
+    rows = np.random.default_rng(0).integers(0, 256, (700, *shape), np.uint8)
+    rows[100:600] = rows[7]
+    rows[20:23] = 0
+    archive = streampca.Archive(tmp_path / "s", workers=2)
+    archive.ingest(rows)
+    (group,) = archive.duplicates()
+    assert group.positions == [7, *range(100, 600)]
+    assert all(member.confirmed for member in group.members)
+    assert listed(archive) == []
+    (found,) = archive.duplicates(np.stack([255 - rows[5], rows[650]]))
+    assert (found.query, found.positions) == ("array#1", [650])
+
+
+def test_reverse_search(folder, photo, tmp_path):
+    archive, table = stored(folder), tmp_path / "leaks.csv"
+    (asked := tmp_path / "asked").mkdir()
+    photo.rotate(90).crop((8, 0, 320, 310)).save(asked / "turned.jpg")
+    Image.fromarray(data.rocket()).save(asked / "new.jpg")
+    (asked / "broken.jpg").write_bytes(b"\xff\xd8")
+    done = run(archive, asked, "--json", "-o", table, "--sheet", tmp_path / "leaks.png")
+    found = json.loads(done.stdout)
+    assert (done.exit_code, found["query"]) == (3, str(asked / "turned.jpg"))
+    assert found["names"] == [str(folder / "whole.jpg"), str(folder / "a-small.jpg")]
+    assert all(member["confirmed"] for member in found["members"])
+    assert len(table.read_text().splitlines()) == 3
+
+
+def test_on_a_cluster(folder, cluster):
+    shutil.copy(folder / "whole.jpg", folder / "again.jpg")
+    archive = stored(folder)
+    with streampca.open(archive.store.name, scheduler=cluster.scheduler_address) as remote:
+        assert remote.duplicates() == archive.duplicates()
+        assert remote.duplicates(folder) == archive.duplicates(folder)
+        assert listed(remote) == ["a-small.jpg", "whole.jpg"]
