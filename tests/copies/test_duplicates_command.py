@@ -13,7 +13,7 @@ from skimage import data
 
 import streampca
 from streampca.errors import InputError
-from streampca.recognition.copies import comparing, discard
+from streampca.recognition.copies import pair_tasks, discard
 from streampca_cli.main import cli
 
 
@@ -174,8 +174,8 @@ def test_a_crowd_of_invoices_holds_one_pair_and_takes_linear_work(tmp_path, monk
     for number in range(12):
         invoice(number).save(folder / f"{number}.png", compress_level=1)
     Image.open(folder / "7.png").save(folder / "copy.jpg", quality=60)
-    calls, confirm = [], comparing.confirm
-    monkeypatch.setattr(comparing, "confirm", lambda *a: calls.append(1) or confirm(*a))
+    calls, confirm = [], pair_tasks.confirm
+    monkeypatch.setattr(pair_tasks, "confirm", lambda *a: calls.append(1) or confirm(*a))
     assert [sorted(group) for group in files(stored(folder).duplicates())] == [["7.png", "copy.jpg"]]
     assert len(calls) <= 4 * 13
 

@@ -14,7 +14,6 @@ from streampca.errors import InputError, StreamPCAError
 from streampca.io import outputs, urls
 from streampca.recipe import Recipe
 from streampca.recognition.copies.keepers import Facts, Holder
-from streampca.recognition.copies.originals import stored_rows
 from streampca.recognition.copies.records import Group
 from streampca.runtime.budget import SMALL_PICTURE_BYTES
 from streampca.runtime.compute import Compute, Job
@@ -23,7 +22,7 @@ from streampca.sources.changes import Change
 from streampca.sources.decoding import Checks
 from streampca.sources.kinds import kind_of_name
 from streampca.sources.reading.reader import read
-from streampca.store import Snapshot
+from streampca.store import Snapshot, pixels
 from streampca.store.output_paths import Outputs
 
 _PAIRS_A_TASK = 32
@@ -133,7 +132,7 @@ def _changes(snapshot: Snapshot, position: int, facts: Facts, checks: Checks) ->
         return None
     if not (isinstance(rows, Rows) and is_alone) or _has_further_views(facts.name):
         return None
-    (stored,) = stored_rows(snapshot, [position])
+    (stored,) = pixels.take(snapshot, [position])
     return rows.changes if np.array_equal(rows.pixels.ravel(), stored, equal_nan=True) else None
 
 

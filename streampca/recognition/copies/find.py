@@ -8,6 +8,7 @@ from streampca.errors import check_choice
 from streampca.pictures import Tile
 from streampca.pictures.contact_sheets import thumbnail
 from streampca.recognition.copies import candidates
+from streampca.recognition.copies.asked import query_batches
 from streampca.recognition.copies.comparing import SAME, Comparer, Match
 from streampca.recognition.copies.discard import DiscardList
 from streampca.recognition.copies.groups import Pair, split
@@ -23,7 +24,6 @@ from streampca.store import Snapshot
 from streampca.store.displays import pixel_display
 
 _N_GROUPS_DRAWN, _N_MEMBERS_DRAWN = 100, 10
-_QUERY_BYTES, _MOST_QUERIES = 16 * MB, 2048  # Of one batch.
 
 
 def duplicates(
@@ -55,17 +55,17 @@ def copies_of(
     groups: list[Group] = []
     tiles: list[Tile] = []
     comparer, recipe = Comparer(snapshot, compute), snapshot.recipe
-    for batch in queries.batches(min(max(_QUERY_BYTES // recipe.row_bytes, 1), _MOST_QUERIES)):
+    for rows, asked in query_batches(queries, recipe.row_bytes):
         found: dict[int, dict[int, Match]] = {}
-        pairs = candidates.for_queries(snapshot, compute, batch.pixels)
-        for (row, position), match in comparer.with_queries(batch, pairs).items():
+        pairs = candidates.for_queries(snapshot, compute, rows)
+        for (row, position), match in comparer.with_queries(asked, pairs).items():
             found.setdefault(row, {})[position] = match
         for row, matches in sorted(found.items()):
             order = ranked(list(matches), comparer.facts, keep)
-            groups.append(_group({p: matches[p] for p in order}, comparer.facts, batch.names[row]))
+            groups.append(_group({p: matches[p] for p in order}, comparer.facts, asked[row].name))
             if sheet and len(tiles) < _N_GROUPS_DRAWN:
-                picture = thumbnail(pixel_display(snapshot).picture(batch.pixels[row]), recipe)
-                tiles.append(Tile(picture, f"{batch.names[row]}\nquery"))
+                picture = thumbnail(pixel_display(snapshot).picture(rows[row]), recipe)
+                tiles.append(Tile(picture, f"{asked[row].name}\nquery"))
     if sheet:
         _draw(sheet, snapshot, groups, tiles)
     return groups
