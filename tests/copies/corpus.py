@@ -14,6 +14,7 @@ SAMPLES = (
 )
 FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 CAPTION_STYLES = ("bar", "bare", "outlined")
+NEAR_MISSES = ("one digit", "filled form", "burst", "arrival", "two captions", "time stamp", "pan")
 font = functools.cache(ImageFont.load_default)
 
 
@@ -233,26 +234,33 @@ def write(folder, pictures, seed, n_lookalikes=0):
 
 
 def with_walker(photograph, place, rng):
-    """A frame of a burst: a figure a twelfth of its height, `place` of the way across, and noise."""
+    """A noisy frame of a burst, with a figure a twelfth as tall at `place` of the way across."""
     frame, (width, height) = photograph.copy(), photograph.size
     x, y, size = place * width, 0.8 * height, height / 12
     behind = np.asarray(frame.convert("L").crop((x - size, y - size, x + size, y + size))).mean()
     shade = int(behind + (60 if behind < 128 else -60))
-    ImageDraw.Draw(frame).ellipse((x - size / 5, y - size / 2, x + size / 5, y + size / 2), (shade,) * 3)
+    ImageDraw.Draw(frame).ellipse(
+        (x - size / 5, y - size / 2, x + size / 5, y + size / 2), (shade,) * 3
+    )
     return _exposed(np.asarray(frame), rng, 1.5)
 
 
-def near_misses(photograph, rng):
-    """(kind, one, other): pairs of different pictures that differ in one small place."""
-    number, place = rng.integers(10_000, 99_000), rng.uniform(0.2, 0.7)
-    yield "one digit", invoice(number), invoice(number + rng.choice([1, 2, 3, 5]))
-    yield "filled form", invoice(number, total=words(rng, 2)), invoice(number, total=None)
-    yield "burst", with_walker(photograph, place, rng), with_walker(photograph, place + 0.03, rng)
-    yield "arrival", photograph, with_walker(photograph, place, rng)
-    yield "two captions", captioned(photograph, rng), captioned(photograph, rng)
-    style, time = rng.integers(2**32), rng.integers(10, 58)
-    stamps = (f"2024-05-17 14:{minute}" for minute in (time, time + 1))
-    yield "time stamp", *(captioned(photograph, np.random.default_rng(style), t) for t in stamps)
+def near_miss(kind, photograph, rng):
+    """Two different pictures that differ in one small place, or in where the camera points."""
+    number, place = rng.integers(10**5, 10**6), rng.uniform(0.2, 0.7)
+    if kind == "one digit":
+        return invoice(number), invoice(number + rng.choice([1, 2, 3, 5]))
+    if kind == "filled form":
+        return invoice(number, total=words(rng, 2)), invoice(number, total=None)
+    if kind == "burst":
+        return with_walker(photograph, place, rng), with_walker(photograph, place + 0.03, rng)
+    if kind == "arrival":
+        return photograph, with_walker(photograph, place, rng)
+    if kind == "two captions":
+        return captioned(photograph, rng), captioned(photograph, rng)
+    if kind == "time stamp":
+        stamps = (f"2024-05-17 14:{10 + number % 48 + later}" for later in (0, 1))
+        return tuple(captioned(photograph, np.random.default_rng(number), one) for one in stamps)
     width, height = photograph.size
     shift = round(0.06 * width)
-    yield "pan", *(photograph.crop((x, 0, x + width - shift, height)) for x in (0, shift))
+    return tuple(photograph.crop((x, 0, x + width - shift, height)) for x in (0, shift))

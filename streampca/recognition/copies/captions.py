@@ -9,7 +9,8 @@ from streampca.arrays import Array
 from streampca.recognition.copies.differences import BLOCK, RIM
 
 _TALLEST, _OUTER = 0.2, 0.3  # The shares of the picture that a caption may fill, and lie within.
-_FAINTEST = 12  # In grey levels.
+_FAINTEST = 10  # In grey levels.
+_SUSPECT_STROKES = 6  # So many in the other picture may be a second caption.
 _LEAST_STROKES = 8  # About four letters. Fewer may be a changed digit, or a pair of legs.
 
 
@@ -27,12 +28,13 @@ def caption(ours: Array, theirs: Array, is_changed: Array) -> tuple[slice, slice
 
 
 def _extent(is_changed: Array) -> slice:
-    places = np.flatnonzero(is_changed)
+    """The rows of pixels from the first changed block to the last."""
+    places = np.flatnonzero(is_changed.any(axis=1))
     return slice(int(places[0]) * BLOCK + RIM, int(places[-1] + 1) * BLOCK + RIM)
 
 
 def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None:
-    rows, columns = _extent(is_changed.any(axis=1)), _extent(is_changed.any(axis=0))
+    rows, columns = _extent(is_changed), _extent(is_changed.T)
     height, n_rows = len(ours), rows.stop - rows.start - 2 * BLOCK  # Blocks overstate it.
     from_edge = min(rows.stop, height - rows.start) - BLOCK
     if n_rows > _TALLEST * height or from_edge > _OUTER * height:
@@ -61,10 +63,15 @@ def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None
 
 
 def _has_lettering(strokes: Array, rows: slice, n_ink: int) -> bool:
-    """Whether many strokes in these rows stand out more than those of the rest of the picture."""
-    elsewhere = np.delete(strokes, rows, axis=0)
-    usual = _peak(elsewhere, n_ink * len(elsewhere) // len(strokes[rows]))
-    return _n_strokes(strokes[rows] > max(_FAINTEST, 1.4 * usual)) >= _LEAST_STROKES
+    """Whether these rows cross many strokes that are stronger than the rest of the picture's, or
+    many more than the rows beside them."""
+    strip, elsewhere = strokes[rows], np.delete(strokes, rows, axis=0)
+    usual = _peak(elsewhere, n_ink * len(elsewhere) // len(strip))
+    if _n_strokes(strip > max(_FAINTEST, 1.4 * usual)) >= _SUSPECT_STROKES:
+        return True
+    beside = elsewhere[max(0, rows.start - len(strip)) : rows.start + len(strip)]
+    ink = max(_FAINTEST, 0.4 * _peak(strip, n_ink))
+    return _n_strokes(strip > ink) >= _SUSPECT_STROKES + 2 * _n_strokes(beside > ink)
 
 
 def _strokes(plane: Array) -> Array:

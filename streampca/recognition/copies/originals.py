@@ -152,8 +152,9 @@ class Original:
         wanted = f"{part.name}#{part.pick}"
         try:
             for item in decoded(part, request, self._options):
-                for place in range(len(item.pixels)) if isinstance(item, Pictures) else ():
-                    assert isinstance(item, Pictures)
+                if not isinstance(item, Pictures):
+                    continue
+                for place in range(len(item.pixels)):
                     name = urls.image_name(part.name, item.member, item.number + place)
                     if part.pick is None or name == wanted:
                         return item._replace(pixels=item.pixels[place : place + 1])

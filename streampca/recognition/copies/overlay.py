@@ -8,14 +8,13 @@ from PIL import Image
 
 from streampca.arrays import Array
 from streampca.recognition.copies.differences import smoothed
-from streampca.recognition.copies.registration import WHOLE, relative, step, within
+from streampca.recognition.copies.registration import WHOLE, intersection, relative, step, within
 
 _COARSEST, _ZOOM = 96, 4  # The most pixels along the first level, and the ratio of levels.
 # The most steps at a level, and the move in pixels after which the rest is negligible.
 _FIRST_STEPS, _LATER_STEPS = (8, 0.1), (3, 0.3)
-_LEAST_SIDE, _BLOCK = 10, 6
-_MOST_BORDER = 0.2  # Of the picture, at each side.
-_BORDER_NOISE = 8  # The mean error, in grey levels, that compression leaves along a border.
+_LEAST_SIDE = 10
+_BLOCK = 6  # The side of the squares that are weighed as one.
 
 
 class Overlay(NamedTuple):
@@ -34,12 +33,13 @@ def overlay(fixed: Image.Image, moving: Image.Image, window: Array, box: Array) 
     if min(width, height) < _LEAST_SIDE:
         return None
     source = within(edges / size, window).clip(0, 1) * np.tile(moving.size, 2)
-    moved = moving.resize((width, height), Image.Resampling.BICUBIC, tuple(source))
+    # Whole pixels at the same scale need no resampling.
+    whole = np.rint(source).astype(int)
+    if np.abs(source - whole).max() < 0.01 and (whole[2:] - whole[:2]).tolist() == [width, height]:
+        moved = moving.crop(tuple(whole.tolist()))
+    else:
+        moved = moving.resize((width, height), Image.Resampling.BICUBIC, tuple(source))
     return Overlay(fixed.crop(tuple(edges.tolist())), moved, edges / size)
-
-
-def intersection(first: Array, second: Array) -> Array:
-    return np.concatenate([np.maximum(first[:2], second[:2]), np.minimum(first[2:], second[2:])])
 
 
 def stretch(fixed: Image.Image, moving: Image.Image, window: Array) -> float:
@@ -51,7 +51,7 @@ def stretch(fixed: Image.Image, moving: Image.Image, window: Array) -> float:
 def refined(fixed: Image.Image, moving: Image.Image, window: Array, box: Array) -> Array:
     """The window to a fraction of a pixel, judged by `box` of the fixed one. Both are grey.
 
-    It starts out scaling both axes alike, which a picture of a few lines or curves does not enforce.
+    It starts out scaling both axes alike, as a picture of a few lines or curves would drift.
     The last steps are free, as resizing rounds each side to whole pixels.
     """
     margins = (1 - stretch(fixed, moving, window) ** np.array([-0.5, 0.5])) / 2
@@ -96,18 +96,5 @@ def _step(laid: Overlay, *, keep_shape: bool) -> Array:
 
 def _block_sums(plane: Array) -> Array:
     means = np.asarray(Image.fromarray(plane).reduce(_BLOCK))
-    return means * _BLOCK**2
-
-
-def inside_border(grey: Image.Image) -> Array:
-    """The box within a flat border. One that is on one side only may be a sky, and stays."""
-    plane, margins = np.asarray(grey), []
-    for lines in (plane.T, plane):
-        most = int(_MOST_BORDER * len(lines)) + 1
-        level, width = int(lines[0, lines.shape[1] // 2]), 0
-        if max(np.abs(lines[[0, -1]].astype(np.int16) - level).mean(axis=1)) < _BORDER_NOISE:
-            errors = np.abs(np.stack([lines[:most], lines[::-1][:most]]).astype(np.int16) - level)
-            is_picture = (errors.mean(axis=2) > _BORDER_NOISE) | (errors.max(axis=2) > 60)
-            width = int(is_picture.any(axis=0).argmax())
-        margins.append((width + 2) / len(lines) if width else 0)
-    return np.array([*margins, 1 - margins[0], 1 - margins[1]])
+    sums: Array = means * _BLOCK**2
+    return sums

@@ -26,6 +26,14 @@ def relative(boxes: Array, windows: Array) -> Array:
     return shares
 
 
+def intersection(first: Array, second: Array) -> Array:
+    return np.concatenate([np.maximum(first[:2], second[:2]), np.minimum(first[2:], second[2:])])
+
+
+def area(box: Array) -> float:
+    return float(max(0, box[2] - box[0]) * max(0, box[3] - box[1]))
+
+
 def turned_box(box: Array, turn: int) -> Array:
     """Where a (4, ...) box of shares lies once its picture is turned."""
     left, top, right, bottom = box[[1, 0, 3, 2]] if turn & 4 else box
