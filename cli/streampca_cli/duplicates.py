@@ -46,7 +46,7 @@ def duplicates(archive: streampca.Archive, images: tuple[str, ...], **options: A
         show_table(((group.role(i), m.size, short(m.name)) for i, m in members), indent="  ")
     say(_found_for_queries(groups) if images else _found(groups))
     if any(g.threshold is None and not m.confirmed for g in groups for m in g.members):
-        say("Unconfirmed images may only look alike: an original is gone, changed or unreadable.")
+        say("Unconfirmed images may only look alike: their originals are out of reach.")
     if path := options["discard"]:
         n_listed = sum(len(group.discardable) for group in groups)
         n_left = sum(len(group.names) - 1 for group in groups) - n_listed

@@ -1,6 +1,6 @@
 """The report: one HTML page with no script, which loads nothing."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib import resources
 
 import numpy as np
@@ -215,9 +215,9 @@ def _outliers(snapshot: Snapshot, model: Model, compute: Compute) -> Markup:
             figures.signed(display.difference(image - rebuilt), display, "Difference"),
         )
         name = tag("bdi", _short_name(one.name), title=one.name)
-        heading = tag("h3", name, f" \u00b7 residual {one.score:.3g}")
+        heading = tag("h3", name, " \u00b7 ", one.reason or f"score {one.score:.3g}")
         shown.append(tag("div", heading, tag("div", *three, class_="three")))
-    note = "The images that the components explain worst. Red is above the reconstruction."
+    note = "The images that belong least. Red is above the reconstruction."
     return tag("div", tag("p", note), tag("div", *shown, class_="groups wide"))
 
 

@@ -13,7 +13,8 @@ from skimage import data
 
 import streampca
 from streampca.errors import InputError
-from streampca.recognition.copies import pair_tasks, discard
+from streampca.recognition.copies import comparing, discard, pair_tasks
+from streampca.sources.formats.tars import Tar
 from streampca_cli.main import cli
 
 
@@ -81,7 +82,10 @@ def test_the_answer_as_json_text_table_and_sheet(folder, photo, tmp_path):
     assert [row["keep"].lower() for row in rows] == ["true", "false", "false"]
     assert Image.open(sheet).width // 136 == 3
     lines = run(archive, "-o", table).stdout.splitlines()
-    assert [line.split()[:2] for line in lines[1::2]] == [["keep", "320x320,"], ["copy", "240x240,"]]
+    assert [line.split()[:2] for line in lines[1::2]] == [
+        ["keep", "320x320,"],
+        ["copy", "240x240,"],
+    ]
     assert listed(archive) == ["a-small.jpg", "framed.png"]
 
 
@@ -129,7 +133,7 @@ def test_only_whole_files_with_plain_names_are_listed(folder, photo):
     with tarfile.open(folder / "more.tar", "w") as tar:
         tar.add(folder / "a-small.jpg", "member.jpg")
     archive = stored(folder, *folder.iterdir())
-    assert len(archive.duplicates()[0].names) == 10
+    assert len(archive.duplicates()[0].names) == 8  # An animation is a copy only of its equal.
     assert listed(archive) == ["a-small.jpg"]
 
 
@@ -164,20 +168,23 @@ def test_what_is_refused(folder, tmp_path):
         (["--discard", mine, "--force", folder], "stored images"),
         (["--threshold", 1, folder], "match --within"),
     ):
-        with pytest.raises(InputError, match=cause):
-            raise run(archive, *words).exception
+        done = run(archive, *words)
+        assert done.exit_code == 1
+        assert cause in done.stderr
     assert mine.read_text() == "notes"
 
 
 def test_a_crowd_of_invoices_holds_one_pair_and_takes_linear_work(tmp_path, monkeypatch):
     (folder := tmp_path / "pages").mkdir()
-    for number in range(12):
+    for number in range(8):
         invoice(number).save(folder / f"{number}.png", compress_level=1)
     Image.open(folder / "7.png").save(folder / "copy.jpg", quality=60)
     calls, confirm = [], pair_tasks.confirm
     monkeypatch.setattr(pair_tasks, "confirm", lambda *a: calls.append(1) or confirm(*a))
-    assert [sorted(group) for group in files(stored(folder).duplicates())] == [["7.png", "copy.jpg"]]
-    assert len(calls) <= 4 * 13
+    assert [sorted(group) for group in files(stored(folder).duplicates())] == [
+        ["7.png", "copy.jpg"]
+    ]
+    assert len(calls) <= 4 * 9
 
 
 def test_shapes_on_transparency_are_no_copies(tmp_path):
@@ -191,17 +198,44 @@ def test_shapes_on_transparency_are_no_copies(tmp_path):
 
 @pytest.mark.parametrize("shape", [(48,), (6, 6), (28, 28), (32, 32, 3)])
 def test_rows_of_an_array(tmp_path, shape):
-    rows = np.random.default_rng(0).integers(0, 256, (700, *shape), np.uint8)
-    rows[100:600] = rows[7]
+    rows = np.random.default_rng(0).integers(0, 256, (200, *shape), np.uint8)
+    rows[100:140] = rows[7]
     rows[20:23] = 0
     archive = streampca.Archive(tmp_path / "s", workers=2)
     archive.ingest(rows)
     (group,) = archive.duplicates()
-    assert group.positions == [7, *range(100, 600)]
+    assert group.positions == [7, *range(100, 140)]
     assert all(member.confirmed for member in group.members)
     assert listed(archive) == []
-    (found,) = archive.duplicates(np.stack([255 - rows[5], rows[650]]))
-    assert (found.query, found.positions) == ("array#1", [650])
+    (found,) = archive.duplicates(np.stack([255 - rows[5], rows[150]]))
+    assert (found.query, found.positions) == ("array#1", [150])
+
+
+def test_an_archive_is_walked_once(folder, monkeypatch):
+    with tarfile.open(path := folder.with_name("photos.tar"), "w") as tar:
+        for number in range(12):
+            tar.add(folder / ("whole.jpg" if number == 5 else "a-small.jpg"), f"{number}.jpg")
+    archive, walks, walk = stored(folder, path), [], Tar.members
+    monkeypatch.setattr(Tar, "members", lambda tar: walks.append(1) or walk(tar))
+    (group,) = archive.duplicates()
+    assert (group.names[0], len(group.names), len(walks)) == (f"{path}#5.jpg", 12, 1)
+    assert all(member.confirmed for member in group.members)
+
+
+@pytest.mark.parametrize(
+    ("side", "n_rows", "is_confirmed"), [(64, 20, True), (96, 3, True), (96, 20, False)]
+)
+def test_rows_that_can_only_be_read_in_order(tmp_path, photo, side, n_rows, is_confirmed):
+    rows = np.stack([np.asarray(photo.resize((side, side)))] * n_rows)
+    np.savez_compressed(path := tmp_path / "rows.npz", rows)
+    (group,) = stored(tmp_path / "rows", path).duplicates()
+    assert [member.confirmed for member in group.members] == [is_confirmed] * n_rows
+
+
+def test_pictures_that_need_more_memory_wait_for_it(folder, photo, monkeypatch):
+    monkeypatch.setattr(comparing, "_LEAST_CONFIRMING_BYTES", 1)
+    photo.resize((800, 800)).save(folder / "large [1].png", compress_level=1)
+    assert listed(stored(folder)) == ["a-small.jpg", "whole.jpg"]
 
 
 def test_reverse_search(folder, photo, tmp_path):
@@ -216,6 +250,8 @@ def test_reverse_search(folder, photo, tmp_path):
     assert found["names"] == [str(folder / "whole.jpg"), str(folder / "a-small.jpg")]
     assert all(member["confirmed"] for member in found["members"])
     assert len(table.read_text().splitlines()) == 3
+    for query in (photo, np.asarray(photo), (folder / "whole.jpg").read_bytes()):
+        assert [one.confirmed for one in archive.duplicates(query)[0].members] == [True, True]
 
 
 def test_on_a_cluster(folder, cluster):

@@ -48,7 +48,7 @@ def test_a_crowd_meets_its_keeper_in_one_round():
 
 def facts(side, standing=Standing.FILE, n_bytes=100, time_ns=0, is_in_reach=True, inside=1.0):
     holder = Holder(standing, n_bytes, time_ns)
-    return Facts("", holder, is_in_reach, side, side, n_bytes, inside)
+    return Facts("", "", holder, is_in_reach, side, side, n_bytes, inside)
 
 
 @pytest.mark.parametrize(

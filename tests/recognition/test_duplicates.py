@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from streampca.errors import InputError
-from streampca.recognition.duplicates import near_pairs, slabs, tree, tree_join
 from streampca.recognition.copies.find import duplicates
+from streampca.recognition.duplicates import near_pairs, slabs, tree, tree_join
 from streampca.recognition.duplicates.union_find import UnionFind
 from streampca.runtime.compute import Compute
 from tests.search.planted import plant, smooth

@@ -1,6 +1,7 @@
 """Sharing out the alignment and confirmation of pairs among the workers, inside the budget."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from streampca.recognition.copies import pair_tasks
 from streampca.recognition.copies.candidates import Pairs
 from streampca.recognition.copies.groups import Pair
 from streampca.recognition.copies.keepers import Facts, Holder, Standing, plain_facts
+from streampca.recognition.copies.origins import Origins
 from streampca.recognition.copies.pair_tasks import Aligned, Query, Run, Seen
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
@@ -41,6 +43,7 @@ class Comparer:
         self._snapshot, self._compute = snapshot, compute
         self._most_pairs = max(1, _ROWS_BYTES // snapshot.recipe.row_bytes // 4)
         self._confirming_bytes = _LEAST_CONFIRMING_BYTES
+        self._origins = Origins(snapshot, compute.local)
         self.facts: dict[int, Facts] = {}
 
     def __call__(self, pairs: Sequence[Pair]) -> dict[Pair, Match]:
@@ -72,7 +75,9 @@ class Comparer:
         waiting = self._align(pairs, turns, queries) if len(pairs) else []
         new = {p for one in waiting for p in one[:2] if p >= 0 and p not in self.facts}
         # Files are looked at before they are read, so that any later change shows.
-        self.facts.update(plain_facts(self._snapshot, np.array(sorted(new), np.int64)))
+        facts = dict(plain_facts(self._snapshot, np.array(sorted(new), np.int64)))
+        self._origins.learn(facts)
+        self.facts |= facts
         # Blank pixels say nothing. Only their files' bytes can make two such images copies.
         waiting = [o for o in waiting if not o.is_blank or self.facts[o.right].holder.n_bytes]
         matches: dict[Pair, Match] = {}
@@ -93,23 +98,31 @@ class Comparer:
     ) -> list[Aligned]:
         """Add to `matches`, and give the pairs that have to be tried again with more memory."""
         pairs, room_bytes = np.array([one[:2] for one in waiting]), self._confirming_bytes
-        runs = self._runs(len(pairs), _CONFIRMED_AT_ONCE)
+        origins = self._origins
+        most_pairs = min(_CONFIRMED_AT_ONCE, max(1, _ROWS_BYTES // (origins.most_bytes + 1)))
+        runs = self._runs(len(pairs), most_pairs)
 
         def task(run: slice) -> Any:
-            names = {p: self.facts[p].name for p in pairs[run].ravel().tolist() if p >= 0}
+            stored = {p for p in pairs[run].ravel().tolist() if p >= 0}
+            own = {p: origins.of(p, self.facts[p].name) for p in stored}
             alignments = [one.alignment for one in waiting[run]]
-            return self._run(pairs[run], queries), alignments, names, room_bytes
+            return self._run(pairs[run], queries), alignments, own, room_bytes
 
+        # Two tasks wait for each worker, and a pair has two sides.
+        task_bytes = room_bytes + 6 * most_pairs * origins.most_bytes
         is_long = len(pairs) >= _PAIRS_FOR_PROCESSES
         results = self._map(
-            "Confirming", pair_tasks.confirmed, map(task, runs), runs, room_bytes, is_long
+            "Confirming", pair_tasks.confirmed, map(task, runs), runs, task_bytes, is_long
         )
         postponed: list[Aligned] = []
         for (verdicts, seen, needed_bytes), run in zip(results, runs, strict=True):
             for one, verdict in zip(waiting[run], verdicts, strict=False):
                 if verdict or (verdict is None and not one.is_blank):
-                    matches[one.left, one.right] = Match(one.alignment.similarity, bool(verdict))
-            self.facts.update({p: _with(self.facts[p], one) for p, one in seen.items()})
+                    is_confirmed = bool(verdict) and origins.shrunk.isdisjoint(one[:2])
+                    similarity = round(one.alignment.similarity, 3)
+                    matches[one.left, one.right] = Match(similarity, is_confirmed)
+            for position in filterfalse(origins.shrunk.__contains__, seen):
+                self.facts[position] = _with(self.facts[position], seen[position])
             postponed += waiting[run][len(verdicts) :]
             if needed_bytes > room_bytes:
                 self._confirming_bytes = max(self._confirming_bytes, needed_bytes * 9 // 8)
@@ -151,4 +164,4 @@ def _with(facts: Facts, seen: Seen) -> Facts:
     # The stored pixels may stand in for a file that now holds another picture.
     is_replaced = facts.holder.n_bytes and seen.width and not seen.n_bytes
     holder = Holder(Standing.GONE) if is_replaced else facts.holder
-    return Facts(facts.name, holder, seen.width is not None, *seen)
+    return Facts(facts.name, facts.file, holder, seen.width is not None, *seen)

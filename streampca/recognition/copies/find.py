@@ -16,7 +16,6 @@ from streampca.recognition.copies.keepers import RULES, Facts, plain_facts, rank
 from streampca.recognition.copies.records import Group, Member
 from streampca.recognition.duplicates.near_groups import near_groups
 from streampca.recognition.duplicates.union_find import UnionFind
-from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.search.sheet import Sheet, stored_pictures
 from streampca.sources import Queries
@@ -62,10 +61,12 @@ def copies_of(
             found.setdefault(row, {})[position] = match
         for row, matches in sorted(found.items()):
             order = ranked(list(matches), comparer.facts, keep)
-            groups.append(_group({p: matches[p] for p in order}, comparer.facts, asked[row].name))
+            groups.append(
+                _group({p: matches[p] for p in order}, comparer.facts, asked[row].origin.name)
+            )
             if sheet and len(tiles) < _N_GROUPS_DRAWN:
                 picture = thumbnail(pixel_display(snapshot).picture(rows[row]), recipe)
-                tiles.append(Tile(picture, f"{asked[row].name}\nquery"))
+                tiles.append(Tile(picture, f"{asked[row].origin.name}\nquery"))
     if sheet:
         _draw(sheet, snapshot, groups, tiles)
     return groups

@@ -56,6 +56,7 @@ class Facts(NamedTuple):
     """What is known of a stored image's original."""
 
     name: str
+    file: str
     holder: Holder
     is_in_reach: bool = False
     width: int | None = None
@@ -73,7 +74,7 @@ def plain_facts(snapshot: Snapshot, positions: Array) -> Iterator[tuple[int, Fac
             row = position - segment.start
             name, file = catalogue.name(row), catalogue.files[catalogue.rows[row, ENTRY]]
             holder = holder_of(file, name == file)
-            yield position, Facts(name, holder, n_bytes=holder.n_bytes)
+            yield position, Facts(name, file, holder, n_bytes=holder.n_bytes)
 
 
 def ranked(positions: Sequence[int], facts: Mapping[int, Facts], rule: str) -> list[int]:

@@ -1,6 +1,6 @@
 """What a worker does with a run of pairs: align their stored pixels, or confirm their originals."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,13 +21,22 @@ _N_HELD = 3  # Originals, so that one that is in pair after pair is decoded once
 _PIXEL_BYTES = WORK_BYTES // MAX_PIXELS + 3 * _N_HELD
 
 
-class Query(NamedTuple):
-    """An image that is not in the store. See `Original`."""
+class Origin(NamedTuple):
+    """What leads to an image's original. See `Original`."""
 
     name: str
-    row: Array
     source: Any = None
-    is_unshrunk: bool = False
+    is_stored: bool = False  # Whether its row stands for it, so that nothing is read.
+
+
+class Query(NamedTuple):
+    origin: Origin
+    row: Array
+
+
+class _StandIn(Original):
+    def _found(self) -> None:
+        return None
 
 
 class Run(NamedTuple):
@@ -87,9 +96,9 @@ def _is_blank(row: Array, recipe: Recipe) -> bool:
     return not (np.fmax.reduce(values) > np.fmin.reduce(values)).any()
 
 
-def confirmed(task: tuple[Run, Sequence[Alignment], Mapping[int, str], int]) -> Confirmed:
-    """Of the pairs with these alignments, given the stored names and the bytes that may be used."""
-    run, alignments, names, room_bytes = task
+def confirmed(task: tuple[Run, Sequence[Alignment], Mapping[int, Origin], int]) -> Confirmed:
+    """Given the pairs' alignments, the stored images' origins, and the bytes that may be used."""
+    run, alignments, origins, room_bytes = task
     rows, recipe, options = run.rows(), run.snapshot.recipe, run.snapshot.store.options
     needed_bytes = 0
 
@@ -101,10 +110,10 @@ def confirmed(task: tuple[Run, Sequence[Alignment], Mapping[int, str], int]) -> 
 
     @lru_cache(_N_HELD)
     def original(key: int) -> Original:
-        name, row, source, is_unshrunk = run.queries.get(key) or Query(names[key], rows[key])
-        return Original(
-            name, row, recipe, options, source=source, is_unshrunk=is_unshrunk, admit=admit
-        )
+        name, source, is_stored = run.queries[key].origin if key < 0 else origins[key]
+        if is_stored:
+            return _StandIn(name, rows[key], recipe, is_unshrunk=True)
+        return Original(name, rows[key], recipe, options, source=source, admit=admit)
 
     verdicts, sizes = [], {}
     for (left, right), alignment in zip(run.pairs.tolist(), alignments, strict=True):

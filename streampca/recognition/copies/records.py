@@ -21,7 +21,7 @@ QUERY_COLUMNS = {"query": str} | COLUMNS
 
 @dataclass(frozen=True)
 class Member(Record):
-    """A stored image, as compared with its group's keeper or query. The sizes are its original's."""
+    """A stored image, as compared with its keeper or query. The sizes are its original's."""
 
     name: str
     similarity: float | None
@@ -34,7 +34,7 @@ class Member(Record):
     def size(self) -> str:
         """Such as "640x480, 52kB", as far as that is known."""
         sides = f"{self.width}x{self.height}" if self.width else ""
-        return ", ".join(filter(None, (sides, self.bytes and format_bytes(self.bytes))))
+        return ", ".join(filter(None, (sides, format_bytes(self.bytes) if self.bytes else "")))
 
 
 @dataclass(frozen=True)

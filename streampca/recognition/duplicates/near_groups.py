@@ -1,21 +1,16 @@
-"""`duplicates --threshold`: the groups of images that lie within an RMS pixel difference of each other."""
+"""`duplicates --threshold`: the groups of images within an RMS pixel difference of each other."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import islice
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.io.records import Record
 from streampca.pca.encoding import Encoder
 from streampca.pca.linalg.blocks import make_centering
-from streampca.ranges import common_range, robust_range
 from streampca.recognition.duplicates.slabs import SlabJoin
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, blas_threads

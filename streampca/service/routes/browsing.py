@@ -158,9 +158,11 @@ async def scatter(
 @router.get("/api/outliers", response_model=schemas.Outliers, responses={202: _WAITING})
 @in_lane("surveys")
 def outliers(
-    archive: Archive, n: Count = 20, by: Literal["residual", "distance"] = "residual"
+    archive: Archive,
+    n: Count = 20,
+    by: Literal["overall", "residual", "distance", "label"] = "overall",
 ) -> Reply:
-    """The `n` images that the model explains worst."""
+    """The `n` images that belong least, or whose labels look wrong."""
     return {"outliers": ids.with_ids(archive.snapshot(), archive.outliers(n, by=by))}
 
 

@@ -21,8 +21,8 @@ function survey(name, n, build) {
 }
 
 const outliers = survey("outliers", 16, (found) => [
-  "The images that the components explain worst, with their residuals.",
-  found.outliers.map((one) => tile(one, figure(one.score))),
+  "The images that belong least, with their scores.",
+  found.outliers.map((one) => tile(one, one.kind ?? figure(one.score))),
 ]);
 
 function member(image) {
