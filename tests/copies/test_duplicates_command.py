@@ -155,14 +155,14 @@ def test_measurements_are_listed_only_if_their_files_are_identical(tmp_path):
 
 
 def test_what_is_refused(folder, tmp_path):
-    archive, mine = stored(folder), tmp_path / "mine.txt"
+    shutil.copy(folder / "other.jpg", tmp_path / "bare")
+    archive, mine = stored(folder, folder, tmp_path / "bare"), tmp_path / "mine.txt"
     mine.write_text("notes")
-    (tmp_path / "alias.txt").hardlink_to(folder / "other.jpg")
     for words, cause in (
         (["--discard", mine], "--force"),
         (["--discard", folder, "--force"], "cannot hold"),
         (["--discard", folder / "whole.jpg", "--force"], "cannot hold"),
-        (["--discard", tmp_path / "alias.txt", "--force"], "a source"),
+        (["--discard", tmp_path / "bare", "--force"], "a source"),
         (["--discard", tmp_path / "s/list.txt"], "inside the store"),
         (["--discard", mine, "--force", "--threshold", 1], "confirmed"),
         (["--discard", mine, "--force", folder], "stored images"),

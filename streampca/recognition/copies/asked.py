@@ -9,7 +9,8 @@ from streampca.recognition.copies.pair_tasks import Origin, Query
 from streampca.runtime.budget import MB
 from streampca.sources import Queries, Rows
 from streampca.sources.changes import Change
-from streampca.sources.kinds import PICTURE_KINDS
+from streampca.sources.formats.views import take
+from streampca.sources.kinds import OBJECT_KINDS, PICTURE_KINDS
 
 _BATCH_BYTES, _MOST_QUERIES = 16 * MB, 4096
 
@@ -31,9 +32,9 @@ def query_batches(queries: Queries, row_bytes: int) -> Iterator[tuple[Array, lis
 def _source(rows: Rows, row: int) -> Any:
     """What to read for one of the rows, or None where its name will do."""
     part = rows.part
-    if part.kind == "numpy" and Change.RESIZED in rows.changes:
+    if part.kind in OBJECT_KINDS and Change.RESIZED in rows.changes:
         first = max(rows.index, 0) + row - part.array_start
-        return part.array[first : first + 1]
+        return take(part.array, first, first + 1)
     if part.kind in ("bytes", "picture") and Change.RESIZED in rows.changes:
         return part.array
     return part.url if rows.member is None and rows.index < 0 else None

@@ -145,7 +145,7 @@ class Comparer:
         task_bytes: int,
         processes: bool = False,
     ) -> Iterator[T]:
-        n_pairs = runs[-1].stop
+        n_pairs: int = runs[-1].stop
         task_bytes += _VALUE_BYTES * runs[0].stop * self._snapshot.recipe.n_values
         held_bytes = _RECORD_BYTES * (2 * len(self.facts) + n_pairs // 4)
 
