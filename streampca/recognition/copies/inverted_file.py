@@ -51,7 +51,7 @@ class InvertedFile:
     def of(cls, signatures: Array, rows: Array, compute: Compute) -> "InvertedFile":
         """Over those increasing `rows` of the signatures."""
         if len(rows) <= _MOST_EXACT:
-            return cls(signatures, None, [Entries(rows, np.zeros(len(rows), np.uint8))])
+            return cls(signatures, None, [_facing(rows, 0)])
         # This many balance the cost of filing with that of comparing within the lists.
         n_lists = min(int(_N_FILINGS * math.sqrt(len(rows)) / 4), _MOST_CENTROIDS)
         centroids = Centroids.fit(signatures, rows, n_lists, compute)
@@ -63,23 +63,23 @@ class InvertedFile:
         Were later ones allowed, a crowd could fall into cliques that know only each other.
         """
         if self.centroids is None:
-            meetings = self._in_all_turns(self.lists[0].rows)
+            meetings = _in_all_turns(self.lists[0].rows, self.lists[0])
         else:
+            # A crowd may have all its lists to itself. It meets others through their first members.
+            firsts = np.unique(np.concatenate([members.rows[:1] for members in self.lists]))
             meetings = [(members, members) for members in self.lists]
+            meetings += _in_all_turns(firsts, _facing(firsts, 0))
         return self._search(self.signatures, meetings, compute, earlier=True)
 
     def near(self, queries: Array, compute: Compute) -> Nearest:
         """The nearest members to each of these signatures."""
         rows = np.arange(len(queries))
         if self.centroids is None:
-            return self._search(queries, self._in_all_turns(rows), compute, earlier=False)
-        probes = _filed(queries, rows, self.centroids, compute)
-        meetings = list(zip(probes, self.lists, strict=True))
+            meetings = _in_all_turns(rows, self.lists[0])
+        else:
+            probes = _filed(queries, rows, self.centroids, compute)
+            meetings = list(zip(probes, self.lists, strict=True))
         return self._search(queries, meetings, compute, earlier=False)
-
-    def _in_all_turns(self, rows: Array) -> list[Meeting]:
-        each = (Entries(rows, np.full(len(rows), turn, np.uint8)) for turn in range(N_TURNS))
-        return [(probes, self.lists[0]) for probes in each]
 
     def _search(
         self, queries: Array, meetings: list[Meeting], compute: Compute, *, earlier: bool
@@ -106,6 +106,14 @@ class InvertedFile:
             for offer in offers:
                 nearest.offer(*offer)
         return nearest
+
+
+def _facing(rows: Array, turn: int) -> Entries:
+    return Entries(rows, np.full(len(rows), turn, np.uint8))
+
+
+def _in_all_turns(rows: Array, members: Entries) -> list[Meeting]:
+    return [(_facing(rows, turn), members) for turn in range(N_TURNS)]
 
 
 def _bounded(meetings: list[Meeting], earlier: bool) -> Iterator[Meeting]:
