@@ -9,6 +9,7 @@ from streampca.arrays import Array
 from streampca.recognition.copies.differences import BLOCK, RIM
 
 _TALLEST, _OUTER = 0.2, 0.3  # The shares of the picture that a caption may fill, and lie within.
+_SHORTEST = 0.15  # Of the shorter side.
 _FAINTEST = 10  # In grey levels.
 _SUSPECT_STROKES = 6  # So many in the other picture may be a second caption.
 _LEAST_STROKES = 8  # About four letters. Fewer may be a changed digit, or a pair of legs.
@@ -40,7 +41,7 @@ def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None
     if n_rows > _TALLEST * height or from_edge > _OUTER * height:
         return None
     width, n_rows = columns.stop - columns.start, max(n_rows, BLOCK)
-    if width < 3 * n_rows:
+    if width < max(3 * n_rows, _SHORTEST * min(ours.shape)):
         return None
     planes, box = (ours, theirs), (rows, columns)
     strokes = [_strokes(plane) for plane in planes]

@@ -6,10 +6,12 @@ The figures are in grey levels, and calibrated on the tuning set of benchmarks/c
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from streampca.arrays import Array
 
 BLOCK = 4  # The side of a region, in pixels.
+_SHAPE, _BILINEAR = 8, Image.Resampling.BILINEAR  # Broad shapes are seen at an eighth of the size.
 RIM = 2  # The pixels at each edge that smoothing takes.
 
 
@@ -82,6 +84,23 @@ def differences(ours: Array, theirs: Array, most: Tolerance, clipped: float) -> 
     share = min(most.share, _LEAST.share + clipped + _SPREAD * _usual(shares, 0.04))
     n_agreeing = np.count_nonzero((detail >= _VISIBLE) & (errors < detail / 2))
     return Differences(errors > Tolerance(level, share).at(contrast), int(n_agreeing))
+
+
+def shapes_agree(ours: Array, theirs: Array) -> bool:
+    """Whether the broad shapes of two uint8 planes, in which noise averages out, are the same.
+
+    Blurred things can be alike to within the noise of every block. The less a picture varies in
+    its plainest direction, the less is known of it, and the closer the two have to be.
+    """
+    height, width = (max(side // _SHAPE, min(side, _SHAPE)) for side in ours.shape)
+    first, second = (
+        np.asarray(Image.fromarray(one).convert("F").resize((width, height), _BILINEAR))
+        for one in (ours, theirs)
+    )
+    mean = (first + second) / 2
+    slopes = np.stack([np.diff(mean, axis=0)[:, 1:].ravel(), np.diff(mean, axis=1)[1:].ravel()])
+    plainest = np.sqrt(max(0, np.linalg.eigvalsh(slopes @ slopes.T)[0]) / slopes.shape[1])
+    return bool(np.abs(first - second).mean() <= min(0.6 * plainest, 1 + 0.08 * plainest))
 
 
 def _usual(values: Array, default: float) -> float:

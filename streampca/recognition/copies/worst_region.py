@@ -13,7 +13,7 @@ from streampca.arrays import Array
 from streampca.recognition.copies import tones
 from streampca.recognition.copies.captions import caption
 from streampca.recognition.copies.colors import colors_agree
-from streampca.recognition.copies.differences import Tolerance, differences
+from streampca.recognition.copies.differences import Tolerance, differences, dilated, shapes_agree
 from streampca.recognition.copies.grounds import inside_border, is_page
 from streampca.recognition.copies.overlay import overlay, refined, stretch
 from streampca.recognition.copies.registration import WHOLE, area, intersection, relative, within
@@ -97,7 +97,10 @@ def _agree(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> bool:
         if has_text or (strip := caption(ours, theirs, found.is_changed)) is None:
             return False
         is_captioned[strip] = True
-    return colors_agree(*pictures, is_captioned)
+        is_near = dilated(dilated(is_captioned))
+        rest = np.ix_(~is_near.all(axis=1), ~is_near.all(axis=0))
+        ours, theirs = ours[rest], theirs[rest]
+    return shapes_agree(ours, theirs) and colors_agree(*pictures, is_captioned)
 
 
 def _lies_in(inner: Array, outer: Array, size: tuple[int, int]) -> bool:
