@@ -233,11 +233,11 @@ def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
 
 
 def _group(snapshot: Snapshot, group: Group) -> Markup:
-    stored = stored_pictures(snapshot, group.positions[:_N_MEMBERS])
-    tiles = (
-        _tile(picture, _short_name(one.name), f"{group.role(place)} {one.size}", one.name)
-        for place, (picture, one) in enumerate(zip(stored, group.members, strict=False))
-    )
+    positions, tiles = group.positions[:_N_MEMBERS], []
+    shown = zip(stored_pictures(snapshot, positions), snapshot.describe(positions), strict=True)
+    for place, (picture, one) in enumerate(shown):
+        notes = f"{group.role(place)} {group.members[place].size}", one.label or ""
+        tiles.append(_tile(picture, _short_name(one.name), *notes, title=one.name))
     return tag("div", tag("h3", f"{len(group.names):,} images"), _gallery(tiles))
 
 
@@ -263,8 +263,8 @@ def _skipped_files(snapshot: Snapshot) -> Markup:
     return tag("div", tag("p", note), table(("File", "Reason", "Date", "In the store now"), rows))
 
 
-def _tile(picture: Image, caption: str, note: str = "", title: str | None = None) -> Markup:
-    lines = tag("figcaption", tag("b", tag("bdi", caption)), tag("span", note))
+def _tile(picture: Image, caption: str, *notes: str, title: str | None = None) -> Markup:
+    lines = tag("figcaption", tag("b", tag("bdi", caption)), *(tag("span", note) for note in notes))
     return tag("figure", img(picture, title or caption, title=title or caption), lines)
 
 
