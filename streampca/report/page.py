@@ -8,6 +8,7 @@ from PIL.Image import Image
 
 from streampca import pictures
 from streampca.arrays import Array
+from streampca.errors import BudgetError
 from streampca.ingest.known import with_counts
 from streampca.ingest.tally import MAX_RECORDED
 from streampca.maintenance.history import history
@@ -222,7 +223,11 @@ def _outliers(snapshot: Snapshot, model: Model, compute: Compute) -> Markup:
 
 
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
-    if not (groups := duplicates(snapshot, compute)):
+    try:
+        groups = duplicates(snapshot, compute)
+    except BudgetError as error:  # The other sections are still worth having.
+        return tag("p", str(error))
+    if not groups:
         return tag("p", "No image is a copy of another.")
     note = (
         f"{sum(len(group.names) for group in groups):,} images have copies. The largest groups, "

@@ -127,13 +127,14 @@ def test_only_whole_files_with_plain_names_are_listed(folder, photo):
         small.save(folder / name, save_all=True, append_images=[other])
     for name in ("two\nlines.jpg", "whole.jpg "):
         small.save(folder / name, "JPEG")
+    small.save(folder / "motion.jpg", xmp=b'<rdf:Description GCamera:MotionPhoto="1"/>')
     clear = small.convert("RGBA")
     clear.putpixel((0, 0), (0, 0, 0, 0))
     clear.save(folder / "clear.png")
     with tarfile.open(folder / "more.tar", "w") as tar:
         tar.add(folder / "a-small.jpg", "member.jpg")
     archive = stored(folder, *folder.iterdir())
-    assert len(archive.duplicates()[0].names) == 8  # An animation is a copy only of its equal.
+    assert len(archive.duplicates()[0].names) == 9  # An animation is a copy only of its equal.
     assert listed(archive) == ["a-small.jpg"]
 
 

@@ -113,6 +113,12 @@ def test_outliers_duplicates_and_skipped_files(page, archive):
     assert re.search(r"<script>cut\\udce9\.png\|[^|]*truncated[^|]*\|[\d-]{10}\|no\|", skipped)
 
 
+def test_a_budget_too_small_for_duplicates_spares_the_rest(archive, tmp_path, monkeypatch):
+    monkeypatch.setattr("streampca.recognition.copies.comparing._FACTS_BYTES", 10**15)
+    text = reported(archive, tmp_path).text
+    assert re.search(r"\|Outliers\|.*\|Duplicates\|.*needs about.*--memory", text, re.DOTALL)
+
+
 def test_notebook_summaries_of_an_archive_and_a_model(archive, images):
     whole, model = Parsed(archive._repr_html_()), Parsed(archive.model._repr_html_())
     assert "Images: 40" in whole.text

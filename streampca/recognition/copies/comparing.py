@@ -23,7 +23,7 @@ _ALIGNED_AT_ONCE, _CONFIRMED_AT_ONCE = 512, 32
 _ROWS_BYTES = 4 * MB  # For one side of a task's pairs, unless a single image is larger.
 _ALIGNING_BYTES, _LEAST_CONFIRMING_BYTES = 40 * MB, 32 * MB
 _VALUE_BYTES = 24  # For each value of those rows: the copies of both sides, and their float forms.
-_RECORD_BYTES = 1000  # What is held here for a pair, and for an image that is in one.
+_FACTS_BYTES, _PAIR_BYTES = 1200, 100  # Held here for an image that aligns, and for any pair.
 # Confirming holds the GIL for much of the time. So many pairs repay the start of processes.
 _PAIRS_FOR_PROCESSES, _PROCESS_BYTES = 256, 80 * MB
 
@@ -147,7 +147,7 @@ class Comparer:
     ) -> Iterator[T]:
         n_pairs: int = runs[-1].stop
         task_bytes += _VALUE_BYTES * runs[0].stop * self._snapshot.recipe.n_values
-        held_bytes = _RECORD_BYTES * (2 * len(self.facts) + n_pairs // 4)
+        held_bytes = _FACTS_BYTES * len(self.facts) + _PAIR_BYTES * n_pairs
 
         def need(n_tasks: int) -> int:
             return held_bytes + n_tasks * (task_bytes + _PROCESS_BYTES * processes * (n_tasks > 1))

@@ -137,15 +137,17 @@ def _changes(snapshot: Snapshot, position: int, facts: Facts, checks: Checks) ->
 
 
 def _has_further_views(path: str) -> bool:
-    """A stereo or panoramic JPEG holds more pictures, of which only the first is ever read."""
+    """A stereo JPEG or a motion photo holds more pictures, of which only the first is read."""
     from PIL import Image
 
     try:
         with Image.open(path, formats=["JPEG"]) as image:
             entries = getattr(image, "mpinfo", {}).get(0xB002, ())[1:]
+            xmp = image.info.get("xmp", b"")
     except Exception:  # It is in another format.
         return False
-    return any("Thumbnail" not in entry["Attribute"]["MPType"] for entry in entries)
+    has_video = b"MotionPhoto" in xmp or b"MicroVideo" in xmp
+    return has_video or any("Thumbnail" not in entry["Attribute"]["MPType"] for entry in entries)
 
 
 def _safe_together(

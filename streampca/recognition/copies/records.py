@@ -78,5 +78,6 @@ def table_rows(numbered: tuple[int, Group]) -> Iterator[Sequence[Any]]:
     """A row for each member, in `GROUP_COLUMNS` or `QUERY_COLUMNS`."""
     number, group = numbered
     for place, member in enumerate(group.members):
-        lead = (number, not place) if group.query is None else (group.query,)
+        keep = {"keep": True, "copy": False}.get(group.role(place))  # Empty where in doubt.
+        lead = (number, keep) if group.query is None else (group.query,)
         yield (*lead, *(getattr(member, column) for column in COLUMNS))
