@@ -53,6 +53,8 @@ def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None
     has_bar = [is_at_edge and _is_bar(plane[rows], 3) for plane in planes]
     if has_bar[0] != has_bar[1]:
         side = int(has_bar[1])
+    elif (inked := _inked_side(ours[box], theirs[box])) is not None:
+        side = inked
     else:
         side = int(peaks[1] > peaks[0])
         is_ink = (1, -1)[side] * gains > 0.4 * peaks[side]
@@ -61,6 +63,18 @@ def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None
         if not (_is_bar(planes[side][box], 10) or _is_thin(ours[box], theirs[box])):
             return None
     return None if _has_lettering(strokes[1 - side], rows, n_ink) else rows
+
+
+def _inked_side(ours: Array, theirs: Array) -> int | None:
+    """Which of two strips has thin strokes of one ink, even if a texture hides their edges."""
+    is_covered = _covered(ours, theirs)
+    if not _is_thin(ours, theirs) or _n_strokes(is_covered) < _LEAST_STROKES:
+        return None
+    if 0.03 < (ours > theirs)[is_covered].mean() < 0.97:  # Two captions differ both ways.
+        return None
+    # The ink is what departs from the photograph, which shows between the strokes.
+    offsets = [abs(one[is_covered].mean() - one[~is_covered].mean()) for one in (ours, theirs)]
+    return int(offsets[1] > offsets[0]) if max(offsets) > 1.5 * min(offsets) else None
 
 
 def _has_lettering(strokes: Array, rows: slice, n_ink: int) -> bool:
@@ -103,6 +117,10 @@ def _is_bar(strip: Array, noise: int) -> bool:
 
 def _is_thin(ours: Array, theirs: Array) -> bool:
     """Whether the photograph shows between the marks, as it does not through an object."""
+    return bool(_covered(ours, theirs).mean() < 0.5)
+
+
+def _covered(ours: Array, theirs: Array) -> Array:
     errors = np.abs(ours.astype(np.int16) - theirs)
-    is_covered = errors > 0.4 * np.quantile(errors, 0.98)
-    return bool(is_covered.mean() < 0.5)
+    is_covered: Array = errors > 0.4 * np.quantile(errors, 0.98)
+    return is_covered

@@ -31,8 +31,12 @@ def inside_border(plane: Array) -> Array:
 def is_page(plane: Array) -> bool:
     """Whether it is strokes on one or two plain grounds, as text, forms and screenshots are."""
     rows = plane[:: 1 + len(plane) // 200]
-    counts = np.convolve(np.bincount(rows.ravel(), minlength=256), np.ones(_GROUND_LEVELS), "same")
+    histogram = np.bincount(rows.ravel(), minlength=256)
+    counts = np.convolve(histogram, np.ones(_GROUND_LEVELS), "same")
     level, n_ground = int(counts.argmax()), counts.max()
+    # Scanned paper is uneven but light. A dark ground that is uneven is a photograph's.
+    if level < 128 and histogram.max() < 0.25 * rows.size:
+        return False
     counts[max(0, level - _GROUND_LEVELS) : level + _GROUND_LEVELS] = 0
     if n_ground + counts.max() < 0.6 * rows.size:
         return False

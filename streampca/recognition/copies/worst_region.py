@@ -46,7 +46,7 @@ def is_same(coarser: Image.Image, finer: Image.Image, window: Array) -> bool:
     """Of two L or RGB pictures, given roughly the window of the coarser in the finer."""
     fixed, moving = _Side.of(coarser), _Side.of(finer)
     # A caption can make a photograph look like a page, and shrinking can blur a page's strokes.
-    has_text = moving.shows_page(_MIDDLE) or (moving.shows_page(WHOLE) and fixed.shows_page(WHOLE))
+    has_text = moving.shows_page(WHOLE) and (moving.shows_page(_MIDDLE) or fixed.shows_page(WHOLE))
     return any(_agree(fixed, moving, one, has_text) for one in _windows(fixed, moving, window))
 
 
