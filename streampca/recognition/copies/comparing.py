@@ -146,7 +146,7 @@ class Comparer:
         processes: bool = False,
     ) -> Iterator[T]:
         n_pairs: int = runs[-1].stop
-        task_bytes += _VALUE_BYTES * runs[0].stop * self._snapshot.recipe.n_values
+        task_bytes += _VALUE_BYTES * int(runs[0].stop) * self._snapshot.recipe.n_values
         held_bytes = _FACTS_BYTES * len(self.facts) + _PAIR_BYTES * n_pairs
 
         def need(n_tasks: int) -> int:
