@@ -1,6 +1,6 @@
 """The report: one HTML page with no script, which loads nothing."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib import resources
 
 import numpy as np
@@ -8,6 +8,7 @@ from PIL.Image import Image
 
 from streampca import pictures
 from streampca.arrays import Array
+from streampca.errors import BudgetError
 from streampca.ingest.known import with_counts
 from streampca.ingest.tally import MAX_RECORDED
 from streampca.maintenance.history import history
@@ -15,7 +16,8 @@ from streampca.pca.model import Model
 from streampca.pictures import figures
 from streampca.pictures.markup import Markup, data_url, img, table, tag
 from streampca.ranges import seen
-from streampca.recognition.duplicates.find import find_groups
+from streampca.recognition.copies.find import duplicates
+from streampca.recognition.copies.records import Group
 from streampca.recognition.outliers import outliers
 from streampca.report import scatter, scores
 from streampca.report.preparation import preparation_of
@@ -30,7 +32,6 @@ from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
 
 _N_BASIS, _N_EXAMPLES, _N_STEPS, _N_OUTLIERS, _N_GROUPS, _N_MEMBERS = 23, 4, 7, 16, 24, 4
-_N_COMPARED = 500_000  # Beyond this, finding duplicates would dwarf the rest of the report.
 _N_SKIPPED = 200
 _WIDTH, _HEIGHT, _CELL, _SIDE = 960, 576, 64, 38  # Of the scatter, its grid and its thumbnails.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -88,8 +89,7 @@ def _sections(
         yield "Outliers", _outliers(snapshot, model, compute)
     else:
         yield "Model", tag("p", "There is no model yet. Run ", tag("code", "streampca fit"), ".")
-    if vectors.can_fill(vectors.untransformed(snapshot)):
-        yield "Duplicates", _duplicates(snapshot, compute)
+    yield "Duplicates", _duplicates(snapshot, compute)
     yield "Skipped files", _skipped_files(snapshot)
 
 
@@ -216,39 +216,34 @@ def _outliers(snapshot: Snapshot, model: Model, compute: Compute) -> Markup:
             figures.signed(display.difference(image - rebuilt), display, "Difference"),
         )
         name = tag("bdi", _short_name(one.name), title=one.name)
-        heading = tag("h3", name, f" \u00b7 residual {one.score:.3g}")
+        heading = tag("h3", name, " \u00b7 ", one.reason or f"score {one.score:.3g}")
         shown.append(tag("div", heading, tag("div", *three, class_="three")))
-    note = "The images that the components explain worst. Red is above the reconstruction."
+    note = "The images that belong least. Red is above the reconstruction."
     return tag("div", tag("p", note), tag("div", *shown, class_="groups wide"))
 
 
 def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
-    n_images = snapshot.n_images
-    found = _groups(snapshot, *find_groups(snapshot, compute, min(n_images, _N_COMPARED)))
-    if n_images <= _N_COMPARED:
-        return found
-    scope = f"This section covers only the {_N_COMPARED:,} images added last, of {n_images:,}. "
-    advice = tag("code", "streampca duplicates"), " compares them all."
-    return tag("div", tag("p", scope, *advice), found)
-
-
-def _groups(snapshot: Snapshot, threshold: float, groups: list[Array]) -> Markup:
+    try:
+        groups = duplicates(snapshot, compute)
+    except BudgetError as error:  # The other sections are still worth having.
+        return tag("p", str(error))
     if not groups:
-        return tag("p", "No two images are nearly the same.")
+        return tag("p", "No image is a copy of another.")
     note = (
-        f"{sum(map(len, groups)):,} images are within an RMS difference of "
-        f"{threshold:.3g} of another. The largest groups, {min(len(groups), _N_GROUPS)} "
-        f"of {len(groups):,}:"
+        f"{sum(len(group.names) for group in groups):,} images have copies. The largest groups, "
+        f"{min(len(groups), _N_GROUPS)} of {len(groups):,}, each with the one to keep first:"
     )
-    shown = (
-        tag(
-            "div",
-            tag("h3", f"{len(group):,} images"),
-            _stored_gallery(snapshot, group[:_N_MEMBERS].tolist()),
-        )
-        for group in groups[:_N_GROUPS]
-    )
+    shown = (_group(snapshot, group) for group in groups[:_N_GROUPS])
     return tag("div", tag("p", note), tag("div", *shown, class_="groups"))
+
+
+def _group(snapshot: Snapshot, group: Group) -> Markup:
+    positions, tiles = group.positions[:_N_MEMBERS], []
+    shown = zip(stored_pictures(snapshot, positions), snapshot.describe(positions), strict=True)
+    for place, (picture, one) in enumerate(shown):
+        notes = f"{group.role(place)} {group.members[place].size}", one.label or ""
+        tiles.append(_tile(picture, _short_name(one.name), *notes, title=one.name))
+    return tag("div", tag("h3", f"{len(group.names):,} images"), _gallery(tiles))
 
 
 def _skipped_files(snapshot: Snapshot) -> Markup:
@@ -273,19 +268,13 @@ def _skipped_files(snapshot: Snapshot) -> Markup:
     return tag("div", tag("p", note), table(("File", "Reason", "Date", "In the store now"), rows))
 
 
-def _tile(picture: Image, caption: str, note: str = "", title: str | None = None) -> Markup:
-    lines = tag("figcaption", tag("b", tag("bdi", caption)), tag("span", note))
+def _tile(picture: Image, caption: str, *notes: str, title: str | None = None) -> Markup:
+    lines = tag("figcaption", tag("b", tag("bdi", caption)), *(tag("span", note) for note in notes))
     return tag("figure", img(picture, title or caption, title=title or caption), lines)
 
 
 def _gallery(tiles: Iterable[Markup]) -> Markup:
     return tag("div", *tiles, class_="gallery")
-
-
-def _stored_gallery(snapshot: Snapshot, positions: Sequence[int]) -> Markup:
-    """Each image with its name and its label."""
-    shown = zip(stored_pictures(snapshot, positions), snapshot.describe(positions), strict=True)
-    return _gallery(_tile(p, _short_name(one.name), one.label or "", one.name) for p, one in shown)
 
 
 def _short_name(name: str) -> str:
