@@ -118,6 +118,12 @@ def test_featureless_pictures_are_copies_only_as_equal_files(judge):
     assert judge(glyphs[0], glyphs[0]) is True
 
 
+@pytest.mark.parametrize("size", [(1, 1), (2, 300), (300, 5)])
+def test_a_sliver_is_too_little_to_confirm(judge, photograph, size):
+    sliver = photograph.resize(size)
+    assert judge(sliver, corpus.jpeg(sliver, 70)) is False
+
+
 def test_animations_that_start_alike_are_refused(tmp_path, photograph):
     for name, later in (("a.gif", ImageOps.flip), ("b.gif", ImageOps.mirror)):
         photograph.save(tmp_path / name, save_all=True, append_images=[later(photograph)])

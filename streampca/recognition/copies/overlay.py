@@ -13,7 +13,7 @@ from streampca.recognition.copies.registration import WHOLE, intersection, relat
 _COARSEST, _ZOOM = 96, 4  # The most pixels along the first level, and the ratio of levels.
 # The most steps at a level, and the move in pixels after which the rest is negligible.
 _FIRST_STEPS, _LATER_STEPS = (8, 0.1), (3, 0.3)
-_LEAST_SIDE = 10
+LEAST_SIDE = 10  # Fewer pixels are too few to compare.
 _BLOCK = 6  # The side of the squares that are weighed as one.
 
 
@@ -30,7 +30,7 @@ def overlay(fixed: Image.Image, moving: Image.Image, window: Array, box: Array) 
     size, seen = np.tile(fixed.size, 2), intersection(box, relative(WHOLE, window))
     edges = np.ceil(seen * size * [1, 1, -1, -1] - 0.05).astype(int) * [1, 1, -1, -1]
     width, height = (edges[2:] - edges[:2]).tolist()
-    if min(width, height) < _LEAST_SIDE:
+    if min(width, height) < LEAST_SIDE:
         return None
     source = within(edges / size, window).clip(0, 1) * np.tile(moving.size, 2)
     # Whole pixels at the same scale need no resampling.

@@ -15,7 +15,7 @@ from streampca.recognition.copies.captions import caption
 from streampca.recognition.copies.colors import colors_agree
 from streampca.recognition.copies.differences import Tolerance, differences, dilated, shapes_agree
 from streampca.recognition.copies.grounds import inside_border, is_page
-from streampca.recognition.copies.overlay import overlay, refined, stretch
+from streampca.recognition.copies.overlay import LEAST_SIDE, overlay, refined, stretch
 from streampca.recognition.copies.registration import WHOLE, area, intersection, relative, within
 
 _PHOTOGRAPH, _PAGE = Tolerance(16, 0.25), Tolerance(12, 0.14)
@@ -44,6 +44,8 @@ class _Side(NamedTuple):
 
 def is_same(coarser: Image.Image, finer: Image.Image, window: Array) -> bool:
     """Of two L or RGB pictures, given roughly the window of the coarser in the finer."""
+    if min(*coarser.size, *finer.size) < LEAST_SIDE:
+        return False
     fixed, moving = _Side.of(coarser), _Side.of(finer)
     # A caption can make a photograph look like a page, and shrinking can blur a page's strokes.
     has_text = moving.shows_page(WHOLE) and (moving.shows_page(_MIDDLE) or fixed.shows_page(WHOLE))
