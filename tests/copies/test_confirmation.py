@@ -124,6 +124,11 @@ def test_a_sliver_is_too_little_to_confirm(judge, photograph, size):
     assert judge(sliver, corpus.jpeg(sliver, 70)) is False
 
 
+def test_thumbnails_of_one_size_may_be_stretched_crops(judge, photograph):
+    crop = photograph.crop((12, 0, 288, 200))
+    assert judge(photograph.resize((32, 32)), crop.resize((32, 32))) is True
+
+
 def test_animations_that_start_alike_are_refused(tmp_path, photograph):
     for name, later in (("a.gif", ImageOps.flip), ("b.gif", ImageOps.mirror)):
         photograph.save(tmp_path / name, save_all=True, append_images=[later(photograph)])

@@ -21,6 +21,7 @@ from streampca.recognition.copies.registration import WHOLE, area, intersection,
 _PHOTOGRAPH, _PAGE = Tolerance(16, 0.25), Tolerance(12, 0.14)
 _LEGIBLE = 0.6  # A page with a smaller share of the other's pixels must agree more closely.
 _LEAST_AGREEING = 24  # Blocks.
+_THUMBNAIL = 64  # Pixels.
 _LEAST_OVERLAP = 0.6  # Of each picture's area.
 _SLACK = 0.015  # The share of a side by which an alignment may be off.
 _INSET = np.array([0.02, 0.02, 0.98, 0.98])  # What is left of a border or a cut caption is outside.
@@ -58,13 +59,16 @@ def _windows(fixed: _Side, moving: _Side, rough: Array) -> Iterator[Array]:
     seems_whole = np.abs(rough - WHOLE).max() < _SLACK
     if seems_whole:
         yield WHOLE
+    # A data set's thumbnails were all stretched to one size, each from its own crop.
+    are_thumbnails = fixed.grey.size == moving.grey.size and max(fixed.grey.size) <= _THUMBNAIL
     starts = [rough] if np.abs(rough - uncropped).max() < _SLACK else [rough, uncropped]
     for start in starts:
         common = intersection(fixed.content, relative(moving.content, start))
         window = refined(fixed.grey, moving.grey, start, common)
         was_tried = seems_whole and np.abs(window - WHOLE).max() * max(fixed.grey.size) < 0.2
         # Free to stretch as well as to crop, a simple picture could be fitted to a different one.
-        if not was_tried and abs(stretch(fixed.grey, moving.grey, window) - 1) < _SLACK:
+        keeps_shape = abs(stretch(fixed.grey, moving.grey, window) - 1) < _SLACK
+        if not was_tried and (keeps_shape or are_thumbnails):
             yield window
     if not seems_whole:
         yield WHOLE
