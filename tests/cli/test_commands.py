@@ -50,7 +50,7 @@ def test_the_main_job_on_real_faces(tmp_path, orl):
     assert "111 components" in result.stdout
     assert "92x112 gray" in result.stderr
     (found,) = records("match", store, face, "--sheet", tmp_path / "hits.png")
-    assert found["matches"][0] == {"name": str(face), "label": "s7", "distance": 0}
+    assert found["matches"][0] == {"name": str(face), "label": "s7", "distance": 0, "rms": 0}
     assert Image.open(tmp_path / "hits.png").width > 5 * 92
 
 

@@ -1,7 +1,4 @@
-"""Planted junk and flipped labels. Tests on the ORL faces need their folder in STREAMPCA_ORL."""
-
-import os
-from pathlib import Path
+"""Planted junk and flipped labels."""
 
 import numpy as np
 import pytest
@@ -64,10 +61,8 @@ def assert_junk_is_found(archive, n):
 
 
 @pytest.fixture(scope="module")
-def orl():
-    if not (folder := os.environ.get("STREAMPCA_ORL")):
-        pytest.skip("STREAMPCA_ORL is not set.")
-    paths = sorted(Path(folder).glob("s*/*.pgm"))
+def orl(orl):
+    paths = sorted(orl.glob("s*/*.pgm"))
     return np.stack([np.asarray(Image.open(p)) for p in paths]), [p.parent.name for p in paths]
 
 

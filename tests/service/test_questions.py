@@ -83,7 +83,8 @@ def test_stored_images_are_listed_shown_and_searched_from(client, images, paths)
     np.testing.assert_array_equal(decoded(client.get(url).content), images[118])
     assert decoded(client.get(url, params={"size": 12}).content).shape == (10, 12)
     reply = client.post("/api/match", params={"stored": listed[0]["id"]}).json()
-    assert (reply["query"], reply["matches"][0]) == (paths[118], listed[0] | {"distance": 0})
+    itself = listed[0] | {"distance": 0, "rms": 0}
+    assert (reply["query"], reply["matches"][0]) == (paths[118], itself)
 
 
 def test_mean_and_basis_images(client, archive):

@@ -44,7 +44,7 @@ const search = latest(async () => {
     show($("query"), preview);
     $("query-name").textContent = shortName(found.query);
     $("query-name").title = found.query;
-    $("matches").replaceChildren(...found.matches.map((match) => tile(match, figure(match.distance))));
+    $("matches").replaceChildren(...found.matches.map((match) => tile(match, figure(match.rms ?? match.distance))));
     const part = found.others ? ` to the first of ${count(found.others.length + 1)} pages or patches` : "";
     $("status").textContent = `${asked.note ?? ""}The ${found.matches.length} nearest${part}, of ${count(info.n_images)} images.`;
     asked.earlier = null;
