@@ -58,6 +58,7 @@ def test_a_table_keeps_its_types_in_parquet(tmp_path, monkeypatch, n_rows):
     assert found.num_row_groups == -(-n_rows // 2)
     assert found.schema_arrow.types == ["string", "int64", "double", "bool"]
     expected = [("=é\\xff", *row[1:]) if row[1] == 1 else row for row in rows[:n_rows]]
-    assert [tuple(row.values()) for row in found.read().to_pylist()] == expected
+    table = parquet.read_table(tmp_path / "a.parquet")
+    assert [tuple(row.values()) for row in table.to_pylist()] == expected
     lines = (tmp_path / "a.csv").read_bytes().splitlines()
     assert (lines[0], len(lines)) == (b"name,rank,distance,confirmed", 1 + n_rows)
