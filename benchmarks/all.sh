@@ -1,5 +1,6 @@
 #!/bin/sh
-# Every figure in docs/benchmarks.md: benchmarks/all.sh PYTHON. Set ORL to the faces' folder.
+# Every figure in docs/benchmarks.md: benchmarks/all.sh PYTHON. Set ORL to the faces' folder,
+# and IMAGEDEDUP to a Python that has imagededup.
 set -eu
 python=${1:-python}
 run() {
@@ -10,7 +11,10 @@ run() {
 for script in fit products reader accuracy update ingest export match recognition service interfaces large; do
     run "$script"
 done
-for script in choose_k transforms denoise eof; do run "$script"; done
+for script in choose_k transforms denoise eof match_filters copies; do run "$script"; done
+jpegs=${TMPDIR:-/tmp}/streampca-copies
+run copies_scale --folder "$jpegs" ${IMAGEDEDUP:+--peer "$IMAGEDEDUP"}
+run moves "$jpegs"
 run ingest_arrays
 run ingest_records
 run tiffs "${TMPDIR:-/tmp}"
@@ -18,7 +22,7 @@ run tiffs "${TMPDIR:-/tmp}" ome hyperstack geotiff --gb 5 --repeats 1
 for part in workers s3 compression; do run cluster "$part"; done
 for part in growth commits billion; do run scale "$part"; done
 if [ -n "${ORL:-}" ]; then
-    run gaps "$ORL"
+    for script in gaps outliers locate_clutter; do run "$script" "$ORL"; done
     run locate "$ORL" --scenes 100
     run locate "$ORL" --scenes 1000 --peer-scenes 0
     run locate "$ORL" --scales 0.5:2 --peer-scenes 0

@@ -16,6 +16,7 @@ from match import cached, flat_index
 import streampca
 
 N_COPIES = 1000
+THRESHOLD = 10  # 4% of the range of 8-bit pixels.
 FAISS_QUERIES = 2000  # Its time is in proportion to the queries, so it is scaled up from these.
 
 
@@ -62,42 +63,43 @@ def originals(n_images):
     return np.arange(N_COPIES) * ((n_images - N_COPIES) // N_COPIES)
 
 
-def find(n_images, repeats, *options):
-    """A whole process: its run, the threshold, and the copies found."""
+def find(n_images, repeats, threshold, *options):
+    """A whole process of `duplicates --threshold`: its run, and the copies found."""
+    options = ("--threshold", str(threshold), *options)
     store = cached(data.store(with_copies(n_images), 100))
     run = harness.run(harness.STREAMPCA, "duplicates", store, "--json", *options, repeats=repeats)
     groups, numbers = [json.loads(line) for line in run.output.splitlines()], np.arange(n_images)
     for group in groups:
         rows = [int(name.rpartition("#")[2]) for name in group["names"]]
         numbers[rows] = rows[0]
-    return run, groups[0]["threshold"], (numbers[-N_COPIES:] == numbers[originals(n_images)]).sum()
+    return run, (numbers[-N_COPIES:] == numbers[originals(n_images)]).sum()
 
 
 def duplicates():
-    run, threshold, n_found = find(100_000, 3)
+    run, n_found = find(100_000, 3, THRESHOLD)
     rows = np.load(with_copies(100_000)).reshape(100_000, -1).astype(np.float32)
     index, queries = flat_index(rows), rows[:: len(rows) // FAISS_QUERIES].copy()
     start = time.perf_counter()
-    index.range_search(queries, threshold**2 * rows.shape[1])
+    index.range_search(queries, THRESHOLD**2 * rows.shape[1])
     theirs = (time.perf_counter() - start) * len(rows) / len(queries)
     harness.header("duplicates", "streampca, s", "FAISS range search, s", "ratio", "copies found")
     harness.row("100,000 x 1,024", run.seconds, theirs, theirs / run.seconds, n_found)
 
 
-def scaling(*options):
+def scaling(threshold=THRESHOLD):
     harness.header(
-        " ".join(["duplicates", *options]), "seconds", "peak MB", "copies found", "against 100,000"
+        f"--threshold {threshold}", "seconds", "peak MB", "copies found", "against 100,000"
     )
     first = None
     for n_images, repeats in ((100_000, 3), (1_000_000, 3)):
-        run, _, n_found = find(n_images, repeats, "--memory", "512MB", *options)
+        run, n_found = find(n_images, repeats, threshold, "--memory", "512MB")
         first = first or run.seconds
         harness.row(f"{n_images:,} x 1,024", run.seconds, run.peak_mb, n_found, run.seconds / first)
 
 
 def tight():
     """The lowest whole threshold that finds every copy."""
-    scaling("--threshold", "4")
+    scaling(4)
 
 
 if __name__ == "__main__":
