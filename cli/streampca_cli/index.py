@@ -189,7 +189,8 @@ def _show_model(model: streampca.Model) -> None:
         show(summary)
     else:
         show(f"{'Updated' if model.drift else 'Fitted'} the model. {summary}")
-        _warn_of_drift(model.drift)
+        if model.n_images > 4 * model.n_components:  # With fewer, it explains only its own.
+            _warn_of_drift(model.drift)
 
 
 def _warn_of_drift(drift: Drift | None) -> None:

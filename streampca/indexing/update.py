@@ -164,8 +164,7 @@ def _inaccuracy(
     foreseen = replace(pca, variance_error=pca.variance_error - bias)
     if pca.error < 1 and not (options.refit and _drifted(foreseen, target, metadata)):
         return ""
-    variances = f"{pca.variance_error:.1%} in the variances"
-    return f"its estimated error had reached {pca.error:.1e} ({variances})"
+    return "updates had made it less accurate than its tolerance allows"
 
 
 def _drifted(pca: PCAState, target: FitOptions, metadata: dict[str, Any]) -> bool:

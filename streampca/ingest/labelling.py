@@ -70,6 +70,15 @@ class Labeller:
             self._labels.check(name for catalogue in catalogues for name in catalogue.names())
             self._unverified = False
 
+    def suits(self, catalogue: Catalogue) -> bool:
+        """Whether these images may be labelled ahead of `verify`."""
+        try:
+            if self._unverified:
+                self._labels.check(catalogue.names())
+        except InputError:
+            return False
+        return True
+
     def apply(self, catalogue: Catalogue, *, again: bool = False) -> Catalogue:
         """The catalogue with these labels. A name that a table lacks keeps the label it has.
 

@@ -1,15 +1,24 @@
 """The stored files that are no longer under the folders where they were found."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.ingest.known import file_states
 from streampca.sources.discovery.presence import absent
-from streampca.store import Snapshot
+from streampca.store import Snapshot, Store
 from streampca.store.edits import segments_under
+
+
+def created_ns(store: Store) -> int:
+    """A time before any file was stored. It is 0 where the log or its clock cannot be trusted."""
+    [first] = store.read_commits([1])
+    created_s = datetime.fromisoformat(first.time).timestamp() if first and first.time else 0
+    return int(created_s) * 10**9 if created_s <= time.time() else 0
 
 
 def missing_files(snapshot: Snapshot, folders: Iterable[str], listed: Array) -> Counter[str]:

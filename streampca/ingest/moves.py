@@ -12,6 +12,8 @@ from itertools import chain
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.ingest.labelling import Labeller
+from streampca.ingest.missing import created_ns
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Written
 from streampca.io import urls
@@ -31,8 +33,9 @@ Pairs = dict[str, str]  # Each old name's new one.
 class Moves:
     """Finds where the files went that the store held when the ingest began."""
 
-    def __init__(self, snapshot: Snapshot, listing: Listing) -> None:
-        self._stop, self._listing = snapshot.commit.n_rows, listing
+    def __init__(self, snapshot: Snapshot, listing: Listing, labeller: Labeller | None) -> None:
+        self._store, self._stop = snapshot.store, snapshot.commit.n_rows
+        self._listing, self._labeller = listing, labeller
         self._unmounted: dict[str, str] = {}
 
     def notes(self) -> list[str]:
@@ -55,10 +58,16 @@ class Moves:
             found = self._stored_with(now, STAMP, values)
             olds = {old: stamp for old, stamp in found.items() if urls.is_local(old)}
             taken = set(rows_of(now, stamps)[0].files)  # By another writer, meanwhile.
-            news = [(name, stamp) for name, stamp in stamps.items() if name not in taken]
+            news = [(new, _stamp_key(new, s)) for new, s in stamps.items() if new not in taken]
             departures = self._departures(olds)
-            pairs = _paired(olds, news, lambda a, b: departures.has_left(a, olds[a], b), (2, 1))
-            tally = Ingested(moved=rename(editor, pairs), relabelled=editor.n_relabelled)
+            keys = {old: _stamp_key(old, stamp) for old, stamp in olds.items()}
+            pairs = _paired(keys, news, lambda a, b: departures.has_left(a, olds[a], b), (2, 1))
+            n_moved = rename(editor, pairs)
+            if labeller := self._labeller:  # In this commit, so that a label changes only once.
+                moved, positions = rows_of(editor.snapshot, set(pairs.values()))
+                if labeller.suits(moved):
+                    editor.revise(positions, labeller.apply(moved, again=True))
+            tally = Ingested(moved=n_moved, relabelled=editor.n_relabelled)
             editor.finish()
             transaction.summary |= tally.to_summary()
             return tally
@@ -104,6 +113,19 @@ class Moves:
         tally.moved += rename(editor, pairs)
         return set(pairs.values())
 
+    def labelled(self, editor: Editor, catalogue: Catalogue, moved: set[str]) -> Catalogue:
+        """Images that have moved keep the labels that the store gave them, unless new ones came."""
+        if not moved:
+            return catalogue
+        snapshot = editor.snapshot
+        positions, same = find_by_name(snapshot, catalogue)
+        which, labels = np.flatnonzero(same & catalogue.is_of(moved)), catalogue.row_labels()
+        for segment, own in snapshot.by_segment(positions[which]):
+            stored = snapshot.catalogue(segment).row_labels()
+            labels[which[own]] = stored[positions[which[own]] - segment.start]
+        catalogue = catalogue.with_labels(labels)
+        return self._labeller.apply(catalogue, again=True) if self._labeller else catalogue
+
     def _like(self, snapshot: Snapshot, read: Catalogue) -> dict[str, int]:
         """The stored files that begin with one of those images. No other server is asked."""
         servers = {"", *map(server_of, read.files)}
@@ -131,7 +153,11 @@ class Moves:
         return found
 
     def _departures(self, olds: Mapping[str, int]) -> Departures:
-        return Departures(olds, self._listing.options, self._is_given)
+        return Departures(olds, self._listing.options, self._is_given, self._created_ns)
+
+    @cached_property
+    def _created_ns(self) -> int:
+        return created_ns(self._store)
 
     @cached_property
     def _roots(self) -> set[str]:
@@ -147,6 +173,11 @@ class Moves:
 def _is_file(name: str) -> bool:
     """An array or a picture that was given in memory has a name, but no place."""
     return name.startswith("/") or "://" in name or urls.is_local(name)
+
+
+def _stamp_key(name: str, stamp: int) -> tuple[int, str]:
+    """The arrays in one file share its stamp, so their place in it must agree too."""
+    return stamp, name.removeprefix(file_on_disk(name))
 
 
 def _first_rows(snapshot: Snapshot, segment: Segment) -> Array:

@@ -7,7 +7,6 @@ import numpy as np
 
 from streampca.grids import Grid
 from streampca.ingest.known import span_of, stored_rows
-from streampca.ingest.labelling import Labeller
 from streampca.ingest.moves import Moves
 from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Written
@@ -30,13 +29,7 @@ from streampca.store.edits import Editor, find_by_name, segments_between, shifte
 
 
 def publish(
-    store: Store,
-    batches: Sequence[Written],
-    compute: Compute,
-    moves: Moves,
-    labeller: Labeller | None,
-    *,
-    last: bool,
+    store: Store, batches: Sequence[Written], compute: Compute, moves: Moves, *, last: bool
 ) -> Ingested:
     """One commit of `batches`. The last of an ingest also joins the store's small segments."""
     _count_pieces(batches)
@@ -51,13 +44,7 @@ def publish(
             positions, same = find_by_name(editor.snapshot, batch.same)
             editor.revise(positions[same], batch.same.select(same))
         for catalogue, segment in new:
-            _add(
-                editor,
-                _with_moved_labels(editor, catalogue, moved, labeller),
-                segment,
-                tally,
-                compute,
-            )
+            _add(editor, moves.labelled(editor, catalogue, moved), segment, tally, compute)
         for batch in batches:
             _drop_stale(editor, batch, tally)
             if batch.piece_part and batch.file_count is not None:
@@ -113,21 +100,6 @@ def _count_pieces(batches: Sequence[Written]) -> None:
 def _segment(store: Store, catalogue: Catalogue, images: ArrayRef | None) -> Segment:
     stamp = int(catalogue.rows[0, STAMP]) if images is None else None
     return catalogue.write(store.storage, images, link_stamp=stamp)
-
-
-def _with_moved_labels(
-    editor: Editor, catalogue: Catalogue, moved: set[str], labeller: Labeller | None
-) -> Catalogue:
-    """Images that have moved keep the labels that the store gave them, unless new ones came."""
-    if not moved:
-        return catalogue
-    positions, same = find_by_name(editor.snapshot, catalogue)
-    which, labels = np.flatnonzero(same & catalogue.is_of(moved)), catalogue.row_labels()
-    for segment, own in editor.snapshot.by_segment(positions[which]):
-        stored = editor.snapshot.catalogue(segment).row_labels()
-        labels[which[own]] = stored[positions[which[own]] - segment.start]
-    catalogue = catalogue.with_labels(labels)
-    return labeller.apply(catalogue, again=True) if labeller else catalogue
 
 
 def _add(

@@ -77,7 +77,7 @@ class Run:
         self._unchanged: list[Part] = []  # Whose labels may still change.
         self._done: list[Written] = []
         self._n_held = 0
-        self._listing, self._moves = listing, Moves(snapshot, listing)
+        self._listing, self._moves = listing, Moves(snapshot, listing, labeller)
         self._listed = array("q")  # The hashes of the parts' names.
         self._has_changed_files = self._is_within_file = self._awaits_file = False
         self._due_s = time.monotonic() + COMMIT_EVERY_S
@@ -220,7 +220,7 @@ class Run:
         began_s, done, self._done, self._n_held = time.monotonic(), self._done, [], 0
         if done:
             store, moves = self._snapshot.store, self._moves
-            self._tally.add(publish(store, done, self._compute, moves, self._labeller, last=last))
+            self._tally.add(publish(store, done, self._compute, moves, last=last))
         ended_s = time.monotonic()
         # Slow commits are spaced out, so that they take at most a sixth of the time.
         self._due_s = ended_s + (COMMIT_EVERY_S and max(COMMIT_EVERY_S, 5 * (ended_s - began_s)))

@@ -30,7 +30,7 @@ def move(store: Store, old: urls.Location, new: urls.Location) -> int:
                 for file in transform.map_files
             )
             transaction.set(transform=transform._replace(map_files=tuple(maps)))
-        transaction.summary |= {"moved": n_images, "from": source, "to": target}
+        transaction.summary |= {"moved": n_images, "from": source or "/", "to": target or "/"}
         return n_images
 
     return store.attempt(lambda _: store.commit("move", change)).result

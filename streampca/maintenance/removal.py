@@ -2,8 +2,7 @@
 
 import glob
 import os
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatch, fnmatchcase
 from functools import cache
 
@@ -11,19 +10,19 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
-from streampca.ingest.missing import missing_files
+from streampca.ingest.missing import created_ns, missing_files
 from streampca.io import system, urls
 from streampca.io.storage import DiskFullError
 from streampca.sources import Listing
 from streampca.sources.discovery import globs
 from streampca.sources.discovery.listing import Piped, as_sources
+from streampca.sources.discovery.presence import mount_point_above
 from streampca.sources.kinds import file_on_disk, kind_of_name
 from streampca.store import Snapshot, Store, Transaction
-from streampca.store.catalogue import ENTRY, INDEX, Entry
-from streampca.store.edits import Editor, segments_between
+from streampca.store.catalogue import ENTRY, Entry
+from streampca.store.edits import Editor
+from streampca.store.names import positions_of_each
 from streampca.store.renames import rows_of
-
-_AFTER_ALL = "\U0010ffff"  # It sorts after every other character.
 
 
 def _commit_removal(store: Store, command: str, find: Callable[[Snapshot], Array]) -> int:
@@ -75,7 +74,10 @@ def find(snapshot: Snapshot, names: Sequence[urls.Location]) -> Array:
     for name in given:
         for spelling in _spellings(name, real):
             spellings.setdefault(spelling, set()).add(name)
-    found, used = _named(snapshot, spellings)
+    found, used = list[Array](), set[str]()
+    for spelling, positions in positions_of_each(snapshot, spellings):
+        found.append(positions)
+        used |= spellings[spelling]
     for name, as_given in zip(given, names, strict=True):
         if name in used:
             continue
@@ -113,39 +115,6 @@ def _names_of(entry: Entry) -> tuple[str, str, str]:
     return file_on_disk(file), file, urls.image_name(file, member)
 
 
-def _folders_above(name: str) -> Iterable[str]:
-    return (name[: slash.start()] for slash in re.finditer("/", name))
-
-
-def _named(snapshot: Snapshot, spellings: dict[str, set[str]]) -> tuple[list[Array], set[str]]:
-    found: list[Array] = []
-    used: set[str] = set()
-    indexes: dict[str, list[int]] = {}  # The single rows that are wanted of an entry.
-    for spelling in spellings:
-        if row := re.fullmatch(r"(.*)#(0|[1-9][0-9]{0,17})", spelling, re.DOTALL):
-            indexes.setdefault(row[1], []).append(int(row[2]))
-    # A row's name is its file's with more added, so the file sorts before it.
-    first = min((name.partition("#")[0] for name in spellings), default="")
-    last = max(spellings, default="") + _AFTER_ALL
-    for segment in segments_between(snapshot, (first, -1), (last, 0)):
-        catalogue, live = snapshot.catalogue(segment), snapshot.live(segment.start, segment.stop)
-        entries, whole = catalogue.rows[:, ENTRY], np.zeros(len(catalogue.files), bool)
-        present = set(np.unique(entries[live]).tolist())
-        for entry, number in catalogue.entries.items():
-            names = _names_of(entry)
-            owners = spellings.keys() & {*names, *_folders_above(names[-1])}
-            if owners and number in present:
-                whole[number] = True
-                used.update(*(spellings[owner] for owner in owners))
-            if names[-1] in indexes:
-                own = np.flatnonzero(live & (entries == number))
-                own = own[np.isin(catalogue.rows[own, INDEX], indexes[names[-1]])]
-                found.append(segment.start + own)
-                used.update(*(spellings[catalogue.name(row)] for row in own.tolist()))
-        found.append(segment.start + np.flatnonzero(live & whole[entries]))
-    return found, used
-
-
 def _matching(snapshot: Snapshot, pattern: str) -> list[Array]:
     matches, matches_any_case = (globs.matcher(pattern, fits) for fits in (fnmatchcase, fnmatch))
 
@@ -178,6 +147,11 @@ def prune(store: Store, listing: Listing) -> int:
             if under := missing_files(snapshot, [folder], listed):
                 _refuse_if_empty(folder, listing)
             gone.update(under)
+        if gone and (place := mount_point_above(gone, created_ns(store))):
+            raise InputError(
+                f"{place} looks like the place of a disk that is not mounted, so nothing was "
+                "pruned. If the images from there are really gone, use `streampca remove`."
+            )
         return rows_of(snapshot, gone)[1]
 
     return _commit_removal(store, "prune", find_gone)

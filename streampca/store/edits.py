@@ -80,7 +80,17 @@ class Editor:
         self._removed = self._removed_before = Snapshot(store, transaction.state).removed
         self._touched: list[Array] = []  # Positions in the segments that changed.
         self._places: Array | None = None  # Once they have changed.
-        self.n_relabelled = 0
+        self._as_found: dict[int, Segment] = {}  # Those that were rewritten, by their starts.
+
+    @property
+    def n_relabelled(self) -> int:
+        """The images whose labels now differ from those that they had."""
+        snapshot, count = self.snapshot, 0
+        for segment in snapshot.segments:
+            if found := self._as_found.get(segment.start):
+                old, new = (snapshot.catalogue(one).row_labels() for one in (found, segment))
+                count += int(((old != new) & snapshot.live(segment.start, segment.stop)).sum())
+        return count
 
     @property
     def snapshot(self) -> Snapshot:
@@ -126,9 +136,7 @@ class Editor:
 
     def rewrite(self, segment: Segment, new: Catalogue) -> None:
         """Give a segment another catalogue of the same images."""
-        snapshot = self.snapshot
-        differs = new.row_labels() != snapshot.catalogue(segment).row_labels()
-        self.n_relabelled += int((differs & snapshot.live(segment.start, segment.stop)).sum())
+        self._as_found.setdefault(segment.start, segment)
         kept = {name: getattr(segment, name) for name in ("start", "codes", "link_stamp")}
         written = new.write(self.store.storage, segment.images, **kept)
         self.transaction.own(written.rows, written.strings)

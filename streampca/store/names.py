@@ -2,8 +2,8 @@
 
 import os
 import re
-from bisect import bisect_left
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,15 +37,33 @@ def positions_named(snapshot: Snapshot, name: str) -> Array:
     name = name.rstrip("/")
     # A file sorts before the names of its images, and "0" follows both "#" and "/".
     segments = segments_between(snapshot, (name.partition("#")[0], -1), (name + "0", -1))
-    found = [_NONE]
-    for segment in segments:
-        positions = segment.start + _index_of(snapshot, segment).rows_named(name)
-        if len(removed := snapshot.removed_in(segment.start, segment.stop)):
-            positions = positions[
-                removed.take(removed.searchsorted(positions), mode="clip") != positions
-            ]
-        found.append(positions)
-    return np.sort(np.concatenate(found))
+    found = (_live(snapshot, s, _index_of(snapshot, s).rows_named(name)) for s in segments)
+    return np.sort(np.concatenate([_NONE, *found]))
+
+
+def positions_of_each(snapshot: Snapshot, names: Iterable[str]) -> Iterator[tuple[str, Array]]:
+    """Likewise for a long list, in one pass. A name comes once for each segment that holds it."""
+    by_stem: dict[str, list[str]] = {}  # A name's files all begin with its stem.
+    for name in names:
+        by_stem.setdefault(name.rstrip("/").partition("#")[0], []).append(name)
+    stems = sorted(by_stem)
+    for segment in snapshot.segments:
+        first, last = segment.first[0], segment.last[0]
+        before = by_stem.keys() & {first[:length] for length in range(1, len(first))}
+        if own := [*before, *stems[bisect_left(stems, first) : bisect_right(stems, last)]]:
+            index = _index_of(snapshot, segment)
+            for name in (name for stem in own for name in by_stem[stem]):
+                if len(positions := _live(snapshot, segment, index.rows_named(name.rstrip("/")))):
+                    yield name, positions
+
+
+def _live(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
+    positions = segment.start + rows
+    if len(rows) and len(removed := snapshot.removed_in(segment.start, segment.stop)):
+        positions = positions[
+            removed.take(removed.searchsorted(positions), mode="clip") != positions
+        ]
+    return positions
 
 
 class _Index(NamedTuple):

@@ -272,6 +272,55 @@ def test_an_unmounted_disk_loses_nothing_to_copies(archive):
     assert before.items() <= held(archive).items()
 
 
+def test_a_mount_point_older_than_the_store_keeps_its_images(archive):
+    shutil.copytree("in/cat", "backup")  # Older than the mount point, as if moved out of it.
+    time.sleep(0.02)
+    os.mkdir("in/disk")
+    time.sleep(1.02 - time.time() % 1)  # The log has whole seconds.
+    archive = streampca.Archive("later.zarr", workers=1)
+    archive.index("in", 2)
+    archive.move("in/cat", "in/disk/cat")  # As if they had been read from a disk there.
+    shutil.rmtree("in/cat")
+    done = archive.index("backup").ingested
+    assert (done.added, done.moved) == (3, 0)
+    with pytest.raises(InputError, match="in/disk looks like the place of a disk"):
+        archive.index("in", prune=True)
+    assert len(archive) == 9
+    archive.remove("in/disk")
+    for name in NAMES[3:]:  # An emptied folder is no mount point.
+        os.unlink(name)
+    save("in/new.png", pictures(1, 7)[0])
+    assert archive.index("in", prune=True).ingested.removed == 3
+
+
+def test_a_folder_has_moved_though_new_files_took_its_names(archive):
+    os.rename("in", "out")
+    for name, image in zip(NAMES, pictures(6, 1), strict=True):
+        save(name, image)
+    assert_only_moves(archive, "out", 6)
+    assert archive.index("in").ingested.added == 6
+    assert_as_new(archive, "in", "out")
+
+
+@pytest.mark.parametrize("move", [os.rename, by_copy])
+def test_a_label_that_a_move_and_a_table_both_change_counts_once(archive, move):
+    move("in/cat", "in/pets")
+    done = archive.index("in", labels={"pets/0.png": "cat", "pets/1.png": "Tom"}).ingested
+    assert [labels(archive)[f"in/pets/{n}.png"] for n in range(3)] == ["cat", "Tom", "pets"]
+    assert (done.moved, done.relabelled) == (3, 2)
+
+
+def test_an_array_is_not_taken_for_another_in_its_file(archive):
+    os.mkdir("cubes")
+    with h5py.File("cubes/a.h5", "w") as file:
+        file["left/x"], file["right/x"] = pictures(3, 1), pictures(3, 2)
+    archive.ingest("cubes/a.h5#left/x")
+    os.rename("cubes", "there")
+    assert archive.ingest("there/a.h5#right/x").added == 3
+    assert archive.ingest("there/a.h5#left/x").moved == 3
+    assert_as_new(archive, "in", "there/a.h5#left/x", "there/a.h5#right/x")
+
+
 def test_a_disk_that_is_mounted_elsewhere_has_moved(archive):
     os.rename("in", "elsewhere")
     os.mkdir("in")

@@ -62,9 +62,14 @@ class Departures:
     """Tells whether stored files have left their names for others that hold the same images."""
 
     def __init__(
-        self, names: Iterable[str], options: urls.Options, is_given: Callable[[str], bool]
+        self,
+        names: Iterable[str],
+        options: urls.Options,
+        is_given: Callable[[str], bool],
+        since_ns: int,
     ) -> None:
-        """`is_given` says whether the sources lead to a name, which must then stay."""
+        """`is_given` says whether the sources lead to a name. All were stored after `since_ns`."""
+        self._since_ns = since_ns
         self._absent, self._is_given = absent(names, options), is_given
         self._doubtful_folder = cache(_doubtful_folder)
         self._is_real = cache(lambda folder: urls.real_path(folder) == folder)
@@ -74,9 +79,9 @@ class Departures:
         if not urls.is_local(old):
             return old in self._absent
         if old not in self._absent:
-            return self._is_alias(old, new)
+            return self._is_alias(old, new) or self._was_succeeded(old, stamp, new)
         folder = self._doubtful_folder(file_on_disk(old).rpartition("/")[0])
-        if folder is None or _was_taken_from(folder, stamp, new):
+        if folder is None or _was_taken_from(folder, stamp, new, self._since_ns):
             return True
         self.unmounted[old] = folder
         return False
@@ -89,6 +94,14 @@ class Departures:
         if _folded(old) == _folded(new) and not any(map(os.path.islink, (old, new))):
             return now.st_nlink == 1 or os.path.isdir(new)
         return not (self._is_real(os.path.dirname(old)) and self._is_given(old))
+
+    def _was_succeeded(self, old: str, stamp: int, new: str) -> bool:
+        """Whether the very file is at the new name, and another that is not read took the old."""
+        before, now = _status(old), _status(new)
+        # A file system's snapshot has the stamp too, but so has the file that it was taken of.
+        if not (before and now) or before.st_ino == now.st_ino or self._is_given(old):
+            return False
+        return stamps.local_stamp(now) == stamp
 
 
 def _folded(name: str) -> str:
@@ -110,14 +123,27 @@ def _doubtful_folder(folder: str) -> str | None:
         return folder
 
 
-def _was_taken_from(folder: str, stamp: int, new: str) -> bool:
+def _is_mount_point(folder: str, since_ns: int) -> bool:
+    """Of a doubtful folder. One that has not changed since then cannot have been emptied since."""
+    place = _status(folder)
+    return place is None or bool(_MOUNTS.fullmatch(folder)) or place.st_ctime_ns < since_ns
+
+
+def mount_point_above(absent: Iterable[str], since_ns: int) -> str | None:
+    """A folder that some of those files, stored after `since_ns`, can only have left on a disk."""
+    parents = {file_on_disk(name).rpartition("/")[0] for name in absent if urls.is_local(name)}
+    doubtful = sorted({folder for folder in map(_doubtful_folder, parents) if folder})
+    return next((folder for folder in doubtful if _is_mount_point(folder, since_ns)), None)
+
+
+def _was_taken_from(folder: str, stamp: int, new: str, since_ns: int) -> bool:
     """Whether the times show that the file left the folder, and not the disk."""
     place, now = _status(folder), _status(new)
     if now is None:
         return False
     if stamps.local_stamp(now) == stamp:  # The very file, as on a disk that is mounted elsewhere.
         return True
-    if place is None or _MOUNTS.fullmatch(folder):
+    if place is None or _is_mount_point(folder, since_ns):
         return False
     # A mount point's own time does not change when its disk leaves. A folder's changes when it
     # is emptied: after a copy was made, or as a rename takes the same inode away.
