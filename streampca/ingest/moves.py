@@ -177,7 +177,7 @@ def _is_file(name: str) -> bool:
 
 def _stamp_key(name: str, stamp: int) -> tuple[int, str]:
     """The arrays in one file share its stamp, so their place in it must agree too."""
-    return stamp, name.removeprefix(file_on_disk(name))
+    return stamp, name.partition("#")[2]
 
 
 def _first_rows(snapshot: Snapshot, segment: Segment) -> Array:

@@ -2,6 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -22,6 +23,13 @@ def test_index_says_in_plain_words_what_changed():
     text = run("fit", "s.zarr").stdout
     assert text.startswith("Fitted the model. 6 components of 29 images")
     assert "error" not in text
+
+
+@pytest.mark.parametrize(("k", "warns"), [(6, True), (29, False)])
+def test_unlike_images_are_noted_only_by_a_model_of_enough_images(k, warns):
+    run("fit", "s.zarr", "-k", k)
+    np.save("noise.npy", np.random.default_rng(0).integers(0, 256, (5, 10, 14), np.uint8))
+    assert ("unlike the others" in run("index", "s.zarr", "noise.npy").stderr) == warns
 
 
 def test_move_and_relabel_without_the_files():

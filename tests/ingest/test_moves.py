@@ -310,15 +310,20 @@ def test_a_label_that_a_move_and_a_table_both_change_counts_once(archive, move):
     assert (done.moved, done.relabelled) == (3, 2)
 
 
-def test_an_array_is_not_taken_for_another_in_its_file(archive):
+@pytest.mark.parametrize("name", ["a.h5", "a.dat"])
+def test_an_array_is_not_taken_for_another_in_its_file(archive, name):
     os.mkdir("cubes")
-    with h5py.File("cubes/a.h5", "w") as file:
+    with h5py.File(f"cubes/{name}", "w") as file:
         file["left/x"], file["right/x"] = pictures(3, 1), pictures(3, 2)
-    archive.ingest("cubes/a.h5#left/x")
+    archive.ingest(f"cubes/{name}#left/x")
     os.rename("cubes", "there")
-    assert archive.ingest("there/a.h5#right/x").added == 3
-    assert archive.ingest("there/a.h5#left/x").moved == 3
-    assert_as_new(archive, "in", "there/a.h5#left/x", "there/a.h5#right/x")
+    assert archive.ingest(f"there/{name}#right/x").added == 3
+    assert archive.ingest(f"there/{name}#left/x").moved == 3
+    for key, seed in (("left", 1), ("right", 2)):
+        stored = [held(archive)[f"there/{name}#{key}/x#{row}"][1] for row in range(3)]
+        assert b"".join(stored) == pictures(3, seed).tobytes()
+    save("there/0.png", pictures(1, 3)[0])
+    assert archive.index("there/*.png", prune=True).ingested.removed == 0
 
 
 def test_a_disk_that_is_mounted_elsewhere_has_moved(archive):

@@ -10,7 +10,7 @@ from unicodedata import normalize
 from streampca.io import system, urls
 from streampca.sources import stamps
 from streampca.sources.files import details
-from streampca.sources.kinds import file_on_disk
+from streampca.sources.kinds import file_on_disk, kind_of_name
 
 _REQUESTS_AT_ONCE = 32
 # Systems make a disk's mount point in one of these, and delete it when the disk leaves.
@@ -22,6 +22,8 @@ def is_absent(name: str, options: urls.Options) -> bool:
     file = file_on_disk(name)
     try:
         if urls.is_local(file):
+            if _is_inside_a_file(file):
+                return False
             os.lstat(file)
             # Windows still finds a file whose name has changed only in letter case.
             path = urls.canonical(file) if system.IGNORES_CASE else file
@@ -31,6 +33,12 @@ def is_absent(name: str, options: urls.Options) -> bool:
     except Exception as error:  # Each fsspec back end has its own exception classes.
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False
+
+
+def _is_inside_a_file(name: str) -> bool:
+    """As "scan.dat#x" is, where only the file's content tells that it holds arrays."""
+    file, mark, _ = name.rpartition("#")
+    return bool(mark) and kind_of_name(file) is None and os.path.isfile(file)
 
 
 def absent(names: Iterable[str], options: urls.Options) -> set[str]:
