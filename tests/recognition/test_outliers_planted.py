@@ -73,6 +73,15 @@ def test_junk_among_the_orl_faces(tmp_path, orl, k, seed):
     assert_junk_is_found(indexed(tmp_path, images, k), 20)
 
 
+def test_smooth_pictures_of_the_faces_own_brightness_are_found(tmp_path, orl):
+    """Any model reconstructs them well, and they lie no farther from the mean than some faces."""
+    archive, shape = indexed(tmp_path, orl[0], 100), orl[0].shape[1:]
+    smooth = gaussian_filter(np.random.default_rng(0).normal(size=(40, *shape)), 15, axes=(1, 2))
+    smooth -= smooth.mean(axis=(1, 2), keepdims=True)
+    archive.ingest((115 + 25 * smooth / smooth.std(axis=(1, 2), keepdims=True)).astype(np.uint8))
+    assert sum(one.position >= 400 for one in archive.outliers(50)) >= 38
+
+
 @pytest.mark.parametrize(("k", "seed"), [(5, 0), (40, 1), (149, 2)])
 def test_junk_is_found_at_any_k(tmp_path, k, seed):
     assert_junk_is_found(indexed(tmp_path, with_junk(portraits(150), seed), k), 6)

@@ -7,8 +7,10 @@ near 1, and d t gives back what that component absorbed. So the unseen residual 
 where r is the residual, and the unseen distance is the root of t.
 
 A smooth picture of another kind is easy to reconstruct, and high in neither. It is far from the
-mean all the same, with too small a residual for that, and it lacks the mean's pattern. These three
-hints add to the score, up to a limit, so that they cannot bury an image that fits badly.
+mean all the same, with too small a residual for that, and it correlates little with the mean. It
+also lacks the mean's pattern in the directions where the others hardly vary: once whitened, its
+code points away from that pattern, as the adaptive cosine detector of target detection measures.
+These hints add to the score, up to a limit, so that they cannot bury an image that fits badly.
 """
 
 from dataclasses import dataclass
@@ -34,8 +36,10 @@ _LEAST_KEPT = 0.75  # What is commoner than the rest of this is not an oddity.
 _TRIMMED_ABOVE, _N_TRIMS = 3.0, 2
 _QUARTILE = 0.6745  # Of the standard normal distribution.
 _MOST_HINT = 5.0
+_PATTERN_WEIGHT = 2.0  # Ordinary images seldom lack the pattern, while many are far from the mean.
 # Smaller changes of the hints mean nothing: a share of a distance, a logarithm and a correlation.
 _LEAST_HINT_DEVIATIONS = (0.02, 0.05, 0.02)
+_IMAGES_PER_AXIS = 4  # With fewer, the sample cannot tell how little an axis varies.
 _BLOCK_ROWS = 256
 
 
@@ -45,7 +49,7 @@ def sample_size(n_images: int, k: int) -> int:
 
 def reference_bytes(n_images: int, k: int) -> int:
     """Copies of the sample, LAPACK's work on S, and a block of distances."""
-    return 8 * (sample_size(n_images, k) * (5 * k + 3 * _BLOCK_ROWS) + 5 * k * k)
+    return 8 * (sample_size(n_images, k) * (7 * k + 3 * _BLOCK_ROWS) + 5 * k * k)
 
 
 class _Scale(NamedTuple):
@@ -66,7 +70,7 @@ class _Scale(NamedTuple):
 
 class _Scatter(NamedTuple):
     mean: Array
-    whitening: Array  # (k, k): W W' = (S + d I)^-1
+    whitening: Array  # (k, k): W W' = (S + d I)^-1. The axes of most variance come last.
     n_images: int
 
     @classmethod
@@ -80,8 +84,8 @@ class _Scatter(NamedTuple):
         whitened: Array = (coordinates - mean) @ whitening
         return whitened
 
-    def leverages(self, coordinates: Array) -> Array:
-        return 1 / self.n_images + squared_lengths(self.whitened(coordinates))
+    def leverages(self, whitened: Array) -> Array:
+        return 1 / self.n_images + squared_lengths(whitened)
 
 
 class _Unseen(NamedTuple):
@@ -102,25 +106,35 @@ class _Unseen(NamedTuple):
 class _Hints(NamedTuple):
     """They are measured from the sample's mean, as the model may have none."""
 
-    mean: Array  # Its coordinates.
+    scatter: _Scatter
     level: float
     spread: float
+    pattern: Array  # The whitened direction of the mean less its level, on the last axes.
 
     @classmethod
-    def of(cls, mean: Array, encoder: Encoder) -> "_Hints":
+    def of(cls, scatter: _Scatter, encoder: Encoder) -> "_Hints":
         image = encoder.mean / np.float64(encoder.scale)
         for run in slabs.runs(len(image)):
-            image[run] += mean @ encoder.basis[:, run]
-        return cls(mean, *norms(image[None], 1.0)[0].tolist())
+            image[run] += scatter.mean @ encoder.basis[:, run]
+        level, spread = norms(image[None], 1.0)[0].tolist()
+        image -= image.mean()
+        coordinates = sum(encoder.basis[:, run] @ image[run] for run in slabs.runs(len(image)))
+        n_axes = max(1, scatter.n_images // _IMAGES_PER_AXIS)
+        pattern = coordinates @ scatter.whitening[:, -n_axes:]
+        return cls(scatter, level, spread, pattern / (np.linalg.norm(pattern) or 1))
 
-    def __call__(self, codes: Array, left: Array, unseen: Array) -> list[Array]:
-        squares = squared_lengths(codes[:, :RESIDUAL] - self.mean.astype(codes.dtype)) + left
+    def __call__(self, codes: Array, whitened: Array, left: Array, unseen: Array) -> list[Array]:
+        mean, leading = self.scatter.mean.astype(codes.dtype), whitened[:, -len(self.pattern) :]
+        along = leading @ self.pattern.astype(leading.dtype)
+        cosines = along / np.sqrt(self.scatter.leverages(leading))
+        squares = squared_lengths(codes[:, :RESIDUAL] - mean) + left
         levels, spreads = (codes[:, column].astype(np.float64) for column in (LEVEL, SPREAD))
         # By the law of cosines, for the image and the mean, each less its own average value.
         products = spreads**2 + self.spread**2 + (levels - self.level) ** 2 - squares
         lengths = 2 * spreads * self.spread + _LEAST_RIDGE * squares + np.finfo(float).tiny
         distances = np.sqrt(squares)
-        return [distances, np.log1p(distances / unseen), -np.clip(products / lengths, -1, 1)]
+        correlations = np.clip(products / lengths, -1, 1)
+        return [distances, np.log1p(distances / unseen), -correlations, -cosines]
 
 
 @dataclass(frozen=True)
@@ -151,7 +165,7 @@ class Reference:
         kept = distinct = tame[originals[tame] == tame]
         for _ in range(1 + _N_TRIMS):
             scatter = _Scatter.of(coordinates[kept], ridge)
-            leverages = scatter.leverages(coordinates)
+            leverages = scatter.leverages(whitened := scatter.whitened(coordinates))
             leverages[kept] /= np.maximum(1 - leverages[kept], 1e-12)
             leverages = np.maximum(leverages, leverages[originals])
             unseen = _Unseen(ridge, fitted_stop, len(kept) / n_fitted)
@@ -161,21 +175,29 @@ class Reference:
             scores = np.maximum(scales[0](outside), scales[1](inside))
             limit = max(_TRIMMED_ABOVE, np.sort(scores)[int(_LEAST_KEPT * len(scores))])
             kept = distinct[scores <= limit]
-        hints = _Hints.of(scatter.mean, encoder)
-        floors = np.multiply(_LEAST_HINT_DEVIATIONS, (typical**0.5, 1, 1))
-        hint_scales = list(map(_Scale.of, hints(codes[distinct], left[distinct], outside), floors))
+        hints = _Hints.of(scatter, encoder)
+        by_chance = len(hints.pattern) ** -0.5  # The deviation of a random direction's cosine.
+        floors = [*np.multiply(_LEAST_HINT_DEVIATIONS, (typical**0.5, 1, 1)), by_chance]
+        usual = hints(codes[distinct], whitened[distinct], left[distinct], outside)
+        hint_scales = list(map(_Scale.of, usual, floors))
         return cls(scatter, positions, leverages, unseen, scales, hints, hint_scales)
 
     def __call__(self, positions: Array, codes: Array, left: Array) -> Array:
-        leverages = self.scatter.leverages(codes[:, :RESIDUAL])
+        leverages = self.scatter.leverages(whitened := self.scatter.whitened(codes[:, :RESIDUAL]))
         places = np.searchsorted(self.positions[:-1], positions)
         is_sampled = self.positions[places] == positions
         leverages[is_sampled] = self.leverages[places[is_sampled]]
         outside = self.unseen(positions, leverages, left)
         misfits = np.maximum(self.scales[0](outside), self.scales[1](np.sqrt(leverages)))
-        squares = np.maximum(misfits, 0) ** 2
-        for scale, hint in zip(self.hint_scales, self.hints(codes, left, outside), strict=True):
-            squares += np.clip(scale(hint), 0, _MOST_HINT) ** 2
+        hints = self.hints(codes, whitened, left, outside)
+        far, smooth, unlike, lacking = (
+            np.clip(scale(hint), 0, _MOST_HINT)
+            for scale, hint in zip(self.hint_scales, hints, strict=True)
+        )
+        # The first three all grow with the distance. Their sum would count that thrice, and put the
+        # strongest of the ordinary images above a damaged one.
+        remote = np.maximum(np.maximum(far, smooth), unlike)
+        squares = np.maximum(misfits, 0) ** 2 + remote**2 + _PATTERN_WEIGHT * lacking**2
         scores: Array = np.sqrt(squares)
         return scores
 
