@@ -72,7 +72,7 @@ def match(archive: streampca.Archive, sheet: str | None, **options: Any) -> None
         else:
             show("  (no match)")
     if n_matched < n_answered:
-        cause = "--others left none" if within is None else f"none is --within {unit} {within:g}"
+        cause = "--others left none" if within is None else f"none is within {within:g} ({unit})"
         say(f"No match for {n_answered - n_matched:,} of {counted(n_answered, 'image')}: {cause}.")
     if within is not None and n_full:
         say(f"{counted(n_full, 'image')} may have more matches that near. Raise -n for those.")
@@ -134,9 +134,9 @@ def project(archive: streampca.Archive, output: str | None, **options: Any) -> N
 def reconstruct(
     archive: streampca.Archive, images: tuple[str, ...], output: str, **options: Any
 ) -> None:
-    """Rebuild images from their codes: those given, or else all the store's.
+    """Rebuild images from their codes.
 
-    STORE may be a model file from `export`.
+    With no IMAGE, it rebuilds all the store's. STORE may be a model file from `export`.
 
     \b
     Examples:

@@ -50,8 +50,10 @@ def _under(snapshot: Snapshot, folder: str) -> Snapshot:
 
 
 def _shown(folder: str) -> str:
-    is_literal = "\0" in folder or (isinstance(folder, AsStored) and "://" not in folder)
-    return folder if is_literal else urls.canonical(folder)
+    """With no credentials. A caller of the service must not learn where a path of ours leads."""
+    if "\0" in folder or isinstance(folder, AsStored):
+        return "::".join(map(urls.public_url, folder.split("::")))
+    return urls.canonical(folder)
 
 
 def _labels_instead(snapshot: Snapshot, wanted: str) -> str:

@@ -208,6 +208,10 @@ def test_help_has_an_example_and_a_method_stands_behind_it(name):
     assert name == "completion" or callable(getattr(streampca.Archive, name))
 
 
+def test_no_commands_summary_is_cut_off():
+    assert "..." not in run("--help").stdout.partition("Options:")[2]
+
+
 def test_shell_completion():
     assert "_STREAMPCA_COMPLETE" in run("completion", "zsh").stdout
     words = {

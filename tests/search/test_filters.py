@@ -145,7 +145,7 @@ def test_within_takes_what_the_table_shows(images):
     nothing = run(
         "match", "s.zarr", "photos/a/12.png", "--within", 0, "--others", "--sheet", "s.png"
     )
-    assert "No match for 1 of 1 image: none is --within rms 0" in nothing.stderr
+    assert "No match for 1 of 1 image: none is within 0 (rms)" in nothing.stderr
 
 
 def test_others_leaves_out_the_file_itself_but_not_its_copies(images):
@@ -178,6 +178,10 @@ def test_filters_on_a_cluster_and_over_http(images, cluster):
         for refused in ({"others": True}, {"label": "z"}, {"under": "photos/a"}, {"under": "\0"}):
             reply = client.post("/api/match", params=refused, files=upload(images[10]))
             assert reply.status_code == 422, refused
+        os.symlink("elsewhere", "link")
+        under = {"under": f"file://{os.getcwd()}/link"}
+        reply = client.post("/api/match", params=under, files=upload(images[10]))
+        assert "/link. Give a folder" in reply.text  # The disk was not asked where it leads.
 
 
 def test_stored_names_answer_after_their_files_are_gone(images):
