@@ -10,7 +10,7 @@ from streampca_cli.option import store_command
 from streampca_cli.output import say, short, show_json, show_table
 
 # The title of each field that the table for people shows, before the name.
-_MEASURED = {"rms": "RMS difference", "distance": "distance", "label": "label"}
+_MEASURED = {"rms": "rms residual", "distance": "distance", "label": "label"}
 _TITLES = {
     "overall": {"score": "score", "kind": "kind", **_MEASURED},
     "label": {"score": "score", "label": "label", "likelier_label": "likelier"},

@@ -53,9 +53,8 @@ def classify(archive: streampca.Archive, images: tuple[str, ...], **options: Any
     for verdict in archive.iter_classify(images, on_skip=skips, **options):
         n_answered += 1
         show_json([verdict])
-        if not (
-            is_json() or options["output"]
-        ):  # Only a table has to be held, for its columns' widths.
+        # Only a printed table has to be held, for its columns' widths.
+        if not (is_json() or options["output"]):
             rows.append((short(verdict.query), verdict.label or "(unknown)", verdict.shown))
     if rows:
         show_table(rows, ("query", "label", distance_title(options["metric"])))

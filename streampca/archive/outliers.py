@@ -30,12 +30,7 @@ class Outliers(Queries):
         from streampca.recognition.outliers.records import COLUMNS
 
         page = None if sheet is None else self._sheet(sheet, force)
-        table = None
-        if output is not None:
-            from streampca.search.answer_table import AnswerTable
-            from streampca.store.output_paths import Outputs
-
-            table = AnswerTable(output, Outputs(self.snapshot(), tuple, force), COLUMNS)
+        table = None if output is None else self._table(output, force, COLUMNS)
         found = self._read(lambda s: outliers(s, self.compute, n, by, page))
         cells = attrgetter(*COLUMNS)
         return list(table.saving(found, lambda one: [cells(one)])) if table else found

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from streampca.recognition.classify.verdicts import Verdict
     from streampca.recognition.locate import Located, Scales
     from streampca.report.scatter import Box, ScatterPlot
+    from streampca.search.answer_table import AnswerTable
     from streampca.search.projection import Reconstruction
     from streampca.search.results import Matches
     from streampca.search.sheet import Sheet
@@ -87,6 +88,18 @@ class Queries(Base, Projecting):
 
         return Sheet(location, Outputs(self.snapshot(), queries, force), self._local)
 
+    def _table(
+        self,
+        location: urls.Location,
+        force: bool,
+        columns: Columns,
+        queries: Callable[[], Iterable[sources.Part]] = tuple,
+    ) -> AnswerTable:
+        from streampca.search.answer_table import AnswerTable
+        from streampca.store.output_paths import Outputs
+
+        return AnswerTable(location, Outputs(self.snapshot(), queries, force), columns)
+
     def _saved(
         self,
         answers: Iterator[T],
@@ -95,15 +108,10 @@ class Queries(Base, Projecting):
         queries: Callable[[Snapshot], sources.Queries],
         columns: Columns,
     ) -> Iterator[T]:
-        """The same answers, written to a table as they pass. None leave no file."""
+        """The same answers, written to a table as they pass. With no answer there is no file."""
         if location is None:
             return answers
-        from streampca.search.answer_table import AnswerTable
-        from streampca.store.output_paths import Outputs
-
-        snapshot = self.snapshot()
-        outputs = Outputs(snapshot, lambda: queries(snapshot).parts(), force)
-        table = AnswerTable(location, outputs, columns)
+        table = self._table(location, force, columns, lambda: queries(self.snapshot()).parts())
 
         def saving() -> Iterator[T]:
             if (first := next(answers, None)) is not None:

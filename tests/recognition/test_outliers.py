@@ -97,7 +97,7 @@ def test_the_table_holds_the_records(archive, tmp_path, suffix):
     found = archive.outliers(3)
     assert table.to_pylist() == [one.to_json() for one in found]
     assert found[0].rms == pytest.approx((found[0].residual / 96) ** 0.5)
-    assert "RMS difference" in done.stdout
+    assert "rms residual" in done.stdout
     assert f" {found[0].rms:.4g} " in done.stdout
     with pytest.raises(InputError, match="parquet"):
         archive.outliers(output=tmp_path / "odd.txt")
