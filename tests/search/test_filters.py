@@ -178,7 +178,7 @@ def test_filters_on_a_cluster_and_over_http(images, cluster):
         for refused in ({"others": True}, {"label": "z"}, {"under": "photos/a"}, {"under": "\0"}):
             reply = client.post("/api/match", params=refused, files=upload(images[10]))
             assert reply.status_code == 422, refused
-        os.symlink("elsewhere", "link")
+        os.symlink("photos", "link")
         under = {"under": f"file://{os.getcwd()}/link"}
         reply = client.post("/api/match", params=under, files=upload(images[10]))
         assert "/link. Give a folder" in reply.text  # The disk was not asked where it leads.
