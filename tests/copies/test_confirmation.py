@@ -27,7 +27,7 @@ def verdict(left, right, recipe=RECIPE):
     """Confirmation's own, even of a pair that alignment would have turned away."""
     rows = [stored(name, recipe) for name in (left, right)]
     pair = (Original(str(n), row, recipe) for n, row in zip((left, right), rows, strict=True))
-    return confirm(*pair, align(*rows, None, recipe).at(0))
+    return confirm(*pair, align(*rows, None, recipe).at(0)).is_copy
 
 
 @pytest.fixture
@@ -184,4 +184,4 @@ def test_an_original_out_of_reach_gives_no_verdict(tmp_path, fate):
     elif fate == "replaced":
         ImageOps.flip(picture).save(right)
     pair = Original(str(left), row, RECIPE), Original(str(right), row, RECIPE, admit=admit)
-    assert confirm(*pair, align(row, row, None, RECIPE).at(0)) is None
+    assert confirm(*pair, align(row, row, None, RECIPE).at(0)).is_copy is None

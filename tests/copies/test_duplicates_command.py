@@ -5,6 +5,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -13,9 +14,10 @@ from skimage import data
 
 import streampca
 from streampca.errors import InputError
-from streampca.recognition.copies import comparing, discard, pair_tasks
+from streampca.recognition.copies import candidates, comparing, discard, pair_tasks
 from streampca.sources.formats.tars import Tar
 from streampca_cli.main import cli
+from tests.copies import corpus
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +89,52 @@ def test_the_answer_as_json_text_table_and_sheet(folder, photo, tmp_path):
         ["copy", "240x240,"],
     ]
     assert listed(archive) == ["a-small.jpg", "framed.png"]
+
+
+LOSSES = {
+    "colour": lambda photo: photo.convert("L"),
+    "edges": lambda photo: photo.crop((12, 12, 308, 308)).resize(photo.size),
+    "caption": lambda photo: corpus.captioned(photo, np.random.default_rng(1)),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_copy_that_lacks_something_never_costs_the_original(folder, photo, loss):
+    (folder / "a-small.jpg").unlink()
+    lesser = LOSSES[loss](photo)
+    for name in ("lesser.bmp", "twin.bmp"):  # They have more bytes than the original.
+        lesser.save(folder / name)
+    os.utime(folder / "whole.jpg", (1, 1))
+    archive = stored(folder)
+    assert listed(archive) == ["lesser.bmp", "twin.bmp"]
+    assert listed(archive, keep="newest") == ["lesser.bmp"]
+    photo.resize((240, 240)).save(folder / "whole.jpg", quality=92)
+    archive = stored(folder)
+    assert files(archive.duplicates()) == [["lesser.bmp", "twin.bmp", "whole.jpg"]]
+    assert listed(archive) == ["twin.bmp"]
+
+
+def test_a_deep_master_is_not_given_up_for_a_larger_jpeg(tmp_path, photo):
+    (folder := tmp_path / "scans").mkdir()
+    Image.fromarray(np.asarray(photo.convert("L"), np.uint16) * 257).save(folder / "master.png")
+    photo.convert("L").resize((400, 400)).save(folder / "large.jpg", quality=92)
+    archive = streampca.Archive(tmp_path / "s", workers=1)
+    archive.ingest(folder, size=(64, 64), dtype="uint8")
+    assert files(archive.duplicates()) == [["large.jpg", "master.png"]]
+    assert listed(archive) == []
+
+
+@pytest.mark.parametrize(
+    ("kept", "own", "is_listed"),
+    [("00", "00", True), ("00", None, True), ("00", "02", False), (None, "00", False)],
+)
+def test_the_only_record_of_a_shot_is_not_listed(folder, photo, kept, own, is_listed):
+    for name, side, second in (("whole.jpg", 320, kept), ("a-small.jpg", 240, own)):
+        exif = Image.Exif()
+        if second:
+            exif.get_ifd(0x8769)[0x9003] = f"2019:01:07 10:00:{second}"
+        photo.resize((side, side)).save(folder / name, exif=exif)
+    assert listed(stored(folder)) == ["a-small.jpg"] * is_listed
 
 
 def test_the_oldest_or_the_newest_is_kept(folder):
@@ -253,6 +301,24 @@ def test_reverse_search(folder, photo, tmp_path):
     assert len(table.read_text().splitlines()) == 3
     for query in (photo, np.asarray(photo), (folder / "whole.jpg").read_bytes()):
         assert [one.confirmed for one in archive.duplicates(query)[0].members] == [True, True]
+
+
+def test_reverse_search_leaves_no_signatures_behind(folder, photo):
+    archive, n_held = stored(folder), len(candidates._searched)
+    assert archive.duplicates(photo)
+    assert len(candidates._searched) <= n_held
+
+
+def test_a_remote_store_lists_local_files_alone(folder, s3):
+    remote = f"{s3.url}/photos/again.jpg"
+    with fsspec.open(remote, "wb", **s3.options) as file:
+        file.write((folder / "whole.jpg").read_bytes())
+    archive = streampca.Archive(f"{s3.url}/s", workers=1, storage_options=s3.options)
+    archive.ingest([remote, folder], size=(64, 64))
+    (group,) = archive.duplicates(discard=folder.with_name("copies.txt"))
+    assert files([group]) == [["whole.jpg", "a-small.jpg", "again.jpg"]]
+    assert all(member.confirmed for member in group.members)
+    assert group.discardable == (str(folder / "a-small.jpg"),)
 
 
 def test_on_a_cluster(folder, cluster):

@@ -1,7 +1,7 @@
 """Sharing out the alignment and confirmation of pairs among the workers, inside the budget."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import filterfalse
+from itertools import compress, filterfalse
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from streampca.recognition.copies.groups import Pair
 from streampca.recognition.copies.keepers import Facts, Holder, Standing, plain_facts
 from streampca.recognition.copies.origins import Origins
 from streampca.recognition.copies.pair_tasks import Aligned, Query, Run, Seen
+from streampca.recognition.copies.worst_region import Lacks
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.store import Snapshot
@@ -116,9 +117,10 @@ class Comparer:
         )
         postponed: list[Aligned] = []
         for (verdicts, seen, needed_bytes), run in zip(results, runs, strict=True):
-            for one, verdict in zip(waiting[run], verdicts, strict=False):
-                if verdict or (verdict is None and not one.is_blank):
-                    is_confirmed = bool(verdict) and origins.shrunk.isdisjoint(one[:2])
+            for one, (is_copy, lacks) in zip(waiting[run], verdicts, strict=False):
+                self._note_lacks(one.left, one.right, lacks)
+                if is_copy or (is_copy is None and not one.is_blank):
+                    is_confirmed = bool(is_copy) and origins.shrunk.isdisjoint(one[:2])
                     similarity = round(one.alignment.similarity, 3)
                     matches[one.left, one.right] = Match(similarity, is_confirmed)
             for position in filterfalse(origins.shrunk.__contains__, seen):
@@ -127,6 +129,11 @@ class Comparer:
             if needed_bytes > room_bytes:
                 self._confirming_bytes = max(self._confirming_bytes, needed_bytes * 9 // 8)
         return postponed
+
+    def _note_lacks(self, left: int, right: int, lacks: Lacks) -> None:
+        if left >= 0:  # A query has no say in which stored image is kept.
+            for own, other in compress(((left, right), (right, left)), lacks):
+                self.facts[own] = self.facts[own]._replace(fuller=(*self.facts[own].fuller, other))
 
     def _runs(self, n_pairs: int, most: int) -> list[slice]:
         step = min(most, self._most_pairs, max(4, -(-n_pairs // self._compute.workers)))
@@ -164,4 +171,4 @@ def _with(facts: Facts, seen: Seen) -> Facts:
     # The stored pixels may stand in for a file that now holds another picture.
     is_replaced = facts.holder.n_bytes and seen.width and not seen.n_bytes
     holder = Holder(Standing.GONE) if is_replaced else facts.holder
-    return Facts(facts.name, facts.file, holder, seen.width is not None, *seen)
+    return Facts(facts.name, facts.file, holder, seen.width is not None, *seen, facts.fuller)

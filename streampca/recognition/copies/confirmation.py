@@ -3,6 +3,9 @@
 A wrong yes makes someone delete an original, so whatever is in doubt gets a no.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 
@@ -14,38 +17,56 @@ from streampca.recognition.copies.colors import has_color
 from streampca.recognition.copies.originals import MAX_PIXELS, Original
 from streampca.recognition.copies.registration import WHOLE, area, relative, turned_box, within
 from streampca.recognition.copies.views import grey, turned
-from streampca.recognition.copies.worst_region import is_same
+from streampca.recognition.copies.worst_region import Lacks, compared
 
 WORK_BYTES = 64 * MAX_PIXELS  # The most that a pair takes, besides decoding.
 _LEAST_LEVELS = 16  # Fewer different values, as sparse counts have, are too little to go by.
 _ROUNDING = 1e-3  # Of a measurement's standard deviation.
 
 
-def confirm(left: Original, right: Original, alignment: Alignment) -> bool | None:
-    """None if either is out of reach. Files with the same bytes are always copies."""
+class Verdict(NamedTuple):
+    is_copy: bool | None  # None if either is out of reach.
+    lacks: Lacks = (False, False)  # Colour, depth, edges, or what a caption hides.
+
+
+def confirm(left: Original, right: Original, alignment: Alignment) -> Verdict:
+    """Files with the same bytes are always copies."""
     if left.width is None or right.width is None:
-        return None
+        return Verdict(None)
     if left.n_bytes == right.n_bytes and left.digest and left.digest == right.digest:
-        return True
+        return Verdict(True)
     if left.is_partial or right.is_partial:
-        return False
+        return Verdict(False)
     if left.pixels is None or right.pixels is None:
-        return None
+        return Verdict(None)
     ours, theirs = left.pixels, _turned(right.pixels, alignment.turn)
     if ours.shape == theirs.shape:
         if np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f"):
             # A blank may be all that decoding left, as it is of white shapes on transparency.
-            return not is_blank(ours)
+            return Verdict(not is_blank(ours))
         if np.uint8 not in (ours.dtype, theirs.dtype) or not _is_picture(ours):
-            return _is_rescaled(ours, theirs)
+            return Verdict(_is_rescaled(ours, theirs))
     if not (_is_picture(ours) and _is_picture(theirs)):
-        return False
+        return Verdict(False)
     left_box = within(alignment.left_box, left.stored_box)
     right_box = within(alignment.right_box, turned_box(right.stored_box, alignment.turn))
-    sides = [(_image(ours), left_box), (_image(theirs), right_box)]
-    sides.sort(key=lambda side: area(side[1]) * side[0].width * side[0].height)
-    (coarser, coarser_box), (finer, finer_box) = sides
-    return is_same(coarser, finer, within(relative(WHOLE, coarser_box), finer_box))
+    return _of_pictures((ours, theirs), (left_box, right_box))
+
+
+def _of_pictures(pixels: tuple[Array, Array], boxes: tuple[Array, Array]) -> Verdict:
+    """Given roughly the regions of the two that match."""
+    images = [_image(one) for one in pixels]
+    coarser, finer = sorted((0, 1), key=lambda i: area(boxes[i]) * math.prod(images[i].size))
+    window = within(relative(WHOLE, boxes[coarser]), boxes[finer])
+    if (hidden := compared(images[coarser], images[finer], window)) is None:
+        return Verdict(False)
+
+    def lacks(side: int) -> bool:
+        is_greyer = images[side].mode == "L" and images[1 - side].mode != "L"
+        is_shallower = pixels[side].itemsize < pixels[1 - side].itemsize
+        return hidden[side == finer] or is_greyer or is_shallower
+
+    return Verdict(True, (lacks(0), lacks(1)))
 
 
 def is_blank(pixels: Array) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from streampca.errors import InputError, StreamPCAError
 from streampca.io import outputs, urls
 from streampca.recipe import Recipe
+from streampca.recognition.copies import metadata
 from streampca.recognition.copies.keepers import Facts, Holder
 from streampca.recognition.copies.records import Group
 from streampca.runtime.budget import SMALL_PICTURE_BYTES
@@ -56,6 +57,7 @@ class DiscardList:
             for position, member in zip(group.positions[1:], group.members[1:], strict=True)
             if member.confirmed and _is_one_line(member.name)
             if facts[position].holder.stamp and facts[group.positions[0]].holder.stamp
+            if position not in facts[group.positions[0]].fuller
         ]
         copies = _still_copies(snapshot, compute.local, copies, facts)
         keepers = (group.names[0] for group in groups)
@@ -93,14 +95,15 @@ def _still_copies(
 def _checked(
     snapshot: Snapshot, facts: Mapping[int, Facts], checks: Checks, copies: Sequence[_Copy]
 ) -> list[_Copy]:
-    changes = {
-        position: _changes(snapshot, position, facts[position], checks)
-        for position in set(chain.from_iterable(copies))
-    }
+    positions = set(chain.from_iterable(copies))
+    changes = {p: _changes(snapshot, p, facts[p], checks) for p in positions}
+    shots = {p: metadata.shot(facts[p].name) for p in positions if changes[p] is not None}
 
     def is_expendable(copy: _Copy) -> bool:
         kept, own = changes[copy.keeper], changes[copy.position]
         if kept is None or own is None or Change.FIRST_FRAME in own:
+            return False
+        if not shots[copy.position].items() <= shots[copy.keeper].items():
             return False
         try:
             return _shows_all(snapshot.recipe, own) or filecmp.cmp(
@@ -130,24 +133,10 @@ def _changes(snapshot: Snapshot, position: int, facts: Facts, checks: Checks) ->
         rows, is_alone = next(items, None), next(items, None) is None
     except (OSError, StreamPCAError):
         return None
-    if not (isinstance(rows, Rows) and is_alone) or _has_further_views(facts.name):
+    if not (isinstance(rows, Rows) and is_alone) or metadata.has_further_views(facts.name):
         return None
     (stored,) = pixels.take(snapshot, [position])
     return rows.changes if np.array_equal(rows.pixels.ravel(), stored, equal_nan=True) else None
-
-
-def _has_further_views(path: str) -> bool:
-    """A stereo JPEG or a motion photo holds more pictures, of which only the first is read."""
-    from PIL import Image
-
-    try:
-        with Image.open(path, formats=["JPEG"]) as image:
-            entries = getattr(image, "mpinfo", {}).get(0xB002, ())[1:]
-            xmp = image.info.get("xmp", b"")
-    except Exception:  # It is in another format.
-        return False
-    has_video = b"MotionPhoto" in xmp or b"MicroVideo" in xmp
-    return has_video or any("Thumbnail" not in entry["Attribute"]["MPType"] for entry in entries)
 
 
 def _safe_together(

@@ -54,9 +54,11 @@ def copies_of(
     groups: list[Group] = []
     tiles: list[Tile] = []
     comparer, recipe = Comparer(snapshot, compute), snapshot.recipe
+    # Signatures last as long as their snapshot, and an archive keeps its own outside the budget.
+    searched = snapshot.changed()
     for rows, asked in query_batches(queries, recipe.row_bytes):
         found: dict[int, dict[int, Match]] = {}
-        pairs = candidates.for_queries(snapshot, compute, rows)
+        pairs = candidates.for_queries(searched, compute, rows)
         for (row, position), match in comparer.with_queries(asked, pairs).items():
             found.setdefault(row, {})[position] = match
         for row, matches in sorted(found.items()):

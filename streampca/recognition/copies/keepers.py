@@ -17,6 +17,8 @@ from streampca.store.catalogue import ENTRY
 RULES = ("largest", "oldest", "newest")
 # Borders are measured at the stored size, to about this share of a picture's area.
 _BORDER_SLACK = 0.06
+# What the pixels of a copy count for if it lacks something. Not less, or a thumbnail would win.
+_LACKING_SHARE = 0.8
 
 
 class Standing(IntEnum):
@@ -63,6 +65,12 @@ class Facts(NamedTuple):
     height: int | None = None
     n_bytes: int | None = None
     inside: float = 1.0  # The share of its area that is not a flat border.
+    # Its copies that show something which it lacks: colour, depth, edges or what a caption hides.
+    fuller: tuple[int, ...] = ()
+
+    @property
+    def sizes(self) -> tuple[int | None, ...]:
+        return self.width, self.height, self.n_bytes
 
 
 def plain_facts(snapshot: Snapshot, positions: Array) -> Iterator[tuple[int, Facts]]:
@@ -80,6 +88,8 @@ def plain_facts(snapshot: Snapshot, positions: Array) -> Iterator[tuple[int, Fac
 def ranked(positions: Sequence[int], facts: Mapping[int, Facts], rule: str) -> list[int]:
     """Copies of one picture, from the best keeper to the worst. Ties keep the store's order."""
     most_inside = max(facts[position].inside for position in positions)
+    # Of identical files, only the first has met the other copies.
+    lacking = {facts[position].sizes for position in positions if facts[position].fuller}
 
     def key(position: int) -> tuple[float, ...]:
         one = facts[position]
@@ -87,6 +97,7 @@ def ranked(positions: Sequence[int], facts: Mapping[int, Facts], rule: str) -> l
         # A border that another copy lacks adds no pixels, and loses a tie.
         share = one.inside / most_inside
         share = 1 if share > 1 - _BORDER_SLACK else share * (1 - _BORDER_SLACK)
+        share *= _LACKING_SHARE if one.sizes in lacking else 1
         n_pixels = (one.width or 0) * (one.height or 0) * share
         age = {"largest": 0, "oldest": time_ns, "newest": -time_ns}[rule]
         safety = (standing is Standing.GONE, not one.is_in_reach, standing)

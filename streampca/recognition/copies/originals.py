@@ -37,7 +37,7 @@ class Original:
     """Nothing is read until it is asked for. Keep one for as long as its pixels are needed.
 
     `stored` is the image's (D,) row. `source` is what to read, where that is not the `name`, such
-    as a query in memory. With `is_unshrunk`, the caller knows that the row lost no pixels.
+    as a query in memory. With `is_stored`, the row stands for the original, and nothing is read.
     `admit` is given the bytes that decoding will take, and may raise a BudgetError.
 
     An original is out of reach if it is gone, unreadable or too large for the memory, or no longer
@@ -52,13 +52,14 @@ class Original:
         options: urls.Options = None,
         *,
         source: Any = None,
-        is_unshrunk: bool = False,
+        is_stored: bool = False,
         admit: Callable[[int], object] | None = None,
     ) -> None:
         self.name, self._source = name, name if source is None else source
         self._stored, self._recipe = stored.reshape(recipe.shape), recipe
         self._options, self._checks = options, Checks(admit)
-        self._is_unshrunk = is_unshrunk or (recipe.keeps_size and (recipe.bin or 1) == 1)
+        self._is_stored = is_stored or bool(recipe.patches)
+        self._is_unshrunk = recipe.keeps_size and (recipe.bin or 1) == 1
 
     @property
     def width(self) -> int | None:
@@ -126,7 +127,7 @@ class Original:
     @cached_property
     def _header(self) -> _Header | None:
         stored = _Header(self._recipe.size or (self._recipe.n_values, 1))
-        if self._recipe.patches:
+        if self._is_stored:
             return stored
         return self._found() or (stored if self._is_unshrunk or not self._recipe.size else None)
 

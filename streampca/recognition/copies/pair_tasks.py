@@ -10,7 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import BudgetError
 from streampca.recipe import Recipe
 from streampca.recognition.copies.alignment import Alignment, align
-from streampca.recognition.copies.confirmation import WORK_BYTES, confirm
+from streampca.recognition.copies.confirmation import WORK_BYTES, Verdict, confirm, is_blank
 from streampca.recognition.copies.originals import MAX_PIXELS, Original
 from streampca.recognition.copies.views import views
 from streampca.store import Snapshot, pixels
@@ -32,11 +32,6 @@ class Origin(NamedTuple):
 class Query(NamedTuple):
     origin: Origin
     row: Array
-
-
-class _StandIn(Original):
-    def _found(self) -> None:
-        return None
 
 
 class Run(NamedTuple):
@@ -69,7 +64,7 @@ class Seen(NamedTuple):
 
 
 class Confirmed(NamedTuple):
-    verdicts: list[bool | None]  # Of the first pairs. The others wait for more memory.
+    verdicts: list[Verdict]  # Of the first pairs. The others wait for more memory.
     seen: dict[int, Seen]
     needed_bytes: int
 
@@ -83,17 +78,12 @@ def aligned(task: tuple[Run, Array | None]) -> list[Aligned]:
     if min(recipe.size or (0,)) < LEAST_SIDE:
         places = places[((left == right) | (np.isnan(left) & np.isnan(right))).all(axis=1)]
     found = align(left[places], right[places], None if turns is None else turns[places], recipe)
-    is_copy = found.is_copy
+    is_copy, pictures = found.is_copy, right.reshape(-1, *recipe.shape)
     return [
-        Aligned(pairs[place][0], pairs[place][1], found.at(i), _is_blank(right[place], recipe))
+        Aligned(pairs[place][0], pairs[place][1], found.at(i), is_blank(pictures[place]))
         for i, place in enumerate(places.tolist())
         if is_copy[i]
     ]
-
-
-def _is_blank(row: Array, recipe: Recipe) -> bool:
-    values = row.reshape(-1, recipe.n_channels)
-    return not (np.fmax.reduce(values) > np.fmin.reduce(values)).any()
 
 
 def confirmed(task: tuple[Run, Sequence[Alignment], Mapping[int, Origin], int]) -> Confirmed:
@@ -111,9 +101,9 @@ def confirmed(task: tuple[Run, Sequence[Alignment], Mapping[int, Origin], int]) 
     @lru_cache(_N_HELD)
     def original(key: int) -> Original:
         name, source, is_stored = run.queries[key].origin if key < 0 else origins[key]
-        if is_stored:
-            return _StandIn(name, rows[key], recipe, is_unshrunk=True)
-        return Original(name, rows[key], recipe, options, source=source, admit=admit)
+        return Original(
+            name, rows[key], recipe, options, source=source, is_stored=is_stored, admit=admit
+        )
 
     verdicts, sizes = [], {}
     for (left, right), alignment in zip(run.pairs.tolist(), alignments, strict=True):
@@ -121,11 +111,12 @@ def confirmed(task: tuple[Run, Sequence[Alignment], Mapping[int, Origin], int]) 
         n_pixels = max((one.width or 0) * (one.height or 0) for one in both)
         needed_bytes = max(needed_bytes, _PIXEL_BYTES * min(n_pixels, MAX_PIXELS))
         verdict = None if needed_bytes > room_bytes else confirm(*both, alignment)
-        if needed_bytes > room_bytes:  # An original takes a refusal for being out of reach.
+        # An original takes a refusal of memory for being out of reach.
+        if verdict is None or needed_bytes > room_bytes:
             break
         verdicts.append(verdict)
         for key, one in zip((left, right), both, strict=True):
-            if key >= 0 and verdict is not False:
+            if key >= 0 and verdict.is_copy is not False:
                 sizes[key] = (one.width, one.height, one.n_bytes)
     seen = {key: Seen(*size, _inside(rows[key], recipe)) for key, size in sizes.items()}
     return Confirmed(verdicts, seen, needed_bytes)
