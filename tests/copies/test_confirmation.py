@@ -27,7 +27,8 @@ def verdict(left, right, recipe=RECIPE):
     """Confirmation's own, even of a pair that alignment would have turned away."""
     rows = [stored(name, recipe) for name in (left, right)]
     pair = (Original(str(n), row, recipe) for n, row in zip((left, right), rows, strict=True))
-    return confirm(*pair, align(*rows, None, recipe).at(0))
+    found = confirm(*pair, align(*rows, None, recipe).at(0))
+    return found and found.is_same
 
 
 @pytest.fixture

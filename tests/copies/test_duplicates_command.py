@@ -262,3 +262,20 @@ def test_on_a_cluster(folder, cluster):
         assert remote.duplicates() == archive.duplicates()
         assert remote.duplicates(folder) == archive.duplicates(folder)
         assert listed(remote) == ["a-small.jpg", "whole.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("side", "keeper", "discarded"),
+    [(280, "clean.jpg", ["meme.png"]), (320, "clean.jpg", ["meme.png"]), (400, "meme.png", [])],
+)
+def test_a_clean_original_is_never_given_up_for_a_captioned_copy(tmp_path, side, keeper, discarded):
+    photo = Image.fromarray(data.chelsea()).resize((320, 320))
+    (folder := tmp_path / "photos").mkdir()
+    photo.save(folder / "clean.jpg", quality=92)
+    pen = ImageDraw.Draw(meme := photo.resize((side, side)))
+    pen.rectangle((0, 0.88 * side, side, side), "black")
+    pen.text((10, 0.9 * side), "Greetings from orbit", "white", ImageFont.load_default(side // 16))
+    meme.save(folder / "meme.png")
+    archive = stored(folder)
+    assert [names[0] for names in files(archive.duplicates())] == [keeper]
+    assert listed(archive) == discarded

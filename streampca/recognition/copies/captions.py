@@ -3,6 +3,8 @@
 The figures are calibrated on the tuning set of benchmarks/copies.py.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streampca.arrays import Array
@@ -15,16 +17,21 @@ _SUSPECT_STROKES = 6  # So many in the other picture may be a second caption.
 _LEAST_STROKES = 8  # About four letters. Fewer may be a changed digit, or a pair of legs.
 
 
-def caption(ours: Array, theirs: Array, is_changed: Array) -> tuple[slice, slice] | None:
+class Caption(NamedTuple):
+    strip: tuple[slice, slice]
+    side: int  # 0 if the first of two pictures has it, and 1 if the second.
+
+
+def caption(ours: Array, theirs: Array, is_changed: Array) -> Caption | None:
     """The strip of two uint8 planes that holds all their changed blocks, if that is a caption.
 
     A caption is a line of lettering along an edge, bare or on a bar, which one picture has and
     where the other has none.
     """
-    if rows := _caption_rows(ours, theirs, is_changed):
-        return rows, slice(None)
-    if columns := _caption_rows(ours.T, theirs.T, is_changed.T):
-        return slice(None), columns
+    if found := _caption_rows(ours, theirs, is_changed):
+        return Caption((found[0], slice(None)), found[1])
+    if found := _caption_rows(ours.T, theirs.T, is_changed.T):
+        return Caption((slice(None), found[0]), found[1])
     return None
 
 
@@ -34,7 +41,8 @@ def _extent(is_changed: Array) -> slice:
     return slice(int(places[0]) * BLOCK + RIM, int(places[-1] + 1) * BLOCK + RIM)
 
 
-def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None:
+def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> tuple[slice, int] | None:
+    """The rows that it fills, and the side that has it."""
     rows, columns = _extent(is_changed), _extent(is_changed.T)
     height, n_rows = len(ours), rows.stop - rows.start - 2 * BLOCK  # Blocks overstate it.
     from_edge = min(rows.stop, height - rows.start) - BLOCK
@@ -62,7 +70,7 @@ def _caption_rows(ours: Array, theirs: Array, is_changed: Array) -> slice | None
             return None
         if not (_is_bar(planes[side][box], 10) or _is_thin(ours[box], theirs[box])):
             return None
-    return None if _has_lettering(strokes[1 - side], rows, n_ink) else rows
+    return None if _has_lettering(strokes[1 - side], rows, n_ink) else (rows, side)
 
 
 def _inked_side(ours: Array, theirs: Array) -> int | None:

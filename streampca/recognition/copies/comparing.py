@@ -117,7 +117,9 @@ class Comparer:
         postponed: list[Aligned] = []
         for (verdicts, seen, needed_bytes), run in zip(results, runs, strict=True):
             for one, verdict in zip(waiting[run], verdicts, strict=False):
-                if verdict or (verdict is None and not one.is_blank):
+                if verdict.is_same if verdict else not one.is_blank:
+                    if verdict and verdict.captioned is not None:
+                        self._note_caption((one.left, one.right)[verdict.captioned])
                     is_confirmed = bool(verdict) and origins.shrunk.isdisjoint(one[:2])
                     similarity = round(one.alignment.similarity, 3)
                     matches[one.left, one.right] = Match(similarity, is_confirmed)
@@ -127,6 +129,10 @@ class Comparer:
             if needed_bytes > room_bytes:
                 self._confirming_bytes = max(self._confirming_bytes, needed_bytes * 9 // 8)
         return postponed
+
+    def _note_caption(self, position: int) -> None:
+        if position in self.facts:  # A query is not there.
+            self.facts[position] = self.facts[position]._replace(is_captioned=True)
 
     def _runs(self, n_pairs: int, most: int) -> list[slice]:
         step = min(most, self._most_pairs, max(4, -(-n_pairs // self._compute.workers)))
@@ -164,4 +170,4 @@ def _with(facts: Facts, seen: Seen) -> Facts:
     # The stored pixels may stand in for a file that now holds another picture.
     is_replaced = facts.holder.n_bytes and seen.width and not seen.n_bytes
     holder = Holder(Standing.GONE) if is_replaced else facts.holder
-    return Facts(facts.name, facts.file, holder, seen.width is not None, *seen)
+    return facts._replace(holder=holder, is_in_reach=seen.width is not None, **seen._asdict())

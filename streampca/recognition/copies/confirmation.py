@@ -14,38 +14,40 @@ from streampca.recognition.copies.colors import has_color
 from streampca.recognition.copies.originals import MAX_PIXELS, Original
 from streampca.recognition.copies.registration import WHOLE, area, relative, turned_box, within
 from streampca.recognition.copies.views import grey, turned
-from streampca.recognition.copies.worst_region import is_same
+from streampca.recognition.copies.worst_region import DIFFERENT, Verdict, compare
 
 WORK_BYTES = 64 * MAX_PIXELS  # The most that a pair takes, besides decoding.
 _LEAST_LEVELS = 16  # Fewer different values, as sparse counts have, are too little to go by.
 _ROUNDING = 1e-3  # Of a measurement's standard deviation.
 
 
-def confirm(left: Original, right: Original, alignment: Alignment) -> bool | None:
+def confirm(left: Original, right: Original, alignment: Alignment) -> Verdict | None:
     """None if either is out of reach. Files with the same bytes are always copies."""
     if left.width is None or right.width is None:
         return None
     if left.n_bytes == right.n_bytes and left.digest and left.digest == right.digest:
-        return True
+        return Verdict(True)
     if left.is_partial or right.is_partial:
-        return False
+        return DIFFERENT
     if left.pixels is None or right.pixels is None:
         return None
     ours, theirs = left.pixels, _turned(right.pixels, alignment.turn)
     if ours.shape == theirs.shape:
         if np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f"):
             # A blank may be all that decoding left, as it is of white shapes on transparency.
-            return not is_blank(ours)
+            return Verdict(not is_blank(ours))
         if np.uint8 not in (ours.dtype, theirs.dtype) or not _is_picture(ours):
-            return _is_rescaled(ours, theirs)
+            return Verdict(_is_rescaled(ours, theirs))
     if not (_is_picture(ours) and _is_picture(theirs)):
-        return False
+        return DIFFERENT
     left_box = within(alignment.left_box, left.stored_box)
     right_box = within(alignment.right_box, turned_box(right.stored_box, alignment.turn))
     sides = [(_image(ours), left_box), (_image(theirs), right_box)]
-    sides.sort(key=lambda side: area(side[1]) * side[0].width * side[0].height)
-    (coarser, coarser_box), (finer, finer_box) = sides
-    return is_same(coarser, finer, within(relative(WHOLE, coarser_box), finer_box))
+    sizes = [area(box) * image.width * image.height for image, box in sides]
+    order = (0, 1) if sizes[0] <= sizes[1] else (1, 0)
+    (coarser, coarser_box), (finer, finer_box) = (sides[side] for side in order)
+    is_same, side = compare(coarser, finer, within(relative(WHOLE, coarser_box), finer_box))
+    return Verdict(is_same, None if side is None else order[side])
 
 
 def is_blank(pixels: Array) -> bool:

@@ -56,6 +56,8 @@ class DiscardList:
             for position, member in zip(group.positions[1:], group.members[1:], strict=True)
             if member.confirmed and _is_one_line(member.name)
             if facts[position].holder.stamp and facts[group.positions[0]].holder.stamp
+            # The keeper's caption hides something that a copy without it shows.
+            if facts[position].is_captioned or not facts[group.positions[0]].is_captioned
         ]
         copies = _still_copies(snapshot, compute.local, copies, facts)
         keepers = (group.names[0] for group in groups)

@@ -63,6 +63,7 @@ class Facts(NamedTuple):
     height: int | None = None
     n_bytes: int | None = None
     inside: float = 1.0  # The share of its area that is not a flat border.
+    is_captioned: bool = False  # Whether it has a caption that some copy lacks.
 
 
 def plain_facts(snapshot: Snapshot, positions: Array) -> Iterator[tuple[int, Facts]]:
@@ -90,6 +91,6 @@ def ranked(positions: Sequence[int], facts: Mapping[int, Facts], rule: str) -> l
         n_pixels = (one.width or 0) * (one.height or 0) * share
         age = {"largest": 0, "oldest": time_ns, "newest": -time_ns}[rule]
         safety = (standing is Standing.GONE, not one.is_in_reach, standing)
-        return (*safety, age, -n_pixels, -(one.n_bytes or 0), position)
+        return (*safety, age, -n_pixels, one.is_captioned, -(one.n_bytes or 0), position)
 
     return sorted(positions, key=key)

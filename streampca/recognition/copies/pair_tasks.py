@@ -13,6 +13,7 @@ from streampca.recognition.copies.alignment import Alignment, align
 from streampca.recognition.copies.confirmation import WORK_BYTES, confirm
 from streampca.recognition.copies.originals import MAX_PIXELS, Original
 from streampca.recognition.copies.views import views
+from streampca.recognition.copies.worst_region import Verdict
 from streampca.store import Snapshot, pixels
 
 LEAST_SIDE = 16  # A smaller image has too little to align, and is a copy only of its equal.
@@ -69,7 +70,7 @@ class Seen(NamedTuple):
 
 
 class Confirmed(NamedTuple):
-    verdicts: list[bool | None]  # Of the first pairs. The others wait for more memory.
+    verdicts: list[Verdict | None]  # Of the first pairs. The others wait for more memory.
     seen: dict[int, Seen]
     needed_bytes: int
 
@@ -125,7 +126,7 @@ def confirmed(task: tuple[Run, Sequence[Alignment], Mapping[int, Origin], int]) 
             break
         verdicts.append(verdict)
         for key, one in zip((left, right), both, strict=True):
-            if key >= 0 and verdict is not False:
+            if key >= 0 and (verdict is None or verdict.is_same):
                 sizes[key] = (one.width, one.height, one.n_bytes)
     seen = {key: Seen(*size, _inside(rows[key], recipe)) for key, size in sizes.items()}
     return Confirmed(verdicts, seen, needed_bytes)

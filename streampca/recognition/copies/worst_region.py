@@ -28,6 +28,14 @@ _INSET = np.array([0.02, 0.02, 0.98, 0.98])  # What is left of a border or a cut
 _MIDDLE = np.array([0.2, 0.2, 0.8, 0.8])  # No caption reaches in here.
 
 
+class Verdict(NamedTuple):
+    is_same: bool
+    captioned: int | None = None  # Which of the two, 0 or 1, has a caption that the other lacks.
+
+
+DIFFERENT = Verdict(False)
+
+
 class _Side(NamedTuple):
     picture: Image.Image
     grey: Image.Image
@@ -43,14 +51,15 @@ class _Side(NamedTuple):
         return is_page(np.asarray(self.grey.crop(tuple(edges))))
 
 
-def is_same(coarser: Image.Image, finer: Image.Image, window: Array) -> bool:
+def compare(coarser: Image.Image, finer: Image.Image, window: Array) -> Verdict:
     """Of two L or RGB pictures, given roughly the window of the coarser in the finer."""
     if min(*coarser.size, *finer.size) < LEAST_SIDE:
-        return False
+        return DIFFERENT
     fixed, moving = _Side.of(coarser), _Side.of(finer)
     # A caption can make a photograph look like a page, and shrinking can blur a page's strokes.
     has_text = moving.shows_page(WHOLE) and (moving.shows_page(_MIDDLE) or fixed.shows_page(WHOLE))
-    return any(_agree(fixed, moving, one, has_text) for one in _windows(fixed, moving, window))
+    verdicts = (_judge(fixed, moving, one, has_text) for one in _windows(fixed, moving, window))
+    return next((verdict for verdict in verdicts if verdict.is_same), DIFFERENT)
 
 
 def _windows(fixed: _Side, moving: _Side, rough: Array) -> Iterator[Array]:
@@ -74,21 +83,21 @@ def _windows(fixed: _Side, moving: _Side, rough: Array) -> Iterator[Array]:
         yield WHOLE
 
 
-def _agree(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> bool:
+def _judge(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> Verdict:
     contents = fixed.content, relative(moving.content, window)
     common, size = intersection(*contents), fixed.grey.size
     if area(common) < _LEAST_OVERLAP * max(map(area, contents)):
-        return False
+        return DIFFERENT
     # Where each shows something that the other does not, the camera has moved. A page is held to
     # more: nothing may be cut off, and its margins are compared too.
     fits = _lies_in(contents[0], relative(WHOLE, window), size), _lies_in(contents[1], WHOLE, size)
     if not (all(fits) if has_text else any(fits)):
-        return False
+        return DIFFERENT
     box = WHOLE if has_text else within(_INSET, common)
     laid = overlay(fixed.picture, moving.picture, window, box)
     matched = laid and tones.matched((laid.fixed, laid.moved), may_clip=not has_text)
     if not matched:
-        return False
+        return DIFFERENT
     pictures = matched.pictures
     ours, theirs = (np.asarray(one.convert("L")) for one in pictures)
     # Small print fades in proportion to the pixels that are left of it.
@@ -97,16 +106,16 @@ def _agree(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> bool:
     # Brightening clips small highlights, and by other amounts before resizing than after.
     found = differences(ours, theirs, most, clipped=max(0, 1 - 1 / matched.gain))
     if found.n_agreeing < _LEAST_AGREEING:
-        return False
-    is_captioned = np.zeros(ours.shape, bool)
+        return DIFFERENT
+    is_captioned, side = np.zeros(ours.shape, bool), None
     if found.is_changed.any():
-        if has_text or (strip := caption(ours, theirs, found.is_changed)) is None:
-            return False
-        is_captioned[strip] = True
+        if has_text or (added := caption(ours, theirs, found.is_changed)) is None:
+            return DIFFERENT
+        is_captioned[added.strip], side = True, added.side
         is_near = dilated(dilated(is_captioned))
         rest = np.ix_(~is_near.all(axis=1), ~is_near.all(axis=0))
         ours, theirs = ours[rest], theirs[rest]
-    return shapes_agree(ours, theirs) and colors_agree(*pictures, is_captioned)
+    return Verdict(shapes_agree(ours, theirs) and colors_agree(*pictures, is_captioned), side)
 
 
 def _lies_in(inner: Array, outer: Array, size: tuple[int, int]) -> bool:
