@@ -79,7 +79,10 @@ def recalls(folder, are_copies):
 
 
 def n_others(groups):
-    """How many files are grouped with one that was not planted as their copy. Some do overlap."""
+    """How many files are grouped with one that was not planted as their copy.
+
+    That need not be an error: by chance, some crops show the same place at nearly the same angle.
+    """
     numbers = ((name, {Path(one).stem[:6] for one in group}) for name, group in groups)
     return sum(bool(found - {Path(name).stem[:6]}) for name, found in numbers)
 

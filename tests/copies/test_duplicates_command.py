@@ -236,6 +236,23 @@ def test_a_crowd_of_invoices_holds_one_pair_and_takes_linear_work(tmp_path, monk
     assert len(calls) <= 4 * 9
 
 
+def test_a_copy_is_found_among_forms_that_have_one_signature(tmp_path):
+    (folder := tmp_path / "pages").mkdir()
+    for number in range(12):
+        page = corpus.invoice(20000 + 7 * number).crop((0, 0, 620, 400))
+        page.save(folder / f"{number:02}.png", compress_level=1)
+        if number > 8:
+            page.save(folder / f"copy-{number:02}.jpg", quality=70)
+    found = sorted(map(sorted, files(stored(folder).duplicates())))
+    assert found == [[f"{n:02}.png", f"copy-{n:02}.jpg"] for n in (9, 10, 11)]
+
+
+def test_a_stored_query_is_not_called_its_own_copy(folder):
+    (link := folder.with_name("link.jpg")).symlink_to(folder / "whole.jpg")
+    lines = run(stored(folder), link).stdout.splitlines()
+    assert [line.split()[0] for line in lines[1:]] == ["itself", "copy"]
+
+
 def test_shapes_on_transparency_are_no_copies(tmp_path):
     (folder := tmp_path / "glyphs").mkdir()
     for side in (20, 40, 60):

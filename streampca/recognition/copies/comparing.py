@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.recognition.copies import pair_tasks
+from streampca.recognition.copies import crowds, pair_tasks
 from streampca.recognition.copies.candidates import Pairs
 from streampca.recognition.copies.groups import Pair
 from streampca.recognition.copies.keepers import Facts, Holder, Standing, plain_facts
@@ -45,6 +45,7 @@ class Comparer:
         self._most_pairs = max(1, _ROWS_BYTES // snapshot.recipe.row_bytes // 4)
         self._confirming_bytes = _LEAST_CONFIRMING_BYTES
         self._origins = Origins(snapshot, compute.local)
+        self._refused: list[Pair] = []  # Though their stored pixels are very alike.
         self.facts: dict[int, Facts] = {}
 
     def __call__(self, pairs: Sequence[Pair]) -> dict[Pair, Match]:
@@ -62,7 +63,12 @@ class Comparer:
             n_bytes = self.facts[left].holder.n_bytes if left in self.facts else None
             if n_bytes and not matches.get((left, right), Match(0, False)).is_confirmed:
                 others.append((firsts.setdefault((right, n_bytes), left), left))
-        return matches | self([pair for pair in others if pair[0] != pair[1]])
+        others = [pair for pair in others if pair[0] != pair[1]]
+        nearest = crowds.nearest_pairs(
+            self._snapshot, self._compute.local, self._refused, self.facts
+        )
+        others += sorted(set(nearest).difference(matches, self._refused))
+        return matches | self(others)
 
     def with_queries(self, queries: Sequence[Query], pairs: Pairs) -> dict[Pair, Match]:
         """Of the candidates whose left sides are places in `queries`."""
@@ -123,6 +129,8 @@ class Comparer:
                     is_confirmed = bool(is_copy) and origins.shrunk.isdisjoint(one[:2])
                     similarity = round(one.alignment.similarity, 3)
                     matches[one.left, one.right] = Match(similarity, is_confirmed)
+                elif one.left >= 0 and not one.is_blank and one.alignment.similarity > crowds.ALIKE:
+                    self._refused.append((one.left, one.right))
             for position in filterfalse(origins.shrunk.__contains__, seen):
                 self.facts[position] = _with(self.facts[position], seen[position])
             postponed += waiting[run][len(verdicts) :]

@@ -1,8 +1,6 @@
 """`duplicates`: the groups of copies in a store, and the stored copies of other images."""
 
-from collections.abc import Iterator, Mapping, Sequence
-
-import numpy as np
+from collections.abc import Iterator, Mapping
 
 from streampca.errors import check_choice
 from streampca.pictures import Tile
@@ -11,11 +9,10 @@ from streampca.recognition.copies import candidates
 from streampca.recognition.copies.asked import query_batches
 from streampca.recognition.copies.comparing import SAME, Comparer, Match
 from streampca.recognition.copies.discard import DiscardList
-from streampca.recognition.copies.groups import Pair, split
+from streampca.recognition.copies.groups import connected, split
 from streampca.recognition.copies.keepers import RULES, Facts, plain_facts, ranked
 from streampca.recognition.copies.records import Group, Member
 from streampca.recognition.duplicates.near_groups import near_groups
-from streampca.recognition.duplicates.union_find import UnionFind
 from streampca.runtime.compute import Compute
 from streampca.search.sheet import Sheet, stored_pictures
 from streampca.sources import Queries
@@ -87,16 +84,10 @@ def _copies(snapshot: Snapshot, compute: Compute, comparer: Comparer, keep: str)
     for left, right in matches:
         neighbors.setdefault(left, []).append(right)
     facts = comparer.facts
-    sets = (ranked(one, facts, keep) for one in _connected(snapshot, list(matches)))
+    sets = (ranked(one, facts, keep) for one in connected(snapshot.commit.n_rows, list(matches)))
     for keeper, members in split(sets, neighbors, matches, comparer):
         own = SAME._replace(is_confirmed=facts[keeper].is_in_reach)
         yield _group({keeper: own} | members, facts)
-
-
-def _connected(snapshot: Snapshot, pairs: Sequence[Pair]) -> Iterator[list[int]]:
-    sets = UnionFind(snapshot.commit.n_rows)
-    sets.join(*np.array(pairs, np.int64).reshape(-1, 2).T)
-    return (positions.tolist() for positions in sets.members())
 
 
 def _near(snapshot: Snapshot, compute: Compute, threshold: float, keep: str) -> Iterator[Group]:

@@ -9,11 +9,21 @@ pairs together, even along the frames of a slow pan.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from streampca.recognition.duplicates.union_find import UnionFind
+
 T = TypeVar("T")
 Pair = tuple[int, int]
 # Of the (keeper, other) pairs that it is given, those that match, with what was found.
 Compare = Callable[[Sequence[Pair]], Mapping[Pair, T]]
 Neighbors = Mapping[int, Sequence[int]]
+
+
+def connected(n_images: int, pairs: Sequence[Pair]) -> Iterator[list[int]]:
+    sets = UnionFind(n_images)
+    sets.join(*np.array(pairs, np.int64).reshape(-1, 2).T)
+    return (positions.tolist() for positions in sets.members())
 
 
 class _Split(Generic[T]):

@@ -1,5 +1,6 @@
 """What `duplicates` answers."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,6 +72,8 @@ class Group(Record):
             return "near"
         if not self.members[place].confirmed:
             return "unconfirmed"
+        if self.query and os.path.realpath(self.query) == os.path.realpath(self.names[place]):
+            return "itself"  # Deleting the query for having this "copy" would lose the picture.
         return "copy" if place or self.query is not None else "keep"
 
 
