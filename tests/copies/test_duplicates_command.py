@@ -114,6 +114,13 @@ def test_a_copy_that_lacks_something_never_costs_the_original(folder, photo, los
     assert listed(archive) == ["twin.bmp"]
 
 
+def test_an_original_is_not_given_up_for_a_poor_enlargement(folder, photo):
+    photo.resize((400, 400)).save(folder / "blown.jpeg", quality=40)
+    archive = stored(folder)
+    assert files(archive.duplicates()) == [["blown.jpeg", "whole.jpg", "a-small.jpg"]]
+    assert listed(archive) == ["a-small.jpg"]
+
+
 def test_a_deep_master_is_not_given_up_for_a_larger_jpeg(tmp_path, photo):
     (folder := tmp_path / "scans").mkdir()
     Image.fromarray(np.asarray(photo.convert("L"), np.uint16) * 257).save(folder / "master.png")

@@ -1,6 +1,7 @@
 """The list of files that may be deleted. Whatever is in doubt stays off it."""
 
 import filecmp
+import mimetypes
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -58,6 +59,7 @@ class DiscardList:
             if member.confirmed and _is_one_line(member.name)
             if facts[position].holder.stamp and facts[group.positions[0]].holder.stamp
             if position not in facts[group.positions[0]].fuller
+            if not _seems_enlarged(facts[group.positions[0]], facts[position])
         ]
         copies = _still_copies(snapshot, compute.local, copies, facts)
         keepers = (group.names[0] for group in groups)
@@ -76,11 +78,18 @@ def _is_one_line(name: str) -> bool:
     return name.splitlines() == [name.strip()]
 
 
+def _seems_enlarged(keeper: Facts, copy: Facts) -> bool:
+    """More pixels in fewer bytes of one format: the keeper may be a poor blow-up of the copy."""
+    if keeper.n_pixels <= copy.n_pixels or (keeper.n_bytes or 0) >= (copy.n_bytes or 0):
+        return False
+    return mimetypes.guess_type(keeper.name) == mimetypes.guess_type(copy.name)
+
+
 def _still_copies(
     snapshot: Snapshot, local: Compute, copies: Sequence[_Copy], facts: Mapping[int, Facts]
 ) -> list[_Copy]:
     """Those whose files hold nothing but what was compared."""
-    sizes = ((facts[p].width or 0) * (facts[p].height or 0) for p in chain.from_iterable(copies))
+    sizes = (facts[p].n_pixels for p in chain.from_iterable(copies))
     task_bytes = SMALL_PICTURE_BYTES + _PICTURE_BYTES * max(sizes, default=0)
     task_bytes += 4 * snapshot.recipe.row_bytes
     # A picture that is too large even alone is refused by its decoder, and so is left off.

@@ -69,6 +69,10 @@ class Facts(NamedTuple):
     fuller: tuple[int, ...] = ()
 
     @property
+    def n_pixels(self) -> int:
+        return (self.width or 0) * (self.height or 0)
+
+    @property
     def sizes(self) -> tuple[int | None, ...]:
         return self.width, self.height, self.n_bytes
 
@@ -98,9 +102,8 @@ def ranked(positions: Sequence[int], facts: Mapping[int, Facts], rule: str) -> l
         share = one.inside / most_inside
         share = 1 if share > 1 - _BORDER_SLACK else share * (1 - _BORDER_SLACK)
         share *= _LACKING_SHARE if one.sizes in lacking else 1
-        n_pixels = (one.width or 0) * (one.height or 0) * share
         age = {"largest": 0, "oldest": time_ns, "newest": -time_ns}[rule]
         safety = (standing is Standing.GONE, not one.is_in_reach, standing)
-        return (*safety, age, -n_pixels, -(one.n_bytes or 0), position)
+        return (*safety, age, -one.n_pixels * share, -(one.n_bytes or 0), position)
 
     return sorted(positions, key=key)
