@@ -25,7 +25,7 @@ from streampca.sources.reading.queries import Batch
 from streampca.stacks.order import SLAB_VALUES
 from streampca.store import Snapshot, pixels, vectors
 from streampca.store.arrangement import Arrangement, arrange
-from streampca.store.codes import read_codes
+from streampca.store.codes import has_all_codes, read_codes
 from streampca.store.long_rows import held_bytes
 from streampca.store.models import load_model
 from streampca.store.order import order_bytes, source_order
@@ -137,7 +137,7 @@ def _stored_codes(part: Part, model: Model, k: int) -> Array | None:
     """None where they are of an older model, or lie so far apart that pixels are less to read."""
     snapshot, positions = part
     index, start, stop = snapshot.commit.index, int(positions.min()), int(positions.max()) + 1
-    if not (index and index.version == model.version and all(s.codes for s in snapshot.segments)):
+    if index is None or not has_all_codes(snapshot, model):
         return None
     n_bytes = 4 * (stop - start) * (model.n_components + N_NORMS)
     if n_bytes > 2 * len(positions) * snapshot.recipe.row_bytes:

@@ -13,11 +13,11 @@ from streampca.pictures import figures
 from streampca.pictures.axes import axis_of, ordered_coordinate, rises_north
 from streampca.pictures.markup import Markup, tag
 from streampca.runtime.budget import MB
-from streampca.runtime.compute import Compute, Job
+from streampca.runtime.compute import Compute
 from streampca.search import shards
 from streampca.store import Snapshot
 from streampca.store.arrangement import Arrangement, arrange
-from streampca.store.codes import encode_stored, read_codes
+from streampca.store.codes import encode_stored, is_indexed_in, model_encoder, read_codes
 from streampca.store.order import order_bytes
 from streampca.store.whole_grid import whole_grid
 
@@ -31,12 +31,6 @@ _LEAST_CORRELATION, _LEAST_SIGMAS = 0.3, 4
 def scores_bytes(snapshot: Snapshot) -> int:
     """The sources' order, the scores twice over, and one component's float64 forms."""
     return order_bytes(snapshot) + (8 * N_SHOWN + 48) * snapshot.commit.n_rows + _TASK_BYTES
-
-
-def are_stored(snapshot: Snapshot, model: Model) -> bool:
-    """Whether the stored codes are the scores. After an update they are in an earlier basis."""
-    index = snapshot.commit.index
-    return index is not None and index.version == model.version
 
 
 def score_figures(snapshot: Snapshot, model: Model, compute: Compute) -> Markup | None:
@@ -75,11 +69,8 @@ def _scores(snapshot: Snapshot, model: Model, compute: Compute) -> tuple[Array, 
     assert index is not None
     own_bytes = scores_bytes(snapshot) - _TASK_BYTES
     compute, _ = compute.allow("Drawing the scores", lambda tasks: own_bytes + tasks * _TASK_BYTES)
-    encoder = None
-    if not are_stored(snapshot, model):
-        encoder = Encoder(model.mean.astype(index.mean.dtype), model.basis, index.scale)
-    cut = shards.cut(snapshot, _SHARD_ROWS)
-    jobs = [Job((snapshot.cut(s.start, s.stop), s), s.stop - s.start) for s in cut]
+    encoder = None if is_indexed_in(snapshot, model) else model_encoder(model, index)
+    jobs = shards.shard_jobs(snapshot, _SHARD_ROWS)
     scores = np.full((n, snapshot.commit.n_rows), np.nan, np.float32)
     for start, block in compute.map_jobs("Scores", partial(_leading, encoder, n), jobs):
         scores[:, start : start + len(block)] = np.where(np.isfinite(block), block, np.nan).T

@@ -10,6 +10,7 @@ from streampca.runtime.budget import MB, format_bytes
 from streampca.runtime.compute import Compute
 from streampca.search.sheet import stored_pictures
 from streampca.store import Snapshot
+from streampca.store.codes import has_all_codes
 from streampca.store.displays import model_display
 from streampca.store.models import load_model
 
@@ -47,7 +48,7 @@ def archive_html(snapshot: Snapshot, compute: Compute | None = None) -> str:
 
 def _scores(snapshot: Snapshot, model: Model, compute: Compute) -> Markup | None:
     """Only where they are quick to read, as a cell should not keep its reader waiting."""
-    is_coded = scores.are_stored(snapshot, model) and all(s.codes for s in snapshot.segments)
+    is_coded = has_all_codes(snapshot, model)
     row_bytes = 4 * model.n_components if is_coded else snapshot.recipe.row_bytes
     n_bytes = scores.scores_bytes(snapshot) + snapshot.commit.n_rows * row_bytes
     if n_bytes > min(_QUICK_BYTES, compute.room_bytes):

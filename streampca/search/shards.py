@@ -8,6 +8,7 @@ import numpy as np
 from xxhash import xxh3_128_intdigest
 
 from streampca.arrays import Array
+from streampca.runtime.compute import Job
 from streampca.search.kdtree import Leaves
 from streampca.search.points import PointMap
 from streampca.store import Snapshot, vectors
@@ -41,6 +42,12 @@ def cut(snapshot: Snapshot, shard_rows: int) -> list[Shard]:
         for run in runs
         for start in range(run.start, run.stop, shard_rows)
     ]
+
+
+def shard_jobs(snapshot: Snapshot, shard_rows: int) -> list[Job]:
+    """Each argument is a snapshot and a shard of it."""
+    shards = cut(snapshot, shard_rows)
+    return [Job((snapshot.cut(s.start, s.stop), s), s.stop - s.start) for s in shards]
 
 
 def cut_for_reuse(snapshot: Snapshot, shard_rows: int) -> list[Shard]:

@@ -1,6 +1,7 @@
 """The codes of stored images in a store's index."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from streampca.arrays import Array
 from streampca.pca.encoding import Encoder
@@ -9,6 +10,25 @@ from streampca.store.commit import StoredIndex
 from streampca.store.long_rows import load_rows
 from streampca.store.pieces import pieces_of, read_pieces
 from streampca.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from streampca.pca.model import Model
+
+
+def is_indexed_in(snapshot: Snapshot, model: "Model") -> bool:
+    """Whether the index has the model's basis. After an update it has an earlier one."""
+    index = snapshot.commit.index
+    return index is not None and index.version == model.version
+
+
+def has_all_codes(snapshot: Snapshot, model: "Model") -> bool:
+    """Whether every image of the snapshot has a stored code in the model's basis."""
+    return is_indexed_in(snapshot, model) and all(segment.codes for segment in snapshot.segments)
+
+
+def model_encoder(model: "Model", index: StoredIndex) -> Encoder:
+    """For codes in the model's basis, in the units and the precision of the index."""
+    return Encoder(model.mean.astype(index.mean.dtype), model.basis, index.scale)
 
 
 def load_encoder(snapshot: Snapshot, index: StoredIndex) -> Encoder:

@@ -16,7 +16,13 @@ from streampca.runtime.compute import Compute, Job
 from streampca.search import shards
 from streampca.store import Snapshot, vectors
 from streampca.store.chunks import CHUNK_BYTES
-from streampca.store.codes import encode_stored, load_encoder, read_codes
+from streampca.store.codes import (
+    encode_stored,
+    is_indexed_in,
+    load_encoder,
+    model_encoder,
+    read_codes,
+)
 
 _EXACT_BYTES = 4 * MB
 _ROUNDING = 1e-5  # Of a squared length: how far off its residual in the codes may be.
@@ -34,10 +40,9 @@ class Coder:
         index = snapshot.commit.index
         assert index is not None
         deviations = np.sqrt(model.explained_variance) / index.scale
-        if index.version == model.version:
+        if is_indexed_in(snapshot, model):
             return cls(load_encoder(snapshot, index), deviations, True)
-        encoder = Encoder(model.mean.astype(index.mean.dtype), model.basis, index.scale)
-        return cls(encoder, deviations, False)
+        return cls(model_encoder(model, index), deviations, False)
 
     def blocks(self, snapshot: Snapshot, shard: shards.Shard) -> Iterator[tuple[Array, Array]]:
         """(positions, float32 codes) of the shard's images that are not removed."""
@@ -83,12 +88,6 @@ class Coder:
         jobs = [Job((snapshot.cut(at[0], at[-1] + 1), at), len(at)) for at in groups]
         codes = compute.map_jobs("Sampling", partial(_sampled, self), jobs)
         return positions, np.concatenate(list(codes))
-
-
-def shard_jobs(snapshot: Snapshot, shard_rows: int) -> list[Job]:
-    """Each argument is a snapshot and a shard of it."""
-    cut = shards.cut(snapshot, shard_rows)
-    return [Job((snapshot.cut(s.start, s.stop), s), s.stop - s.start) for s in cut]
 
 
 def live_blocks(

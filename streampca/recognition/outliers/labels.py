@@ -11,11 +11,11 @@ from streampca.errors import InputError
 from streampca.pca.linalg import slabs
 from streampca.recognition.classify.verdicts import labelled_only
 from streampca.recognition.outliers import neighbours
-from streampca.recognition.outliers.coding import live_blocks, shard_jobs
+from streampca.recognition.outliers.coding import live_blocks
 from streampca.recognition.outliers.ranking import highest
 from streampca.runtime.budget import CACHE_SHARE, MB
 from streampca.runtime.compute import Compute
-from streampca.search.shards import Shard
+from streampca.search.shards import Shard, shard_jobs
 from streampca.sources.labels.spelling import normal_label
 from streampca.store import Snapshot
 from streampca.store.catalogue import LABEL

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.recognition.outliers.coding import Coder, residuals, rounding, shard_jobs
+from streampca.recognition.outliers.coding import Coder, residuals, rounding
 from streampca.recognition.outliers.flatness import Flatness
 from streampca.runtime.compute import Compute
-from streampca.search.shards import Shard
+from streampca.search.shards import Shard, shard_jobs
 from streampca.store import Snapshot
 
 # The columns of a table of images. LEFT is the residual, in the square of the index's scale.
