@@ -158,10 +158,7 @@ class Model:
 
     def comparable(self, rows: Array) -> Array:
         """(n, D) pixels in the units of their reconstructions, with NaN at masks and gaps."""
-        transform = self.transform
-        if transform.has_inverse:
-            return transform.blanked(rows)
-        return transform.inverse(transform.unfilled(rows))
+        return self.transform.blanked(self.transform.in_image_units(rows))
 
     def compared(self, row: Array) -> tuple[Array, Array]:
         """One image, as `comparable` gives it, and its reconstruction. Both are (D,)."""

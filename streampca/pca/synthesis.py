@@ -9,12 +9,6 @@ from streampca.pca.model import Model
 _PIECE_VALUES = 1 << 16  # With an inverse's temporaries, they stay in the processor's cache.
 
 
-def measured(model: Model, pixels: Array) -> Array:
-    """(n, D) pixels in the units of their reconstructions. Gaps stay NaN."""
-    transform = model.transform
-    return pixels if transform.has_inverse else transform.inverse(transform.unfilled(pixels))
-
-
 def reconstructions(model: Model, codes: Array, out: Array) -> Array:
     """Fill (n, D) `out` from (n, k) codes. The products are taken in its type."""
     (n_rows, k), dtype = codes.shape, out.dtype
@@ -36,5 +30,5 @@ def stack_rows(model: Model, codes: Array, pixels: Array | None = None) -> Array
         return reconstructions(model, codes, np.empty(shape, np.float32))
     # A residual may be smaller than float32's last place in wider pixels.
     rebuilt = reconstructions(model, codes, np.empty(shape, np.result_type(pixels, np.float32)))
-    left: Array = np.subtract(measured(model, pixels), rebuilt, out=rebuilt)
+    left: Array = np.subtract(model.transform.in_image_units(pixels), rebuilt, out=rebuilt)
     return left.astype(np.float32, copy=False)

@@ -11,7 +11,6 @@ from streampca.arrays import Array
 from streampca.io import urls
 from streampca.io.records import Record
 from streampca.pca.model import Model
-from streampca.pca.synthesis import measured
 from streampca.recipe import Recipe
 from streampca.search.rms import rms
 from streampca.sources import Queries
@@ -90,7 +89,8 @@ def reconstruct(
         codes, residuals = model.analyse(model.vectors(batch.pixels), k)
         images = model.synthesise(codes)
         if is_residual:
-            np.subtract(measured(model, batch.pixels).reshape(images.shape), images, out=images)
+            own = model.transform.in_image_units(batch.pixels)
+            np.subtract(own.reshape(images.shape), images, out=images)
         for name, image, error in zip(batch.names, images, errors(residuals), strict=True):
             if folder is None:
                 yield Reconstruction(name, image, *error)

@@ -58,6 +58,6 @@ def _display(snapshot: Snapshot, is_contrast: bool) -> Display:
 def _span(snapshot: Snapshot, positions: Array, is_contrast: bool) -> Span:
     transform, ranges = load_transform(snapshot), []
     for row in pixels.take(snapshot, positions):
-        values = transform.inverse(transform.unfilled(row[None])) if is_contrast else row
+        values = transform.in_image_units(row[None]) if is_contrast else row
         ranges.append(own_span(transform.blanked(values).reshape(snapshot.recipe.shape)))
     return common_range(ranges)

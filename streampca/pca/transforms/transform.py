@@ -110,6 +110,10 @@ class Transform:
                 function.inverse(tile)
         return rows.reshape(vectors.shape)
 
+    def in_image_units(self, pixels: Array) -> Array:
+        """(n, D) pixels in the units that `inverse` gives. Gaps stay NaN."""
+        return pixels if self.has_inverse else self.inverse(self.unfilled(pixels))
+
     def blanked(self, rows: Array) -> Array:
         """(..., D) values with NaN at the masked pixels, which pictures leave blank."""
         if self.factors is None:
