@@ -75,6 +75,12 @@ def spans_of(key: slice | tuple[slice, ...], shape: tuple[int, ...]) -> list[ran
     return [range(side)[span] for side, span in zip(shape, key, strict=True)]
 
 
+def is_among(values: Array, ordered: Array) -> Array:
+    """As `np.isin`, but `ordered` is sorted already, and so is not sorted again. It has a value."""
+    found: Array = ordered.take(ordered.searchsorted(values), mode="clip") == values
+    return found
+
+
 def has_gaps(pixels: Array) -> bool:
     """Whether any value is missing, which is NaN. It makes no array of their size."""
     return pixels.dtype.kind == "f" and bool(np.isnan(pixels.min(initial=0)))

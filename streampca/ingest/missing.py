@@ -7,7 +7,7 @@ from datetime import datetime
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, is_among
 from streampca.ingest.known import file_states
 from streampca.sources.discovery.presence import absent
 from streampca.store import Snapshot, Store
@@ -29,7 +29,7 @@ def missing_files(snapshot: Snapshot, folders: Iterable[str], listed: Array) -> 
     for _, segment in sorted(segments.items()):
         states = file_states(snapshot, segment)
         files, hashes = list(states), np.fromiter(map(hash, states), np.int64)
-        is_listed = listed[np.searchsorted(listed, hashes) % len(listed)] == hashes
+        is_listed = is_among(hashes, listed)
         for file in (files[place] for place in np.flatnonzero(~is_listed).tolist()):
             if file.startswith(starts):
                 unlisted[file] += states[file][2]

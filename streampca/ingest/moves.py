@@ -11,7 +11,7 @@ from itertools import chain
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, is_among
 from streampca.ingest.labelling import Labeller
 from streampca.ingest.missing import created_ns
 from streampca.ingest.tally import Ingested
@@ -143,8 +143,7 @@ class Moves:
         snapshot.prefetch(segment.rows for segment in segments)
         for segment in segments:
             firsts = _first_rows(snapshot, segment)
-            own = firsts[:, column]
-            hits = firsts[values[np.searchsorted(values, own) % len(values)] == own]
+            hits = firsts[is_among(firsts[:, column], values)]
             if len(hits):
                 files = snapshot.catalogue(segment).files
                 found |= {files[e]: stamp for e, stamp in hits[:, [ENTRY, STAMP]].tolist()}

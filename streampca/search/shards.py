@@ -70,8 +70,7 @@ def cut_for_reuse(snapshot: Snapshot, shard_rows: int) -> list[Shard]:
 
 def compared_values(snapshot: Snapshot, metric: str) -> Array | None:
     """Which values a metric must be confined to. The zeros of masked ones count in no other."""
-    transform = snapshot.commit.transform
-    is_confined = metric == "correlation" and transform and transform.n_masked
+    is_confined = metric == "correlation" and snapshot.commit.n_masked
     return vectors.unmasked(snapshot) if is_confined else None
 
 

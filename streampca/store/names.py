@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.arrays import Array
+from streampca.arrays import Array, is_among
 from streampca.io import urls
 from streampca.sources.kinds import file_on_disk
 from streampca.store.catalogue import ENTRY, INDEX, Catalogue
@@ -60,9 +60,7 @@ def positions_of_each(snapshot: Snapshot, names: Iterable[str]) -> Iterator[tupl
 def _live(snapshot: Snapshot, segment: Segment, rows: Array) -> Array:
     positions = segment.start + rows
     if len(rows) and len(removed := snapshot.removed_in(segment.start, segment.stop)):
-        positions = positions[
-            removed.take(removed.searchsorted(positions), mode="clip") != positions
-        ]
+        positions = positions[~is_among(positions, removed)]
     return positions
 
 

@@ -82,7 +82,7 @@ def _check(snapshot: Snapshot, wanted: Wanted, force: bool) -> None:
         if outputs.suffix_of(wanted.codes, *_CODE_SUFFIXES) == ".parquet":
             require_parquet()
     if wanted.names:
-        allowed.check_file(wanted.names, ".csv", titles=("name", "label"))
+        allowed.check_file(wanted.names, ".csv", titles=Image._fields)
     if wanted.images:
         allowed.folder(wanted.images)
         storage = open_storage(os.fspath(wanted.images), snapshot.store.options)

@@ -74,14 +74,14 @@ def thumbnail(
 def model(archive: Archive) -> Reply:
     """What `streampca fit` gives, with each component's variance."""
     fitted, snapshot = archive.model, archive.snapshot()
-    spare, stored = fitted.spare_variance, snapshot.commit.transform
+    spare = fitted.spare_variance
     return fitted.to_json() | {
         "model_version": fitted.version,
         "explained_variance": fitted.explained_variance.tolist(),
         "total_variance": fitted.total_variance,
         "spare_variance": None if spare is None else spare.tolist(),
         "n_axes": scattering.n_axes(snapshot),
-        "n_values": len(fitted.mean) - (stored.n_masked if stored else 0),
+        "n_values": len(fitted.mean) - snapshot.commit.n_masked,
         "preparation": preparation_of(snapshot),
     }
 
