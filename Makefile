@@ -10,6 +10,8 @@ TEST_ENV := OPENBLAS_NUM_THREADS=1 OPENBLAS_THREAD_TIMEOUT=4
 # updates.
 SLOW_TESTS := tests/runtime/test_command_peaks.py tests/runtime/test_fit_peaks.py \
 	tests/store/test_crashes.py tests/store/test_racing.py tests/indexing/test_update.py
+# These run a pretrained model, which they download unless it is cached.
+EMBED_TESTS := tests/networks/test_pretrained.py
 # The main job from the command line, and every place that leans on a library's finer points.
 LOWEST_TESTS := tests/cli tests/sources tests/io tests/estimator tests/runtime/test_cluster.py \
 	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_int8.py \
@@ -19,16 +21,19 @@ LOWEST_TESTS += \
 	--deselect tests/sources/test_arrays.py::test_files_that_cannot_be_used_name_the_cause \
 	--deselect tests/sources/test_containers.py::test_a_turned_video_comes_upright
 
-.PHONY: demo test test-slow test-lowest lint bench lock
+.PHONY: demo test test-slow test-embed test-lowest lint bench lock
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py out/demo
 
 test: .venv/dev.installed
-	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS) $(addprefix --ignore=,$(SLOW_TESTS))
+	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS) $(addprefix --ignore=,$(SLOW_TESTS) $(EMBED_TESTS))
 
 test-slow: .venv/dev.installed
 	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS) $(SLOW_TESTS)
+
+test-embed: .venv/torch.installed
+	$(BIN)/pytest --quiet -rfEs $(PYTEST_FLAGS) $(EMBED_TESTS)
 
 test-lowest: .venv-lowest/installed
 	$(TEST_ENV) .venv-lowest/bin/pytest $(PYTEST_OPTIONS) $(LOWEST_TESTS)
@@ -41,13 +46,14 @@ lint: .venv/dev.installed
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
-bench: .venv/dev.installed
+bench: .venv/torch.installed
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	benchmarks/all.sh $(BIN)/python
 
+# PyTorch is left out, as what it needs depends on its build.
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
-		--no-header --no-annotate --output-file constraints.txt
+	echo torch | $(BIN)/uv pip compile --quiet pyproject.toml --extra dev --extra embed --excludes - \
+		--universal --python-version 3.11 --no-header --no-annotate --output-file constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -55,6 +61,12 @@ $(BIN)/uv:
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+# PyTorch comes by pip, which heeds a machine's own settings for a build without CUDA.
+.venv/torch.installed: .venv/dev.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
+	$(INSTALL) --editable '.[embed]'
 	touch $@
 
 # Made afresh, because an install keeps any version that is there and allowed.

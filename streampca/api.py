@@ -48,11 +48,14 @@ def open(
     scheduler: Any = None,
     storage_options: urls.Options = None,
     progress: bool | Progress = False,
+    embed: Any = None,
+    device: str | None = None,
 ) -> Archive:
     """Open the store at a path or an fsspec URL, or with `create` make it if there is none.
 
     `version` opens an earlier version, read-only. `memory`, such as "512MB", caps the process's
     peak. `scheduler` is a Dask scheduler's address or a `Client`; an active one is used by default.
+    `embed` and `device` are as in `ingest`. A store finds its own model, but not its own function.
     """
     opened = Archive(
         location,
@@ -62,6 +65,8 @@ def open(
         scheduler=scheduler,
         storage_options=storage_options,
         progress=progress,
+        embed=embed,
+        device=device,
     )
     if create:
         opened.store.create()

@@ -46,6 +46,10 @@ class BudgetError(StreamPCAError):
     """The job cannot fit the memory budget."""
 
 
+class NetworkError(StreamPCAError):
+    """The network that embeds images cannot be had or run, or is not the store's own."""
+
+
 class ClusterError(StreamPCAError):
     """The Dask cluster cannot run this job."""
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.embedding import Embedding
 from streampca.errors import InputError, check_choice, checked_count
 
 COLORS = ("gray", "rgb")
@@ -143,7 +144,8 @@ class Recipe:
 
     `shape` is (H, W), (H, W, C) or (D,). With `patches` (width, height), each picture is cut into
     tiles every `stride` pixels, or side by side where `stride` is None. `axes` and `select` say how
-    arrays are read. With `bin`, each pixel is the sum of `bin` x `bin`.
+    arrays are read. With `bin`, each pixel is the sum of `bin` x `bin`. With an `embedding`, each
+    image also has a network's vector, which takes the place of its pixels in the model.
     """
 
     shape: tuple[int, ...]
@@ -158,6 +160,7 @@ class Recipe:
     # What the ranges of `select` left of the first sources, if that was one size. It tells a query
     # that is cropped already from one that is whole.
     cropped_size: Size | None = field(default=None, compare=False)
+    embedding: Embedding | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(side) for side in self.shape))
@@ -200,6 +203,23 @@ class Recipe:
         select = tuple(text for text in self.select or () if ":" not in text)
         return replace(self, patches=self.size, select=select)
 
+    @property
+    def raw_form(self) -> "Recipe":
+        """The form of an image's raw vector: its embedding if it has one, or else its pixels."""
+        return Recipe((self.embedding.n_values,), "float32") if self.embedding else self
+
+    @property
+    def without_embedding(self) -> "Recipe":
+        return replace(self, embedding=None) if self.embedding else self
+
+    def check_reconstructs(self) -> None:
+        if self.embedding:
+            raise InputError(
+                f"The model is of embeddings from {self.embedding.model}, and no picture can be "
+                "made from those. For reconstructions, index the images into a store without "
+                "--embed."
+            )
+
     def describe(self) -> str:
         """Such as "92x112 gray uint8"."""
         if self.size is None:
@@ -207,16 +227,15 @@ class Recipe:
         return f"{format_size(self.size)} {self.color} {self.dtype}"
 
     def to_json(self) -> dict[str, Any]:
-        data = asdict(self)
-        if self.cropped_size is None:
-            del data["cropped_size"]
-        return data
+        optional = ("cropped_size", "embedding")
+        return {key: value for key, value in asdict(self).items() if value or key not in optional}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
         lists = ("patches", "select", "cropped_size")
         tuples = {key: tuple(data[key]) if data.get(key) else None for key in lists}
-        return cls(**{"decoder_version": 1, **data, **tuples})
+        embedding = data.get("embedding") and Embedding.from_json(data["embedding"])
+        return cls(**{"decoder_version": 1, **data, **tuples, "embedding": embedding})
 
     def _traits(self) -> dict[str, str]:
         steps = self.steps or (0, 0)
@@ -237,7 +256,11 @@ class Recipe:
         ours, theirs = self._traits(), other._traits()
         found = [f"{k} {ours[k]} against {theirs[k]}" for k in ours if ours[k] != theirs[k]]
         if not found and self.shape != other.shape:
-            return [f"shape {self.shape} against {other.shape}"]
+            found.append(f"shape {self.shape} against {other.shape}")
+        first, second = self.embedding, other.embedding
+        if not (first.is_same(second) if first and second else first is second):
+            names = (one.describe() if one else "none" for one in (first, second))
+            found.append("embeddings from {} against {}".format(*names))
         return found
 
     def check(self, options: RecipeOptions, store_name: str) -> None:

@@ -84,6 +84,14 @@ _INGEST = stacked(
     option.flag("--videos", "Also read the videos that lie inside folders."),
     option.flag("--link", "Leave an array in its file instead of copying it."),
     option.flag("--compress", "Compress a new store, losslessly. Matching is slower."),
+    option.typed(
+        "--embed",
+        "MODEL",
+        str,
+        "Compare images by a network's embeddings: dinov2, a Hugging Face model's name, or its "
+        "folder. A store that exists reads its sources again.",
+    ),
+    option.device,
 )
 _FIT = stacked(
     option.parsed(
@@ -156,6 +164,7 @@ def _show_ingested(done: Ingested) -> None:
         "replaced": done.replaced,
         "removed": done.removed,
         "relabelled": done.relabelled,
+        "embedded": done.embedded,
     }
     on_the_way = {
         "converted in colour or depth": done.converted,
@@ -220,8 +229,8 @@ def _report_indexed(indexed: Indexed) -> Skips:
 
 def _sources(options: dict[str, Any]) -> dict[str, Any]:
     """The options, with None for no SOURCE."""
-    if not (options["sources"] or options["labels"]):
-        raise click.UsageError("Give a SOURCE, or --labels to relabel the stored images.")
+    if not (options["sources"] or options["labels"] or options["embed"]):
+        raise click.UsageError("Give a SOURCE, or --labels or --embed for the stored images.")
     return options | {"sources": options["sources"] or None}
 
 

@@ -119,6 +119,11 @@ _RESOURCES = stacked(
     typed("--workers", "N", COUNT, "Tasks at once.  [default: one for each core]"),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
 )
+device = one_of("--device", "cpu cuda mps", "Where a network runs.  [default: the best there is]")
+_NETWORK = stacked(
+    typed("--embed", "FOLDER", str, "Where the store's own network is, if it is elsewhere now."),
+    device,
+)
 _AT = typed("--at version", "VERSION", int, "Answer from an earlier version.")
 _OPENING = ("version", "memory", "workers", "scheduler", "storage_options")
 
@@ -134,11 +139,12 @@ def paths(name: str, metavar: str, *, required: bool = True) -> Decorator:
 def _model_file(path: str, opening: dict[str, Any], has_images: bool) -> Any:
     from streampca.archive.model_file import ModelFile
 
-    if opening["version"] is not None or opening["scheduler"]:
+    del opening["workers"]
+    if opening.pop("version") is not None or opening.pop("scheduler"):
         raise click.UsageError("--at and --scheduler are for a store. Drop them for a model file.")
     if not has_images:
         raise click.UsageError("A model file holds no images. Give one or more after it.")
-    return ModelFile(path, opening["memory"], opening["storage_options"])
+    return ModelFile(path, **opening)
 
 
 def _is_model_file(path: str) -> bool:
@@ -149,26 +155,32 @@ def _is_model_file(path: str) -> bool:
 
 
 def store_command(
-    *own: Decorator, heavy: bool = True, reads: bool = False, takes_model: bool = False
+    *own: Decorator,
+    heavy: bool = True,
+    reads: bool = False,
+    embeds: bool = False,
+    takes_model: bool = False,
 ) -> Callable[[Command], click.Command]:
     """Make a command of STORE, its `own` parameters, `--json` and the shared options.
 
     The function gets the open `archive` and its own parameters. `heavy` adds the
-    resources, and `reads` adds `--at`. With `takes_model`, STORE may be a model file.
+    resources, `reads` adds `--at`, and `embeds` the options for embedding queries. With
+    `takes_model`, STORE may be a model file.
     """
 
     def decorate(function: Command) -> click.Command:
         @functools.wraps(function)
         def run(store: str, **options: Any) -> None:
             del options["as_json"]  # `output.is_json` reads it from click's context.
-            opening = {name: options.pop(name) for name in _OPENING if name in options}
+            names = (*_OPENING, "embed", "device") if embeds else _OPENING
+            opening = {name: options.pop(name) for name in names if name in options}
             if takes_model and _is_model_file(store):
                 function(_model_file(store, opening, bool(options["images"])), **options)
                 return
             with streampca.Archive(store, progress=sys.stderr.isatty(), **opening) as archive:
                 function(archive, **options)
 
-        shared = [_JSON, *[_AT] * reads, *[_RESOURCES] * heavy, _STORAGE]
+        shared = [_JSON, *[_AT] * reads, *[_NETWORK] * embeds, *[_RESOURCES] * heavy, _STORAGE]
         store = click.argument("store", type=click.Path(readable=False))
         return click.command()(stacked(store, *own, *shared)(run))
 

@@ -39,6 +39,7 @@ _voters_option = option.count(1, "Neighbours that vote.")
     option.table("the labels"),
     option.force,
     reads=True,
+    embeds=True,
 )
 def classify(archive: streampca.Archive, images: tuple[str, ...], **options: Any) -> None:
     """Give each image the label of the stored images most like it.
@@ -93,6 +94,7 @@ def _counts(text: str) -> list[int]:
     _voters_option,
     option.metric,
     reads=True,
+    embeds=True,
 )
 def evaluate(archive: streampca.Archive, sources: tuple[str, ...], **options: Any) -> None:
     """Measure accuracy on labelled images, to choose k.

@@ -39,6 +39,7 @@ _N_SHOWN = 5  # Of a code's values, in a table.
     option.table("the matches"),
     option.sheet("the queries beside their matches"),
     reads=True,
+    embeds=True,
 )
 def match(archive: streampca.Archive, sheet: str | None, **options: Any) -> None:
     """Find the stored images nearest to each image, exactly.
@@ -87,6 +88,7 @@ def match(archive: streampca.Archive, sheet: str | None, **options: Any) -> None
     option.flag("--whiten", "Scale each component to unit variance."),
     option.force,
     reads=True,
+    embeds=True,
     takes_model=True,
 )
 def project(archive: streampca.Archive, output: str | None, **options: Any) -> None:

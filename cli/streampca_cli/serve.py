@@ -67,6 +67,7 @@ def report(archive: streampca.Archive, output: str, force: bool) -> None:
         "--max-requests n_requests", "N", COUNT, "Requests in hand at once.  [default: 128]"
     ),
     reads=True,
+    embeds=True,
 )
 def serve(archive: streampca.Archive, writable: bool, **options: Any) -> None:
     """Serve an HTTP API, and a page to explore a store.

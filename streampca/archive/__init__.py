@@ -3,10 +3,10 @@
 Methods import what they need when they are called, so that a query loads no more than it uses.
 """
 
+from streampca.archive.asking import Decoded
 from streampca.archive.duplicates import Duplicates
 from streampca.archive.maintenance import Maintenance
 from streampca.archive.outliers import Outliers
-from streampca.archive.queries import Decoded
 from streampca.archive.writes import Indexed, Writes
 
 __all__ = ["Archive", "Decoded", "Indexed"]

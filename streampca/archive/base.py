@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from streampca.archive.connection import Connection
 from streampca.errors import InputError, StoreError, checked_count
 from streampca.io import urls
+from streampca.networks import NetworkChoice
 from streampca.runtime import budget
 from streampca.runtime.compute import Compute
 from streampca.runtime.machine import n_cores
@@ -30,6 +31,8 @@ class Base:
         scheduler: Any = None,
         storage_options: urls.Options = None,
         progress: bool | Progress = False,
+        embed: Any = None,
+        device: str | None = None,
     ) -> None:
         """Touches nothing: a missing store is made by the first ingest. See `streampca.open`."""
         if not str(location):
@@ -43,6 +46,7 @@ class Base:
             progress if callable(progress) else bar if progress else silent,
             self._make_way,
         )
+        self._network = NetworkChoice(embed, device)
         self._snapshot: Snapshot | None = None
         self._is_pinned = False  # To `_snapshot`, inside `read`.
 

@@ -43,7 +43,11 @@ class Duplicates(Queries):
         if isinstance(images, Real) and threshold is None:
             images, threshold = None, float(images)
         _check_together(images is not None, threshold is not None, discard is not None)
-        queries = None if images is None else self._queries(images, on_skip, any_units=True)
+        queries = (
+            None
+            if images is None
+            else self._queries(images, on_skip, any_units=True, only_pixels=True)
+        )
         now = self.snapshot()
         allowed = Outputs(now, lambda: queries(now).parts() if queries else (), force)
         columns = records.QUERY_COLUMNS if queries else records.GROUP_COLUMNS

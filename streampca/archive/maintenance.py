@@ -32,6 +32,13 @@ class Maintenance(Base):
 
         return self._read(lazy_images, uses_codes=False)
 
+    @property
+    def embeddings(self) -> Any:
+        """Likewise every image's embedding, (N, d), in a store with a network."""
+        from streampca.maintenance.export.lazy import lazy_embeddings
+
+        return self._read(lazy_embeddings, uses_codes=False)
+
     def catalogue(self) -> Iterator[Image]:
         """Every image's name and label, in the sources' order."""
         from streampca.store.order import source_order

@@ -9,10 +9,9 @@ from streampca.sources.reading.queries import OnSkip
 
 
 class ModelFile(Projecting):
-    def __init__(
-        self, location: urls.Location, memory: int | None, storage_options: urls.Options
-    ) -> None:
-        self._model = load_model(location, memory=memory, storage_options=storage_options)
+    def __init__(self, location: urls.Location, **options: Any) -> None:
+        """The options are those of `load_model`."""
+        self._model = load_model(location, **options)
 
     def _asked(self, images: Any, on_skip: OnSkip) -> Asked:
         model = self._model

@@ -83,6 +83,7 @@ class Projecting(ABC):
         from streampca.search.projection import reconstruct
 
         model, recipe, queries, options, _ = asked = self._asked(images, on_skip)
+        recipe.check_reconstructs()
         k = model.checked_k(k)
         if output is not None and is_stack(output):
             from streampca.search.query_stacks import stacked

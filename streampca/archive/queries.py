@@ -6,16 +6,13 @@ An unreadable query raises, unless `on_skip` is given to hear of it. The `iter_`
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from streampca import sources
-from streampca.archive.base import Base
+from streampca.archive.asking import Asking, Decoded
 from streampca.archive.projecting import Asked, Projecting
-from streampca.archive.stored_queries import Stored, read_queries
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.io import urls
@@ -26,99 +23,17 @@ from streampca.sources.reading.queries import OnSkip
 from streampca.store.long_rows import held_bytes
 
 if TYPE_CHECKING:
-    from streampca.io.tables import Columns
     from streampca.pca.model import Model
     from streampca.recognition.classify.evaluate import Score
     from streampca.recognition.classify.verdicts import Verdict
     from streampca.recognition.locate import Located, Scales
     from streampca.report.scatter import Box, ScatterPlot
-    from streampca.search.answer_table import AnswerTable
     from streampca.search.projection import Reconstruction
     from streampca.search.results import Matches
-    from streampca.search.sheet import Sheet
     from streampca.store import Snapshot
 
 
-class Decoded(NamedTuple):
-    """Queries, or one scene, already in the store's form. Their units are not checked."""
-
-    name: str  # Results give it for a scene. Queries are numbered, as any array's rows are.
-    pixels: Array
-
-
-class _Tabular(Protocol):
-    def table_rows(self) -> Iterable[Sequence[object]]: ...
-
-
-T = TypeVar("T", bound=_Tabular)
-
-
-class Queries(Base, Projecting):
-    def _queries(
-        self, images: Any, on_skip: OnSkip, *, any_units: bool = False
-    ) -> Callable[[Snapshot], sources.Queries]:
-        if isinstance(images, Decoded):
-            return lambda snapshot: sources.Queries(
-                images.pixels, replace(snapshot.recipe, axes=None, select=None)
-            )
-        # Standard input and generators can be read only once, but the work may start again.
-        given = (
-            images if hasattr(images, "shape") or isinstance(images, Stored) else as_sources(images)
-        )
-
-        def queries(snapshot: Snapshot) -> sources.Queries:
-            checks = query_checks(snapshot, self.compute, any_units=any_units)
-            return read_queries(given, snapshot, self._local, on_skip, checks)
-
-        return queries
-
-    def _may_keep(self, keep: bool) -> bool:
-        """What a query fits is kept in the store, unless this handle is read-only."""
-        return keep and self._version is None and not self._is_pinned
-
-    def _sheet(
-        self,
-        location: urls.Location,
-        force: bool,
-        queries: Callable[[], Iterable[sources.Part]] = tuple,
-    ) -> Sheet:
-        """A path that must not be written is refused now, before the work that fills it."""
-        from streampca.search.sheet import Sheet
-        from streampca.store.output_paths import Outputs
-
-        return Sheet(location, Outputs(self.snapshot(), queries, force), self._local)
-
-    def _table(
-        self,
-        location: urls.Location,
-        force: bool,
-        columns: Columns,
-        queries: Callable[[], Iterable[sources.Part]] = tuple,
-    ) -> AnswerTable:
-        from streampca.search.answer_table import AnswerTable
-        from streampca.store.output_paths import Outputs
-
-        return AnswerTable(location, Outputs(self.snapshot(), queries, force), columns)
-
-    def _saved(
-        self,
-        answers: Iterator[T],
-        location: urls.Location | None,
-        force: bool,
-        queries: Callable[[Snapshot], sources.Queries],
-        columns: Columns,
-    ) -> Iterator[T]:
-        """The same answers, written to a table as they pass. With no answer there is no file."""
-        if location is None:
-            return answers
-        table = self._table(location, force, columns, lambda: queries(self.snapshot()).parts())
-
-        def saving() -> Iterator[T]:
-            if (first := next(answers, None)) is not None:
-                yield from table.saving(chain([first], answers), lambda one: one.table_rows())
-
-        return saving()
-
+class Queries(Asking, Projecting):
     @property
     def model(self) -> Model:
         from streampca.store.models import load_model
@@ -127,7 +42,7 @@ class Queries(Base, Projecting):
 
     def _projector(self, other_bytes: int = 0) -> Model:
         """The model, if the budget has room to use it."""
-        stored, n_values = self.snapshot().commit.model, self.snapshot().recipe.n_values
+        stored, n_values = self.snapshot().commit.model, self.snapshot().recipe.raw_form.n_values
         # Beside the basis: a batch of queries, and one image's float64 forms.
         n_bytes = 80 * budget.MB + 32 * n_values + held_bytes(self.store, stored and stored.basis)
         self._local.allow("Projecting", lambda _: n_bytes + other_bytes)
@@ -162,6 +77,7 @@ class Queries(Base, Projecting):
         from streampca.maintenance import reconstruction
         from streampca.store.output_paths import Outputs
 
+        self.snapshot().recipe.check_reconstructs()
         if output is None:
             return self._read(lambda snapshot: reconstruction.lazy(snapshot, k, residual))
         Outputs(self.snapshot(), force=force).check_file(output, *STACK_SUFFIXES)
@@ -190,6 +106,7 @@ class Queries(Base, Projecting):
         if output is not None and is_stack(output):
             raise InputError("A stack of the whole store is one result. Call `reconstruct`.")
         snapshot = self.snapshot()
+        snapshot.recipe.check_reconstructs()
         model, batches = self._projector(order_bytes(snapshot)), partial(stored_batches, snapshot)
         folder = None if output is None else Outputs(snapshot, force=force).image_folder(output)
         return reconstruct(model, snapshot.recipe, batches, model.checked_k(k), residual, folder)
@@ -224,7 +141,7 @@ class Queries(Base, Projecting):
         from streampca.search.sheet import match_sheet
 
         asked = Question(n, metric, space), Selection.checked(label, under, within, others)
-        queries = self._queries(images, on_skip, any_units=asked[0].ignores_gain)
+        queries = self._asked_about(images, on_skip, asked[0])
         page = self._sheet(sheet, force, lambda: queries(self.snapshot()).parts())
         found = self._stream(lambda s: match_sheet(s, queries(s), self.compute, *asked, page))
         return list(self._saved(found, output, force, queries, TABLE_COLUMNS))
@@ -248,7 +165,7 @@ class Queries(Base, Projecting):
         from streampca.search.results import TABLE_COLUMNS, match
 
         asked = Question(n, metric, space), Selection.checked(label, under, within, others)
-        queries = self._queries(images, on_skip, any_units=asked[0].ignores_gain)
+        queries = self._asked_about(images, on_skip, asked[0])
         found = self._stream(lambda s: match(s, queries(s), self.compute, *asked))
         return self._saved(found, output, force, queries, TABLE_COLUMNS)
 
@@ -297,7 +214,7 @@ class Queries(Base, Projecting):
         from streampca.recognition.classify.verdicts import TABLE_COLUMNS, classify
 
         question, keep = Question(n, metric, space, k), self._may_keep(keep)
-        queries = self._queries(images, on_skip, any_units=question.ignores_gain)
+        queries = self._asked_about(images, on_skip, question)
         found = self._stream(
             lambda s: classify(s, queries(s), self.compute, question, method, reject, keep, within)
         )
@@ -346,7 +263,7 @@ class Queries(Base, Projecting):
         def work(snapshot: Snapshot) -> Iterator[Located]:
             pictures: Iterable[tuple[str, Array]]
             if isinstance(given, Decoded):
-                pictures, allowed = [given], Outputs(snapshot, force=force)
+                pictures, allowed = [(given.name, given.pixels)], Outputs(snapshot, force=force)
             else:
                 checks, options = query_checks(snapshot, self.compute), self.store.options
                 pictures = sources.Scenes(given, snapshot.recipe, options, on_skip, checks)

@@ -11,13 +11,14 @@ import numpy as np
 
 from streampca import sources
 from streampca.arrays import Array
+from streampca.embedding import Embed
 from streampca.io import urls
 from streampca.runtime.compute import Compute
 from streampca.sources.changes import UNCHANGED
 from streampca.sources.discovery.names import find
 from streampca.sources.parts import Ignored, Part, Rows, Skipped
 from streampca.sources.reading.queries import OnSkip
-from streampca.store import Snapshot, pixels
+from streampca.store import Snapshot, pixels, vectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +29,20 @@ class Stored:
 
 
 def read_queries(
-    given: Any, snapshot: Snapshot, compute: Compute, on_skip: OnSkip, checks: sources.Checks
+    given: Any,
+    snapshot: Snapshot,
+    compute: Compute,
+    on_skip: OnSkip,
+    checks: sources.Checks,
+    embed: Embed | None,
 ) -> sources.Queries:
     """`given` is an array, `Stored`, or a list of sources. What exists is read, stored or not."""
     given = [given] if isinstance(given, Stored) else given
     if isinstance(given, list):
         given = [_if_gone(snapshot, one) or one for one in given]
         if any(isinstance(one, Stored) for one in given):
-            return _Mixed(given, snapshot, compute, on_skip, checks)
-    return sources.Queries(given, snapshot.recipe, snapshot.store.options, on_skip, checks)
+            return _Mixed(given, snapshot, compute, on_skip, checks, embed)
+    return sources.Queries(given, snapshot.recipe, snapshot.store.options, on_skip, checks, embed)
 
 
 def _if_gone(snapshot: Snapshot, source: Any) -> Stored | None:
@@ -74,16 +80,17 @@ class _Mixed(sources.Queries):
         compute: Compute,
         on_skip: OnSkip,
         checks: sources.Checks,
+        embed: Embed | None,
     ) -> None:
         self._snapshot, self._compute = snapshot, compute
-        super().__init__(given, snapshot.recipe, snapshot.store.options, on_skip, checks)
+        super().__init__(given, snapshot.recipe, snapshot.store.options, on_skip, checks, embed)
 
     def _list(self, given: Any, recipe: Any) -> list[Any]:
         self._ready = None
         self._runs: list[Array | sources.Queries] = [
             np.concatenate([self._ordered(one.positions) for one in run])
             if is_stored
-            else sources.Queries(list(run), recipe, self._options, None, self._checks)
+            else sources.Queries(list(run), recipe, self._options, None, self._checks, self._embed)
             for is_stored, run in groupby(given, lambda one: isinstance(one, Stored))
         ]
         return []
@@ -113,7 +120,11 @@ class _Mixed(sources.Queries):
                 yield from self._stored(run)
 
     def _stored(self, positions: Array) -> Iterator[Rows]:
-        rows = chain.from_iterable(pixels.batches(self._snapshot, positions))
-        for image, row in zip(self._snapshot.images(positions), rows, strict=True):
-            one = row.reshape(1, *self._recipe.shape)
-            yield Rows(Part(image.name, 0, "image", 0), None, -1, one, image.label, UNCHANGED)
+        snapshot = self._snapshot
+        rows = chain.from_iterable(pixels.batches(snapshot, positions))
+        for at, image, row in zip(
+            positions[:, None], snapshot.images(positions), rows, strict=True
+        ):
+            part, one = Part(image.name, 0, "image", 0), row.reshape(1, *self._recipe.shape)
+            embeddings = vectors.take_raw(snapshot, at) if self._embed else None
+            yield Rows(part, None, -1, one, image.label, UNCHANGED, embeddings=embeddings)

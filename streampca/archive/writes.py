@@ -6,7 +6,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streampca.archive.base import Base
 from streampca.errors import InputError, NoVarianceError
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
     from streampca.indexing.merge import Merged
     from streampca.indexing.preparing import PreparationOptions
     from streampca.ingest import Ingested, Survey
+    from streampca.networks import NetworkChoice
     from streampca.pca.model import Model
     from streampca.pca.options import FitOptions
+    from streampca.recipe import Recipe
     from streampca.sources import Part
 
 
@@ -31,6 +34,15 @@ class Indexed:
     def to_json(self) -> dict[str, Any]:
         model = self.model.to_json() if self.model else {"notes": []}
         return self.ingested.to_json() | model | {"notes": self.ingested.notes + model["notes"]}
+
+
+class _Intake(NamedTuple):
+    """What is to come into a store."""
+
+    survey: Survey | None  # None without sources.
+    recipe: Recipe | None  # The store's afterwards, where sources or a network may change it.
+    network: NetworkChoice
+    labels: Any  # New ones for the stored images.
 
 
 def _each(given: Any) -> list[Any]:
@@ -60,6 +72,8 @@ class Writes(Base):
         compress: bool = False,
         every: int = 1,
         videos: bool = False,
+        embed: Any = None,
+        device: str | None = None,
         accept: Callable[[Part], bool] | None = None,
     ) -> Ingested:
         """Add files, folders, globs, URLs or arrays. What is there already is not added again.
@@ -68,13 +82,48 @@ class Writes(Base):
         list of them, or a mapping such as `{"z": slice(0, 5)}`.
         `accept` may hold back a file that would otherwise be read.
         A stored file that has moved is renamed. With no `sources`, `labels` relabels the store.
-        """
-        from streampca.ingest import ingest, relabel
 
-        store = self._for_writing()
-        if sources is None:
-            return relabel(store, labels)
-        return ingest(self._survey(sources, locals()), lambda: self.compute)
+        With `embed`, the model is of a network's embeddings: "dinov2", a model's name on the
+        Hugging Face hub, its folder, or a function from a list of Pillow images to a row of numbers
+        for each. A store that exists reads its sources again. `device` is "cpu", "cuda" or "mps".
+        """
+        self._for_writing()
+        return self._take_in(self._intake(sources, locals()), prune=False)
+
+    def _intake(self, sources: Any, arguments: Mapping[str, Any]) -> _Intake:
+        """Check the sources, the options and any network. Nothing is written."""
+        from streampca.ingest.job import with_network
+
+        network = self._network.overruled(arguments["embed"], arguments["device"])
+        if sources is not None:
+            survey = self._survey(sources, {**arguments, "network": network})
+            return _Intake(survey, survey.final_recipe, network, None)
+        recipe = None
+        if network.is_asked_for:
+            recipe = with_network(self.store, self.store.head(), network, self._local)
+        return _Intake(None, recipe, network, arguments["labels"])
+
+    def _take_in(self, intake: _Intake, *, prune: bool) -> Ingested:
+        from streampca.ingest import Ingested, ingest, relabel
+        from streampca.ingest.backfill import add_network
+
+        survey, recipe, network, labels = intake
+        self._network = network.at_hand(self._network)
+        if survey:
+            ingested = ingest(survey, lambda: self.compute)
+        elif labels is None and network.is_asked_for:
+            ingested = Ingested(unchanged=len(self))
+        else:
+            ingested = relabel(self.store, labels)
+        if survey and prune:
+            from streampca.maintenance import removal
+
+            ingested.removed += removal.prune(self.store, survey.listing)
+            ingested.missing, ingested.first_missing = 0, None
+        if network.is_asked_for and recipe and recipe.embedding:
+            given = survey.listing if survey else ()
+            ingested.add(add_network(self.store, recipe.embedding, network, self.compute, given))
+        return ingested
 
     def _survey(self, sources: Any, arguments: Mapping[str, Any]) -> Survey:
         from streampca.ingest import IngestOptions, Survey
@@ -155,17 +204,15 @@ class Writes(Base):
         compress: bool = False,
         every: int = 1,
         videos: bool = False,
+        embed: Any = None,
+        device: str | None = None,
     ) -> FitPlan:
         """What `fit` would do with these arguments, once any `sources` were ingested."""
         from streampca.indexing.fit import foreseen, plan_fit
 
-        listing = None
-        if sources is not None:
-            survey = self._survey(sources, locals())
-            listing = survey.listing
-            recipe, n_images = survey.recipe, survey.n_stored + survey.n_new()
-        else:
-            recipe, n_images = self.snapshot().recipe, len(self)
+        survey, recipe, _, _ = self._intake(sources, locals())
+        recipe, listing = recipe or self.snapshot().recipe, survey.listing if survey else None
+        n_images = survey.n_stored + survey.n_new() if survey else len(self)
         (target, preparing), snapshot = self._fit_options(locals()), foreseen(self.store, recipe)
         preparation = preparing.resolved(snapshot, listing)
         compute = self.compute if self.store.exists() else self._local
@@ -209,6 +256,8 @@ class Writes(Base):
         compress: bool = False,
         every: int = 1,
         videos: bool = False,
+        embed: Any = None,
+        device: str | None = None,
         accept: Callable[[Part], bool] | None = None,
     ) -> Indexed:
         """`ingest`, then `fit` or `update` as needed.
@@ -218,30 +267,22 @@ class Writes(Base):
         from streampca.indexing.fit import foreseen
         from streampca.indexing.refresh import check_budget, refresh
         from streampca.indexing.update import UpdateOptions
-        from streampca.ingest import ingest
         from streampca.sources import certain_rows
 
         target, preparing = self._fit_options(locals())
         update_options, store = UpdateOptions(forget, reindex, refit), self._for_writing()
-        if sources is None:
-            if prune:
-                raise InputError("--prune needs the folders to look under. Give them as sources.")
-            preparation = preparing.resolved(self.snapshot())
-            ingested = self.ingest(labels=labels)
-        else:
-            survey = self._survey(sources, locals())
-            snapshot = foreseen(store, survey.recipe)
-            preparation = preparing.resolved(snapshot, survey.listing)
-            check_budget(
-                snapshot, lambda: survey.n_new(certain_rows), target, preparation, self._local
-            )
-            ingested = ingest(survey, lambda: self.compute)
-            if prune:
-                from streampca.maintenance import removal
-
-                ingested.removed += removal.prune(store, survey.listing)
-                ingested.missing, ingested.first_missing = 0, None
-            preparation = preparing.resolved(foreseen(store, survey.recipe), survey.listing)
+        if prune and sources is None:
+            raise InputError("--prune needs the folders to look under. Give them as sources.")
+        survey, recipe, _, _ = intake = self._intake(sources, locals())
+        snapshot = foreseen(store, recipe) if recipe else self.snapshot()
+        listing = survey.listing if survey else None
+        preparation = preparing.resolved(snapshot, listing)
+        if survey:
+            count_new = partial(survey.n_new, certain_rows)
+            check_budget(snapshot, count_new, target, preparation, self._local)
+        ingested = self._take_in(intake, prune=prune)
+        if recipe:
+            preparation = preparing.resolved(self.snapshot(), listing)
         try:
             model = refresh(store, target, preparation, update_options, self.compute)
             return Indexed(ingested, model)
@@ -280,6 +321,8 @@ class Writes(Base):
         compress: bool = False,
         every: int = 1,
         videos: bool = False,
+        embed: Any = None,
+        device: str | None = None,
     ) -> Iterator[Indexed]:
         """`index` the folders now and as files arrive, giving each batch's result, until `stop`.
 

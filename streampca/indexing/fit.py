@@ -64,11 +64,12 @@ class _Blank(ArrayData):
 
 def foreseen(store: Store, recipe: Recipe) -> Snapshot:
     """The store to plan for, which need not exist yet."""
-    return Snapshot(store, replace(store.head() if store.exists() else Commit(), recipe=recipe))
+    head = store.head() if store.exists() else Commit()
+    return Snapshot(store, head.with_recipe(recipe))
 
 
 def blank_images(snapshot: Snapshot, transform: Transform, n_images: int) -> ArrayData:
-    form, storage = transform.form(snapshot.recipe), snapshot.store.storage
+    form, storage = transform.form(snapshot.recipe.raw_form), snapshot.store.storage
     images = np.broadcast_to(np.zeros((), form.dtype), (n_images, *form.shape))
     least_run = vectors.least_run(snapshot, transform)
     return _Blank(images, read_bytes=storage.batch_bytes, least_run=least_run)
@@ -82,8 +83,11 @@ def plan_fit(
     compute: Compute,
 ) -> FitPlan:
     """Raises where the fit would be refused. No image is read, or need be there yet."""
-    transform = preparation.foreseen(snapshot.recipe.shape)
-    data, form = blank_images(snapshot, transform, n_images), transform.form(snapshot.recipe)
+    transform = preparation.foreseen(snapshot.recipe.raw_form.shape)
+    data, form = (
+        blank_images(snapshot, transform, n_images),
+        transform.form(snapshot.recipe.raw_form),
+    )
     plan, is_wide = solver.first_plan(data, target, compute)
     if not is_wide:  # Otherwise the solver finds the codes itself.
         k = min(max(target.fixed_k, 1), plan.width)
@@ -96,7 +100,7 @@ def plan_fit(
         plan.max_tasks if is_wide else min(plan.max_tasks, n_tasks(data)),
         plan.workers,
         plan.block_rows,
-        n_images * snapshot.recipe.row_bytes,
+        n_images * snapshot.recipe.raw_form.row_bytes,
         plan.peak_bytes,
         is_wide,
     )
@@ -182,7 +186,7 @@ def _fitted(job: FitJob, preparation: Preparation, warm: WarmStart | None) -> Ou
 def _solved(job: FitJob, learnt: Learnt, warm: WarmStart | None) -> Outcome:
     snapshot, target, weights, compute = prepared = job._replace(snapshot=learnt.snapshot)
     store, indexer = snapshot.store, _Indexer(prepared)
-    images = [segment.images or segment.rows for segment in snapshot.segments]
+    images = [s.embeddings or s.images or s.rows for s in snapshot.segments]
     inputs = (images, snapshot.commit.removed, weights is None or weights.tolist())
     checkpoints = Checkpoints(store, repr((*inputs, fingerprint(snapshot))))
     n_noiseless, passes = noiseless_values(prepared)

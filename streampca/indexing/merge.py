@@ -166,6 +166,7 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
     its_grids = grids.of_files_held(other) if other.commit.grids or ours.commit.grids else {}
 
     def change(transaction: Transaction) -> dict[str, int]:
+        transaction.expect_recipe(ours.recipe, ours.store.name)
         editor = Editor(ours.store, transaction)
         editor.add_places(transaction.base.n_rows + its_places)
         counts = _append(editor, copies, other.removed if whole else other.removed[:0])

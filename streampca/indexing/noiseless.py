@@ -31,7 +31,7 @@ def noiseless_values(job: FitJob) -> tuple[int, float]:
 def _do_enough_vary(snapshot: Snapshot) -> bool:
     """Whether a few images show that nearly all values vary, or more than there are images."""
     commit = snapshot.commit
-    enough = min(commit.n_images, _NEARLY_ALL * (snapshot.recipe.n_values - commit.n_masked))
+    enough = min(commit.n_images, _NEARLY_ALL * (vectors.form(snapshot).n_values - commit.n_masked))
     positions = snapshot.spread(min(_GLANCED, commit.n_images))[:, None]
     least = most = vectors.take_unfilled(snapshot, positions[0])
     for one in positions[1:]:

@@ -15,6 +15,7 @@ from streampca.pca.transforms.transform import Transform
 from streampca.runtime.compute import Job
 from streampca.store import pixels
 from streampca.store.datasets import StoredRange, weights_at
+from streampca.store.layers import raw_layer
 
 _CACHED_VALUES = 1 << 16  # The products take them in float64.
 _ROUNDING = 1e-13  # A deviation below this share of the mean is only the rounding of float64 sums.
@@ -48,8 +49,8 @@ def statistics(
     snapshot, _, weights, compute = job
     data = StoredRange(snapshot, start, snapshot.commit.n_rows, weights)
     jobs = [Job(part, part.n_images) for part in split(data, n_tasks(data))]
-    row_bytes = max(view.form(snapshot.recipe).row_bytes for view in views)
-    sums_bytes = len(views) * 4 * 8 * snapshot.recipe.n_values
+    row_bytes = max(view.form(snapshot.recipe.raw_form).row_bytes for view in views)
+    sums_bytes = len(views) * 4 * 8 * snapshot.recipe.raw_form.n_values
     task_bytes = 2 * reading_bytes(data.read_bytes, row_bytes) + 3 * sums_bytes
     waiting_bytes = len(jobs).bit_length() * sums_bytes
     allowed = compute.allow(title, lambda n: waiting_bytes + n * task_bytes).compute
@@ -58,8 +59,10 @@ def statistics(
 
 
 def _of_part(with_spread: bool, views: Sequence[Transform], data: StoredRange) -> list[Statistics]:
-    sums = [_Sums(data.snapshot.recipe.n_values, with_spread) for _ in views]
-    for positions, rows in pixels.live_stream(data.snapshot, data.start, data.stop):
+    sums = [_Sums(data.snapshot.recipe.raw_form.n_values, with_spread) for _ in views]
+    for positions, rows in pixels.live_stream(
+        data.snapshot, data.start, data.stop, raw_layer(data.snapshot.recipe)
+    ):
         for view, own in zip(views, sums, strict=True):
             own.add(view.unfilled(rows), weights_at(data.weights, positions))
     return [own.statistics() for own in sums]

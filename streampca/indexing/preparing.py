@@ -28,6 +28,8 @@ class PreparationOptions:
 
     def resolved(self, snapshot: Snapshot, listing: Listing | None = None) -> Preparation:
         """With the files read. `listing` has the sources of an ingest, which may be yet to come."""
+        if snapshot.recipe.embedding:
+            self._refuse_any(snapshot.store.name)
         stored, frames = load_preparation(snapshot), SourceFrames(snapshot, listing)
         files = map_files([self.mask, self.weights], snapshot.store.options)
         changes: dict[str, Any] = {"files": tuple(dict.fromkeys(stored.files + files))}
@@ -47,3 +49,13 @@ class PreparationOptions:
                 "The mask and the weights leave no pixel: each is zero in one of them."
             )
         return wanted
+
+    def _refuse_any(self, store_name: str) -> None:
+        for option, value in vars(self).items():
+            if not (
+                value is None or value is False or (isinstance(value, str) and value == "none")
+            ):
+                raise InputError(
+                    f"--{option} prepares pixels, but the model of {store_name} is of embeddings. "
+                    "Drop it, or use a store without --embed."
+                )

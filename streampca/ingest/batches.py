@@ -13,6 +13,8 @@ _MOST_ROWS = 1 << 19  # Their catalogue is held in memory.
 _MOST_FILES = 1 << 16
 _FILES_IN_FLIGHT = 1 << 20
 _LEAST_TASK_S, _USUAL_TASK_S = 0.1, 5.0
+_EMBEDDING_S = 0.06  # For one image, measured with DINOv2-small.
+_EMBEDDING_PIECES = 8  # Of a file that has to be read from its start for each piece.
 
 
 class Limits(NamedTuple):
@@ -22,7 +24,12 @@ class Limits(NamedTuple):
 
 
 def estimated_s(part: Part, recipe: Recipe) -> float:
-    """Roughly one core's time to read the part."""
+    """Roughly one core's time to read the part, and to embed its images."""
+    embedding_s = estimated_rows(part, recipe) * _EMBEDDING_S if recipe.embedding else 0
+    return _reading_s(part, recipe) + embedding_s
+
+
+def _reading_s(part: Part, recipe: Recipe) -> float:
     if part.n_rows is not None:
         unpacking_s = part.row_bytes / 150e6 if part.holds_lock else 0
         return (part.stop - part.start) * (1e-6 + recipe.row_bytes / 600e6 + unpacking_s)
@@ -91,13 +98,15 @@ class Batcher:
         Cutting reads all of its headers here, so a job of many shards leaves them whole.
         """
         seconds = estimated_s(part, self._recipe)
-        if seconds <= limits.seconds or self._workers == 1:
-            return (part,)
-        fraction = seconds / max(self.total_s, self._batched_s, seconds)
-        n_workers = fraction * self._workers  # The file's fair share of them.
-        if fraction <= 1 / 4 and n_workers < 2:
+        if seconds <= limits.seconds:
             return (part,)
         n_pieces = int(seconds / limits.seconds) + 1
+        if self._recipe.embedding:  # Headers cost nothing beside it, and each piece is committed.
+            return into_pieces(part, n_pieces, max(self._workers, _EMBEDDING_PIECES), self._options)
+        fraction = seconds / max(self.total_s, self._batched_s, seconds)
+        n_workers = fraction * self._workers  # The file's fair share of them.
+        if self._workers == 1 or (fraction <= 1 / 4 and n_workers < 2):
+            return (part,)
         return into_pieces(part, n_pieces, round(n_workers), self._options)
 
     def _runs(self, part: Part, limits: Limits) -> Iterable[Part]:

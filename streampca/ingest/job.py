@@ -1,15 +1,18 @@
 """An ingest from start to end: check the sources, choose the recipe, and run it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from streampca.errors import InputError
+from streampca.ingest.backfill import check_can_embed
 from streampca.ingest.known import with_counts
 from streampca.ingest.labelling import Labeller
 from streampca.ingest.plan import sampling_checks
 from streampca.ingest.run import IngestOptions, Run
 from streampca.ingest.tally import Ingested
+from streampca.networks import NetworkChoice
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
 from streampca.sources import Labels, Listing, Part, can_link, estimated_rows, infer_recipe
@@ -39,13 +42,28 @@ class Survey:
             recipe, note, self.sampled_levels = infer_recipe(listing, options.asked, checks)
             self.notes.append(note)
         recipe.check(options.asked, store.name)
-        self.recipe = listing.recipe = recipe
+        # That which the store will have in the end. One that exists gets its network last.
+        self.final_recipe = with_network(
+            store, replace(self._commit, recipe=recipe), options.network, local
+        )
+        self.recipe = listing.recipe = recipe if self._commit.recipe else self.final_recipe
         self.n_stored = self._commit.n_images
 
     def n_new(self, count: Callable[[Part, Recipe], int] = estimated_rows) -> int:
         """How many images the ingest would add, if each part gives `count` of them."""
         counted = with_counts(Snapshot(self.store, self._commit), self.listing)
         return sum(max(count(p, self.recipe) - n, 0) for p, n, is_done in counted if not is_done)
+
+
+def with_network(store: Store, commit: Commit, network: NetworkChoice, local: Compute) -> Recipe:
+    """The commit's recipe, with the network if one is asked for. It refuses a second one."""
+    recipe = Snapshot(store, commit).recipe
+    if network.is_asked_for and recipe.embedding:
+        network.embedder(recipe.embedding, store.name, local)
+    elif network.is_asked_for:
+        check_can_embed(Snapshot(store, commit))
+        return replace(recipe, embedding=network.new_embedding(local))
+    return recipe
 
 
 def ingest(survey: Survey, resources: Callable[[], Compute]) -> Ingested:

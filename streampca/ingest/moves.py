@@ -86,7 +86,7 @@ class Moves:
 
     def by_content(self, editor: Editor, batches: Sequence[Written], tally: Ingested) -> set[str]:
         """Rename the stored files whose images the batches found elsewhere. Gives the new names."""
-        written = [c for batch in batches for c, _ in batch.segments if any(map(_is_file, c.files))]
+        written = [c for batch in batches for c, _ in batch.segments if any(map(is_file, c.files))]
         snapshot = editor.snapshot
         digests = np.concatenate([np.empty(0, np.int64), *(c.rows[:, DIGEST] for c in written)])
         if not self._stored_with(snapshot, DIGEST, digests, first_only=True):
@@ -97,7 +97,7 @@ class Moves:
         stayed = {*read.select(same).files, *chain(*(batch.same.files for batch in batches))}
         is_stored = set(rows_of(snapshot, read.files)[0].files)
         displaced = (_whole_files(read) & is_stored) - stayed if is_stored else set()
-        arrivals = set(filter(_is_file, read.files)) - stayed - (is_stored - displaced)
+        arrivals = set(filter(is_file, read.files)) - stayed - (is_stored - displaced)
         read = read.select(read.is_of(arrivals))
         stamps = {old: s for old, s in self._like(snapshot, read).items() if old not in stayed}
         departures = self._departures(stamps)
@@ -130,7 +130,7 @@ class Moves:
         """The stored files that begin with one of those images. No other server is asked."""
         servers = {"", *map(server_of, read.files)}
         found = self._stored_with(snapshot, DIGEST, read.rows[:, DIGEST])
-        return {old: s for old, s in found.items() if _is_file(old) and server_of(old) in servers}
+        return {old: s for old, s in found.items() if is_file(old) and server_of(old) in servers}
 
     def _stored_with(
         self, snapshot: Snapshot, column: int, values: Array, *, first_only: bool = False
@@ -169,7 +169,7 @@ class Moves:
         return bool(name)
 
 
-def _is_file(name: str) -> bool:
+def is_file(name: str) -> bool:
     """An array or a picture that was given in memory has a name, but no place."""
     return name.startswith("/") or "://" in name or urls.is_local(name)
 

@@ -11,6 +11,7 @@ from streampca.runtime import machine
 from streampca.runtime.budget import MB, SMALL_PICTURE_BYTES
 from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Part, can_link, decode_bytes, estimated_pages, reader_bytes
+from streampca.sources.parts import INPUT_BYTES
 from streampca.store import Snapshot
 
 _THREAD_BYTES, _PROCESS_BYTES = 35 * MB, 95 * MB  # Each worker's own, apart from its pictures.
@@ -67,6 +68,8 @@ class Planner:
         self._largest = largest = max(first, key=lambda part: part.size_bytes)
         self._held_bytes = _LISTED_PART_BYTES * len(first)
         self._reader_bytes = reader_bytes(largest, snapshot.recipe)
+        if snapshot.recipe.embedding:  # The inputs that wait for it, and the block that follows.
+            self._reader_bytes += 3 * INPUT_BYTES
         in_memory = any(name.startswith("memory:") for name in (snapshot.store.name, largest.name))
         is_long = total_s > _PROCESSES_FROM_S
         n_locking = sum(map(_holds_lock, first))
@@ -74,7 +77,10 @@ class Planner:
         are_arrays = all(part.n_rows for part in first)
         if len(first) == 1 and largest.kind == "image" and can_link(largest, snapshot.recipe):
             is_locked, are_arrays = False, True  # A plain TIFF stack is read as an array is.
-        self._wants_processes = is_long and is_locked and not in_memory
+        # Threads share one copy of a network, which takes most of their time and no lock.
+        self._wants_processes = (
+            is_long and is_locked and not (in_memory or snapshot.recipe.embedding)
+        )
         # Copying an array waits on the disk half of the time.
         copying = compute.workers == machine.n_cores() and are_arrays
         self._n_threads = compute.workers * (2 if copying else 1)

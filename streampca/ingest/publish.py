@@ -9,11 +9,10 @@ from streampca.grids import Grid
 from streampca.ingest.known import span_of, stored_rows
 from streampca.ingest.moves import Moves
 from streampca.ingest.tally import Ingested
-from streampca.ingest.task import Written
+from streampca.ingest.task import NewRows, Written
 from streampca.runtime.compute import Compute
 from streampca.sources import Part
 from streampca.store import (
-    ArrayRef,
     Catalogue,
     Commit,
     Segment,
@@ -29,13 +28,15 @@ from streampca.store.edits import Editor, find_by_name, segments_between, shifte
 
 
 def publish(
-    store: Store, batches: Sequence[Written], compute: Compute, moves: Moves, *, last: bool
+    begun: Snapshot, batches: Sequence[Written], compute: Compute, moves: Moves, *, last: bool
 ) -> Ingested:
     """One commit of `batches`. The last of an ingest also joins the store's small segments."""
+    store = begun.store
     _count_pieces(batches)
-    new = [(c, _segment(store, c, images)) for batch in batches for c, images in batch.segments]
+    new = [(c, _segment(store, c, arrays)) for batch in batches for c, arrays in batch.segments]
 
     def change(transaction: Transaction) -> Ingested:
+        transaction.expect_recipe(begun.recipe, store.name)
         editor, tally = Editor(store, transaction), Ingested()
         moved = moves.by_content(editor, batches, tally)
         tally.unchanged -= tally.moved  # They will be found under their new names.
@@ -97,9 +98,9 @@ def _count_pieces(batches: Sequence[Written]) -> None:
             batch.set_count(n_images)
 
 
-def _segment(store: Store, catalogue: Catalogue, images: ArrayRef | None) -> Segment:
-    stamp = int(catalogue.rows[0, STAMP]) if images is None else None
-    return catalogue.write(store.storage, images, link_stamp=stamp)
+def _segment(store: Store, catalogue: Catalogue, arrays: NewRows) -> Segment:
+    stamp = int(catalogue.rows[0, STAMP]) if arrays.images is None else None
+    return catalogue.write(store.storage, link_stamp=stamp, **arrays._asdict())
 
 
 def _add(

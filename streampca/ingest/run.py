@@ -2,9 +2,10 @@
 
 import time
 from array import array
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -16,14 +17,15 @@ from streampca.ingest.labelling import Labeller
 from streampca.ingest.missing import missing_files
 from streampca.ingest.moves import Moves
 from streampca.ingest.pieces import StoredPieces, as_whole_files, with_file_counts
-from streampca.ingest.plan import Plan, Planner
+from streampca.ingest.plan import Planner
 from streampca.ingest.publish import publish
 from streampca.ingest.tally import Ingested
-from streampca.ingest.task import Batch, Ingester, Postponed, Written
+from streampca.ingest.task import Batch, Ingester, Written
+from streampca.ingest.workers import Meter, embedding_for_tasks, in_tasks
+from streampca.networks import NetworkChoice
 from streampca.recipe import RecipeOptions
-from streampca.runtime import machine
 from streampca.runtime.compute import Compute
-from streampca.sources import Checks, Listing, Part
+from streampca.sources import Listing, Part
 from streampca.sources.units import StoredLevels
 from streampca.store import Catalogue, Commit, Snapshot
 from streampca.store.catalogue import STAMP
@@ -32,7 +34,7 @@ COMMIT_EVERY_S = 2.0
 # While files have changed, commits are this much rarer: files that took each other's names are
 # known for that only within one commit.
 _PATIENCE = 30
-_LOOK_AHEAD = 100_000  # Parts, to size the job.
+LOOK_AHEAD = 100_000  # Parts, to size the job.
 _MOST_HELD = 1 << 19  # Catalogue rows that wait for a commit.
 
 
@@ -44,6 +46,7 @@ class IngestOptions:
     compress: bool = False
     every: int = 1
     videos: bool = False
+    network: NetworkChoice = field(default_factory=NetworkChoice)
     map_files: tuple[str, ...] = ()  # Of the masks and weights that are given with the sources.
     accept: Callable[[Part], bool] | None = None  # Asked about each part that needs reading.
 
@@ -85,66 +88,45 @@ class Run:
     def run(self) -> None:
         snapshot, recipe = self._snapshot, self._snapshot.recipe
         parts = self._to_read()
-        first = list(islice(parts, _LOOK_AHEAD))
+        first = list(islice(parts, LOOK_AHEAD))
         n_stored, options = snapshot.commit.n_rows, snapshot.store.options
         batcher = Batcher(recipe, n_stored, self._compute.workers, first, options)
-        total = batcher.n_expected if len(first) < _LOOK_AHEAD else None
+        total = batcher.n_expected if len(first) < LOOK_AHEAD else None
         if first:
-            planner = Planner(snapshot, self._compute, first, batcher.total_s)
-            batches = self._batches(batcher, chain(first, parts))
-            results = self._written(batches, planner.usual(), planner)
-            with self._compute.progress("Reading", total) as advance, closing(results):
-                work = with_file_counts(_reported(results, advance))
-                # Whether the labels fit a file shows only once all of its images are known.
-                for written in as_whole_files(work) if self._labeller else work:
-                    self._collect(written)
+            with self._compute.progress(
+                "Embedding" if recipe.embedding else "Reading", total
+            ) as advance:
+                self._read(
+                    self._batches(batcher, chain(first, parts)), first, batcher, Meter(advance)
+                )
         self._relabel_unchanged()
         self._commit(last=True)
         self._tally.notes += self._moves.notes()
         if snapshot.n_images:
             self._count_missing()
 
+    def _read(
+        self, batches: Iterator[Batch], first: list[Part], batcher: Batcher, meter: Meter
+    ) -> None:
+        snapshot, options, compute = self._snapshot, self._options, self._compute
+        embed = embedding_for_tasks(snapshot, options.network, compute, meter)
+        planner = Planner(snapshot, compute, first, batcher.total_s)
+        settings = snapshot.store, snapshot.recipe, snapshot.commit.compressed, options.link
+        task_for = partial(Ingester, *settings, embed, self._levels)
+        with closing(in_tasks(task_for, batches, planner, planner.usual())) as results:
+            work = with_file_counts(_reported(results, meter.finished))
+            # Whether the labels fit a file shows only once all of its images are known.
+            for written in as_whole_files(work) if self._labeller else work:
+                self._collect(written)
+
     def _count_missing(self) -> None:
         now = Snapshot(self._snapshot.store, self._snapshot.store.head())
         files = missing_files(now, self._listing.folders, np.asarray(self._listed))
         self._tally.missing, self._tally.first_missing = files.total(), next(iter(files), None)
 
-    def _written(
-        self, batches: Iterator[Batch], plan: Plan, planner: Planner
-    ) -> Generator[Written]:
-        """Each batch's work, in order.
-
-        When a task meets a picture that is over its share of the memory, no more are started. Once
-        the others have ended, fewer workers read its batch again, and then all of them go on.
-        """
-        snapshot, waiting = self._snapshot, list[Written | Postponed]()
-        checks = Checks(plan.share, self._levels)
-        ingester = Ingester(
-            snapshot.store, snapshot.recipe, snapshot.commit.compressed, self._options.link, checks
-        )
-
-        def until_postponed() -> Iterator[Batch]:
-            while not waiting and (batch := next(batches, None)):
-                yield batch
-
-        while True:
-            for result in plan.compute.map(ingester, until_postponed(), processes=plan.processes):
-                if waiting or isinstance(result, Postponed):
-                    waiting.append(result)
-                else:
-                    yield result
-            if not (postponed := [one for one in waiting if isinstance(one, Postponed)]):
-                return
-            machine.release_freed_memory()
-            roomier = planner.for_pictures_of(max(one.picture_bytes for one in postponed))
-            again = list(self._written((one.batch for one in postponed), roomier, planner))
-            yield from (again.pop(0) if isinstance(one, Postponed) else one for one in waiting)
-            waiting.clear()
-            machine.release_freed_memory()
-
     def _to_read(self) -> Iterator[Part]:
         unread = self._not_done(self._listing, self._options.accept)
-        while page := list(islice(unread, _LOOK_AHEAD)):
+        while page := list(islice(unread, LOOK_AHEAD)):
             new = [part for part in page if part.name not in self._stored]
             self._snapshot, moved = self._moves.by_stamp(self._snapshot, new)
             if moved.moved:
@@ -163,7 +145,7 @@ class Run:
                 self._tally.unchanged += n_stored
                 if self._labeller:
                     self._unchanged.append(part)
-                    if len(self._unchanged) >= _LOOK_AHEAD // 10:
+                    if len(self._unchanged) >= LOOK_AHEAD // 10:
                         self._relabel_unchanged()
             elif accept is None or accept(part):
                 if n_stored:
@@ -219,8 +201,7 @@ class Run:
     def _commit(self, *, last: bool) -> None:
         began_s, done, self._done, self._n_held = time.monotonic(), self._done, [], 0
         if done:
-            store, moves = self._snapshot.store, self._moves
-            self._tally.add(publish(store, done, self._compute, moves, last=last))
+            self._tally.add(publish(self._snapshot, done, self._compute, self._moves, last=last))
         ended_s = time.monotonic()
         # Slow commits are spaced out, so that they take at most a sixth of the time.
         self._due_s = ended_s + (COMMIT_EVERY_S and max(COMMIT_EVERY_S, 5 * (ended_s - began_s)))

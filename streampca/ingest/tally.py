@@ -10,7 +10,7 @@ from streampca.sources.changes import OF_PICTURES, Change
 from streampca.sources.parts import Rows
 
 MAX_RECORDED = 100  # Skipped images that one commit's summary lists.
-_CHANGES = ("added", "replaced", "removed", "moved", "relabelled")
+_CHANGES = ("added", "replaced", "removed", "moved", "relabelled", "embedded")
 _TEXTS = ("resized_to", "first_missing")
 _FIELDS = {  # Where each change is counted.
     Change.CONVERTED: "converted",
@@ -43,6 +43,7 @@ class Ingested(Record):
     missing: int = 0  # Stored images whose files are gone from the folders that were given.
     first_missing: str | None = None  # One of those files.
     relabelled: int = 0  # Stored images whose label changed.
+    embedded: int = 0  # Stored images that were given embeddings, when their store got a network.
     ignored: int = 0  # Files that are not images.
     converted: int = 0  # Images whose colour or depth was changed to the store's.
     resized: int = 0

@@ -1,8 +1,9 @@
 """One ingest task: decode some parts, and write the pixels that the store lacks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +11,22 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.grids import Grid
 from streampca.ingest.batches import LEAST_SEGMENT_BYTES
-from streampca.ingest.plan import OverShareError
+from streampca.ingest.plan import OverShareError, Share
 from streampca.ingest.tally import Ingested, Unreadable
 from streampca.recipe import Recipe
 from streampca.sources import Checks, Ignored, Part, Piece, Rows, estimated_rows, read
 from streampca.sources.labels.spelling import normal_label
+from streampca.sources.parts import INPUT_BYTES
 from streampca.sources.preprocess.color import n_white
+from streampca.sources.units import StoredLevels
 from streampca.store import ArrayRef, Catalogue, Commit, Store
 from streampca.store.catalogue import COUNT, DIGEST, ENTRY, INDEX, LABEL, N_COLUMNS, STAMP, digests
 from streampca.store.chunks import ArrayWriter, image_writer
+from streampca.store.embeddings import Embedded, EmbeddingWriter
 
 _FLUSH_BYTES = 2 << 20
+
+EmbedInputs = Callable[[Sequence[Array]], Embedded]
 
 
 class Batch(NamedTuple):
@@ -29,10 +35,18 @@ class Batch(NamedTuple):
     segment_rows: int
 
 
+class NewRows(NamedTuple):
+    """The arrays of a new segment, under the names of its fields."""
+
+    images: ArrayRef | None
+    embeddings: ArrayRef | None = None
+    embedding_digests: ArrayRef | None = None
+
+
 class Written(NamedTuple):
     """A task's work, which no commit refers to yet."""
 
-    segments: list[tuple[Catalogue, ArrayRef | None]]
+    segments: list[tuple[Catalogue, NewRows]]
     same: Catalogue  # Images that the store holds already, with their sources' new state.
     complete: list[Part]  # Parts that were stored before, and now read without a fault.
     tally: Ingested
@@ -74,20 +88,23 @@ class Ingester:
     recipe: Recipe
     compressed: bool
     link: bool
-    checks: Checks
+    embed: EmbedInputs | None
+    levels: StoredLevels | None
+    share: Share | None
 
     def __call__(self, batch: Batch) -> Written | Postponed:
         output = _Output(self, batch)
         try:
             return self._read(batch, output)
         except OverShareError as error:
-            self.store.discard((images for _, images in output.close(set())[0]), Commit())
+            self.store.discard(output.abandon(), Commit())
             return Postponed(batch, *error.args)
 
     def _read(self, batch: Batch, output: "_Output") -> Written:
         tally, faulty = Ingested(), set()
         grids: dict[str, Grid] = {}
-        for item in read(batch.parts, self.recipe, self.store.options, self.checks):
+        checks = Checks(self.share, self.levels)
+        for item in read(batch.parts, self.recipe, self.store.options, checks):
             if isinstance(item, Rows):
                 output.add(item)
                 if item.grid and item.part.is_first and item.part.name not in grids:
@@ -126,19 +143,23 @@ class _Output:
         self._same: list[Catalogue] = []
         self._is_replaced = np.zeros(len(batch.stored), bool)
         self._writer: ArrayWriter | None = None
-        self._segments: list[tuple[Catalogue, ArrayRef | None]] = []
+        self._embeddings: EmbeddingWriter | None = None
+        self._input_digests: list[Array] = []
+        self._segments: list[tuple[Catalogue, NewRows]] = []
         self._n_coming = sum(estimated_rows(part, ingester.recipe) for part in batch.parts)
+        self._n_expected = self._n_coming if self._n_coming > 64 else None
 
     def add(self, rows: Rows) -> None:
         self._held.append(rows)
-        self._held_bytes += rows.pixels.nbytes
-        if self._held_bytes >= _FLUSH_BYTES:
+        self._held_bytes += rows.held_bytes
+        if self._held_bytes >= (INPUT_BYTES if rows.inputs else _FLUSH_BYTES):
             self._flush()
 
     def _flush(self) -> None:
         held, self._held, self._held_bytes = self._held, [], 0
         pixels = held[0].pixels if len(held) == 1 else np.concatenate([r.pixels for r in held])
-        catalogue = _catalogue(held, pixels)
+        catalogue = catalogue_of(held, pixels)
+        inputs = [one for rows in held for one in rows.inputs]
         self.n_blank += n_white(pixels)
         for rows in held:
             self._counts[rows.part.name] += len(rows.pixels)
@@ -151,10 +172,19 @@ class _Output:
             catalogue = _with_stored_labels(catalogue, stored, found)
             self._same.append(catalogue.select(same))
             catalogue, pixels = catalogue.select(~same), pixels[~same]
+            inputs = list(compress(inputs, ~same))
         if not len(pixels):
             return
         self._new.append(catalogue)
         ingester = self._ingester
+        if ingester.embed:
+            embedded = ingester.embed(inputs)
+            storage = ingester.store.storage
+            self._embeddings = self._embeddings or EmbeddingWriter(
+                storage, ingester.recipe, self._n_expected
+            )
+            self._embeddings.append(embedded.vectors)
+            self._input_digests.append(embedded.input_digests)
         if not ingester.link:
             self._writer = self._writer or self._new_writer()
             self._writer.append(pixels)
@@ -172,16 +202,25 @@ class _Output:
         # Segments outgrow their least size once the store will pass 2 GiB.
         is_large = self._batch.segment_rows * recipe.row_bytes > LEAST_SEGMENT_BYTES
         is_bulk = is_large and self._n_coming * recipe.row_bytes >= LEAST_SEGMENT_BYTES // 2
-        n_rows = self._n_coming if self._n_coming > 64 else None
         storage = ingester.store.storage
-        return image_writer(storage, recipe, n_rows, ingester.compressed, cached=not is_bulk)
+        return image_writer(
+            storage, recipe, self._n_expected, ingester.compressed, cached=not is_bulk
+        )
 
     def _end_segment(self) -> None:
         images = self._writer.close() if self._writer else None
-        self._segments.append((Catalogue.join(self._new), images))
-        self._new, self._writer = [], None
+        more = (
+            self._embeddings.close(np.concatenate(self._input_digests)) if self._embeddings else {}
+        )
+        self._segments.append((Catalogue.join(self._new), NewRows(images, **more)))
+        self._new, self._writer, self._embeddings, self._input_digests = [], None, None, []
 
-    def close(self, faulty: set[str]) -> tuple[list[tuple[Catalogue, ArrayRef | None]], Catalogue]:
+    def abandon(self) -> list[ArrayRef | None]:
+        """The arrays that were begun, which are to be deleted."""
+        self._held = []
+        return [ref for _, arrays in self.close(set())[0] for ref in arrays]
+
+    def close(self, faulty: set[str]) -> tuple[list[tuple[Catalogue, NewRows]], Catalogue]:
         if self._held:
             self._flush()
         if self._new:
@@ -200,7 +239,7 @@ class _Output:
         return self._segments, same
 
 
-def _catalogue(held: Sequence[Rows], pixels: Array) -> Catalogue:
+def catalogue_of(held: Sequence[Rows], pixels: Array) -> Catalogue:
     labels: dict[str, int] = {}
     runs = np.zeros((len(held), N_COLUMNS), np.int64)
     runs[:, ENTRY] = np.arange(len(held))

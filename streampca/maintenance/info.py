@@ -37,11 +37,15 @@ class Info(Record):
     weighted: bool = False
     standardize: bool = False
     gap_share: float = 0.0  # Of the values that are not masked, that which was filled.
+    embed: str | None = None  # The network's name, if the model is of embeddings.
+    embed_digest: str | None = None  # Of its weights.
+    n_embedding_values: int | None = None
 
 
 def describe(snapshot: Snapshot) -> Info:
     commit, recipe, model = snapshot.commit, snapshot.commit.recipe, snapshot.commit.model
     prepared = commit.transform or StoredTransform()
+    embedding = recipe.embedding if recipe else None
     metadata = model.metadata if model else {}
     return Info(
         snapshot.store.name,
@@ -70,4 +74,5 @@ def describe(snapshot: Snapshot) -> Info:
         prepared.weights is not None,
         prepared.standardize,
         prepared.gap_share,
+        *((embedding.model, embedding.digest, embedding.n_values) if embedding else ()),
     )

@@ -22,6 +22,8 @@ from streampca.store.catalogue import DIGEST, digests
 from streampca.store.chunks import decode, fault_of, image_writer, write_array
 from streampca.store.commit import arrays_among
 from streampca.store.edits import find_by_name, renumbered, shifted, shifted_weights
+from streampca.store.embeddings import EmbeddingWriter
+from streampca.store.layers import OF_EMBEDDING, OF_INPUT
 from streampca.store.transforms import load_preparation, write_transform
 
 
@@ -136,35 +138,61 @@ def _superseded(snapshot: Snapshot) -> Array:
 def _salvaged(snapshot: Snapshot, segment: Segment, hurt: set[str], compute: Compute) -> _Salvage:
     if {segment.rows.path, segment.strings.path} & hurt:
         return _Salvage(None, np.arange(segment.start, segment.stop), [])
-    if segment.images and segment.images.path in hurt:
-        part = snapshot.cut(segment.start, segment.stop)
-        return compute.call(functools.partial(_salvage, part, segment.images))
+    if hurt & arrays_among(segment._replace(codes=None)).keys():
+        return compute.call(functools.partial(_salvage, snapshot.cut(segment.start, segment.stop)))
     return _Salvage(segment, np.empty(0, np.int64), [])
 
 
-def _salvage(snapshot: Snapshot, ref: ArrayRef) -> _Salvage:
+def _salvage(snapshot: Snapshot) -> _Salvage:
     """A copy of the snapshot's one segment, with the images that still match their digests."""
     (segment,), store = snapshot.segments, snapshot.store
     catalogue, live = snapshot.catalogue(segment), snapshot.live(segment.start, segment.stop)
-    found = np.concatenate([digests(rows) for _, rows in _remains(store, ref)])
-    keep = live & (found == catalogue.rows[:, DIGEST])
+    keep = live.copy()
+    if segment.images:
+        keep &= _is_whole(store, segment.images, catalogue.rows[:, DIGEST])
+    if segment.embeddings and segment.embedding_digests:
+        # A damaged digest of an input does no harm: it matches none, so the network is run.
+        table = np.concatenate([rows for _, rows, _ in _remains(store, segment.embedding_digests)])
+        keep &= _is_whole(store, segment.embeddings, table[:, OF_EMBEDDING], trusts_chunks=True)
     lost = [catalogue.name(row) for row in np.flatnonzero(live & ~keep).tolist()]
-    copy = None
-    if keep.any():
-        kept = catalogue.select(keep)
-        pieces = (rows[keep[which]] for which, rows in _remains(store, ref))
+    dropped = segment.start + np.flatnonzero(~keep)
+    if not keep.any():
+        return _Salvage(None, dropped, lost)
+
+    def kept_rows(ref: ArrayRef) -> Iterator[Array]:
+        return (rows[keep[which]] for which, rows, _ in _remains(store, ref))
+
+    kept, images, more = catalogue.select(keep), None, {}
+    if ref := segment.images:
         writer = image_writer(store.storage, snapshot.recipe, len(kept), ref.compressed)
-        copy = kept.write(store.storage, writer.write_all(pieces))
-    return _Salvage(copy, segment.start + np.flatnonzero(~keep), lost)
+        images = writer.write_all(kept_rows(ref))
+    if ref := segment.embeddings:
+        more = EmbeddingWriter(store.storage, snapshot.recipe, len(kept)).write_all(
+            kept_rows(ref), table[keep, OF_INPUT]
+        )
+    copy = kept.write(store.storage, images, link_stamp=segment.link_stamp, **more)
+    return _Salvage(copy, dropped, lost)
 
 
-def _remains(store: Store, ref: ArrayRef) -> Iterator[tuple[slice, Array]]:
-    """Each chunk's rows. A damaged chunk gives whatever bytes it has, and zeros for the rest."""
+def _is_whole(
+    store: Store, ref: ArrayRef, expected: Array, *, trusts_chunks: bool = False
+) -> Array:
+    """Which rows match their digests. Where those may be damaged, a sound chunk is enough."""
+    return np.concatenate(
+        [
+            (digests(rows) == expected[which]) | (trusts_chunks and is_sound)
+            for which, rows, is_sound in _remains(store, ref)
+        ]
+    )
+
+
+def _remains(store: Store, ref: ArrayRef) -> Iterator[tuple[slice, Array, bool]]:
+    """Each chunk's rows, and if it is sound. A damaged one gives what bytes it has, then zeros."""
     for chunk, first in enumerate(range(0, ref.shape[0], ref.chunk_rows)):
         n_rows, data = min(ref.chunk_rows, ref.shape[0] - first), store.storage.read(ref.key(chunk))
-        if fault_of(ref, data):
+        if fault := fault_of(ref, data):
             raw = (data or b"").ljust(n_rows * ref.row_bytes, b"\0")[: n_rows * ref.row_bytes]
             rows = np.frombuffer(raw, ref.dtype).reshape(n_rows, -1)
         else:
             rows = decode(store.storage, ref, chunk, data)
-        yield slice(first, first + n_rows), rows
+        yield slice(first, first + n_rows), rows, not fault

@@ -15,11 +15,12 @@ from streampca.io.storage import Span
 from streampca.pca.encoding import RESIDUAL
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute, Job
-from streampca.store import ArrayRef, Commit, Segment, Snapshot, Store, layout, pixels, vectors
-from streampca.store.catalogue import DIGEST, digests
+from streampca.store import ArrayRef, Commit, Snapshot, Store, layout, pixels, vectors
+from streampca.store.catalogue import digests
 from streampca.store.chunks import fault_of, metadata
 from streampca.store.codes import load_encoder
 from streampca.store.commit import arrays_among
+from streampca.store.layers import PIXELS, Layer, raw_layer
 from streampca.store.links import LinkChangedError
 from streampca.store.long_rows import held_bytes
 
@@ -127,30 +128,35 @@ def _check_segment(snapshot: Snapshot, *, with_codes: bool) -> list[Problem]:
     codes = _check_array(store, segment.codes, _DERIVED)
     problems = codes + _check_array(store, segment.strings, _IMAGES)
     try:
-        return problems + list(_check_pixels(snapshot, segment, with_codes and not codes))
+        raw = raw_layer(snapshot.recipe)
+        for layer in dict.fromkeys((PIXELS, raw)):
+            problems += _check_rows(snapshot, layer, layer is raw and with_codes and not codes)
+        return problems
     except LinkChangedError:
         return [*problems, Problem(segment.first[0], "has changed or is gone", _LINK)]
     except DamagedError:
-        found = [p for r in (segment.rows, segment.images) for p in _check_array(store, r, _IMAGES)]
+        checked = segment.rows, segment.images, segment.embeddings, segment.embedding_digests
+        found = [p for r in checked for p in _check_array(store, r, _IMAGES)]
         if not found:  # The index was cleared away meanwhile.
             raise
         return problems + found
 
 
-def _check_pixels(snapshot: Snapshot, segment: Segment, with_codes: bool) -> Iterator[Problem]:
-    """The pixels against their digests, and the codes against the pixels."""
-    expected, index = snapshot.load(segment.rows)[0][:, DIGEST], snapshot.commit.index
+def _check_rows(snapshot: Snapshot, layer: Layer, with_codes: bool) -> Iterator[Problem]:
+    """One segment's rows against their digests, and its codes against those rows."""
+    (segment,), index = snapshot.segments, snapshot.commit.index
+    expected, ref = snapshot.load(layer.digests(segment))[0][:, layer.column], layer.rows(segment)
     codes = segment.codes if with_codes else None
     if codes and index:
         encoder, stored = load_encoder(snapshot, index), snapshot.load(codes)[0]
-    for positions, rows in pixels.live_stream(snapshot, segment.start, segment.stop):
+    for positions, rows in pixels.live_stream(snapshot, segment.start, segment.stop, layer):
         own = positions - segment.start
-        if segment.images and (digests(rows) != expected[own]).any():
-            yield Problem(segment.images.path, "holds the wrong pixels", _IMAGES)
+        if ref and (digests(rows) != expected[own]).any():
+            yield Problem(ref.path, f"holds the wrong {layer.name}", _IMAGES)
         elif codes and not _agree(
             encoder.encode([vectors.of_pixels(snapshot, rows)], len(rows)), stored[own]
         ):
-            yield Problem(codes.path, "does not fit the pixels", _DERIVED)
+            yield Problem(codes.path, f"does not fit the {layer.name}", _DERIVED)
 
 
 def _agree(blocks: Iterable[Array], stored: Array) -> bool:

@@ -8,11 +8,12 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.io import urls
+from streampca.networks import NetworkChoice
 from streampca.pca.model import Model
 from streampca.recipe import Recipe
 from streampca.runtime.compute import Compute
 from streampca.sources import Checks, Queries
-from streampca.sources.reading.queries import OnSkip
+from streampca.sources.reading.queries import OnSkip, given_embeddings
 from streampca.sources.units import Levels
 
 _BATCH_BYTES = 16 << 20
@@ -24,6 +25,7 @@ class StandaloneModel(Model):
 
     recipe: Recipe
     levels: Levels | None  # The values of the store's images. A query in other units is refused.
+    network: NetworkChoice
     memory_bytes: int | None = None
     storage_options: urls.Options = None
 
@@ -36,9 +38,15 @@ class StandaloneModel(Model):
 
     def _queries(self, images: Any, recipe: Recipe, on_skip: OnSkip = None) -> Queries:
         held_bytes = self.components.nbytes + 2 * _BATCH_BYTES
-        admit = partial(Compute(self.memory_bytes).allow_picture, other_bytes=held_bytes)
+        local, embed = Compute(self.memory_bytes), None
+        if ready := given_embeddings(images, recipe):
+            return ready
+        if recipe.embedding:
+            embed = self.network.embedder(recipe.embedding, "The model's store", local)
+            local.allow("Embedding", lambda _: held_bytes)
+        admit = partial(local.allow_picture, other_bytes=held_bytes)
         checks = Checks(admit, lambda: self.levels)
-        return Queries(images, recipe, self.storage_options, on_skip, checks)
+        return Queries(images, recipe, self.storage_options, on_skip, checks, embed)
 
     def project(self, images: Any, *, whiten: bool = False) -> Array:
         """(n, k) codes, or the (k,) code of an array that is one image in the model's shape."""
@@ -52,7 +60,7 @@ class StandaloneModel(Model):
                 images = array.reshape(-1, *self.shape)
                 recipe = replace(recipe, axes=None, select=None)
         batches = self._queries(images, recipe).batches(max(1, _BATCH_BYTES // self.mean.nbytes))
-        blocks = [self.analyse(self.vectors(batch.pixels))[0] for batch in batches]
+        blocks = [self.analyse(self.vectors(batch.raw))[0] for batch in batches]
         codes = np.concatenate([np.empty((0, self.n_components)), *blocks])
         codes = self.whitened(codes) if whiten else codes
         return codes[0] if is_single else codes

@@ -13,6 +13,7 @@ from streampca.arrays import Array, Rows
 from streampca.errors import BudgetError, InputError, StreamPCAError
 from streampca.io import failures, urls
 from streampca.model_file.model import StandaloneModel
+from streampca.networks import NetworkChoice
 from streampca.pca.model import Model
 from streampca.pca.transforms.functions import NAMES
 from streampca.pca.transforms.gap_model import GapModel
@@ -86,10 +87,13 @@ def load_model(
     *,
     memory: str | int | None = None,
     storage_options: urls.Options = None,
+    embed: Any = None,
+    device: str | None = None,
 ) -> StandaloneModel:
     """The model in a file that `export` wrote, at a path or an fsspec URL.
 
     `memory`, such as "512MB", caps the process's peak. Nothing in the file is run or unpickled.
+    `embed` and `device` are as in `streampca.open`.
     """
     name = urls.canonical(location)
     compute = Compute(None if memory is None else budget.parse_bytes(memory))
@@ -111,7 +115,10 @@ def load_model(
         cause = failures.describe(error, os.fspath(location)).rstrip(".")
         raise InputError(f"{name} is damaged: {cause}. Copy it or export it again.") from error
     return StandaloneModel(
-        **fields, memory_bytes=compute.memory_bytes, storage_options=storage_options
+        **fields,
+        network=NetworkChoice(embed, device),
+        memory_bytes=compute.memory_bytes,
+        storage_options=storage_options,
     )
 
 
@@ -164,7 +171,7 @@ def _array(members: ZipFile, name: str) -> Array:
 
 def _fields(arrays: Mapping[str, Array], metadata: Mapping[str, Any]) -> dict[str, Any]:
     recipe, levels = Recipe.from_json(metadata["recipe"]), metadata["levels"]
-    _check(arrays, recipe.n_values)
+    _check(arrays, recipe.raw_form.n_values)
     if metadata["function"] not in NAMES:
         raise ValueError("its transform is unknown")
     gaps = None
@@ -173,14 +180,16 @@ def _fields(arrays: Mapping[str, Array], metadata: Mapping[str, Any]) -> dict[st
         rest = (arrays["gap_basis"], arrays["gap_ridges"]) if regression else ()
         gaps = GapModel(arrays["gap_mean"], *rest)
     return {name: metadata["figures"][name] for name in _FIGURES} | {
-        "shape": recipe.shape,
+        "shape": recipe.raw_form.shape,
         "mean": arrays["mean"],
         "basis": arrays["components"],
         "explained_variance": arrays["explained_variance"],
         "total_variance": float(arrays["total_variance"]),
         "n_images": int(arrays["n_images"]),
         "spare_variance": arrays.get("spare_variance"),
-        "transform": Transform(recipe.shape, metadata["function"], arrays.get("factors"), gaps),
+        "transform": Transform(
+            recipe.raw_form.shape, metadata["function"], arrays.get("factors"), gaps
+        ),
         "recipe": recipe,
         "levels": levels and Levels(**levels | {"range": tuple(levels["range"])}),
     }

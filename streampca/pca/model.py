@@ -106,13 +106,14 @@ class Model:
         mean = self.mean_image if self.mean.any() else None  # An uncentred fit has none to show.
         return figures.basis(mean, components, self.explained_variance_ratio, display)
 
-    def as_html(self, display: "Display") -> "Markup":
+    def as_html(self, display: "Display | None") -> "Markup":
+        """Without a `display`, the components are not drawn."""
         from streampca.pictures import figures
 
         return figures.card(
             f"Model of {self.n_images:,} images",
             self.figures(),
-            self.basis_figures(display, _N_IN_NOTEBOOK),
+            self.basis_figures(display, _N_IN_NOTEBOOK) if display else None,
             figures.row([self.scree_plot()], figures.CHART_PX),
         )
 

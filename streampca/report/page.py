@@ -1,6 +1,6 @@
 """The report: one HTML page with no script, which loads nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
 import numpy as np
@@ -20,6 +20,7 @@ from streampca.recognition.copies.find import duplicates
 from streampca.recognition.copies.records import Group
 from streampca.recognition.outliers import outliers
 from streampca.report import scatter, scores
+from streampca.report.ends import ends
 from streampca.report.preparation import preparation_of
 from streampca.report.summary import figures_of
 from streampca.runtime.budget import MB
@@ -77,14 +78,18 @@ def _sections(
 ) -> Iterator[tuple[str, Markup]]:
     if model:
         yield "Preparation", _preparation(snapshot)
-        yield "Mean and components", _basis(snapshot, model)
+        if is_embedded := snapshot.recipe.embedding is not None:
+            yield "Components", _ends(snapshot, model)
+        else:
+            yield "Mean and components", _basis(snapshot, model)
         both = tag("div", model.scree_plot(), _accuracy(snapshot, model), class_="beside")
         yield "Variance and accuracy", both
         if scores.scores_bytes(snapshot) > compute.local.room_bytes:
             yield "Scores", tag("p", "Putting so many images in order needs a larger --memory.")
         elif drawn := scores.score_figures(snapshot, model, compute):
             yield "Scores", drawn
-        yield "Reconstructions", _reconstructions(snapshot, model)
+        if not is_embedded:
+            yield "Reconstructions", _reconstructions(snapshot, model)
         yield "Scatter", _scatter(snapshot)
         yield "Outliers", _outliers(snapshot, model, compute)
     else:
@@ -95,7 +100,9 @@ def _sections(
 
 def _preparation(snapshot: Snapshot) -> Markup:
     said = " ".join(preparation_of(snapshot)) or "The model is of the pixels as they are stored."
-    if vectors.is_transformed(snapshot):
+    if snapshot.recipe.embedding:
+        said += " The model is of those embeddings, from which no picture can be reconstructed."
+    elif vectors.is_transformed(snapshot):
         said += " Components, variances, scores and residuals are those of the prepared values."
     display = pixel_display(snapshot)
     if display.is_south_first:
@@ -112,6 +119,31 @@ def _basis(snapshot: Snapshot, model: Model) -> Markup:
     if snapshot.recipe.size and np.isnan(model.mean_image).any():
         note += " Masked pixels are grey in components, and sand-coloured in images."
     return tag("div", tag("p", note), model.basis_figures(model_display(snapshot), _N_BASIS))
+
+
+def _ends(snapshot: Snapshot, model: Model) -> Markup:
+    rows = []
+    for number, (both, share) in enumerate(
+        zip(ends(snapshot), model.explained_variance_ratio, strict=False), 1
+    ):
+        low, high = (_gallery(_stored_tiles(snapshot, end.tolist())) for end in both)
+        rows += [
+            tag("h3", f"Component {number} \u00b7 {share:.1%}"),
+            tag("div", low, high, class_="ends"),
+        ]
+    note = "The images that score lowest on each component, and then those that score highest."
+    return tag("div", tag("p", note), *rows)
+
+
+def _stored_tiles(
+    snapshot: Snapshot, positions: list[int], *notes: Sequence[str]
+) -> Iterator[Markup]:
+    """Each of `notes` is a line under every picture, before its label."""
+    shown = zip(
+        stored_pictures(snapshot, positions), snapshot.describe(positions), *notes, strict=True
+    )
+    for picture, one, *lines in shown:
+        yield _tile(picture, _short_name(one.name), *lines, one.label or "", title=one.name)
 
 
 def _accuracy(snapshot: Snapshot, model: Model) -> Markup:
@@ -207,8 +239,12 @@ def _scatter(snapshot: Snapshot) -> Markup:
 
 
 def _outliers(snapshot: Snapshot, model: Model, compute: Compute) -> Markup:
-    shown = []
-    for one in outliers(snapshot, compute, n=_N_OUTLIERS):
+    found, shown = outliers(snapshot, compute, n=_N_OUTLIERS), []
+    reasons = [one.reason or f"score {one.score:.3g}" for one in found]
+    if snapshot.recipe.embedding:
+        tiles = _stored_tiles(snapshot, [one.position for one in found], reasons)
+        return tag("div", tag("p", "The images that belong least."), _gallery(tiles))
+    for one, reason in zip(found, reasons, strict=True):
         display, image, rebuilt = comparison(snapshot, model, one.position)
         three = (
             figures.plain(image, display, "Image"),
@@ -216,7 +252,7 @@ def _outliers(snapshot: Snapshot, model: Model, compute: Compute) -> Markup:
             figures.signed(display.difference(image - rebuilt), display, "Difference"),
         )
         name = tag("bdi", _short_name(one.name), title=one.name)
-        heading = tag("h3", name, " \u00b7 ", one.reason or f"score {one.score:.3g}")
+        heading = tag("h3", name, " \u00b7 ", reason)
         shown.append(tag("div", heading, tag("div", *three, class_="three")))
     note = "The images that belong least. Red is above the reconstruction."
     return tag("div", tag("p", note), tag("div", *shown, class_="groups wide"))
@@ -238,11 +274,9 @@ def _duplicates(snapshot: Snapshot, compute: Compute) -> Markup:
 
 
 def _group(snapshot: Snapshot, group: Group) -> Markup:
-    positions, tiles = group.positions[:_N_MEMBERS], []
-    shown = zip(stored_pictures(snapshot, positions), snapshot.describe(positions), strict=True)
-    for place, (picture, one) in enumerate(shown):
-        notes = f"{group.role(place)} {group.members[place].size}", one.label or ""
-        tiles.append(_tile(picture, _short_name(one.name), *notes, title=one.name))
+    members = group.members[:_N_MEMBERS]
+    roles = [f"{group.role(place)} {member.size}" for place, member in enumerate(members)]
+    tiles = _stored_tiles(snapshot, list(group.positions[:_N_MEMBERS]), roles)
     return tag("div", tag("h3", f"{len(group.names):,} images"), _gallery(tiles))
 
 

@@ -13,6 +13,10 @@ _FUNCTIONS = {
 def preparation_of(snapshot: Snapshot) -> list[str]:
     """A sentence for each step. There are none if the model is of the pixels as they are."""
     steps, stored = [], snapshot.commit.transform
+    if embedding := snapshot.commit.recipe and snapshot.recipe.embedding:
+        steps.append(
+            f"Each image was embedded in {embedding.n_values:,} values by {embedding.describe()}."
+        )
     if stored and stored.function in _FUNCTIONS:
         steps.append(_FUNCTIONS[stored.function])
     if stored and stored.n_masked:

@@ -69,11 +69,7 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
         raise InputError(f"The scatter's axes are two of the first {n_axes(snapshot)} components.")
     positions, points, n_inside = np.empty(0, np.int64), np.empty((0, 2)), 0
     for segment in snapshot.segments:
-        leading = snapshot.store.cache.fetch(
-            ("leading", segment.rows.path, index.basis.path),
-            partial(_leading, snapshot, segment),
-            4 * N_AXES * segment.n_rows,
-        )
+        leading = leading_codes(snapshot, segment)
         x, y = (leading[axis] * np.float64(index.scale) for axis in axes)
         inside = snapshot.live(segment.start, segment.stop) & np.isfinite(x + y)
         if box:
@@ -88,8 +84,15 @@ def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) ->
     return ScatterPlot(positions, points, box or _around(points), n_inside)
 
 
+def leading_codes(snapshot: Snapshot, segment: Segment) -> Array:
+    """(n_axes, n_rows), in units of the index's scale."""
+    assert snapshot.commit.index is not None
+    key = ("leading", segment.rows.path, snapshot.commit.index.basis.path)
+    read = partial(_leading, snapshot, segment)
+    return snapshot.store.cache.fetch(key, read, 4 * N_AXES * segment.n_rows)
+
+
 def _leading(snapshot: Snapshot, segment: Segment) -> Array:
-    """(n_axes, n_rows)."""
     blocks = read_codes(snapshot, segment.start, segment.stop)
     return np.concatenate([codes[:, :-N_NORMS][:, :N_AXES].T.copy() for codes in blocks], axis=1)
 

@@ -39,7 +39,7 @@ def archive_html(snapshot: Snapshot, compute: Compute | None = None) -> str:
         parts.append(figures.row((figures.picture(shown, one.name) for shown, one in pairs), 80))
     if snapshot.n_images and snapshot.commit.model:
         model = load_model(snapshot)
-        parts.append(model.as_html(model_display(snapshot)))
+        parts.append(model.as_html(None if snapshot.recipe.embedding else model_display(snapshot)))
         if steps := preparation_of(snapshot):
             parts.append(tag("p", " ".join(steps)))
         parts.append(_scores(snapshot, model, compute or Compute()))
@@ -49,7 +49,7 @@ def archive_html(snapshot: Snapshot, compute: Compute | None = None) -> str:
 def _scores(snapshot: Snapshot, model: Model, compute: Compute) -> Markup | None:
     """Only where they are quick to read, as a cell should not keep its reader waiting."""
     is_coded = has_all_codes(snapshot, model)
-    row_bytes = 4 * model.n_components if is_coded else snapshot.recipe.row_bytes
+    row_bytes = 4 * model.n_components if is_coded else snapshot.recipe.raw_form.row_bytes
     n_bytes = scores.scores_bytes(snapshot) + snapshot.commit.n_rows * row_bytes
     if n_bytes > min(_QUICK_BYTES, compute.room_bytes):
         return tag("p", "Any time courses or score maps are in ", tag("code", "report()"), ".")

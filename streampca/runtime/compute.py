@@ -77,7 +77,7 @@ class Compute:
     @property
     def room_bytes(self) -> int:
         """The budget beyond the interpreter's own, for a job that does not have to raise it."""
-        return max((self.memory_bytes or budget.default_bytes()) - budget.BASE_BYTES, 0)
+        return max((self.memory_bytes or budget.default_bytes()) - budget.base_bytes(), 0)
 
     def allow(self, job: str, need: Callable[[int], int], *, share: float = 1.0) -> Allowance:
         """Fit a job to the budget, giving up workers before refusing it. Every job is sized here.
@@ -87,7 +87,7 @@ class Compute:
         The bytes are then reserved, which in a service may mean waiting for them.
         """
         is_local = self.is_local
-        least_bytes = need(int(is_local)) + budget.BASE_BYTES
+        least_bytes = need(int(is_local)) + budget.base_bytes()
         cap_bytes = self.memory_bytes
         if cap_bytes is None:
             cap_bytes = budget.default_bytes(least_bytes)
@@ -97,7 +97,7 @@ class Compute:
                 f"{job} needs about {least}, but the budget is {cap}. "
                 f"Pass --memory {least} or more."
             )
-        room_bytes, workers = cap_bytes - budget.BASE_BYTES, self.workers
+        room_bytes, workers = cap_bytes - budget.base_bytes(), self.workers
         if is_local:
             workers = 1 + bisect.bisect(range(2, workers + 1), room_bytes * share, key=need)
         self.reserve(need(workers if is_local else 0))

@@ -41,6 +41,12 @@ def free_bytes() -> int:
     return int(min(psutil.virtual_memory().available, memory_limit_bytes()))
 
 
+def resident_bytes() -> int:
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
 def release_freed_memory() -> None:
     """Have glibc give back what it keeps for each thread's reuse, as another thread needs it."""
     if sys.platform == "linux":

@@ -28,3 +28,15 @@ def in_order(
     finally:
         for future, _ in running:
             future.cancel()
+
+
+def in_groups(items: Iterable[T], weight: Callable[[T], int], full: int) -> Iterator[list[T]]:
+    """Runs of the items. Each but the last ends as soon as its weights add up to `full`."""
+    group, total = [], 0
+    for item in items:
+        group.append(item)
+        if (total := total + weight(item)) >= full:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group

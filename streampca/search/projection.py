@@ -50,7 +50,7 @@ def with_rms(model: Model) -> Callable[[Array], Iterator[tuple[float, float]]]:
 def project(model: Model, queries: Queries, *, whiten: bool = False) -> Iterator[Projection]:
     errors = with_rms(model)
     for batch in queries.batches(max(1, min(4096, _BATCH_BYTES // len(model.mean)))):
-        codes, residuals = model.analyse(model.vectors(batch.pixels))
+        codes, residuals = model.analyse(model.vectors(batch.raw))
         codes = model.whitened(codes) if whiten else codes
         for name, code, error in zip(batch.names, codes, errors(residuals), strict=True):
             yield Projection(name, code, *error)

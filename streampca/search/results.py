@@ -116,11 +116,11 @@ class _Matcher:
 
     def matches(self, batch: Batch) -> list[list[Match]]:
         if self._is_own is None:
-            return self._nearest(batch.pixels, self._n)
+            return self._nearest(batch.raw, self._n)
         for name in batch.names:
             check_named(name)
-        found = self._nearest(batch.pixels, self._n + 1)
-        return list(map(self._others, batch.names, batch.pixels, found))
+        found = self._nearest(batch.raw, self._n + 1)
+        return list(map(self._others, batch.names, batch.raw, found))
 
     def _others(self, name: str, row: Array, nearest: list[Match]) -> list[Match]:
         """Links may have put one file in the store under several names. Each takes a place."""

@@ -8,7 +8,7 @@ from streampca.store import Snapshot, vectors
 def n_compared(snapshot: Snapshot, space: str = "full") -> int:
     """How many of an image's values count towards a sum of squares: those that are not masked."""
     view = vectors.untransformed(snapshot) if space == "pixels" else snapshot
-    return view.recipe.n_values - view.commit.n_masked
+    return view.recipe.raw_form.n_values - view.commit.n_masked
 
 
 def rms(sum_of_squares: float, n_values: int) -> float:

@@ -51,8 +51,11 @@ class Sheet:
     def compare(
         self, snapshot: Snapshot, model: Model, positions: Sequence[int], captions: Sequence[str]
     ) -> None:
-        """Save each image beside its reconstruction and their difference, if all those fit."""
-        if 3 * len(positions) > MAX_SHEET_TILES:
+        """Save each image beside its reconstruction and their difference.
+
+        The images stand alone where all those would not fit, or the model is of embeddings.
+        """
+        if snapshot.recipe.embedding or 3 * len(positions) > MAX_SHEET_TILES:
             self.draw(snapshot, [(positions, captions)])
             return
         stored, n_values = snapshot.commit.model, snapshot.recipe.n_values

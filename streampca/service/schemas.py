@@ -97,6 +97,16 @@ class Model(Versioned):
     preparation: list[str] = Field(description="How the images were prepared, in sentences.")
 
 
+class ComponentEnds(BaseModel):
+    share: Number = Field(description="Of the variance.")
+    lowest: list[Stored]
+    highest: list[Stored]
+
+
+class Ends(Versioned):
+    components: list[ComponentEnds]
+
+
 class Point(Stored):
     x: float
     y: float

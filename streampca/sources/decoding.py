@@ -2,10 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from streampca.arrays import Array
+from streampca.embedding import Embedding
 from streampca.errors import BudgetError, InputError, StreamPCAError
 from streampca.grids import Grid
 from streampca.io.failures import is_transient, reason
@@ -15,6 +16,9 @@ from streampca.sources.parts import Wanted
 from streampca.sources.units import StoredLevels
 
 MAX_PIXELS = 2**28  # in one picture
+# A network's input at full size: an array, and Pillow's picture with the copy that leads to it.
+# Deep values first go through float64.
+_INPUT_PIXEL_BYTES = 14
 
 
 class TooLargeError(InputError):
@@ -45,6 +49,7 @@ class Request(NamedTuple):
     recipe: Recipe | None = None  # The store's. None while a sample is read to choose one.
     wanted: Wanted | None = None  # The `--axes` and `--select` for picture files, if any.
     every: int = 1  # The step between the images that are taken from one picture file.
+    embedding: Embedding | None = None  # With one, a decoder that shrinks must keep `inputs` too.
 
     @property
     def is_for_old_store(self) -> bool:
@@ -94,6 +99,8 @@ class Request(NamedTuple):
         pixel_bytes = 3 * self.kept_pixel_bytes
         if array_pixel_bytes:  # The previous array, and two float32 planes for resampling.
             pixel_bytes += array_pixel_bytes + (8 if self.shrink_to else 0)
+        if self.embedding and (array_pixel_bytes or not self.embedding.is_shrinking):
+            pixel_bytes += _INPUT_PIXEL_BYTES + 24 * (array_pixel_bytes not in (0, 1, 3))
         self.admit(self.held_bytes + decoder_bytes + n_pixels * pixel_bytes)
 
     def wants(self, step: str | int) -> bool:
@@ -116,6 +123,7 @@ class Pictures(NamedTuple):
     changes: Change = UNCHANGED
     # Reads the file's axes and coordinates, for as long as the file is open.
     grid: Callable[[], Grid] | None = None
+    inputs: Sequence[Array] = ()  # Each picture as the recipe's network takes it.
 
     def noting(self, change: Change, condition: object = True) -> "Pictures":
         """The pictures with one more change, if the condition holds."""

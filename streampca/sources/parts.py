@@ -14,6 +14,7 @@ from streampca.recipe import Recipe, parse_selection
 from streampca.sources.changes import UNCHANGED, Change
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
+INPUT_BYTES = BLOCK_BYTES  # A network is given about so many at once: 32 photographs, for DINOv2.
 
 
 class Piece(NamedTuple):
@@ -181,12 +182,18 @@ class Rows(NamedTuple):
     pixels: Array  # (n, *recipe.shape)
     label: str | None
     changes: Change
-    grid: Callable[[], Grid] | None = None  # See `Pictures`.
+    grid: Callable[[], Grid] | None = None  # See `Pictures`, as for the next.
+    inputs: Sequence[Array] = ()
+    embeddings: Array | None = None  # Of queries that need no network, such as stored images.
 
     @property
     def converted(self) -> int:
         """How many changed colour or depth."""
         return len(self.pixels) if Change.CONVERTED in self.changes else 0
+
+    @property
+    def held_bytes(self) -> int:
+        return self.pixels.nbytes + sum(one.nbytes for one in self.inputs)
 
     def names(self) -> list[str]:
         indexes = range(self.index, self.index + len(self.pixels))

@@ -6,7 +6,7 @@ only change when `lineage` does, so long work can be rebased on what others comm
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -36,6 +36,8 @@ class Segment(NamedTuple):
     last: Key
     codes: ArrayRef | None = None
     link_stamp: int | None = None
+    embeddings: ArrayRef | None = None  # Every segment has these two, if the recipe has a network.
+    embedding_digests: ArrayRef | None = None
 
     @property
     def n_rows(self) -> int:
@@ -155,6 +157,14 @@ class Commit:
     @property
     def n_masked(self) -> int:
         return self.transform.n_masked if self.transform else 0
+
+    def with_recipe(self, recipe: Recipe) -> "Commit":
+        """If that adds a network, all that was fitted to the pixels goes."""
+        if self.recipe is None or bool(self.recipe.embedding) == bool(recipe.embedding):
+            return replace(self, recipe=recipe)
+        segments = tuple(segment._replace(codes=None) for segment in self.segments)
+        unfitted = replace(self, transform=None, model=None, index=None, extras={})
+        return replace(unfitted, recipe=recipe, segments=segments, lineage=self.version + 1)
 
     def arrays(self) -> dict[str, ArrayRef]:
         """Every array that this commit refers to, by path."""

@@ -24,6 +24,7 @@ def pixel_display(snapshot: Snapshot) -> Display:
 
 def model_display(snapshot: Snapshot) -> Display:
     """For what a model gives back, which is in other units if its transform has no inverse."""
+    snapshot.recipe.check_reconstructs()
     return _cached(snapshot, is_contrast=not load_transform(snapshot).has_inverse)
 
 

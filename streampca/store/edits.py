@@ -137,8 +137,9 @@ class Editor:
     def rewrite(self, segment: Segment, new: Catalogue) -> None:
         """Give a segment another catalogue of the same images."""
         self._as_found.setdefault(segment.start, segment)
-        kept = {name: getattr(segment, name) for name in ("start", "codes", "link_stamp")}
-        written = new.write(self.store.storage, segment.images, **kept)
+        written = new.write(self.store.storage, segment.images)
+        renamed = {name: getattr(written, name) for name in ("rows", "strings", "first", "last")}
+        written = segment._replace(**renamed)
         self.transaction.own(written.rows, written.strings)
         self._put(written)
         self._touched.append(np.array([segment.start]))

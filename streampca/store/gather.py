@@ -14,9 +14,10 @@ from streampca.errors import StoreError
 from streampca.io.storage import Span, Storage
 from streampca.io.system import open_to_read, pread, preadv
 from streampca.store import links
-from streampca.store.catalogue import DIGEST, digests
+from streampca.store.catalogue import digests
 from streampca.store.chunks import CHUNK_BYTES, ArrayRef, damaged, decode
 from streampca.store.commit import Segment
+from streampca.store.layers import Layer
 from streampca.store.snapshot import Snapshot
 
 # Reading across a gap of this many bytes costs about as much as another request.
@@ -45,17 +46,17 @@ class _Part(NamedTuple):
     out: Array
 
 
-def read_rows(snapshot: Snapshot, positions: Array, check: bool) -> Array:
+def read_rows(snapshot: Snapshot, positions: Array, check: bool, layer: Layer) -> Array:
     """The (n, D) rows at `positions`, which must increase."""
-    recipe, storage = snapshot.recipe, snapshot.store.storage
-    out = np.empty((len(positions), recipe.n_values), recipe.dtype)
+    form, storage = layer.form(snapshot.recipe), snapshot.store.storage
+    out = np.empty((len(positions), form.n_values), form.dtype)
     parts = []
     for segment, places in snapshot.by_segment(positions):
         rows, own = positions[places] - segment.start, out[places[0] : places[-1] + 1]
-        if segment.images is None:
+        if (ref := layer.rows(segment)) is None:
             own[...] = links.read(snapshot, segment, rows).reshape(own.shape)
         else:
-            parts.append(_Part(segment, segment.images, rows, own))
+            parts.append(_Part(segment, ref, rows, own))
     for part in parts:
         if not (storage.remote or part.ref.compressed):
             _read_disk(storage, part)
@@ -63,9 +64,9 @@ def read_rows(snapshot: Snapshot, positions: Array, check: bool) -> Array:
         batch_bytes = np.clip(snapshot.store.cache.capacity_bytes // 4, *_REMOTE_BATCH_BYTES)
         _read_spans(storage, others, int(batch_bytes) if storage.remote else CHUNK_BYTES)
     if check:
-        tables = snapshot.load(*(part.segment.rows for part in parts))
+        tables = snapshot.load(*(layer.digests(part.segment) for part in parts))
         for part, table in zip(parts, tables, strict=True):
-            wrong = part.rows[digests(part.out) != table[part.rows, DIGEST]]
+            wrong = part.rows[digests(part.out) != table[part.rows, layer.column]]
             if len(wrong):
                 key = part.ref.key(int(wrong[0]) // part.ref.chunk_rows)
                 raise damaged(storage, key, "fails its checksum")

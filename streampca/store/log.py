@@ -13,6 +13,7 @@ from streampca.errors import ConflictError, DamagedError, StoreError
 from streampca.io import urls
 from streampca.io.remote import open_storage
 from streampca.io.storage import TEMPORARY, Span, Storage, created_ms
+from streampca.recipe import Recipe
 from streampca.store import layout, reserve, retention
 from streampca.store.cache import Cache
 from streampca.store.commit import FORMAT_VERSION, Commit, arrays_among, check_format
@@ -42,6 +43,11 @@ class Transaction:
     def own(self, *values: Any) -> None:
         """Mark the arrays among `values` as written for this attempt alone."""
         self.owned += values
+
+    def expect_recipe(self, recipe: Recipe, store_name: str) -> None:
+        """Images that were written before a network came, or went, have to be written again."""
+        if self.base.recipe != recipe:
+            raise ConflictError(f"Another writer changed how {store_name} embeds its images.")
 
     def give_up_history(self) -> None:
         self.keeps_history = False

@@ -1,4 +1,7 @@
-"""Reading stored pixels as (n, D) rows: in sequence for passes, and by position for matches."""
+"""Reading stored pixels as (n, D) rows: in sequence for passes, and by position for matches.
+
+Given another `Layer`, the same functions read the images' embeddings.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -8,12 +11,15 @@ from streampca.arrays import Array
 from streampca.store import columns, links
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.gather import read_rows
+from streampca.store.layers import PIXELS, Layer
 from streampca.store.pieces import Piece, pieces_of, read_pieces
 from streampca.store.restarts import restarting
 from streampca.store.snapshot import Snapshot
 
 
-def stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[int, Array]]:
+def stream(
+    snapshot: Snapshot, start: int, stop: int, layer: Layer = PIXELS
+) -> Iterator[tuple[int, Array]]:
     """(first position, rows) for all of `start` to `stop`, removed images included.
 
     Every byte is checked. Rows are read-only. Slow chunks are fetched ahead of their use.
@@ -21,18 +27,18 @@ def stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[int, Arr
 
     def rest(snapshot: Snapshot, _: int) -> Iterator[tuple[int, Array]]:
         nonlocal start
-        for rows in _pieces(snapshot, start, stop):
+        for rows in _pieces(snapshot, start, stop, layer):
             yield start, rows.reshape(len(rows), -1)
             start += len(rows)
 
     return restarting(rest, snapshot, lambda failed: _after_joining(failed, start, stop))
 
 
-def _pieces(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
+def _pieces(snapshot: Snapshot, start: int, stop: int, layer: Layer) -> Iterator[Array]:
     wanted: list[Piece] = []
     for segment in snapshot.overlapping(start, stop):
         low, high = max(start, segment.start), min(stop, segment.stop)
-        if (ref := segment.images) is None:
+        if (ref := layer.rows(segment)) is None:
             yield from read_pieces(snapshot.store.storage, wanted)
             wanted = []
             yield from links.stream(snapshot, segment, np.arange(low, high) - segment.start)
@@ -41,9 +47,11 @@ def _pieces(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
     yield from read_pieces(snapshot.store.storage, wanted)
 
 
-def live_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
+def live_stream(
+    snapshot: Snapshot, start: int, stop: int, layer: Layer = PIXELS
+) -> Iterator[tuple[Array, Array]]:
     """(positions, rows) of the images from `start` to `stop` that are not removed."""
-    for first, rows in stream(snapshot, start, stop):
+    for first, rows in stream(snapshot, start, stop, layer):
         positions = np.arange(first, first + len(rows))
         if not len(snapshot.removed_in(first, first + len(rows))):
             yield positions, rows
@@ -51,7 +59,13 @@ def live_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[tuple[Arr
             yield positions[live], rows[live]
 
 
-def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = True) -> Array:
+def take(
+    snapshot: Snapshot,
+    positions: Sequence[int] | Array,
+    *,
+    check: bool = True,
+    layer: Layer = PIXELS,
+) -> Array:
     """The rows at `positions`, in that order, in one round trip.
 
     Each is checked against its digest, unless the caller only needs a hint.
@@ -59,9 +73,9 @@ def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = 
     positions = np.asarray(positions, np.int64)
     if (positions[1:] <= positions[:-1]).any():
         wanted, places = np.unique(positions, return_inverse=True)
-        return take(snapshot, wanted, check=check).take(places, axis=0)
+        return take(snapshot, wanted, check=check, layer=layer).take(places, axis=0)
 
-    return _read_at(snapshot, positions, lambda now: read_rows(now, positions, check))
+    return _read_at(snapshot, positions, lambda now: read_rows(now, positions, check, layer))
 
 
 def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Array:

@@ -9,11 +9,12 @@ from streampca.arrays import Array
 from streampca.pca.encoding import N_NORMS
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
-from streampca.store import pixels
+from streampca.store import embeddings, pixels
 from streampca.store.catalogue import Catalogue
-from streampca.store.chunks import ArrayWriter, image_writer
+from streampca.store.chunks import ArrayRef, ArrayWriter, image_writer
 from streampca.store.codes import read_codes
 from streampca.store.commit import Commit, Segment
+from streampca.store.layers import EMBEDDINGS, PIXELS, Layer
 from streampca.store.log import Store
 from streampca.store.long_rows import held_bytes
 from streampca.store.snapshot import Snapshot
@@ -24,7 +25,8 @@ _LEAST_ROW_BYTES = 512  # A tiny image still has its name and its code.
 
 
 def _row_bytes(commit: Commit) -> int:
-    return max(commit.recipe.row_bytes if commit.recipe else 0, _LEAST_ROW_BYTES)
+    forms = (commit.recipe, commit.recipe.raw_form) if commit.recipe else ()
+    return max([_LEAST_ROW_BYTES, *(form.row_bytes for form in forms)])
 
 
 def full_rows(commit: Commit) -> int:
@@ -90,16 +92,33 @@ def _copy(snapshot: Snapshot, left_out: Array, into: tuple[Store, bool] | None) 
     store, compressed = into or (snapshot.store, snapshot.commit.compressed)
     start, index, images, codes = snapshot.segments[0].start, snapshot.commit.index, None, None
     if any(segment.images for segment in used):
-        pieces = _kept(used, lambda s: (r for _, r in pixels.stream(snapshot, s.start, s.stop)))
+        pieces = _kept(used, functools.partial(_rows, snapshot, PIXELS))
         writer = image_writer(store.storage, snapshot.recipe, len(catalogue), compressed)
         images = writer.write_all(pieces)
     if into is None and index and any(segment.codes for segment in used):
         shape = [index.basis.shape[0] + N_NORMS]
         writer = ArrayWriter(store.storage, "codes", shape, "float32", expected_rows=len(catalogue))
         codes = writer.write_all(_kept(used, lambda s: read_codes(snapshot, s.start, s.stop)))
+    more = _embeddings(snapshot, used, store, len(catalogue)) if snapshot.recipe.embedding else {}
     stamps = {segment.link_stamp for segment in used}
     stamp = stamps.pop() if len(stamps) == 1 else None
-    return catalogue.write(store.storage, images, start=start, codes=codes, link_stamp=stamp)
+    return catalogue.write(
+        store.storage, images, start=start, codes=codes, link_stamp=stamp, **more
+    )
+
+
+def _embeddings(
+    snapshot: Snapshot, used: dict[Segment, Array], into: Store, n_rows: int
+) -> dict[str, ArrayRef]:
+    inputs = np.concatenate(
+        [embeddings.input_digests(snapshot, s)[keep] for s, keep in used.items()]
+    )
+    writer = embeddings.EmbeddingWriter(into.storage, snapshot.recipe, n_rows)
+    return writer.write_all(_kept(used, functools.partial(_rows, snapshot, EMBEDDINGS)), inputs)
+
+
+def _rows(snapshot: Snapshot, layer: Layer, segment: Segment) -> Iterator[Array]:
+    return (rows for _, rows in pixels.stream(snapshot, segment.start, segment.stop, layer))
 
 
 def _kept(

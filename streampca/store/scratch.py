@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -50,6 +51,27 @@ def parked(store: Store, arrays: Sequence[Array]) -> Iterator[Callable[[], Seque
     finally:
         with contextlib.suppress(StoreError):
             store.storage.delete(key)
+
+
+class Journal:
+    """The results of a long job's tasks, which a rerun takes up however it cuts its own."""
+
+    def __init__(self, store: Store, job: str) -> None:
+        self._store, self._mark = store, xxh3_128(job.encode()).hexdigest()
+
+    def _keys(self) -> list[str]:
+        names = self._store.storage.names(SCRATCH)
+        return [f"{SCRATCH}/{name}" for name in names if f"-{self._mark}" in name]
+
+    def saved(self) -> Iterator[list[Array]]:
+        return filter(None, (_unpack(self._store, key) for key in self._keys()))
+
+    def save(self, arrays: Sequence[Array]) -> None:
+        name = self._store.storage.new_name(self._mark + os.urandom(4).hex())
+        self._store.storage.replace(f"{SCRATCH}/{name}", _pack(arrays))
+
+    def clear(self) -> None:
+        self._store.storage.delete(*self._keys())
 
 
 class Checkpoints:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.errors import StoreError
+from streampca.errors import InputError, StoreError
 from streampca.recipe import Recipe
 from streampca.store.catalogue import Catalogue
 from streampca.store.chunks import ArrayRef, read_arrays, read_chunks
@@ -64,6 +64,11 @@ class Snapshot:
 
     def empty(self) -> StoreError:
         return StoreError(f"{self.store.name} holds no images. Add some with `streampca index`.")
+
+    def not_embedded(self) -> InputError:
+        return InputError(
+            f"{self.store.name} has no embeddings. Add them with `streampca index --embed`."
+        )
 
     def load(self, *refs: ArrayRef) -> list[Array]:
         """Whole arrays, read-only, from the cache or else in one round trip."""

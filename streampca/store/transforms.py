@@ -38,7 +38,7 @@ def load_unfilled(snapshot: Snapshot) -> Transform:
     """The transform without its gap model. It reads its factors when it needs them."""
     stored = snapshot.commit.transform or StoredTransform()
     factors = _StoredValues(snapshot, stored.factors) if stored.factors else None
-    return Transform(snapshot.recipe.shape, stored.function, factors)
+    return Transform(snapshot.recipe.raw_form.shape, stored.function, factors)
 
 
 def load_transform(snapshot: Snapshot) -> Transform:

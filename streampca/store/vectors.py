@@ -1,6 +1,7 @@
 """The one door through which the solver, the codes, search and recognition read images.
 
-They see each image as a vector: its pixels, through the store's transform. Only what shows or
+They see each image as a vector: its raw vector, through the store's transform. The raw vector is
+the image's embedding if the store has a network, and otherwise its pixels. Only what shows or
 copies images reads `store.pixels` itself.
 """
 
@@ -22,6 +23,7 @@ from streampca.recipe import Recipe
 from streampca.store import columns, pixels
 from streampca.store.chunks import CHUNK_BYTES
 from streampca.store.commit import StoredTransform
+from streampca.store.layers import Layer, raw_layer
 from streampca.store.snapshot import Snapshot
 from streampca.store.transforms import load_gap_model, load_stand_in, load_transform, load_unfilled
 
@@ -53,25 +55,27 @@ def _cannot_fill(snapshot: Snapshot) -> NoModelError:
 
 def form(snapshot: Snapshot) -> Recipe:
     """The shape and type of one vector."""
-    return load_unfilled(snapshot).form(snapshot.recipe)
+    return load_unfilled(snapshot).form(snapshot.recipe.raw_form)
 
 
 def image_form(snapshot: Snapshot) -> Recipe:
     """The form in whose units reconstructions are."""
-    return load_unfilled(snapshot).image_form(snapshot.recipe)
+    return load_unfilled(snapshot).image_form(snapshot.recipe.raw_form)
 
 
 def is_transformed(snapshot: Snapshot) -> bool:
     """Whether the vectors differ from the pixels by more than their filled gaps."""
-    return bool(snapshot.commit.transform and snapshot.commit.transform.is_asked_for)
+    stored = snapshot.commit.transform
+    return bool(snapshot.recipe.embedding or (stored and stored.is_asked_for))
 
 
 def untransformed(snapshot: Snapshot) -> Snapshot:
     """A view whose vectors are the stored pixels. It has no codes, if they are of other vectors."""
-    if not (stored := snapshot.commit.transform) or not stored.is_asked_for:
+    if not is_transformed(snapshot):
         return snapshot
-    plain = StoredTransform(n_masked=stored.n_unseen, gap_mean=stored.pixel_means)
-    return snapshot.changed(transform=plain, model=None, index=None, extras={})
+    stored, recipe = snapshot.commit.transform, snapshot.recipe.without_embedding
+    plain = stored and StoredTransform(n_masked=stored.n_unseen, gap_mean=stored.pixel_means)
+    return snapshot.changed(recipe=recipe, transform=plain, model=None, index=None, extras={})
 
 
 def unmasked(snapshot: Snapshot) -> Array:
@@ -80,8 +84,16 @@ def unmasked(snapshot: Snapshot) -> Array:
     return np.ones(form(snapshot).n_values, bool) if factors is None else factors[:] != 0
 
 
+def _raw(snapshot: Snapshot) -> Layer:
+    return raw_layer(snapshot.recipe)
+
+
+def take_raw(snapshot: Snapshot, positions: Array, *, check: bool = True) -> Array:
+    return pixels.take(snapshot, positions, check=check, layer=_raw(snapshot))
+
+
 def of_pixels(snapshot: Snapshot, rows: Array) -> Array:
-    """The vectors of queries, or of other rows in the form of the store's pixels."""
+    """The vectors of queries, or of other rows in the form of the store's raw vectors."""
     return _Reader(snapshot.changed(has_gaps=has_gaps(rows)))(None, rows)
 
 
@@ -92,34 +104,35 @@ def stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[Array]:
 
 def deferred_stream(snapshot: Snapshot, start: int, stop: int) -> Iterator[Any]:
     """As `stream`, but the blocks may be `Deferred`."""
-    blocks = pixels.stream(snapshot, start, stop)
+    blocks = pixels.stream(snapshot, start, stop, _raw(snapshot))
     placed = ((np.arange(first, first + len(rows)), rows) for first, rows in blocks)
     return (rows for _, rows in _Reader(snapshot).pieces(placed))
 
 
 def live_stream(snapshot: Snapshot, start: int, stop: int) -> Pieces:
     """(positions, vectors) of the images there that are not removed. They may be `Deferred`."""
-    return _Reader(snapshot).pieces(pixels.live_stream(snapshot, start, stop))
+    return _Reader(snapshot).pieces(pixels.live_stream(snapshot, start, stop, _raw(snapshot)))
 
 
 def gathered(snapshot: Snapshot, positions: Array, *, check: bool) -> Pieces:
     """Likewise those at `positions`."""
-    step = max(1, snapshot.store.storage.batch_bytes // snapshot.recipe.row_bytes)
+    step = max(1, snapshot.store.storage.batch_bytes // snapshot.recipe.raw_form.row_bytes)
     runs = (positions[run] for run in slabs.runs(len(positions), step))
-    return _Reader(snapshot).pieces((at, pixels.take(snapshot, at, check=check)) for at in runs)
+    return _Reader(snapshot).pieces((at, take_raw(snapshot, at, check=check)) for at in runs)
 
 
 def take(snapshot: Snapshot, positions: Sequence[int] | Array, *, check: bool = True) -> Array:
     """The vectors at `positions`, in that order."""
     at = np.asarray(positions, np.int64)
-    return _Reader(snapshot)(at, pixels.take(snapshot, at, check=check))
+    return _Reader(snapshot)(at, take_raw(snapshot, at, check=check))
 
 
 def least_run(snapshot: Snapshot, transform: Transform) -> int:
     """The fewest of a vector's values that are worth a read: all, if they cannot be read apart."""
     if snapshot.commit.aids.codes:
         transform = replace(transform, gap_model=None)
-    return columns.least_run(snapshot) if transform.is_pixelwise else snapshot.recipe.n_values
+    is_apart = transform.is_pixelwise and not snapshot.recipe.embedding
+    return columns.least_run(snapshot) if is_apart else snapshot.recipe.raw_form.n_values
 
 
 def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Any:
@@ -132,12 +145,14 @@ def take_run(snapshot: Snapshot, positions: Array, run: slice) -> Any:
 
 def take_unfilled(snapshot: Snapshot, positions: Array) -> Array:
     """As `take`, but with the gaps still open, for a fit to learn from."""
-    return _Reader(snapshot).unfilled(positions, pixels.take(snapshot, positions))
+    return _Reader(snapshot).unfilled(positions, take_raw(snapshot, positions))
 
 
 def read_unfilled(snapshot: Snapshot, start: int, stop: int) -> Array:
     """Likewise those from `start` to `stop`, removed images included."""
-    rows = np.concatenate([rows for _, rows in pixels.stream(snapshot, start, stop)])
+    rows = np.concatenate(
+        [rows for _, rows in pixels.stream(snapshot, start, stop, _raw(snapshot))]
+    )
     return _Reader(snapshot).unfilled(np.arange(start, stop), rows)
 
 
@@ -150,7 +165,7 @@ def hidden(snapshot: Snapshot, positions: Array) -> Array:
 
 
 class _Reader:
-    """Turns the pixels at some positions into vectors. Queries have no positions."""
+    """Turns the raw vectors at some positions into vectors. Queries have no positions."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         if not can_fill(snapshot):
@@ -182,7 +197,7 @@ class _Reader:
         """What does as a call does, but leaves the work for later unless there are gaps to fill."""
         if self._snapshot.commit.has_gaps:
             return partial(self, run=run)
-        defer = self._transform.deferring(np.dtype(self._snapshot.recipe.dtype), run)
+        defer = self._transform.deferring(np.dtype(self._snapshot.recipe.raw_form.dtype), run)
         return lambda _, rows: defer(rows)
 
     def pieces(self, placed: Pieces) -> Pieces:

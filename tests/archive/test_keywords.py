@@ -9,6 +9,7 @@ import pytest
 import streampca
 from streampca import Archive
 from streampca.ingest import IngestOptions
+from streampca.networks import NetworkChoice
 from streampca.recipe import RecipeOptions
 from streampca.search.options import METRICS, SPACES
 from streampca.service import Limits
@@ -64,7 +65,7 @@ def test_a_method_has_the_keywords_and_defaults_of_those_that_it_stands_for(name
 
 def test_each_keyword_of_ingest_has_an_option_to_go_to():
     options = {field.name for field in (*fields(IngestOptions), *fields(RecipeOptions))}
-    assert defaults("ingest").keys() - {"self", "sources"} <= options
+    assert defaults("ingest").keys() - {"self", "sources", *keywords(NetworkChoice)} <= options
 
 
 def test_watch_passes_its_keywords_on(tmp_path):

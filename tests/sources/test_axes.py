@@ -200,7 +200,7 @@ def test_a_query_is_cropped_before_it_is_resized_or_else_refused(tmp_path):
         (batch,) = Queries(query, by_letter.recipe).batches(9)
         assert np.array_equal(batch.pixels[0], by_letter.pixels[1].ravel())
     with path.open("rb") as file:
-        uploaded = uploads.decode(file, by_letter.recipe, Checks(), max_pixels=999)
+        uploaded = uploads.decode(file, by_letter.recipe, Checks(), max_pixels=999).pixels
     assert np.array_equal(uploaded, by_letter.pixels[1:2])
     field = xr.DataArray(frames, dims=["time", "lat", "lon"])
     recipe = take(field, select="lon=4:14,time=0:2", size=(5, 6)).recipe

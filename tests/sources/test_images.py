@@ -22,7 +22,7 @@ GRAY = Recipe((12, 16), "uint8")
 
 
 def decode(data, recipe, max_pixels=MAX_PIXELS):
-    return uploads.decode(io.BytesIO(data), recipe, NO_CHECKS, max_pixels=max_pixels)
+    return uploads.decode(io.BytesIO(data), recipe, NO_CHECKS, max_pixels=max_pixels).pixels
 
 
 def decode_scene(data, recipe):

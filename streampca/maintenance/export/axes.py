@@ -18,6 +18,7 @@ class Grids(NamedTuple):
     """They share their dimensions, and each is named after its field."""
 
     images: Grid
+    embeddings: Grid
     codes: Grid
     components: Grid
     mean: Grid
@@ -30,16 +31,21 @@ def grids_of(snapshot: Snapshot, arrangement: Arrangement, k: int) -> Grids:
     # `named` gives a name to the first that asks for it, and no dimension may take a variable's.
     taken = [Dimension(name, "n", 1) for name in (*Grids._fields, "name", "label")]
     component = Dimension("component", "c", k, np.arange(1, k + 1))
-    *own, component = named(Grid((*taken, *source.dimensions, component))).dimensions[len(taken) :]
+    feature = Dimension("feature", "c", snapshot.recipe.raw_form.n_values)
+    every = named(Grid((*taken, *source.dimensions, component, feature))).dimensions
+    *own, component, feature = every[len(taken) :]
     images = Grid(tuple(own), "images", source.attributes)
     picture = tuple(axis for axis in own if axis.letter != "n")
 
+    if snapshot.recipe.embedding:  # The model's values are not pixels, and have no units.
+        picture, source = (feature,), Grid(())
     transform = snapshot.commit.transform or StoredTransform()
     keeps_units = transform.function == NONE and not transform.standardize
     units = source.attributes.get("units") if keeps_units else None
     counted = component._replace(letter="n")
     return Grids(
         images,
+        Grid((*images.counting, feature), "embeddings"),
         Grid((*images.counting, component), "codes", {"units": units} if units else {}),
         Grid((counted, *picture), "components"),
         Grid(picture, "mean", {} if transform.function == LIGHT else source.attributes),

@@ -26,16 +26,19 @@ def to_xarray(snapshot: Snapshot, compute: Compute) -> Any:
     compute.local.allow("Ordering the images", lambda _: order_bytes(snapshot))
     arrangement, model = arrange(snapshot), snapshot.commit.model and load_model(snapshot)
     grids = grids_of(snapshot, arrangement, model.n_components if model else 0)
-    shape = [grids.mean.shape[place] for place in row_order(grids.mean)]
-    arrays = [lazy.arranged_images(snapshot, arrangement, shape)]
+    picture = [grids.images.shape[place] for place in row_order(grids.images)]
+    picture = picture[len(grids.images.counting) :]
+    held = [(grids.images, lazy.arranged_images(snapshot, arrangement, picture))]
+    if snapshot.recipe.embedding:
+        held.append((grids.embeddings, lazy.arranged_embeddings(snapshot, arrangement)))
     if model:
-        arrays += [
-            lazy.arranged_codes(snapshot, arrangement, model),
-            lazy.lazy_components(snapshot, model, shape),
-            lazy.lazy_mean(snapshot, shape),
-            model.explained_variance.copy(),
+        shape = [grids.mean.shape[place] for place in row_order(grids.mean)]
+        held += [
+            (grids.codes, lazy.arranged_codes(snapshot, arrangement, model)),
+            (grids.components, lazy.lazy_components(snapshot, model, shape)),
+            (grids.mean, lazy.lazy_mean(snapshot, shape)),
+            (grids.explained_variance, model.explained_variance.copy()),
         ]
-    held = list(zip(grids, arrays, strict=False))
     variables = {grid.name: _variable(grid, array) for grid, array in held}
     axes = {axis.name: axis for grid, _ in held for axis in grid.dimensions}
     coordinates = {n: _decoded(axis) for n, axis in axes.items() if axis.coordinate is not None}

@@ -17,10 +17,27 @@ from streampca.store.order import source_order
 
 def lazy_images(snapshot: Snapshot) -> Any:
     """The images that are not removed, (N, *shape)."""
+    return arranged_images(snapshot, _in_a_row(snapshot), snapshot.recipe.shape)
+
+
+def lazy_embeddings(snapshot: Snapshot) -> Any:
+    """Their embeddings, (N, d)."""
+    if not snapshot.recipe.embedding:
+        raise snapshot.not_embedded()
+    return arranged_embeddings(snapshot, _in_a_row(snapshot))
+
+
+def _in_a_row(snapshot: Snapshot) -> Arrangement:
     positions = source_order(snapshot).positions
     slots = np.arange(len(positions))
-    plain = Arrangement(positions, slots, (), slots, slots, ())
-    return arranged_images(snapshot, plain, snapshot.recipe.shape)
+    return Arrangement(positions, slots, (), slots, slots, ())
+
+
+def arranged_embeddings(snapshot: Snapshot, arrangement: Arrangement) -> Any:
+    """(*counts, d)."""
+    form, read = snapshot.recipe.raw_form, parts.embeddings_of
+    most = parts.TASK_BYTES // form.row_bytes
+    return lazy_blocks("embeddings", snapshot, arrangement, read, form.shape, form.dtype, most)
 
 
 def arranged_images(snapshot: Snapshot, arrangement: Arrangement, shape: Sequence[int]) -> Any:

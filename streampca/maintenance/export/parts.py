@@ -14,6 +14,10 @@ def images_of(part: Part) -> Array:
     return pixels.take(*part)
 
 
+def embeddings_of(part: Part) -> Array:
+    return vectors.take_raw(*part)
+
+
 def codes_of(model: ModelSource, part: Part) -> Array:
     """As `project` computes them."""
     return model().analyse(vectors.take(*part))[0]

@@ -141,7 +141,7 @@ def make_plan(
     compute.reserve(plan.peak_bytes)
     if not compute.is_local:  # The tasks' memory is the workers' own.
         plan = plan._replace(max_tasks=most_tasks, workers=compute.workers)
-    return plan._replace(peak_bytes=plan.peak_bytes + budget.BASE_BYTES)
+    return plan._replace(peak_bytes=plan.peak_bytes + budget.base_bytes())
 
 
 def make_update_plan(

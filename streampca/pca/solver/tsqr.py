@@ -37,7 +37,7 @@ def make_plan(data: Dataset, compute: Compute) -> Plan:
     short, length, tasks = _cut(data)
     most = replace(compute.local, workers=min(compute.workers, tasks))
     workers = most.allow("The tsqr solver", functools.partial(peak_bytes, data)).compute.workers
-    return Plan(short, 1, tasks, length, workers, peak_bytes(data, workers) + budget.BASE_BYTES)
+    return Plan(short, 1, tasks, length, workers, peak_bytes(data, workers) + budget.base_bytes())
 
 
 def factorise(data: Dataset, passes: Passes, center: bool) -> tuple[Array, Array]:

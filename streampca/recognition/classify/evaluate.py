@@ -103,7 +103,8 @@ def _tests(
 ) -> Iterator[tuple[list[str], Array, int]]:
     """Batches of true labels and their rows, with the number of unlabelled images left out."""
     n_seen, named = 0, []
-    for names, truths, rows in queries.batches(max_rows):
+    for batch in queries.batches(max_rows):
+        names, truths, rows = batch.names, batch.labels, batch.raw
         if labels is None:
             truths = [normal_label(truth) for truth in truths]
         elif labels.by_row:

@@ -99,7 +99,7 @@ def classify(
     return (
         verdict(name, label, distance)
         for batch in queries.batches(n_queries)
-        for name, (label, distance) in zip(batch.names, guess(batch.pixels), strict=True)
+        for name, (label, distance) in zip(batch.names, guess(batch.raw), strict=True)
     )
 
 

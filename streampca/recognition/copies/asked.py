@@ -23,7 +23,9 @@ def query_batches(queries: Queries, row_bytes: int) -> Iterator[tuple[Array, lis
         is_stored = Change.RESIZED not in rows.changes and rows.part.kind not in PICTURE_KINDS
         origins.extend((_source(rows, row), is_stored) for row in range(len(rows.pixels)))
 
-    for names, _, pixels in queries.batches(min(_BATCH_BYTES // row_bytes + 1, _MOST_QUERIES), see):
+    for names, _, pixels, _ in queries.batches(
+        min(_BATCH_BYTES // row_bytes + 1, _MOST_QUERIES), see
+    ):
         # An array that is already in the store's form is not read, and is its own original.
         own = (Origin(name, *(origins.popleft() if origins else (None, True))) for name in names)
         yield pixels, list(map(Query, own, pixels))

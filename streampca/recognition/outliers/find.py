@@ -88,7 +88,10 @@ def _overall(snapshot: Snapshot, compute: Compute, model: Model, coder: Coder, n
     sample = coder.sample(snapshot, compute, n_offered, sample_size(n_offered, model.n_components))
     with blas_threads(1):  # The matrices are small.
         reference = Reference.of(*sample, coder.encoder, stop, model.n_images)
-        flatness = Flatness.of(coder.encoder, model.transform)
+        # Embeddings do not tell which images are flat. Those that rank high are still named.
+        flatness = (
+            None if snapshot.recipe.embedding else Flatness.of(coder.encoder, model.transform)
+        )
     table = Ranking(coder, reference, max(n, _LEAST_SHORTLIST), flatness).table(snapshot, compute)
     named = kinds(snapshot, compute, table[:, POSITION].astype(np.int64))
     order = sorted(range(len(table)), key=lambda row: named[row] is None)[:n]

@@ -67,7 +67,7 @@ def _textures(part: tuple[Snapshot, Array]) -> Array:
     snapshot, positions = part
     shape, plain = snapshot.recipe.shape, vectors.untransformed(snapshot)
     shape = (1, *shape, 1) if len(shape) == 1 else (*shape, 1)[:3]
-    counted = vectors.unmasked(snapshot).reshape(shape)
+    counted = vectors.unmasked(plain if snapshot.recipe.embedding else snapshot).reshape(shape)
     return np.array(
         [
             _texture(row.reshape(shape), counted)

@@ -1,5 +1,6 @@
 """The routes that describe the archive and its model, which the page is built on."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import Field
 from streampca.archive import Archive
 from streampca.errors import InputError, StoreError
 from streampca.report import scatter as scattering
+from streampca.report.ends import ends
 from streampca.report.preparation import preparation_of
 from streampca.service import ids, schemas
 from streampca.service.context import Reply, ThisService, in_lane
@@ -103,6 +105,21 @@ def component(archive: Archive, number: Annotated[int, Path(ge=1)]) -> Response:
     vector = fitted.transform.blanked(fitted.basis[number - 1])
     shown = model_display(archive.snapshot()).component(vector)
     return with_peak(as_png(shown.picture), shown.peak)
+
+
+@router.get("/api/model/ends", response_model=schemas.Ends)
+@in_lane("browsing")
+def component_ends(archive: Archive) -> Reply:
+    """The images that score lowest and highest on each of the first components."""
+    snapshot, shares = archive.snapshot(), archive.model.explained_variance_ratio.tolist()
+    described = partial(ids.described, snapshot)
+    found = zip(ends(snapshot), shares, strict=False)
+    return {
+        "components": [
+            {"share": share, "lowest": described(low), "highest": described(high)}
+            for (low, high), share in found
+        ]
+    }
 
 
 @router.get("/api/model/curve", **schemas.picture("image/svg+xml"))

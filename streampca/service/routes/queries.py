@@ -19,6 +19,7 @@ from streampca.service.context import Reply, Service, ThisService, in_lane
 from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
 from streampca.service.replies import as_json, as_png, with_peak
 from streampca.service.schemas import Count
+from streampca.store import vectors
 from streampca.store.displays import model_display, pixel_display
 
 router = APIRouter()
@@ -34,19 +35,23 @@ class _Subject:
     def decoded(self, pinned: Archive, n_each: int = 1, *, any_units: bool = False) -> Decoded:
         """One row of pixels, or one for each page or patch, which gets `n_each` results."""
         snapshot, n_pixels = pinned.snapshot(), self.service.limits.n_pixels
+        recipe = snapshot.recipe
         if isinstance(self.source, str):
             position, row = ids.stored_image(snapshot, self.source)
             (image,) = snapshot.describe([position])
-            return Decoded(image.name, row.reshape(1, *snapshot.recipe.shape))
+            embeddings = (
+                vectors.take_raw(snapshot, np.array([position])) if recipe.embedding else None
+            )
+            return Decoded(image.name, row.reshape(1, *recipe.shape), embeddings=embeddings)
         with self.service.turns.waiting(pinned) as archive:
             checks = query_checks(snapshot, archive.compute, any_units=any_units)
-            rows = sources.decode(self.source.file, snapshot.recipe, checks, max_pixels=n_pixels)
-        if len(rows) > 1 and len(rows) * n_each > MAX_RESULTS:
+            decoded = sources.decode(self.source.file, recipe, checks, max_pixels=n_pixels)
+        if len(rows := decoded.pixels) > 1 and len(rows) * n_each > MAX_RESULTS:
             raise sources.TooLargeError(
                 f"The file's {len(rows):,} pages or patches are too many for one reply. Send at "
                 f"most {max(1, MAX_RESULTS // n_each):,}."
             )
-        return Decoded(self.source.filename or "image", rows)
+        return Decoded(self.source.filename or "image", rows, decoded.inputs)
 
     def itself(self, pinned: Archive) -> Stored:
         if not isinstance(self.source, str):

@@ -1,7 +1,8 @@
 // The mean, the basis images, and a slider along each of them.
-import { picture } from "./api.js";
+import { json, picture } from "./api.js";
 import { $, complain, latest, make, percent, show } from "./dom.js";
 import { queryCode } from "./search.js";
+import { tile } from "./tiles.js";
 
 const PAGE = 12;
 const REACH = 4; // In standard deviations.
@@ -55,11 +56,22 @@ function setCode(values) {
   mix();
 }
 
-export function showComponents(current) {
+// No picture can be made from embeddings, so their components are shown by the images at each end.
+const showEnds = latest(async () => {
+  const gallery = (images) => make("div", { className: "gallery" }, ...images.map((image) => tile(image)));
+  const rows = (await json("model/ends")).components.flatMap(({ share, lowest, highest }, i) => [
+    make("h3", {}, `Component ${i + 1} \u00b7 ${percent(share)} \u00b7 the lowest scores, then the highest`),
+    make("div", { className: "ends" }, gallery(lowest), gallery(highest)),
+  ]);
+  $("ends").replaceChildren(...rows);
+});
+
+export function showComponents(current, info) {
   model = current;
   $("preparation").textContent = model.preparation.join(" ");
-  load($("mean"), "model/mean");
   load($("curve"), "model/curve");
+  if (info.embed) return showEnds();
+  load($("mean"), "model/mean");
   showBasis(Math.max(PAGE, $("basis").children.length), 0);
   mix();
 }

@@ -14,6 +14,7 @@ function showFacts(info) {
   const facts = {
     Images: count(info.n_images),
     Each: info.shape && `${[width, height, channels].filter(Boolean).join("\u00d7")} ${info.dtype}`,
+    Network: info.embed,
     Components: info.n_components ?? "no model yet",
     "Variance explained": info.n_components && percent(info.explained_variance_ratio),
     "Not yet in the model": info.n_components && info.n_pending && count(info.n_pending),
@@ -24,6 +25,7 @@ function showFacts(info) {
   $("title").textContent = info.store.split("/").pop();
   document.title = `${$("title").textContent} \u00b7 streampca`;
   document.body.classList.toggle("no-model", !info.n_components);
+  document.body.classList.toggle("embedded", Boolean(info.embed));
 }
 
 const follow = latest(async () => {
@@ -33,7 +35,7 @@ const follow = latest(async () => {
   await showSearch(info);
   if (info.n_components && info.n_images && info.model_version !== before?.model_version) {
     const model = await json("model");
-    showComponents(model);
+    showComponents(model, info);
     showScatter(model);
     if (before) project();
   }

@@ -24,7 +24,7 @@ const rebuild = latest(async () => {
 });
 
 export const project = latest(async () => {
-  if (!query || !info.n_components) return;
+  if (!query || !info.n_components || info.embed) return;
   const wasFull = !projection || $("k").value === $("k").max;
   [projection, model] = await Promise.all([json(...about("project")), json("model")]);
   $("k").max = projection.code.length;

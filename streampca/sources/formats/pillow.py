@@ -9,12 +9,15 @@ import numpy as np
 from PIL import Image
 
 from streampca.arrays import Array
+from streampca.embedding import Embedding
 from streampca.errors import InputError, require
+from streampca.recipe import Size
 from streampca.sources.changes import Change
 from streampca.sources.decoding import Pictures, Request
 from streampca.sources.kinds import image_format
 from streampca.sources.parts import BLOCK_BYTES
 from streampca.sources.preprocess import geometry
+from streampca.sources.preprocess.inputs import draft_size, shrunk
 
 SMALL_PIXELS = 2**18  # No decoder needs enough memory for so few to have to ask for it.
 # Bytes a pixel that a format's library holds beside Pillow's picture. Measured, and rounded up.
@@ -61,13 +64,27 @@ def decode(data: bytes, request: Request) -> Pictures:
     native = image.size[::-1] if turn > 1 and geometry.TURNS[turn].swaps_sides else image.size
     scale = geometry.draft_scale(native, recipe)
     was_color = image.mode == "RGB"
+    inputs = None
     if scale > 1:
+        if request.embedding:  # The small picture must come out as it does without a network.
+            inputs = [_jpeg_input(data, request, request.embedding, turn, native)]
+            request = request._replace(embedding=None)
         only_luma = recipe.n_channels == 1 and _to_srgb(image) is None
         image.draft("L" if only_luma else None, (image.width // scale, image.height // scale))
     pictures = from_image(image, request, turn)
-    return pictures._replace(native=native).noting(
-        Change.CONVERTED, was_color and image.mode == "L"
-    )
+    pictures = pictures._replace(native=native, inputs=inputs or pictures.inputs)
+    return pictures.noting(Change.CONVERTED, was_color and image.mode == "L")
+
+
+def _jpeg_input(
+    data: bytes, request: Request, embedding: Embedding, turn: int, native: Size
+) -> Array:
+    """The picture for a network, from a decoding of its own at a larger scale."""
+    image = open_image(io.BytesIO(data))
+    least = draft_size(native, embedding)
+    image.draft(None, least if native == image.size else least[::-1])
+    _expect(image, request, turn > 1)
+    return _input(_upright(image, turn), native, embedding, _to_srgb(image))
 
 
 def is_animated(image: Image.Image) -> bool:
@@ -104,17 +121,30 @@ def from_image(image: Image.Image, request: Request, turn: int | None = None) ->
     image, is_flattened = _plain(image)
     if is_flattened:
         changes |= Change.FLATTENED
-    if turn > 1:
-        image = image.transpose(Image.Transpose[geometry.TURNS[turn].pillow_name])
-    native = image.size
+    image = _upright(image, turn)
+    native, inputs = image.size, []
     if request.shrink_to and native != request.shrink_to.size:
+        if request.embedding:
+            inputs = [_input(image, native, request.embedding, to_srgb)]
         image, changes = geometry.resample(image, request.shrink_to), changes | Change.RESIZED
-    is_gray = image.mode == "L"
+    return Pictures(_in_srgb(image, to_srgb), native=native, changes=changes, inputs=inputs)
+
+
+def _upright(image: Image.Image, turn: int) -> Image.Image:
+    return image.transpose(Image.Transpose[geometry.TURNS[turn].pillow_name]) if turn > 1 else image
+
+
+def _in_srgb(image: Image.Image, to_srgb: Any) -> Array:
+    """(1, H, W[, 3]) from an L, RGB or CMYK image."""
+    mode = "L" if image.mode == "L" else "RGB"
     if to_srgb and to_srgb.input_mode == image.mode:
         image = to_srgb.point(image)
-    if image.mode != (mode := "L" if is_gray else "RGB"):
-        image = image.convert(mode)
-    return Pictures(to_array(image), native=native, changes=changes)
+    return to_array(image if image.mode == mode else image.convert(mode))
+
+
+def _input(image: Image.Image, native: Size, embedding: Embedding, to_srgb: Any) -> Array:
+    picture: Array = _in_srgb(shrunk(image, native, embedding), to_srgb)[0]
+    return picture
 
 
 def _expect(image: Image.Image, request: Request, may_turn: bool) -> None:

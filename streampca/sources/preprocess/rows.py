@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streampca.arrays import Array, has_gaps
+from streampca.embedding import Embedding
 from streampca.errors import InputError
 from streampca.io.urls import image_name
 from streampca.recipe import Recipe
@@ -13,7 +14,7 @@ from streampca.sources import units
 from streampca.sources.changes import OF_PICTURES, Change
 from streampca.sources.decoding import Fault, Pictures
 from streampca.sources.parts import BLOCK_BYTES
-from streampca.sources.preprocess import binning, color, geometry
+from streampca.sources.preprocess import binning, color, geometry, inputs
 
 
 def preprocess(
@@ -28,7 +29,8 @@ def preprocess(
     With `whole`, pictures take the recipe's colour and units but keep their size. Raises
     InputError where no picture of this shape and type could be used.
     """
-    pixels = _unflattened(pictures.pixels, recipe, whole)
+    pixels = originals = _unflattened(pictures.pixels, recipe, whole)
+    embedding = None if whole else recipe.embedding
     if recipe.keeps_size and pixels.ndim > 2:
         sides, pixels = pixels.shape[1:3], _binned_or_native(pixels, recipe, whole)
         if recipe.bin:
@@ -41,6 +43,8 @@ def preprocess(
     if levels is not None:
         is_averaged = not whole and geometry.resized_dtype(pixels, recipe) != pixels.dtype
         bad = units.faults(pixels, pictures.white, recipe.dtype, levels, is_averaged) | bad
+    if embedding:
+        bad = inputs.faults(pixels) | bad
     step = 1 if whole or recipe.patches else max(1, BLOCK_BYTES // recipe.row_bytes)
     start = 0
     for stop in (*sorted(bad), len(pixels)):
@@ -50,10 +54,24 @@ def preprocess(
             done = pictures._replace(
                 pixels=rows, number=pictures.number + first, changes=changes | pictures.changes
             )
-            yield from _tiled(done, recipe) if recipe.patches and not whole else (done,)
+            if recipe.patches and not whole:
+                for tiles in _tiled(done, recipe):
+                    yield (
+                        tiles
+                        if isinstance(tiles, Fault)
+                        else _with_inputs(tiles, tiles.pixels, embedding)
+                    )
+            else:
+                yield _with_inputs(done, originals[first : first + len(run)], embedding)
         if stop in bad:
             yield Fault(bad[stop], pictures.number + stop, pictures.member)
         start = stop + 1
+
+
+def _with_inputs(done: Pictures, originals: Array, embedding: Embedding | None) -> Pictures:
+    if embedding is None or done.inputs:
+        return done
+    return done._replace(inputs=inputs.inputs_of(originals, embedding))
 
 
 def _unflattened(pixels: Array, recipe: Recipe, whole: bool) -> Array:

@@ -9,24 +9,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.embedding import Embed
 from streampca.errors import InputError
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
+from streampca.runtime.read_ahead import in_groups
 from streampca.sources import units
+from streampca.sources.changes import UNCHANGED
 from streampca.sources.decoding import NO_CHECKS, Checks
 from streampca.sources.discovery.listing import Listing, as_sources
 from streampca.sources.discovery.walk import Walk
 from streampca.sources.kinds import OBJECT_KINDS
-from streampca.sources.parts import Ignored, Part, Rows, Skipped
+from streampca.sources.parts import BLOCK_BYTES, INPUT_BYTES, Ignored, Part, Rows, Skipped
 from streampca.sources.reading.reader import read
 
 OnSkip = Callable[[Skipped], object] | None
+NamedRows = tuple[list[str], Rows]
 
 
 class Batch(NamedTuple):
     names: list[str]
     labels: list[str | None]
     pixels: Array  # (n, D)
+    embeddings: Array | None = None
+
+    @property
+    def raw(self) -> Array:
+        """The raw vectors: the embeddings if there are any, or else the pixels."""
+        return self.pixels if self.embeddings is None else self.embeddings
+
+    def part(self, run: slice) -> "Batch":
+        embeddings = None if self.embeddings is None else self.embeddings[run]
+        return Batch(self.names[run], self.labels[run], self.pixels[run], embeddings)
 
 
 class _QueryListing(Listing):
@@ -60,8 +74,9 @@ def _picked(part: Part, items: Iterable[Rows | Skipped | Ignored]) -> Iterator[R
             places = [i for i, name in enumerate(item.names()) if f"{name}#".startswith(wanted)]
             if places:
                 is_found = True
-                pixels = item.pixels[places[0] : places[-1] + 1]
-                yield item._replace(index=item.index + places[0], pixels=pixels)
+                run = slice(places[0], places[-1] + 1)
+                own = item._replace(pixels=item.pixels[run], inputs=item.inputs[run])
+                yield own._replace(index=item.index + places[0])
     if not is_found:
         yield Skipped(part, wanted[:-1], "the file holds no such image")
 
@@ -84,6 +99,7 @@ class _Given:
 
     `on_skip` is called for each unreadable one; without it, the first raises InputError.
     Float arrays in memory are taken to be in an integer store's units, and come as float64.
+    Without `embed`, only pixels are wanted, even if the recipe has a network.
     """
 
     def __init__(
@@ -93,7 +109,9 @@ class _Given:
         options: Options = None,
         on_skip: OnSkip = None,
         checks: Checks = NO_CHECKS,
+        embed: Embed | None = None,
     ) -> None:
+        self._embed, recipe = embed, recipe if embed else recipe.without_embedding
         self._recipe, self._options, self._on_skip, self._checks = recipe, options, on_skip, checks
         self._listings = self._list(sources, recipe)
 
@@ -123,7 +141,7 @@ class _Given:
             return replace(self._recipe, dtype="float64")
         return self._recipe
 
-    def _rows(self, *, whole: bool) -> Iterator[tuple[list[str], Rows]]:
+    def _rows(self, *, whole: bool) -> Iterator[NamedRows]:
         """Every readable image with its names. Objects are numbered through all the sources."""
         object_names = (f"array#{number}" for number in count())
         for item in _never_silent(self._items(whole)):
@@ -142,7 +160,7 @@ class Queries(_Given):
     """Images to look up, as the store's rows."""
 
     def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
-        self._ready = _ready_rows(sources, recipe, self._checks)
+        self._ready = None if self._embed else _ready_rows(sources, recipe, self._checks)
         return super()._list(sources, recipe) if self._ready is None else []
 
     def batches(
@@ -155,27 +173,70 @@ class Queries(_Given):
                 names = [f"array#{number}" for number in range(first, first + len(pixels))]
                 yield Batch(names, [None] * len(pixels), pixels)
             return
+        read = self._rows(whole=False)
+        if self._recipe.embedding:  # `max_rows` allows for the raw vectors alone.
+            max_rows = min(max_rows, max(1, 2 * BLOCK_BYTES // self._recipe.row_bytes))
+            read = self._embedded(read)
         held: list[Batch] = []
         room = max_rows
-        for names, rows in self._rows(whole=False):
+        for names, rows in read:
             on_read(rows)
             pixels = rows.pixels.reshape(len(names), -1)
-            while names:
-                taken = names[:room]
-                held.append(Batch(taken, [rows.label] * len(taken), pixels[:room]))
-                names, pixels, room = names[room:], pixels[room:], room - len(taken)
-                if not room:
-                    yield _joined(held)
-                    held, room = [], max_rows
+            batch = Batch(names, [rows.label] * len(names), pixels, rows.embeddings)
+            while len(batch.names) >= room:
+                yield _joined([*held, batch.part(slice(room))])
+                batch, held, room = batch.part(slice(room, None)), [], max_rows
+            if batch.names:
+                held.append(batch)
+                room -= len(batch.names)
         if held:
             yield _joined(held)
 
+    def _embedded(self, read: Iterator[NamedRows]) -> Iterator[NamedRows]:
+        """The rows with their embeddings. The network is given many files' inputs at once."""
+        for group in in_groups(read, lambda named: named[1].held_bytes, INPUT_BYTES):
+            inputs = [one for _, rows in group for one in rows.inputs]
+            found = self._embed(inputs) if self._embed and inputs else np.empty(0)
+            for names, rows in group:
+                if n_inputs := len(rows.inputs):
+                    rows = rows._replace(inputs=(), embeddings=found[:n_inputs])
+                yield names, rows
+                found = found[n_inputs:]
+
+
+class ReadyQueries(Queries):
+    """Images for a store with a network, as pixels with their inputs or their embeddings."""
+
+    def __init__(self, recipe: Recipe, embed: Embed | None, pixels: Array, **more: Any) -> None:
+        self._recipe, self._embed, self._ready, self._listings = recipe, embed, None, []
+        self._given = Rows(Part("array", 0, "numpy", 0), None, 0, pixels, None, UNCHANGED, **more)
+
+    def _items(self, whole: bool) -> Iterator[Rows]:
+        yield self._given
+
+
+def given_embeddings(source: Any, recipe: Recipe) -> Queries | None:
+    """The queries in an array of floats that are embeddings already. Their pixels are black."""
+    form = recipe.raw_form
+    if not (recipe.embedding and isinstance(source, np.ndarray) and source.dtype.kind == "f"):
+        return None
+    if form.shape not in (source.shape, source.shape[1:]) or source.shape == recipe.shape:
+        return None
+    with np.errstate(over="ignore"):
+        rows = source.astype(form.dtype).reshape(-1, form.n_values)
+    if not (len(rows) and np.isfinite(rows).all()):
+        raise InputError("Embeddings must be one or more rows of finite float32 numbers.")
+    black = np.broadcast_to(np.zeros((), recipe.dtype), (len(rows), *recipe.shape))
+    return ReadyQueries(recipe, None, black, embeddings=rows)
+
 
 def _joined(batches: list[Batch]) -> Batch:
+    embeddings = [batch.embeddings for batch in batches if batch.embeddings is not None]
     return Batch(
         [name for batch in batches for name in batch.names],
         [label for batch in batches for label in batch.labels],
         np.concatenate([batch.pixels for batch in batches]),
+        np.concatenate(embeddings) if embeddings else None,
     )
 
 
@@ -195,7 +256,7 @@ def _ready_rows(source: Any, recipe: Recipe, checks: Checks) -> Array | None:
 
 
 class Scenes(_Given):
-    """Named whole pictures, (H, W[, C]): upright, in the recipe's colour and units."""
+    """NamedRows whole pictures, (H, W[, C]): upright, in the recipe's colour and units."""
 
     def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
         return super()._list(sources, recipe.for_scenes)

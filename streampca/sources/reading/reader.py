@@ -26,10 +26,13 @@ AHEAD_BYTES = 2 * BLOCK_BYTES
 
 
 def request_for(recipe: Recipe, checks: Checks = NO_CHECKS, *, whole: bool = False) -> Request:
+    request = Request(
+        admit=checks.admit, recipe=recipe, embedding=None if whole else recipe.embedding
+    )
     if recipe.size and not (recipe.patches or whole or recipe.keeps_size):
-        return Request(recipe, admit=checks.admit, recipe=recipe)
+        return request._replace(shrink_to=recipe)
     pixel_bytes = recipe.n_channels * np.dtype(recipe.dtype).itemsize
-    return Request(admit=checks.admit, kept_pixel_bytes=pixel_bytes, recipe=recipe)
+    return request._replace(kept_pixel_bytes=pixel_bytes)
 
 
 def read(
@@ -46,7 +49,9 @@ def read(
     """
     request = request_for(recipe, checks, whole=whole)
     # Rows of this shape and type need nothing more done to them.
-    is_final = not (whole or recipe.patches) and np.dtype(recipe.dtype).kind != "f"
+    is_final = (
+        not (whole or recipe.patches or recipe.embedding) and np.dtype(recipe.dtype).kind != "f"
+    )
     shape, dtype = (1, *recipe.shape) if is_final else None, np.dtype(recipe.dtype)
     for part, data in _fetched_ahead(parts, options):
         label = _folder_name(part)
@@ -65,11 +70,11 @@ def read(
                         name = urls.image_name(part.name, rows.member, rows.number)
                         yield Skipped(part, name, rows.reason, rows.error)
                     else:
-                        pixels, number, member, own_label, _, _, changes, grid = rows
+                        pixels, number, member, own_label, _, _, changes, grid, inputs = rows
                         pixels = np.ascontiguousarray(pixels)
                         grid = None if member else grid  # A member's axes are not its file's.
                         own_label = label if own_label is None else own_label or None
-                        yield Rows(part, member, number, pixels, own_label, changes, grid)
+                        yield Rows(part, member, number, pixels, own_label, changes, grid, inputs)
         except Exception as error:
             yield Skipped(part, part.name, failures.reason(error, part.location), error_kind(error))
 

@@ -10,34 +10,36 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.io import failures
 from streampca.recipe import Recipe
-from streampca.sources.decoding import Checks, Fault, TooLargeError, error_kind
+from streampca.sources.decoding import Checks, Fault, Pictures, TooLargeError, error_kind
 from streampca.sources.formats import images
 from streampca.sources.parts import Wanted
 from streampca.sources.preprocess.rows import preprocess
 from streampca.sources.reading.reader import request_for
 
 
-def decode(file: IO[bytes], recipe: Recipe, checks: Checks, *, max_pixels: int) -> Array:
-    """(n, *recipe.shape). `max_pixels` bounds all of the file's pages or patches together."""
-    held: list[Array] = []
+def decode(file: IO[bytes], recipe: Recipe, checks: Checks, *, max_pixels: int) -> Pictures:
+    """All of the file's pages or patches as rows. `max_pixels` bounds them together."""
+    held: list[Pictures] = []
     n_bytes = n_admitted = 0
     for rows in _rows(file, recipe, checks, max_pixels, whole=False):
         held.append(rows)
-        n_bytes += 2 * rows.nbytes  # Joining them makes a copy.
+        n_bytes += 2 * rows.pixels.nbytes  # Joining them makes a copy.
+        n_bytes += sum(one.nbytes for one in rows.inputs)
         if checks.admit and n_bytes > n_admitted:
             checks.admit(n_admitted := n_bytes * 5 // 4)
-    return np.concatenate(held)
+    inputs = [one for rows in held for one in rows.inputs]
+    return Pictures(np.concatenate([rows.pixels for rows in held]), inputs=inputs)
 
 
 def decode_scene(file: IO[bytes], recipe: Recipe, checks: Checks, *, max_pixels: int) -> Array:
     """The file's first picture, as `Scenes` would give it."""
-    scene: Array = next(_rows(file, recipe, checks, max_pixels, whole=True))[0]
+    scene: Array = next(_rows(file, recipe, checks, max_pixels, whole=True)).pixels[0]
     return scene
 
 
 def _rows(
     file: IO[bytes], recipe: Recipe, checks: Checks, max_pixels: int, *, whole: bool
-) -> Iterator[Array]:
+) -> Iterator[Pictures]:
     wanted = Wanted.by(recipe.for_scenes if whole else recipe, is_query=True).for_pictures
     request = request_for(recipe, checks, whole=whole)._replace(
         max_pixels=max_pixels, wanted=wanted
@@ -53,7 +55,7 @@ def _rows(
                     raise rows.error(rows.reason)
                 n_given += rows.pixels.size // recipe.n_channels
                 _check_total(n_given - recipe.n_values // recipe.n_channels, max_pixels)
-                yield rows.pixels
+                yield rows
             n_decoded += len(page.pixels) * math.prod(page.native or page.pixels.shape[1:3])
             _check_total(n_decoded, max_pixels)
     except Exception as error:

@@ -161,7 +161,7 @@ class WidePlan(NamedTuple):
     def allowed(self, compute: Compute) -> Plan:
         """The most that it will take. Raises if even one task at a time exceeds the budget."""
         workers = min(compute.allow(self.title, self.peak_bytes).compute.workers, len(self.bands))
-        peak_bytes = self.peak_bytes(workers if compute.is_local else 0) + budget.BASE_BYTES
+        peak_bytes = self.peak_bytes(workers if compute.is_local else 0) + budget.base_bytes()
         return Plan(self.width, 3, len(self.bands), self.tile_rows, workers, peak_bytes)
 
     @property
