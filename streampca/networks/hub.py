@@ -3,6 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from streampca.errors import NetworkError, require
@@ -38,6 +39,10 @@ class ModelFiles(NamedTuple):
         return [name for name in (*_SETTINGS, _WEIGHTS) if not any(self.folder.glob(name))]
 
 
+def required(module: str) -> ModuleType:
+    return require(module, "embed", "Embedding with a pretrained model")
+
+
 def full_name(model: str | os.PathLike[str]) -> str:
     """A folder's absolute path, or else a model's name on the hub."""
     name = os.fspath(model)
@@ -62,9 +67,12 @@ def find(name: str, revision: str | None) -> ModelFiles:
 
 
 def _from_hub(name: str, revision: str | None) -> ModelFiles:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The client reads it as it loads.
-    hub = require("huggingface_hub", "embed", "Embedding with a pretrained model")
-    hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # It may have been loaded already.
+    # The variable is for the client's compiled downloader, and the constant for the client itself.
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    hub, constants, errors = (
+        required(f"huggingface_hub{part}") for part in ("", ".constants", ".errors")
+    )
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # type: ignore[attr-defined]
 
     def snapshot(*, from_cache: bool) -> ModelFiles:
         options = {"allow_patterns": _FETCHED, "local_files_only": from_cache}
@@ -75,12 +83,12 @@ def _from_hub(name: str, revision: str | None) -> ModelFiles:
         try:
             if not (cached := snapshot(from_cache=True)).lacking():
                 return cached
-        except hub.errors.LocalEntryNotFoundError:
+        except errors.LocalEntryNotFoundError:
             pass
         return snapshot(from_cache=False)
-    except hub.errors.HFValidationError as error:
+    except errors.HFValidationError as error:
         raise NetworkError(f"{name!r} is neither a folder nor a model's name.") from error
-    except hub.errors.RepositoryNotFoundError as error:
+    except errors.RepositoryNotFoundError as error:
         raise NetworkError(
             f"There is no folder {name}, and the Hugging Face hub has no such model for you. Check "
             "the name, or for a private or gated model run `hf auth login`."

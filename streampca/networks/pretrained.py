@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from streampca.arrays import Array
 from streampca.embedding import Embedding
-from streampca.errors import require
 from streampca.networks import hub
 from streampca.networks.base import Network, Runners
 from streampca.runtime import budget, machine
@@ -68,7 +67,7 @@ class Pretrained(Network):
             if self._transformer is None:
                 before_bytes, folder = machine.resident_bytes(), self._files.folder
                 for module in ("torch", "transformers"):
-                    require(module, "embed", "Embedding with a pretrained model")
+                    hub.required(module)
                 from streampca.networks.transformer import Transformer
 
                 self._transformer = Transformer(self._name, folder, self._device)

@@ -19,6 +19,8 @@ from streampca.runtime.read_ahead import in_order
 _CPU_BATCH, _GPU_BATCH = 4, 32
 _GPU_RUNNERS = 4  # They prepare their next batches while the GPU works on one.
 
+_PLAIN_MODELS = ("dinov2", "vit")  # Their attention has no mask and no bias.
+
 
 class Transformer:
     """An image's embedding is the model's pooled output, at unit length."""
@@ -28,6 +30,8 @@ class Transformer:
         self._processor, self._model = _load(name, folder)
         if _is_faster_in_bfloat16(self._device):
             _multiply_in_bfloat16(self._model)
+        if attention := _attention_for(self._model, self._device):
+            self._model.set_attn_implementation(attention)
         self._model.to(self._device)
         torch.get_num_threads()  # This thread settles on its count before any runner sets its own.
 
@@ -114,6 +118,7 @@ def _load(name: str, folder: Path) -> tuple[Any, Any]:
             model, report = transformers.AutoModel.from_pretrained(
                 folder,
                 use_safetensors=True,
+                attn_implementation="eager",  # The model's own settings might name remote kernels.
                 dtype=torch.float32,
                 output_loading_info=True,
                 **safely,
@@ -126,6 +131,29 @@ def _load(name: str, folder: Path) -> tuple[Any, Any]:
     if report["missing_keys"]:  # A classifier has no pooler, and the library made a random one.
         model.pooler = None
     return processor, getattr(model, "vision_model", model).eval()  # Such as CLIP has two halves.
+
+
+def _attention_for(model: Any, device: str) -> str | None:
+    """The fastest kind that is known to suit the model, if that is not its plainest."""
+    features = torch.cpu.get_capabilities()
+    is_slow = device == "cpu" and features.get("avx512_bf16") and not features.get("amx_bf16")
+    if is_slow and model.config.model_type in _PLAIN_MODELS:
+        transformers.AttentionInterface.register("streampca", _centred_attention)
+        return "streampca"
+    return "sdpa" if getattr(model, "_supports_sdpa", False) else None
+
+
+def _centred_attention(
+    _layer: Any, queries: Any, keys: Any, values: Any, _mask: None, scaling: float, **_: Any
+) -> tuple[Any, None]:
+    """Attention on (batch, head, token, value) by plain products in bfloat16.
+
+    Without AMX, these take half the time of PyTorch's fused kernel. They round the scores, so the
+    keys are centred first: that makes the scores small, and the softmax is the same.
+    """
+    keys = keys - keys.mean(dim=2, keepdim=True)
+    weights = torch.softmax((queries * scaling) @ keys.transpose(2, 3), dim=-1)
+    return (weights @ values).transpose(1, 2), None
 
 
 def _is_faster_in_bfloat16(device: str) -> bool:
