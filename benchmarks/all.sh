@@ -12,6 +12,11 @@ for script in fit products reader accuracy update ingest export match recognitio
     run "$script"
 done
 for script in choose_k transforms denoise eof match_filters copies; do run "$script"; done
+run embed rate
+run embed rate --images 256 --size 4000x3000
+run embed fidelity
+run embed accuracy ${ORL:+--orl "$ORL"}
+run embedding_search
 jpegs=${TMPDIR:-/tmp}/streampca-copies
 run copies_scale --folder "$jpegs" ${IMAGEDEDUP:+--peer "$IMAGEDEDUP"}
 run moves "$jpegs"

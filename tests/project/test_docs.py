@@ -31,7 +31,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]
 
 
-@pytest.mark.parametrize("name", ["python.md", "estimator.md"])
+@pytest.mark.parametrize("name", ["python.md", "estimator.md", "embeddings.md"])
 def test_the_code_in_a_page_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
