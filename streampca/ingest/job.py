@@ -47,6 +47,11 @@ class Survey:
             store, replace(self._commit, recipe=recipe), options.network, local
         )
         self.recipe = listing.recipe = recipe if self._commit.recipe else self.final_recipe
+        if self._commit.recipe is None and (embedding := self.recipe.embedding):
+            self.notes.append(
+                f"The originals are embedded by {embedding.model}. The stored images are only for "
+                "showing, and for finding copies."
+            )
         self.n_stored = self._commit.n_images
 
     def n_new(self, count: Callable[[Part, Recipe], int] = estimated_rows) -> int:

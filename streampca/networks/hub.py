@@ -96,8 +96,8 @@ def _from_hub(name: str, revision: str | None) -> ModelFiles:
     except Exception as error:  # The client passes on the errors of its own HTTP library.
         pinned = f" --revision {revision}" if revision else ""
         raise NetworkError(
-            f"{name} is not in the cache, and cannot be fetched from the Hugging Face hub. Go "
-            "online, with HF_HUB_OFFLINE unset. Or elsewhere run "
+            f"{name} is not in the cache, and cannot be fetched from the Hugging Face hub. "
+            "Check the name, and go online with HF_HUB_OFFLINE unset. Or elsewhere run "
             f"`hf download {name}{pinned} --local-dir FOLDER`, copy that folder here, and give "
             "`--embed FOLDER`."
         ) from error
