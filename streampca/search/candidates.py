@@ -11,6 +11,7 @@ from streampca.search.points import BASE, REST, QueryPoints, weights
 from streampca.search.top_k import true_cells
 
 _TILE_VALUES = 1 << 17
+_SAMPLE_ROWS = 1024
 
 
 class Pairs(NamedTuple):
@@ -18,6 +19,23 @@ class Pairs(NamedTuple):
 
     queries: Array
     places: Array
+
+
+class Work(NamedTuple):
+    """What it takes to apply the bound."""
+
+    n_leaves: int  # That some query visits.
+    n_values: int  # In those leaves.
+    n_products: int  # Of two values.
+    n_pairs: float  # That pass, as estimated from a sample.
+
+
+def heaviest(queries: Array, n_queries: int, n_pairs: int) -> Array:
+    """The queries with most pairs, without which no more than `n_pairs` are left."""
+    counts = np.bincount(queries, minlength=n_queries)
+    order = np.argsort(counts)
+    dropped: Array = order[np.cumsum(counts[order]) > n_pairs]
+    return dropped
 
 
 def joined(pieces: list[Pairs]) -> Pairs:
@@ -67,7 +85,7 @@ class Candidates:
         guesses = guesses.reshape(len(queries), -1)
         count = min(count, guesses.shape[1])
         likeliest = np.argpartition(guesses, count - 1)[:, :count]
-        room = np.minimum(limits[queries] - self._points[queries, BASE], FAR)
+        room = self._room(limits, queries)
         askers, ranks = true_cells(np.take_along_axis(guesses, likeliest, axis=1) <= room[:, None])
         ranks, rows = np.divmod(likeliest[askers, ranks], leaf_rows)
         return Pairs(queries[askers], chosen[askers, ranks] * leaf_rows + rows)
@@ -83,6 +101,22 @@ class Candidates:
         count = min(count, apart.shape[1])
         return np.argpartition(apart, count - 1)[:, :count]
 
+    def work(self, limits: Array) -> Work:
+        """What `within` would do for these limits."""
+        points, visits = self._leaves.points, self._box_bounds <= limits
+        n_leaves = int(visits.any(axis=1).sum())
+        stored = points.reshape(-1, points.shape[2])
+        # An odd stride does not keep to the same places in the leaves.
+        sample = stored[:: len(stored) // min(_SAMPLE_ROWS, 8 * _TILE_VALUES // len(limits)) | 1]
+        n_near = np.count_nonzero(sample @ self._weights.T <= self._room(limits, slice(None)))
+        n_values, n_pairs = points[0].size, float(n_near) * len(stored) / len(sample)
+        return Work(n_leaves, n_leaves * n_values, int(visits.sum()) * n_values, n_pairs)
+
+    def _room(self, limits: Array, queries: Array | slice) -> Array:
+        """The most that a point's product with each query's weights may be."""
+        room: Array = np.minimum(limits[queries] - self._points[queries, BASE], FAR)
+        return room
+
     def within(self, limits: Array, n_pairs: int) -> tuple[Pairs, Array]:
         """Every pair whose bound is within its query's limit, given in the points' units.
 
@@ -95,9 +129,7 @@ class Candidates:
             n_held += len(pairs.queries)
             if n_held > n_pairs:
                 queries, places = joined(held)
-                counts = np.bincount(queries, minlength=len(limits))
-                order = np.argsort(counts)
-                limits[order[np.cumsum(counts[order]) > n_pairs // 2]] = np.nan
+                limits[heaviest(queries, len(limits), n_pairs // 2)] = np.nan
                 kept = ~np.isnan(limits)[queries]
                 held, n_held = [Pairs(queries[kept], places[kept])], int(kept.sum())
         return joined(held), np.flatnonzero(np.isnan(limits))
@@ -111,7 +143,7 @@ class Candidates:
             own = self._weights[askers].T
             step = _TILE_VALUES // max(1, len(askers)) + 1
             for first in range(0, leaf_rows, step):
-                room = np.minimum(limits[askers] - self._points[askers, BASE], FAR)
+                room = self._room(limits, askers)
                 bounds = leaves.points[leaf, first : first + step] @ own
                 rows, columns = true_cells(bounds <= room.astype(np.float32))
                 if len(rows):

@@ -1,14 +1,14 @@
 """The search itself: a few likely images set a limit, and the bound rules out nearly all others."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError, NoModelError
 from streampca.runtime.compute import Compute
-from streampca.search import shards
+from streampca.search import routing, shards
 from streampca.search.candidates import Candidates, Pairs, joined, without
 from streampca.search.kdtree import Leaves
 from streampca.search.metrics import make_metric, paired
@@ -16,6 +16,7 @@ from streampca.search.options import Question
 from streampca.search.plan import Plan, make_plan
 from streampca.search.points import PointMap, QueryPoints
 from streampca.search.reranking import Reranker
+from streampca.search.routing import Router
 from streampca.search.shards import Shard
 from streampca.search.top_k import Found, TopK
 from streampca.store import Snapshot, vectors
@@ -89,30 +90,48 @@ def _search(
     compared = shards.compared_values(snapshot, metric)
     measure = make_metric(rows, vectors.form(snapshot).dtype, metric, compared)
     reranker = Reranker(snapshot, measure, top_k, plan)
-    bounded = [shard for shard in own_shards if shard.coded or space == "subspace"]
-    if bounded and (point_map := shards.load_point_map(snapshot, metric, space, question.k)):
-        asked = point_map.of_queries(rows)
-        for shard in bounded:
-            leaves = shards.load_leaves(snapshot, shard, point_map, len(rows))
-            if leaves.positions.size and space == "subspace":
-                _search_subspace(asked, leaves, point_map, top_k)
-            elif leaves.positions.size:
-                _search_full(asked, leaves, point_map.unit, reranker, shard)
-            del leaves  # Before the next shard is read.
+    is_screenable = space == "full" and routing.is_screenable(snapshot)
+    router = Router(reranker, metric, rows, own_shards) if is_screenable else None
+
+    @cache
+    def projected() -> tuple[PointMap, QueryPoints]:
+        point_map = shards.load_point_map(snapshot, metric, space, question.k)
+        assert point_map is not None
+        return point_map, point_map.of_queries(rows)
+
     # Images without codes come last, when the limits are already low.
-    for shard in own_shards:
+    for shard in sorted(own_shards, key=lambda shard: not shard.coded):
+        if router and router.takes(shard):
+            continue
         if not shard.coded and space == "full":
             reranker.scan(shard.start, shard.stop, np.arange(len(rows)))
+            continue
+        (point_map, asked), keep = projected(), not (router and router.holds_copies)
+        leaves = shards.load_leaves(snapshot, shard, point_map, len(rows), keep=keep)
+        if leaves.positions.size and space == "subspace":
+            _search_subspace(asked, leaves, point_map, top_k)
+        elif leaves.positions.size:
+            _search_full(asked, leaves, point_map.unit, reranker, shard, router)
+        del leaves  # Before the next shard is read.
+    if router:
+        router.screen()
     return top_k
 
 
 def _search_full(
-    asked: QueryPoints, leaves: Leaves, unit: float, reranker: Reranker, shard: Shard
+    asked: QueryPoints,
+    leaves: Leaves,
+    unit: float,
+    reranker: Reranker,
+    shard: Shard,
+    router: Router | None,
 ) -> None:
     top_k, positions = reranker.top_k, leaves.positions.ravel()
     candidates = Candidates(asked, leaves)
     seeds = candidates.seeds(top_k.limits / unit, 2 * top_k.n + 4, _FULL_SEED_LEAVES)
     reranker.pairs(seeds.queries, positions[seeds.places])
+    if router and router.takes_over(shard, candidates.work(top_k.limits / unit)):
+        return
     pairs, scanning = candidates.within(top_k.limits / unit, reranker.plan.n_pairs)
     pairs = without(pairs, seeds, len(positions))
     if len(scanning):

@@ -97,17 +97,29 @@ class _Slot:
         self.leaves: Leaves | None = None
 
 
-def load_leaves(snapshot: Snapshot, shard: Shard, point_map: PointMap, n_queries: int) -> Leaves:
+def n_live(snapshot: Snapshot, start: int, stop: int) -> int:
+    return stop - start - len(snapshot.removed_in(start, stop))
+
+
+def fit_cache(snapshot: Snapshot, shard: Shard, n_bytes: int) -> bool:
+    """Whether `n_bytes`, for this shard and all before it, fit beside their catalogues.
+
+    Shards are visited in a cycle, so if they do not all fit, each would evict the next needed.
+    """
+    return n_bytes + shard.stop * 8 * N_COLUMNS <= snapshot.store.cache.capacity_bytes * 0.95
+
+
+def load_leaves(
+    snapshot: Snapshot, shard: Shard, point_map: PointMap, n_queries: int, *, keep: bool = True
+) -> Leaves:
     """The shard's live points. They are sorted once that pays: on reuse, or for many queries."""
-    commit, removed = snapshot.commit, snapshot.removed_in(shard.start, shard.stop)
+    commit, point_bytes = snapshot.commit, 4 * point_map.n_columns + 8
     basis = commit.index and commit.index.basis.path
-    images = (commit.lineage, shard, _removed_digest(snapshot, shard))
+    images = (commit.lineage, shard, removed_digest(snapshot, shard))
     key = (basis, point_map.metric, point_map.space, point_map.k, images)
-    size_bytes = (shard.stop - shard.start - len(removed)) * (4 * point_map.n_columns + 8)
-    # Shards are visited in a cycle, so if they do not all fit, each would evict the next needed.
-    cache, image_bytes = snapshot.store.cache, 4 * point_map.n_columns + 8 + 8 * N_COLUMNS
-    fits = shard.stop * image_bytes <= cache.capacity_bytes * 0.95
-    slot = cache.fetch(key, _Slot, size_bytes) if fits else _Slot()
+    size_bytes = n_live(snapshot, shard.start, shard.stop) * point_bytes
+    keep = keep and fit_cache(snapshot, shard, shard.stop * point_bytes)
+    slot = snapshot.store.cache.fetch(key, _Slot, size_bytes) if keep else _Slot()
     with slot.lock:
         worth_sorting = slot.leaves is not None or n_queries >= _QUERIES_WORTH_SORTING
         slot.leaves = slot.leaves or read_leaf(snapshot, shard, point_map)
@@ -116,7 +128,7 @@ def load_leaves(snapshot: Snapshot, shard: Shard, point_map: PointMap, n_queries
         return slot.leaves
 
 
-def _removed_digest(snapshot: Snapshot, shard: Shard) -> int:
+def removed_digest(snapshot: Snapshot, shard: Shard) -> int:
     def digest() -> int:
         return xxh3_128_intdigest(snapshot.removed_in(shard.start, shard.stop).data)
 

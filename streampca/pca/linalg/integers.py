@@ -17,6 +17,8 @@ _SLAB = 2**31 // 255**2
 # Calibrated on Zen 5, whose cores have 1 MB each, over slabs of 1,024 to 6,144 values.
 _CACHED_SLAB, _CACHED_BYTES = 4096, 1 << 19
 STRIP = 256
+_UNPADDED_ROWS = 64
+_UNPACKED_ROWS = 1  # Calibrated on Zen 5: for one row, a packed product takes twice as long.
 
 
 def has_instructions() -> bool:
@@ -80,6 +82,15 @@ class Packed:
 
 def all_dots(many: Array, few: Array) -> Array:
     return Packed(few).dots(many)
+
+
+def signed_multiplier(few: Array) -> Callable[[Array], Array]:
+    """A function that gives `many @ few.T` exactly, for int8 rows of up to 2^17 values."""
+    if len(few) <= _UNPACKED_ROWS:
+        return lambda many: np.asarray(numkong.cdist(few, many, "dot")).T
+    # Cutting a row of padding off again leaves short runs, over which NumPy is slow.
+    packed = _pack(few) if len(few) > _UNPADDED_ROWS else numkong.dots_pack(few)
+    return lambda many: np.asarray(numkong.dots_packed(many, packed))[:, : len(few)]
 
 
 def sums(rows: Array) -> Array:

@@ -13,6 +13,7 @@ from streampca.arrays import Array
 from streampca.pca.linalg import integers, slabs
 
 _LARGEST = 127
+_LEAST_STEP = 1e-30
 _STRONG = 10  # A row this many times the size of the weak ones gets a second plane.
 _CACHED_VALUES = 1 << 17
 
@@ -25,8 +26,10 @@ class Quantized(NamedTuple):
     fine: Array  # The first row and the stop of each run of fine rows.
 
     @classmethod
-    def of(cls, rows: Array, is_fine: Array | bool = False) -> "Quantized":
-        is_fine, steps = np.broadcast_to(is_fine, len(rows)), _steps(rows)
+    def of(
+        cls, rows: Array, is_fine: Array | bool = False, least_step: float = _LEAST_STEP
+    ) -> "Quantized":
+        is_fine, steps = np.broadcast_to(is_fine, len(rows)), _steps(rows, least_step)
         planes = np.empty((len(rows) + is_fine.sum(), rows.shape[1]), np.int8)
         height, n_planes = max(1, _CACHED_VALUES // rows.shape[1]), len(rows)
         for start in range(0, len(rows), height):
@@ -50,9 +53,9 @@ class Quantized(NamedTuple):
         return scaled[:, :n_columns]
 
 
-def _steps(rows: Array) -> Array:
+def _steps(rows: Array, least_step: float = _LEAST_STEP) -> Array:
     largest = np.maximum(rows.max(axis=1), -rows.min(axis=1))
-    steps: Array = np.maximum(largest / _LARGEST, 1e-30)
+    steps: Array = np.maximum(largest / _LARGEST, least_step)
     return steps
 
 
