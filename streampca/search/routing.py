@@ -21,10 +21,10 @@ _MOST_VALUES = 2048  # Longer rows are images, on which the codes prune well and
 # Of what the copies cost. A large batch quantizes the rows anyway, and saves just under all of it.
 _REPAID_SHARE = 0.9
 # Nanoseconds on one core. Calibrated on Zen 5 with 384 values; only their ratios matter.
-_PAIR_NS = 2000  # To gather and check a row, besides its bytes.
+_PAIR_NS = 1500  # To gather and check a row, besides its bytes.
 _LEAF_NS, _SCREEN_NS = 15_000, 300_000  # The interpreter's time for a leaf, and for a screen.
-_STREAM_BYTE_NS, _MEMORY_BYTE_NS = 0.25, 0.04
-_QUANTIZE_VALUE_NS, _DIRECTION_VALUE_NS = 1.5, 1.0
+_STREAM_BYTE_NS, _MEMORY_BYTE_NS = 0.45, 0.04
+_QUANTIZE_VALUE_NS, _DIRECTION_VALUE_NS = 2.0, 1.0
 _FLOAT_PRODUCT_NS, _INTEGER_PRODUCT_NS = 0.018, 0.009  # For each value of each pair.
 
 
