@@ -50,6 +50,10 @@ class Part:
     is_quantized: bool
     copy: _Copy | None = None
 
+    @property
+    def needs_reading(self) -> bool:
+        return self.copy is None or self.copy.held is None
+
     def pieces(self, most_rows: int) -> Iterator[Piece]:
         """The live rows, in order."""
         if self.copy is None:

@@ -15,6 +15,7 @@ from streampca.search.rounding import Bounded, Bounds, Frame
 from streampca.search.top_k import Found, TopK
 
 _TABLE_VALUES = 1 << 19  # Calibrated on Zen 5. Smaller tables leave threads waiting for the GIL.
+_REMOTE_SHARES = 3  # A stream from an object store holds as much as this many threads are allowed.
 _NO_PAIRS = Bounded(np.empty(0, np.intp), np.empty(0, np.int64), np.empty(0), np.empty(0))
 
 
@@ -48,7 +49,10 @@ class Screen:
             quantize: Bounds(self._frame, self._frame.rounded(self._rows, quantize=quantize))
             for quantize in {part.is_quantized for part in parts}
         }
-        tasks = Compute(workers=self._reranker.plan.n_threads)
+        n_threads = self._reranker.plan.n_threads
+        if self._reranker.snapshot.store.storage.remote and any(p.needs_reading for p in parts):
+            n_threads = max(1, n_threads // _REMOTE_SHARES)
+        tasks = Compute(workers=n_threads)
         waiting: list[Bounded] = []
         n_waiting = 0
         screened = tasks.map(lambda part: self._screen(part, bounds[part.is_quantized]), parts)
