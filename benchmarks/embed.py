@@ -21,6 +21,7 @@ from PIL import Image
 
 import streampca
 from streampca.recipe import parse_size
+from streampca.sources.formats import pillow
 
 MODEL = "facebook/dinov2-small"
 PEER = Path(__file__).with_name("embed_peer.py")
@@ -93,6 +94,8 @@ def fidelity(_, scratch):
     from embed_peer import usual_loop
 
     paths = [*data.photographs(), *sorted(data.VIDEOS.glob("*.jpg"))]
+    # The reference ignores colour profiles, so it would be given another picture than we are.
+    paths = [path for path in paths if not pillow._to_srgb(Image.open(path))]
     archive = streampca.Archive(scratch / "s.zarr", embed="dinov2")
     archive.ingest(paths)
     names = [image.name for image in archive.catalogue()]

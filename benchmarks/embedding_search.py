@@ -3,7 +3,8 @@
 python benchmarks/embedding_search.py [bound] [warm] [capped] [cold] [gaussian] [clustered]
 
 The vectors are drawn with the mean and covariance of real DINOv2 embeddings. Making those needs
-`torch` and `transformers`, once.
+the `embed` extra, once. They are stored twice: as flat rows, which the command line can ask about,
+and as the embeddings of tiny pictures.
 """
 
 import harness  # isort: skip
@@ -45,18 +46,10 @@ def pictures():
 
 def embed(images):
     """(n, 384): DINOv2-small's pooled output for each picture, at unit length."""
-    import torch
-    from transformers import AutoModel
-
-    model = AutoModel.from_pretrained("facebook/dinov2-small", dtype=torch.bfloat16).eval()
-    pixels = np.stack([image.resize((224, 224), Image.Resampling.BICUBIC) for image in images])
-    found = []
-    for batch in np.array_split(pixels, len(pixels) // 16):
-        scaled = (batch / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-        with torch.inference_mode():
-            output = model(torch.from_numpy(scaled).permute(0, 3, 1, 2).bfloat16())
-        found.append(output.pooler_output.float().numpy())
-    return unit(np.concatenate(found))
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = streampca.Archive(f"{scratch}/s.zarr", embed="dinov2")
+        archive.ingest(list(images))
+        return archive.embeddings.compute()
 
 
 def unit(rows):
@@ -96,6 +89,20 @@ def inputs(kind):
     source = draws(kind, N_IMAGES, seed=0)
     store = cached(data.store(source, N_COMPONENTS))
     return np.load(source, mmap_mode="r"), np.load(draws(kind, N_QUERIES, seed=1)), store
+
+
+def embedded_store(kind):
+    """The path of a store whose network looks each picture's number up among the rows."""
+    rows = np.load(source := draws(kind, N_IMAGES, seed=0), mmap_mode="r")
+
+    def look_up(pictures):
+        return rows[[int.from_bytes(p.tobytes()[:3], "little") % N_IMAGES for p in pictures]]
+
+    if not (path := source.with_suffix(".embedded.zarr")).exists():
+        numbers = np.arange(N_IMAGES, dtype="<u4").view(np.uint8).reshape(-1, 1, 1, 4)[..., :3]
+        pictures = np.tile(numbers, (1, 4, 4, 1))
+        streampca.Archive(path).index(pictures, N_COMPONENTS, embed=look_up)
+    return cached(path)
 
 
 def brute_force(kind):
@@ -153,9 +160,8 @@ def timed(search, queries, n_single):
     return one / n_single, time.perf_counter() - start, answers
 
 
-def report_times(kind, memory):
+def report_times(kind, store, memory):
     """Runs in a process of its own, so that the peak of memory is the search's."""
-    store = data.FOLDER / f"{draws(kind, N_IMAGES, seed=0).stem}-k{N_COMPONENTS}.zarr"
     archive, queries = streampca.open(store, memory=memory), np.load(draws(kind, N_QUERIES, seed=1))
     *times, results = timed(lambda q: archive.match(q, N_NEAREST), queries, 10 if memory else 50)
     print(json.dumps([*times, [[(m.position, m.distance) for m in r.matches] for r in results]]))
@@ -163,7 +169,8 @@ def report_times(kind, memory):
 
 def our_row(kind, memory=None):
     script = f"import sys; sys.path.insert(0, {sys.path[0]!r}); import embedding_search as e"
-    run = harness.run(sys.executable, "-c", f"{script}; e.report_times({kind!r}, {memory!r})")
+    call = f"e.report_times({kind!r}, {str(embedded_store(kind))!r}, {memory!r})"
+    run = harness.run(sys.executable, "-c", f"{script}; {call}")
     one, batch, answers = json.loads(run.output)
     title = f"streampca, {memory or 'default'} memory"
     harness.row(title, 1e3 * one, 1e3 * batch, run.peak_mb, n_right(kind, answers))
@@ -186,7 +193,6 @@ def warm(kind):
 
 
 def capped(kind):
-    inputs(kind)
     times_header(kind)
     our_row(kind, CAP)
 

@@ -54,7 +54,7 @@ class Asking(Base):
             recipe = snapshot.recipe.without_embedding if only_pixels else snapshot.recipe
             if ready := given_embeddings(given, recipe):
                 return ready
-            embed = None if only_pixels else self.embedder(snapshot)
+            embed = None if only_pixels else self._embedder(snapshot)
             if not isinstance(given, Decoded):
                 checks = query_checks(snapshot, self.compute, any_units=any_units)
                 return read_queries(given, snapshot, self._local, on_skip, checks, embed)
@@ -73,7 +73,11 @@ class Asking(Base):
             images, on_skip, any_units=question.ignores_gain, only_pixels=only_pixels
         )
 
-    def embedder(self, snapshot: Snapshot) -> Embed | None:
+    def reserve_network(self) -> None:
+        """Count the store's network against the budget now, and not only from its first query."""
+        self._embedder(self.snapshot())
+
+    def _embedder(self, snapshot: Snapshot) -> Embed | None:
         """What embeds queries, if the store has a network. From now on the budget allows for it."""
         embedding, name = snapshot.commit.recipe and snapshot.recipe.embedding, self.store.name
         if embedding:

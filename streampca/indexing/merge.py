@@ -31,6 +31,7 @@ from streampca.store import (
 )
 from streampca.store.datasets import StoredPositions
 from streampca.store.edits import Editor, find_by_name, segments_between
+from streampca.store.embeddings import with_same_inputs
 from streampca.store.models import load_pca
 from streampca.store.transforms import copy_transform, fingerprint
 
@@ -190,6 +191,7 @@ def _twins(ours: Snapshot, other: Snapshot, segment: Segment) -> tuple[Array, Ar
     if not any(segments_between(ours, segment.first, segment.last)):
         return np.empty(0, np.int64), np.empty(0, bool)
     positions, same = find_by_name(ours, other.catalogue(segment))
+    same = with_same_inputs(ours, positions, same, other, segment)
     live = other.live(segment.start, segment.stop)
     return np.where(live, positions, -1), same & live
 

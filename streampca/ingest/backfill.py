@@ -69,7 +69,7 @@ def add_network(
 
     def work(commit: Commit) -> Ingested:
         if own := commit.recipe and commit.recipe.embedding:  # Another writer was first.
-            network.embedder(own, store.name, compute.local)
+            network.check(own, store.name, compute.local)
             return Ingested()
         snapshot = Snapshot(store, commit)
         check_can_embed(snapshot)
@@ -187,7 +187,8 @@ class _Backfill:
         if n_stood_in:
             tally.notes.append(
                 f"{n_stood_in:,} images were uploaded or given in memory, and have no file to read "
-                "again. They were embedded from their stored pixels."
+                "again. They were embedded from their stored pixels. To embed arrays at full size, "
+                "roll back, and give them as sources together with --embed."
             )
         if snapshot.commit.transform:
             tally.notes.append("The transform, mask and weights were for pixels, and are dropped.")
@@ -246,7 +247,9 @@ class _Backfill:
                 stored, positions = stored_rows(self._snapshot, parts)
                 due = stored.select(self._results.is_due[positions])
                 pieces = StoredPieces(due) if piece else None
-            if len(wanted := pieces.take(piece) if piece and pieces else due):
+            # Which members a piece of a compressed tar has shows only as it is read.
+            is_known = piece and piece.names is not None
+            if len(wanted := pieces.take(piece) if piece and pieces and is_known else due):
                 yield Batch(parts, wanted, 0)
 
     def _refuse_unread(self) -> None:

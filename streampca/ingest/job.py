@@ -64,7 +64,7 @@ def with_network(store: Store, commit: Commit, network: NetworkChoice, local: Co
     """The commit's recipe, with the network if one is asked for. It refuses a second one."""
     recipe = Snapshot(store, commit).recipe
     if network.is_asked_for and recipe.embedding:
-        network.embedder(recipe.embedding, store.name, local)
+        network.check(recipe.embedding, store.name, local)
     elif network.is_asked_for:
         check_can_embed(Snapshot(store, commit))
         return replace(recipe, embedding=network.new_embedding(local))

@@ -25,6 +25,7 @@ from streampca.store import (
 from streampca.store.catalogue import COUNT, ENTRY, INDEX, STAMP
 from streampca.store.chunks import write_array
 from streampca.store.edits import Editor, find_by_name, segments_between, shifted
+from streampca.store.embeddings import with_same_inputs
 
 
 def publish(
@@ -107,6 +108,7 @@ def _add(
     editor: Editor, catalogue: Catalogue, segment: Segment, tally: Ingested, compute: Compute
 ) -> None:
     positions, same = find_by_name(editor.snapshot, catalogue)
+    same = with_same_inputs(editor.snapshot, positions, same, editor.snapshot, segment)
     editor.revise(positions[same], catalogue.select(same))
     # A container may hold one name twice. Its last image of that name stands.
     twins = catalogue.rows_named(catalogue, np.ones(len(catalogue), bool))

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -159,26 +158,26 @@ class _Output:
         held, self._held, self._held_bytes = self._held, [], 0
         pixels = held[0].pixels if len(held) == 1 else np.concatenate([r.pixels for r in held])
         catalogue = catalogue_of(held, pixels)
-        inputs = [one for rows in held for one in rows.inputs]
         self.n_blank += n_white(pixels)
         for rows in held:
             self._counts[rows.part.name] += len(rows.pixels)
         if len(stored := self._batch.stored):
             found = stored.rows_named(catalogue, np.ones(len(stored), bool))
             same = (found >= 0) & (stored.rows[found, DIGEST] == catalogue.rows[:, DIGEST])
+            # Equal small pixels may hide a change that a network sees. The commit compares those.
+            same &= self._ingester.embed is None
             # A container may hold a name twice. Once one of them is written, the later one is too.
             self._is_replaced[found[(found >= 0) & ~same]] = True
             same &= ~self._is_replaced[found]
             catalogue = _with_stored_labels(catalogue, stored, found)
             self._same.append(catalogue.select(same))
             catalogue, pixels = catalogue.select(~same), pixels[~same]
-            inputs = list(compress(inputs, ~same))
         if not len(pixels):
             return
         self._new.append(catalogue)
         ingester = self._ingester
         if ingester.embed:
-            embedded = ingester.embed(inputs)
+            embedded = ingester.embed([one for rows in held for one in rows.inputs])
             storage = ingester.store.storage
             self._embeddings = self._embeddings or EmbeddingWriter(
                 storage, ingester.recipe, self._n_expected

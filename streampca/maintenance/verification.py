@@ -154,7 +154,7 @@ def _check_rows(snapshot: Snapshot, layer: Layer, with_codes: bool) -> Iterator[
         if ref and (digests(rows) != expected[own]).any():
             yield Problem(ref.path, f"holds the wrong {layer.name}", _IMAGES)
         elif codes and not _agree(
-            encoder.encode([vectors.of_pixels(snapshot, rows)], len(rows)), stored[own]
+            encoder.encode([vectors.of_raw(snapshot, rows)], len(rows)), stored[own]
         ):
             yield Problem(codes.path, f"does not fit the {layer.name}", _DERIVED)
 

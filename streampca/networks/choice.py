@@ -95,30 +95,38 @@ class NetworkChoice:
 
     def new_embedding(self, local: Compute) -> Embedding:
         """The record of the network that was given, for a store that has none."""
-        network = self._chosen(None)
+        network = self._acquire(None)
         assert network is not None
         _runners(network, local, None)
         local.allow("Embedding", lambda _: _JOB_BYTES)
         return network.embedding
 
-    def embedder(self, embedding: Embedding, owner: str, compute: Compute) -> Embedder:
-        """Where it is to run in this process, its memory now counts against the budget.
+    def check(self, embedding: Embedding, owner: str, local: Compute) -> None:
+        """Refuse a network that was given by another name than the store's, unless it is the same.
 
-        A network that was given by another name than the store's is checked now. Any is checked
-        before it embeds.
+        The store's own is not loaded for this. It is checked before it embeds.
         """
-        network, runners = self._chosen(embedding), Runners()
+        if self._embed is not None and self._name != embedding.model:
+            self._embedder(embedding, owner, local).checked()
+
+    def embedder(self, embedding: Embedding, owner: str, compute: Compute) -> Embedder:
+        """Where it is to run in this process, its memory now counts against the budget."""
+        self.check(embedding, owner, compute.local)
+        return self._embedder(embedding, owner, compute)
+
+    def _embedder(self, embedding: Embedding, owner: str, compute: Compute) -> Embedder:
+        network, runners = self._acquire(embedding), Runners()
         if network and compute.is_local:
             runners = _runners(network, compute, embedding.weights_bytes)
         elif network:  # Each of a worker's threads has a task, and may keep one runner busy.
             runners = Runners(compute.workers)
-        embedder = Embedder(network, embedding, owner, runners)
-        if self._embed is not None and self._name != embedding.model:
-            embedder.checked()
-        return embedder
+        return Embedder(network, embedding, owner, runners)
 
-    def _chosen(self, stored: Embedding | None) -> Network | None:
-        """A store's own model comes at the revision that it had, whatever the hub has now."""
+    def _acquire(self, stored: Embedding | None) -> Network | None:
+        """The network, which this choice then keeps alive.
+
+        A store's own model comes at the revision that it had, whatever the hub has now.
+        """
         own = stored.model if stored and stored.digest else None
         if not callable(self._embed) and (name := self._name or own):
             revision = stored.revision if stored and name == own else None

@@ -19,6 +19,7 @@ from streampca.runtime.read_ahead import in_order
 _CPU_BATCH, _GPU_BATCH = 4, 32
 _GPU_RUNNERS = 4  # They prepare their next batches while the GPU works on one.
 
+_MOST_ASPECT = 8
 _PLAIN_MODELS = ("dinov2", "vit")  # Their attention has no mask and no bias.
 
 
@@ -28,6 +29,8 @@ class Transformer:
     def __init__(self, name: str, folder: Path, device: str | None) -> None:
         self._name, self._device = name, _checked_device(device)
         self._processor, self._model = _load(name, folder)
+        size = self._processor.to_dict().get("size") or {}
+        self._size = {key: side for key, side in size.items() if side}
         if _is_faster_in_bfloat16(self._device):
             _multiply_in_bfloat16(self._model)
         if attention := _attention_for(self._model, self._device):
@@ -40,8 +43,7 @@ class Transformer:
 
         Pictures are then shrunk as they are decoded. Any other model is given them whole.
         """
-        settings = self._processor.to_dict()
-        size = {key: side for key, side in (settings.get("size") or {}).items() if side}
+        settings, size = self._processor.to_dict(), self._size
         if not settings.get("do_resize") or "crop_pct" in settings or "resample" not in settings:
             return {}
         resample = {"resample": int(settings["resample"])}
@@ -62,6 +64,8 @@ class Transformer:
         return in_order(_pool(runners).submit, self._embed, batches, 2 * runners.n_threads)
 
     def _embed(self, inputs: Sequence[Array]) -> Array:
+        if "shortest_edge" in self._size:
+            inputs = list(map(_middle, inputs))
         prepared = self._processor(images=as_pictures(inputs), return_tensors="pt")
         with torch.inference_mode():
             output = self._model(**prepared.to(self._device))
@@ -70,6 +74,13 @@ class Transformer:
                 pooled = output.last_hidden_state[:, 0]
             vectors = torch.nn.functional.normalize(pooled.flatten(1).float())
         return checked_vectors(vectors.cpu().numpy(), len(inputs), self._name)
+
+
+def _middle(picture: Array) -> Array:
+    """A thin strip without its far ends, which the model would enlarge only to crop them away."""
+    most = _MOST_ASPECT * min(picture.shape[:2])
+    top, left = (max(side - most, 0) // 2 for side in picture.shape[:2])
+    return picture[top : picture.shape[0] - top, left : picture.shape[1] - left]
 
 
 @functools.cache

@@ -51,14 +51,14 @@ class Searcher:
         self._question = replace(question, n=self.n)
 
     def search(self, rows: Array) -> tuple[Array, Array]:
-        """(positions, distances), each (len(rows), n), for rows of pixels.
+        """(positions, distances), each (len(rows), n), for raw vectors.
 
         The nearest comes first, and ties go to the earlier image. Where the question's limit leaves
         fewer than n, the other positions are NOWHERE.
         """
         snapshot, compute = self._snapshot, self._compute
         all_shards = shards.cut_for_reuse(snapshot, self.plan.shard_rows)
-        task = partial(_search, vectors.of_pixels(snapshot, rows), self._question, self.plan)
+        task = partial(_search, vectors.of_raw(snapshot, rows), self._question, self.plan)
         if compute.n_processes == 1:
             top_k = compute.call(partial(task, (snapshot, all_shards)))
             return top_k.positions, top_k.distances

@@ -48,7 +48,7 @@ def _history_key(snapshot: Snapshot, metric: str) -> Hashable:
     """Equal where two snapshots have the same vectors at the positions that they share."""
     commit = snapshot.commit
     filling = commit.model.mean.path if commit.has_gaps and commit.model else None
-    source = (commit.lineage, commit.transform, commit.index, filling)
+    source = (commit.lineage, commit.recipe, commit.transform, commit.index, filling)
     return ("screen history", source, metric, snapshot.filters)
 
 

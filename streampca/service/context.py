@@ -28,7 +28,7 @@ _QUERY_SHARE = 0.25  # Of the budget, for those threads.
 class Service:
     def __init__(self, archive: Archive, limits: Limits, *, writable: bool) -> None:
         # A missing store is refused now, and a network's memory comes before the threads'.
-        archive.embedder(archive.snapshot())
+        archive.reserve_network()
         self.limits, self._newest = limits, 0
         # For everyday queries. They take no turn, as their threads' memory is set aside here.
         self.archive = archive.reserving(lambda _: None)

@@ -69,6 +69,19 @@ def input_digests(snapshot: Snapshot, segment: Segment) -> Array:
     return snapshot.load(EMBEDDINGS.digests(segment))[0][:, OF_INPUT]
 
 
+def with_same_inputs(
+    ours: Snapshot, positions: Array, same: Array, theirs: Snapshot, segment: Segment
+) -> Array:
+    """Narrow what `find_by_name` says of their segment: any network must have seen the same too."""
+    if not (segment.embeddings and same.any()):
+        return same
+    rows, same, inputs = np.flatnonzero(same), same.copy(), input_digests(theirs, segment)
+    for own, places in ours.by_segment(positions[rows]):
+        at = rows[places]
+        same[at] = input_digests(ours, own)[positions[at] - own.start] == inputs[at]
+    return same
+
+
 class EmbeddingWriter:
     """Streams one segment's embeddings into the store."""
 

@@ -160,8 +160,9 @@ class Snapshot:
         return Snapshot(self.store, replace(self.commit, **fields), self._removed, self.filters)
 
     def catalogue(self, segment: Segment) -> Catalogue:
-        # Python's strings take about three times the room of their JSON.
-        size_bytes = 3 * segment.strings.n_bytes + 2 * segment.rows.n_bytes
+        # Python's strings take about three times the room of their JSON. `rows` is cached apart,
+        # but the catalogue keeps it alive if that entry goes first.
+        size_bytes = 3 * segment.strings.n_bytes + segment.rows.n_bytes
         return self.store.cache.fetch(
             ("catalogue", segment.rows.path),
             lambda: Catalogue.parse(*self.load(segment.rows, segment.strings)),

@@ -92,7 +92,7 @@ def take_raw(snapshot: Snapshot, positions: Array, *, check: bool = True) -> Arr
     return pixels.take(snapshot, positions, check=check, layer=_raw(snapshot))
 
 
-def of_pixels(snapshot: Snapshot, rows: Array) -> Array:
+def of_raw(snapshot: Snapshot, rows: Array) -> Array:
     """The vectors of queries, or of other rows in the form of the store's raw vectors."""
     return _Reader(snapshot.changed(has_gaps=has_gaps(rows)))(None, rows)
 

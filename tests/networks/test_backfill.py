@@ -31,14 +31,17 @@ def plain(tmp_path, photos):
     return archive
 
 
-def test_it_reads_the_sources_again_and_keeps_names_labels_and_removals(plain, photos, tmp_path):
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
+def test_it_reads_the_sources_again_and_keeps_names_labels_and_removals(
+    plain, photos, tmp_path, suffix
+):
     np.save(tmp_path / "stack.npy", STACK)
     members = write_photos(tmp_path / "members", 60, seed=4)
-    with tarfile.open(tmp_path / "z.tar", "w") as tar:
+    with tarfile.open(shard := tmp_path / f"z.{suffix}", f"w:{suffix[4:]}") as tar:
         for number, path in enumerate(members):
             tar.add(path, f"{number:03}.png")
-    plain.ingest([tmp_path / "stack.npy", tmp_path / "z.tar"], every=2)
-    plain.ingest(labels={photos[0]: "mine", f"{tmp_path}/z.tar#007.png": "ours"})
+    plain.ingest([tmp_path / "stack.npy", shard], every=2)
+    plain.ingest(labels={photos[0]: "mine", f"{shard}#007.png": "ours"})
     plain.remove([photos[1], f"{tmp_path}/stack.npy#2"])
     before, pixels, version = list(plain.catalogue()), plain.images.compute(), plain.info().version
 

@@ -99,6 +99,28 @@ def test_what_is_stored_is_never_embedded_again(tmp_path, photos):
         unaided.match(NEW)
 
 
+def test_a_change_that_the_stored_pixels_do_not_show_is_embedded(tmp_path, photos):
+    archive, other = (streampca.Archive(tmp_path / name, embed=network) for name in "ab")
+    for one in (archive, other):
+        one.index(photos, 6, color="gray")
+    Image.open(photos[3]).convert("L").save(photos[3])
+    os.utime(photos[4], (1, 1))
+    done = other.index(photos).ingested
+    assert (done.replaced, done.unchanged) == (1, 39)
+    assert archive.merge(other).replaced == 1
+    for one in (archive, other):
+        assert_holds(one, vectors_of(photos))
+
+
+def test_float_pixels_and_embeddings_are_screened_apart(tmp_path):
+    images = crops(60, 8, 8).astype(np.float32)
+    archive = streampca.Archive(tmp_path / "s.zarr", embed=network)
+    archive.ingest(images)
+    for space in ("pixels", "full") * 3:
+        found = archive.match(images, 1, space=space)
+        assert [one.matches[0].distance for one in found] == [0] * 60
+
+
 def test_another_network_is_refused_everywhere(archive, photos, tmp_path):
     name, version = archive.store.name, archive.info().version
     refusal = "embedded by the function network, and not by the function other_network"

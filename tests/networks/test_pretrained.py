@@ -196,8 +196,9 @@ def test_cluster_workers(cluster, photos, expected, tmp_path):
 @peaks.linux_only
 def test_the_memory_that_a_refusal_names_is_enough_and_holds(photos, tmp_path):
     ImageOps.mirror(Image.open(photos[1])).save(new := tmp_path / "new.jpg")
+    Image.open(photos[0]).resize((4000, 1)).save(thin := tmp_path / "thin.png")
     store = tmp_path / "s.zarr"
-    for words in (("index", store, *photos, "--embed", "dinov2"), ("match", store, new)):
+    for words in (("index", store, *photos, thin, "--embed", "dinov2"), ("match", store, new)):
         asked_mb = peaks.run(*words, "--memory", "300MB").asked_mb
         done = peaks.run(*words, "--memory", f"{asked_mb}MB")
         assert done.status == 0, done.stderr

@@ -86,7 +86,7 @@ def classify(
         fitted = subspaces.load(snapshot, question.k or DEFAULT_K, compute, keep=keep)
 
         def guess(rows: Array) -> Guesses:
-            numbers, distances = fitted.nearest(vectors.of_pixels(snapshot, rows))
+            numbers, distances = fitted.nearest(vectors.of_raw(snapshot, rows))
             return list(zip([fitted.labels[i] for i in numbers], distances.tolist(), strict=True))
 
     n_values = n_compared(snapshot, question.space) if question.metric == "ssd" else None

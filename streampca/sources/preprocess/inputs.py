@@ -12,9 +12,9 @@ from streampca.sources.preprocess import color
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# Calibrated: with so many times the pixels needed, DINOv2's cosine to a full decoding stays over
-# 0.9995. With twice as many it falls to 0.998.
-_DRAFT_MARGIN = 3
+# Calibrated: with so many times the side needed, DINOv2's cosine to a full decoding stays over
+# 0.9995. With three times, that of a dark picture falls to 0.998.
+_DRAFT_MARGIN = 4
 
 
 def draft_size(size: Size, embedding: Embedding) -> Size:

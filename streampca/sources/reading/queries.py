@@ -256,7 +256,7 @@ def _ready_rows(source: Any, recipe: Recipe, checks: Checks) -> Array | None:
 
 
 class Scenes(_Given):
-    """NamedRows whole pictures, (H, W[, C]): upright, in the recipe's colour and units."""
+    """Named whole pictures, (H, W[, C]): upright, in the recipe's colour and units."""
 
     def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
         return super()._list(sources, recipe.for_scenes)
