@@ -10,8 +10,6 @@ TEST_ENV := OPENBLAS_NUM_THREADS=1 OPENBLAS_THREAD_TIMEOUT=4
 # updates.
 SLOW_TESTS := tests/runtime/test_command_peaks.py tests/runtime/test_fit_peaks.py \
 	tests/store/test_crashes.py tests/store/test_racing.py tests/indexing/test_update.py
-# These run a pretrained model, which they download unless it is cached.
-EMBED_TESTS := tests/networks/test_pretrained.py
 # The main job from the command line, and every place that leans on a library's finer points.
 LOWEST_TESTS := tests/cli tests/sources tests/io tests/estimator tests/runtime/test_cluster.py \
 	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_int8.py \
@@ -27,13 +25,14 @@ demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py out/demo
 
 test: .venv/dev.installed
-	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS) $(addprefix --ignore=,$(SLOW_TESTS) $(EMBED_TESTS))
+	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS) $(addprefix --ignore=,$(SLOW_TESTS))
 
 test-slow: .venv/dev.installed
 	$(TEST_ENV) $(BIN)/pytest $(PYTEST_OPTIONS) $(SLOW_TESTS)
 
+# It runs a pretrained model, which it downloads unless that is cached.
 test-embed: .venv/torch.installed
-	$(BIN)/pytest --quiet -rfEs $(PYTEST_FLAGS) $(EMBED_TESTS)
+	$(BIN)/pytest --quiet -rfEs $(PYTEST_FLAGS) tests/networks/test_pretrained.py
 
 test-lowest: .venv-lowest/installed
 	$(TEST_ENV) .venv-lowest/bin/pytest $(PYTEST_OPTIONS) $(LOWEST_TESTS)

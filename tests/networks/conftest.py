@@ -3,6 +3,10 @@ import pytest
 import streampca
 from tests.networks.small import network, write_photos
 
+# It runs only when it is named, as `make test-embed` does. It needs PyTorch, whose memory would
+# then count against the budgets of the other tests in its process.
+collect_ignore = ["test_pretrained.py"]
+
 
 @pytest.fixture
 def photos(tmp_path):
