@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +65,16 @@ class Duplicates(Queries):
         if table:
             return [group for _, group in table.saving(enumerate(groups, 1), records.table_rows)]
         return groups
+
+    def discardable(self, groups: Iterable[Sequence[str]]) -> list[str]:
+        """The paths that may be deleted from groups of stored names, each with its keeper first.
+
+        It is for keepers of your own choice, and checks each file as `discard` does.
+        """
+        from streampca.recognition.copies.review import discardable
+
+        given = list(groups)
+        return self._read(lambda s: discardable(s, self.compute, given), uses_codes=False)
 
 
 def _check_together(has_images: bool, has_threshold: bool, discards: bool) -> None:

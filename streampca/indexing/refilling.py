@@ -34,7 +34,7 @@ from streampca.store.long_rows import held_bytes
 from streampca.store.transforms import NewArrays, load_gap_model
 from streampca.store.workspace import StoreWorkspace
 
-# These are chosen. docs/gaps.md describes them.
+# These are chosen. docs/method-fitting.md describes them.
 MAX_ROUNDS = 20
 _LEAST_GAIN = 0.02  # A round that takes less off the squared error has settled.
 _EXACT = 1e-8  # So has one that leaves this share of the variance.

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from PIL.Image import Image
 
 from streampca.arrays import Array
 from streampca.pictures.axes import Axis
-from streampca.pictures.markup import Markup, tag
+from streampca.pictures.display import encode
+from streampca.pictures.markup import Markup, data_url, tag
 
 WIDTH, LEFT, RIGHT = 380, 56, 364
 # These read on light and on dark backgrounds.
 INK, LINE, MARK = "#7b8190", "#3b78e7", "#d9730d"
+_LINE_TOP, _LINE_BOTTOM, _MAP_TOP = 8, 112, 6
 _MOST_LABEL_CHARS = 48
 Ticks = list[tuple[float, str]]  # Each one's place and text.
 
@@ -27,10 +30,14 @@ class Scale(NamedTuple):
     stop: float
 
     def __call__(self, values: Array | float) -> Array:
+        return np.round(self.exact(values), 1)
+
+    def exact(self, values: Array | float) -> Array:
         reach = self.high / 2 - self.low / 2  # Halved, the difference is finite.
         offsets = np.asarray(values, np.float64) / 2 - self.low / 2
         shares = offsets / reach if reach else offsets + 0.5
-        return np.round(self.start + (self.stop - self.start) * shares, 1)
+        places: Array = self.start + (self.stop - self.start) * shares
+        return places
 
     def ticks(self, most: int = 5, *, whole: bool = False) -> Ticks:
         found = round_numbers(self.low, self.high, most, whole=whole)
@@ -95,12 +102,17 @@ def chart(description: str, height: float, *parts: Markup) -> Markup:
     )
 
 
-def line_chart(axis: Axis, values: Array, description: str) -> Markup:
-    """Where points crowd, the line runs through their least and greatest, so no spike is lost."""
-    top, bottom, seen = 8, 112, values[np.isfinite(values)]
+def line_scales(axis: Axis, values: Array) -> tuple[Scale, Scale]:
+    """Across and up, in a `line_chart`."""
+    seen = values[np.isfinite(values)]
     low, high = (float(seen.min()), float(seen.max())) if seen.size else (0, 0)
     x = Scale(float(axis.values.min()), float(axis.values.max()), LEFT, RIGHT)
-    y = Scale(low, high, bottom - 3, top)
+    return x, Scale(low, high, _LINE_BOTTOM - 3, _LINE_TOP)
+
+
+def line_chart(axis: Axis, values: Array, description: str) -> Markup:
+    """Where points crowd, the line runs through their least and greatest, so no spike is lost."""
+    (x, y), bottom = line_scales(axis, values), _LINE_BOTTOM
     path = "".join(
         "M" + "L".join(f"{across:g} {up:g}" for across, up in run) + "h0"
         for run in _runs(x(axis.values), y(values), _follows_hole(axis.values))
@@ -141,3 +153,37 @@ def _runs(x: Array, y: Array, follows_hole: Array) -> Iterator[list[tuple[float,
             run += [(float(x[at]), end) for end in sorted({low, high}, reverse=bool(is_falling))]
     if run:
         yield run
+
+
+def map_scales(down: Axis, across: Axis) -> tuple[Scale, Scale]:
+    """For the numbers of a `map_chart`'s columns and rows. Cells are equally wide."""
+    n_rows, n_columns = len(down.values), len(across.values)
+    height = round((RIGHT - LEFT) * min(max(n_rows / n_columns, 0.3), 1.3))
+    return Scale(-0.5, n_columns - 0.5, LEFT, RIGHT), Scale(
+        -0.5, n_rows - 0.5, _MAP_TOP, _MAP_TOP + height
+    )
+
+
+def map_chart(picture: Image, down: Axis, across: Axis, description: str) -> Markup:
+    """The picture covers the two axes, though it may have fewer cells than they have places."""
+    x, y = map_scales(down, across)
+    image = tag(
+        "image",
+        href=data_url(encode(picture)),
+        x=LEFT,
+        y=y.start,
+        width=RIGHT - LEFT,
+        height=y.stop - y.start,
+        preserveAspectRatio="none",
+        style="image-rendering:pixelated;outline:1px solid #8884",
+    )
+    left = left_axis(list(_cell_ticks(down, y)), down.label, (y.start + y.stop) / 2)
+    bottom = bottom_axis(list(_cell_ticks(across, x)), across.label, y.stop)
+    return chart(description, y.stop + 36, *left, *bottom, image)
+
+
+def _cell_ticks(axis: Axis, place: Scale) -> Iterator[tuple[float, str]]:
+    order = np.argsort(axis.values)
+    values, whole = axis.values[order], axis.values.dtype.kind in "iu"
+    for value, words in round_numbers(float(values[0]), float(values[-1]), 5, whole=whole):
+        yield float(place(np.interp(value, values, order))), words

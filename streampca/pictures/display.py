@@ -35,6 +35,10 @@ class Display(NamedTuple):
     def picture(self, row: Array) -> Image.Image:
         return displayable(self._upright(row), self.recipe, self.span)
 
+    def scene(self, pixels: Array) -> Image.Image:
+        """A picture of any size, in the store's colour and units."""
+        return displayable(pixels, self.recipe, self.span)
+
     def component(self, vector: Array) -> diverging.Signed:
         return diverging.component(self._upright(vector), self.recipe)
 

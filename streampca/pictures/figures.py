@@ -1,6 +1,6 @@
 """Captioned figures in HTML. Their styles are inline, so they serve a page and a notebook alike."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from PIL.Image import Image
@@ -8,10 +8,10 @@ from PIL.Image import Image
 from streampca.arrays import Array
 from streampca.pictures import charts
 from streampca.pictures.axes import Axis
-from streampca.pictures.charts import LEFT, RIGHT, WIDTH, Scale
-from streampca.pictures.display import Display, encode
-from streampca.pictures.diverging import COLORS, Signed, diverging
-from streampca.pictures.markup import Markup, data_url, img, tag
+from streampca.pictures.charts import LEFT, RIGHT, WIDTH
+from streampca.pictures.display import Display
+from streampca.pictures.diverging import COLORS, Signed
+from streampca.pictures.markup import Markup, img, tag
 
 PICTURE_PX, CHART_PX = 132, 300  # The least widths of figures in a row.
 _OUTLINE = "outline:1px solid #8884"
@@ -57,7 +57,11 @@ def plain(values: Array, display: Display, title: str, side_px: int = 128) -> Ma
 
 def signed(shown: Signed, display: Display, title: str, note: str = "") -> Markup:
     is_line = display.recipe.size is None
-    scale = tag("div", f"\u00b1{shown.peak:.3g}", style=_SMALL) if is_line else _signed_scale(shown)
+    scale = (
+        tag("div", f"\u00b1{shown.peak:.3g}", style=_SMALL)
+        if is_line
+        else _signed_scale(shown.peak)
+    )
     channels = tag("div", shown.note, style=_SMALL) if shown.note else None
     return figure(title, note, picture(shown.picture, title, 256), scale, channels)
 
@@ -86,46 +90,23 @@ def line(axis: Axis, values: Array, title: str, note: str = "") -> Markup:
     return figure(title, note, charts.line_chart(axis, values, f"{title} against {axis.label}"))
 
 
-def score_map(plane: Array, down: Axis, across: Axis, title: str) -> Markup:
-    """`plane` covers the two axes, though it may have fewer cells than they have places."""
-    shown, top = diverging(plane), 6
-    height = round((RIGHT - LEFT) * min(max(len(down.values) / len(across.values), 0.3), 1.3))
-    image = tag(
-        "image",
-        href=data_url(encode(shown.picture)),
-        x=LEFT,
-        y=top,
-        width=RIGHT - LEFT,
-        height=height,
-        preserveAspectRatio="none",
-        style=f"image-rendering:pixelated;{_OUTLINE}",
-    )
-    chart = charts.chart(
-        f"{title} over {down.label} and {across.label}",
-        top + height + 36,
-        *charts.left_axis(list(_cell_ticks(down, top, top + height)), down.label, top + height / 2),
-        *charts.bottom_axis(list(_cell_ticks(across, LEFT, RIGHT)), across.label, top + height),
-        image,
-    )
+def chart(svg: Markup, peak: float | None, title: str) -> Markup:
+    """With a `peak`, the scale of its colours is drawn under it."""
     inset = f"margin:0 {1 - RIGHT / WIDTH:.1%} 0 {LEFT / WIDTH:.1%}"
-    return figure(title, "", chart, tag("div", _signed_scale(shown), style=inset))
+    return figure(
+        title, "", svg, None if peak is None else tag("div", _signed_scale(peak), style=inset)
+    )
 
 
-def _cell_ticks(axis: Axis, start: float, stop: float) -> Iterator[tuple[float, str]]:
-    """Cells are equally wide, even where their coordinates are not evenly spaced."""
-    order, place = np.argsort(axis.values), Scale(-0.5, len(axis.values) - 0.5, start, stop)
-    values, whole = axis.values[order], axis.values.dtype.kind in "iu"
-    for value, words in charts.round_numbers(float(values[0]), float(values[-1]), 5, whole=whole):
-        yield float(place(np.interp(value, values, order))), words
-
-
-def _signed_scale(shown: Signed) -> Markup:
-    return _scale(COLORS, f"\u2212{shown.peak:.3g}", "0", f"+{shown.peak:.3g}")
+def _signed_scale(peak: float) -> Markup:
+    return _scale(COLORS, f"\u2212{peak:.3g}", "0", f"+{peak:.3g}")
 
 
 def _scale(colors: Iterable[tuple[int, int, int]], *labels: str) -> Markup:
     ramp = ",".join(f"rgb{color}" for color in colors)
     bar = f"height:7px;margin-top:4px;{_OUTLINE};background:linear-gradient(90deg,{ramp})"
-    ends = "display:flex;justify-content:space-between;font-size:11px;white-space:nowrap"
+    # In a narrow figure the labels take a line each, so that none loses its exponent.
+    ends = "display:flex;flex-wrap:wrap;gap:0 4px;justify-content:space-between;font-size:11px"
+    ends += ";white-space:nowrap"
     texts = tag("div", *(tag("span", label) for label in labels), style=ends)
     return tag("div", tag("div", style=bar), texts)

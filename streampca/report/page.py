@@ -22,6 +22,7 @@ from streampca.recognition.outliers import outliers
 from streampca.report import scatter, scores
 from streampca.report.ends import ends
 from streampca.report.preparation import preparation_of
+from streampca.report.score_charts import charts_of
 from streampca.report.summary import figures_of
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
@@ -86,8 +87,8 @@ def _sections(
         yield "Variance and accuracy", both
         if scores.scores_bytes(snapshot) > compute.local.room_bytes:
             yield "Scores", tag("p", "Putting so many images in order needs a larger --memory.")
-        elif drawn := scores.score_figures(snapshot, model, compute):
-            yield "Scores", drawn
+        elif found := scores.scores_of(snapshot, model, compute):
+            yield "Scores", charts_of(found).as_html()
         if not is_embedded:
             yield "Reconstructions", _reconstructions(snapshot, model)
         yield "Scatter", _scatter(snapshot)
@@ -201,11 +202,11 @@ def _rms(differences: Array) -> float:
 
 
 def _scatter(snapshot: Snapshot) -> Markup:
-    """The first two components. Dots are coloured by label where there are few labels."""
+    """The first two components. Dots are coloured by label."""
     found = scatter.sample(snapshot, (0, min(1, scatter.n_axes(snapshot) - 1)))
     images = snapshot.describe(found.positions)
     places = (found.shares() * (_WIDTH, _HEIGHT)).round().astype(int).tolist()
-    colors = scatter.label_colors(image.label for image in images)
+    colors = scatter.label_colors(snapshot, (image.label for image in images))
     dots = (
         tag("circle", cx=x, cy=y, r=3, fill=colors.get(image.label or "", "#8a909c"))
         for (x, y), image in zip(places, images, strict=True)
@@ -233,9 +234,11 @@ def _scatter(snapshot: Snapshot) -> Markup:
         aria_label="The images placed by their first two components",
         class_="scatter",
     )
-    keys = (tag("span", tag("i", style=f"background:{c}"), label) for label, c in colors.items())
+    listed, n_more = [*colors.items()][: scatter.N_IN_LEGEND], len(colors) - scatter.N_IN_LEGEND
+    more = tag("span", f"and {n_more:,} rarer labels") if n_more > 0 else None
+    keys = (tag("span", tag("i", style=f"background:{c}"), label) for label, c in listed)
     note = f"{len(images):,} of {found.n_inside:,} images. Component 1 runs across, and 2 upwards."
-    return tag("div", tag("p", note), chart, tag("p", *keys, class_="legend"))
+    return tag("div", tag("p", note), chart, tag("p", *keys, more, class_="legend"))
 
 
 def _outliers(snapshot: Snapshot, model: Model, compute: Compute) -> Markup:

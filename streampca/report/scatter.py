@@ -1,5 +1,6 @@
 """A sample of the stored images, placed by two of their first components."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
@@ -10,12 +11,25 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.pca.encoding import N_NORMS
 from streampca.store import Segment, Snapshot
+from streampca.store.catalogue import LABEL
 from streampca.store.codes import read_codes
 from streampca.store.models import load_model
 
 N_AXES = 8
 N_POINTS = 2000
-_COLORS = "3b78e7 e8710a 1e9e5a d93a4a 9460d8 9c6b4e e264b4 a3a112 17aebf 454a8c"
+N_IN_LEGEND = 40
+_COLORS = (
+    "3b78e7",
+    "e8710a",
+    "1e9e5a",
+    "d93a4a",
+    "9460d8",
+    "9c6b4e",
+    "e264b4",
+    "a3a112",
+    "17aebf",
+    "454a8c",
+)
 
 Box = tuple[float, float, float, float]  # left, bottom, right, top
 
@@ -49,11 +63,32 @@ def n_axes(snapshot: Snapshot) -> int:
     return min(N_AXES, index.basis.shape[0]) if index else 0
 
 
-def label_colors(given: Iterable[str | None]) -> dict[str, str]:
-    """A CSS colour for each label, unless there is only one or too many to tell apart."""
-    labels = sorted({label for label in given if label})
-    colors = [f"#{color}" for color in _COLORS.split()]
-    return dict(zip(labels, colors, strict=False)) if 1 < len(labels) <= len(colors) else {}
+def label_colors(snapshot: Snapshot, given: Iterable[str | None]) -> dict[str, str]:
+    """A CSS colour for each given label, commonest first. There are none if the store has one.
+
+    A label's colour comes from its rank among all of the store's, so it is the same in any view.
+    """
+    ranks = snapshot.store.cache.fetch(
+        ("labels", snapshot.commit.id), partial(_label_ranks, snapshot), 1 << 16
+    )
+    counts = Counter(label for label in given if label and len(ranks) > 1)
+    return {label: _color(ranks[label]) for label, _ in counts.most_common()}
+
+
+def _label_ranks(snapshot: Snapshot) -> dict[str, int]:
+    labels: set[str] = set()
+    for segment in snapshot.segments:
+        used = snapshot.load(segment.rows)[0][snapshot.live(segment.start, segment.stop), LABEL]
+        if len(numbers := np.flatnonzero(np.bincount(used + 1)[1:])):
+            labels.update(map(snapshot.catalogue(segment).labels.__getitem__, numbers.tolist()))
+    return {label: rank for rank, label in enumerate(sorted(labels))}
+
+
+def _color(rank: int) -> str:
+    """After the chosen ten, each hue is a golden angle on from the last, and far from others."""
+    if rank < len(_COLORS):
+        return f"#{_COLORS[rank]}"
+    return f"hsl({rank * 137.508 % 360:.1f} 70% {(35, 50, 68)[rank % 3]}%)"
 
 
 def sample(snapshot: Snapshot, axes: tuple[int, int], box: Box | None = None) -> ScatterPlot:

@@ -6,6 +6,7 @@ from streampca.pictures import figures
 from streampca.pictures.markup import Markup, tag
 from streampca.report import scores
 from streampca.report.preparation import preparation_of
+from streampca.report.score_charts import charts_of
 from streampca.runtime.budget import MB, format_bytes
 from streampca.runtime.compute import Compute
 from streampca.search.sheet import stored_pictures
@@ -53,4 +54,5 @@ def _scores(snapshot: Snapshot, model: Model, compute: Compute) -> Markup | None
     n_bytes = scores.scores_bytes(snapshot) + snapshot.commit.n_rows * row_bytes
     if n_bytes > min(_QUICK_BYTES, compute.room_bytes):
         return tag("p", "Any time courses or score maps are in ", tag("code", "report()"), ".")
-    return scores.score_figures(snapshot, model, compute)
+    found = scores.scores_of(snapshot, model, compute)
+    return charts_of(found).as_html() if found else None

@@ -15,7 +15,7 @@ from streampca.service.context import Service
 from streampca.service.guard import Guard
 from streampca.service.limits import Limits
 from streampca.service.replies import explain, problem
-from streampca.service.routes import browsing, queries
+from streampca.service.routes import browsing, posting, queries, surveys
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
@@ -42,8 +42,8 @@ def build(archive: Archive, access: Access, limits: Limits, *, writable: bool) -
         responses=schemas.PROBLEMS,
     )
     app.state.service = Service(archive, limits, writable=writable)
-    app.include_router(queries.router)
-    app.include_router(browsing.router)
+    for routes in (queries, posting, browsing, surveys):
+        app.include_router(routes.router)
     _add_page(app)
     app.add_middleware(Guard, access=access, limits=limits, writable=writable)
     if access.token:

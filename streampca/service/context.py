@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from functools import partial, wraps
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Request, Response
 
@@ -11,11 +11,12 @@ from streampca.archive import Archive
 from streampca.runtime import budget
 from streampca.service.lanes import Lane, Surveys
 from streampca.service.limits import MAX_SLOW, Limits, RefusedError
-from streampca.service.replies import as_json, problem
+from streampca.service.replies import as_json
 from streampca.service.turns import Turns
 from streampca.service.writer import Writer
 from streampca.store import Snapshot
 
+T = TypeVar("T")
 Reply = dict[str, Any]
 Work = Callable[[Archive], Reply | Response]
 Route = Callable[..., Any]
@@ -46,34 +47,50 @@ class Service:
         self.surveys = Surveys()
         self.writer = Writer(archive, limits.n_pixels, self.turns) if writable else None
 
-    def reply(self, work: Work) -> Response:
-        """`work` on one commit that holds images. JSON gains that commit's version."""
+    def _read(self, work: Callable[[Archive], T], *, may_be_empty: bool = False) -> tuple[T, int]:
+        """`work` on one commit that holds images, and that commit's version."""
 
-        def pinned(archive: Archive) -> Response:
+        def pinned(archive: Archive) -> tuple[T, int]:
             snapshot = archive.snapshot()
-            if not snapshot.commit.n_images:
+            if not (snapshot.commit.n_images or may_be_empty):
                 raise RefusedError(409, str(snapshot.empty()))
             if (version := snapshot.commit.version) > self._newest:
                 self._newest = version
                 _trim_cache(snapshot)
-            reply = work(archive)
-            return reply if isinstance(reply, Response) else as_json(reply | {"version": version})
+            return work(archive), version
 
         return self.archive.read(pinned)
 
-    async def answer(self, lane: Lane, work: Work) -> Response:
-        return await lane.run(partial(self.reply, work))
+    async def answer(self, lane: Lane, work: Work, *, may_be_empty: bool = False) -> Response:
+        """JSON gains the version that it came from."""
 
-    async def survey(self, key: Hashable, work: Work) -> Response:
-        """For work over the whole archive, which takes a turn at the memory and may answer 202."""
+        def reply() -> Response:
+            found, version = self._read(work, may_be_empty=may_be_empty)
+            return found if isinstance(found, Response) else as_json(found | {"version": version})
 
-        def in_turn(pinned: Archive) -> Reply | Response:
+        return await lane.run(reply)
+
+    async def survey(
+        self, key: Hashable, work: Callable[[Archive], T], *, again: bool = False
+    ) -> tuple[T, int]:
+        """For work over the whole archive, which takes a turn at the memory and may answer 202.
+
+        The result is kept until the store changes, unless it is asked for `again`.
+        """
+
+        def in_turn(pinned: Archive) -> T:
             with self.turns.waiting(pinned) as archive:
                 return work(archive)
 
         state = (await self.browsing.run(self.archive.snapshot)).commit.id
-        found = await self.surveys.poll(key, state, partial(self.reply, in_turn))
-        return found or problem(202, "Still working. Ask again.")
+        if found := await self.surveys.poll(key, state, partial(self._read, in_turn), again=again):
+            return found
+        raise RefusedError(202, "Still working. Ask again.")
+
+    def kept(self, key: Hashable, version: int | None) -> tuple[Any, int] | None:
+        """What `survey` last gave, if it came from that version."""
+        found: tuple[Any, int] | None = self.surveys.result(key)
+        return found if found and found[1] == version else None
 
     def close(self) -> None:
         for lane in (self.queries, self.browsing, self.slow, self.posts):
@@ -100,16 +117,13 @@ async def _service_of(request: Request) -> Any:
 ThisService = Annotated[Service, Depends(_service_of)]
 
 
-def in_lane(lane: Literal["browsing", "queries", "slow", "surveys"]) -> Callable[[Route], Route]:
+def in_lane(lane: Literal["browsing", "queries", "slow"]) -> Callable[[Route], Route]:
     """Run a route on a thread of that lane. Its first argument is the archive, at one commit."""
 
     def decorate(route: Route) -> Route:
         @wraps(route)
         async def endpoint(_service: Service, **options: Any) -> Response:
-            work = partial(route, **options)
-            if lane == "surveys":
-                return await _service.survey((route, *options.values()), work)
-            return await _service.answer(getattr(_service, lane), work)
+            return await _service.answer(getattr(_service, lane), partial(route, **options))
 
         # FastAPI fills in the parameters that it finds here, so the archive must not be one.
         _, *own = signature(route).parameters.values()

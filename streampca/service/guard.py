@@ -63,7 +63,7 @@ class Guard:
             raise RefusedError(403, "This service is read-only. Start it with --writable.")
         # Files are spooled to disk. Any other body is parsed in memory.
         is_upload = headers.get("content-type", "").lower().startswith("multipart/form-data")
-        is_upload &= not scope["path"].endswith("/api/synthesize")
+        is_upload &= not scope["path"].endswith(("/api/synthesize", "/api/duplicates/discard"))
         most_bytes = self._limits.upload_bytes if is_upload else MAX_JSON_BYTES
         if int(headers.get("content-length", 0)) > most_bytes:
             raise RefusedError(413, too_long(most_bytes))

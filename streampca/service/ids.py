@@ -1,7 +1,7 @@
 """How a URL refers to a stored image: by position and digest, never by name.
 
-Positions are given out again after a compaction or a rollback. With the digest, an id can come to
-mean nothing, but never other pixels, so a thumbnail is safe to cache.
+Positions are given out again after a compaction or a rollback, so the position only says where to
+look first. An id works for as long as the store holds those pixels, and never means any others.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.service.limits import RefusedError
-from streampca.store import Snapshot, pixels
+from streampca.store import Snapshot
 from streampca.store.catalogue import DIGEST
 
 PATTERN = r"^[0-9]{1,15}-[0-9a-f]{16}$"
@@ -37,10 +37,21 @@ def described(snapshot: Snapshot, positions: Sequence[int] | Array) -> list[dict
     return [{"name": image.name, "label": image.label, "id": id_} for image, id_ in pairs]
 
 
-def stored_image(snapshot: Snapshot, image_id: str) -> tuple[int, Array]:
-    """The image's position, and its row of pixels."""
-    position = int(image_id.partition("-")[0])
-    is_live = position < snapshot.commit.n_rows and snapshot.live(position, position + 1)[0]
-    if not is_live or ids_of(snapshot, [position]) != [image_id]:
-        raise RefusedError(404, "No image has this id now. Search again for a current one.")
-    return position, pixels.take(snapshot, [position])[0]
+def position_of(snapshot: Snapshot, image_id: str) -> int:
+    """Where the image is now. A compaction moves images down, so it is first sought just below."""
+    place, _, digits = image_id.partition("-")
+    was, digest = int(place), np.uint64(int(digits, 16)).view(np.int64)
+    if (
+        was < snapshot.commit.n_rows
+        and snapshot.live(was, was + 1)[0]
+        and ids_of(snapshot, [was]) == [image_id]
+    ):
+        return was
+    for segment in sorted(snapshot.segments, key=lambda s: (s.start > was, abs(s.start - was))):
+        is_alike = snapshot.load(segment.rows)[0][:, DIGEST] == digest
+        found = segment.start + np.flatnonzero(
+            is_alike & snapshot.live(segment.start, segment.stop)
+        )
+        if len(found):
+            return int(found[max(int(found.searchsorted(was, "right")) - 1, 0)])
+    raise RefusedError(404, "This image is no longer in the store.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from streampca.service.limits import MAX_SLOW, busy
 
 T = TypeVar("T")
 PATIENCE_S = 2.0
+_LEFT_AFTER_S = 10.0  # A caller that has not asked for so long has gone.
 
 
 class Lane:
@@ -38,6 +40,7 @@ class _Survey:
     state: Hashable
     result: Future[Any]
     is_delivered: bool = False
+    asked_s: float = 0.0
 
 
 class Surveys:
@@ -47,15 +50,25 @@ class Surveys:
         self._surveys: dict[Hashable, _Survey] = {}
         self._turn = threading.Lock()
 
-    async def poll(self, key: Hashable, state: Hashable, work: Callable[[], T]) -> T | None:
+    async def poll(
+        self, key: Hashable, state: Hashable, work: Callable[[], T], *, again: bool = False
+    ) -> T | None:
         """`work`'s result, or None if that takes a while yet.
 
         A result of an earlier `state` is still delivered once, or a store that changes faster
-        than the work is done would never get one.
+        than the work is done would never get one. Work that is asked for `again` depends on files
+        too, so its result is only for the caller who is still asking.
         """
         survey = self._surveys.get(key)
-        if survey is None or (survey.is_delivered and survey.state != state):
+        is_spent = survey is not None and survey.is_delivered and (again or survey.state != state)
+        is_left = (
+            survey is not None
+            and survey.result.done()
+            and time.monotonic() > survey.asked_s + _LEFT_AFTER_S
+        )
+        if survey is None or is_spent or (again and is_left):
             survey = self._start(key, state, work)
+        survey.asked_s = time.monotonic()
         waiting = asyncio.wrap_future(survey.result)
         await asyncio.wait([waiting], timeout=PATIENCE_S)
         if waiting.cancel():
@@ -65,6 +78,11 @@ class Surveys:
             self._surveys.pop(key, None)
         result: T = waiting.result()
         return result
+
+    def result(self, key: Hashable) -> Any:
+        """That which was last delivered, if it is still kept."""
+        survey = self._surveys.get(key)
+        return survey.result.result() if survey and survey.is_delivered else None
 
     def _start(self, key: Hashable, state: Hashable, work: Callable[[], T]) -> _Survey:
         self._surveys.pop(key, None)

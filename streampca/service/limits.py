@@ -11,6 +11,7 @@ MAX_LABEL_CHARS = 256
 MAX_JSON_BYTES = 1 << 20
 MAX_WINDOWS = 200_000_000  # That `locate` scores in one scene.
 MAX_SLOW = 16  # Requests in hand of each slow kind.
+FAR = 1e150  # The greatest coordinate or distance. Its square is still a float.
 STALL_S = 30.0  # How long an upload may pause.
 SLOW_BYTES_PER_S = 1e6  # In a full service, a slower upload gives its place to a new request.
 

@@ -66,7 +66,14 @@ def _json_type(hint: Any) -> Any:
     return hint
 
 
-Info = _derived(info.Info, Versioned, writable=bool, limits=dict[str, int])
+Info = _derived(
+    info.Info,
+    Versioned,
+    writable=bool,
+    limits=dict[str, int],
+    patches=list[int] | None,
+    display_range=list[Number] | None,
+)
 Matches = _derived(results.Matches, Answer)
 Projection = _derived(projection.Projection, Answer)
 Verdict = _derived(verdicts.Verdict, Answer)
@@ -140,8 +147,31 @@ class Duplicates(Versioned):
     groups: list[Group]
 
 
+class Outline(Versioned):
+    n_pages: int
+    size: list[int] = Field(description="The picture's width and height, before any shrinking.")
+    image: str = Field(description="An 8-bit PNG, as a data URL.")
+    stored: Stored | None = Field(description="Its first image, if it was posted by this name.")
+
+
+class Chart(BaseModel):
+    svg: str
+    peak: Number = Field(description="Of a map, the score at the ends of its colours.")
+
+
+class Scores(Versioned):
+    note: str
+    charts: list[Chart]
+
+
+class Scored(Stored, Versioned):
+    score: Number
+    x: float
+    y: float
+
+
 def picture(media_type: str = "image/png") -> dict[str, Any]:
-    """The options of a route that replies with a picture."""
+    """The options of a route that replies with a picture, or with anything else but JSON."""
     return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}
 
 
@@ -153,7 +183,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
         403: "The host or origin is not served, or the service is read-only.",
         404: "No image or component has this id.",
         408: "The upload stalled.",
-        409: "The store has no images, or no model, yet.",
+        409: "The store has no images, or no model, yet; or the `version` is out of date.",
         413: "Too many bytes or pixels.",
         422: "An option or the image cannot be used.",
         429: "Too many requests at once.",

@@ -7,27 +7,40 @@ import re
 import threading
 import time
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from streampca import sources
 from streampca.archive import Archive
 from streampca.errors import BudgetError, InputError, NoVarianceError, StreamPCAError
 from streampca.ingest.plan import sampling_checks
 from streampca.recipe import Recipe
+from streampca.runtime.compute import Compute
 from streampca.search.options import query_checks
 from streampca.service.turns import Turns
-from streampca.sources import Named
+from streampca.sources import Checks, Named
 from streampca.sources.formats.objects import contents
+from streampca.store import Snapshot
 
 BATCH_S = 5.0  # How long a posted image waits for others to share its update.
-_ANY_PICTURE = Recipe((8, 8), "float64")
+_ANY_PICTURE = Recipe((64, 64, 3), "float64")  # For a store that has no recipe yet.
 _log = logging.getLogger("streampca.service")
 
 
-def _named(file_name: str, data: bytes) -> Named:
+def posted_name(file_name: str, file: IO[bytes]) -> str:
     """With the content's digest in it, a post can be repeated but never replaces another image."""
     base = re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", file_name)[-1])[-100:].lstrip(".")
-    return Named(f"upload/{hashlib.sha256(data).hexdigest()[:20]}/{base or 'image'}", data)
+    file.seek(0)
+    digest = hashlib.file_digest(cast(io.BufferedIOBase, file), "sha256").hexdigest()
+    return f"upload/{digest[:20]}/{base or 'image'}"
+
+
+def recipe_and_checks(
+    snapshot: Snapshot, local: Compute, held_bytes: int = 0
+) -> tuple[Recipe, Checks]:
+    """How to try a file out before it is stored."""
+    checks = query_checks(snapshot, local, any_units=not snapshot.commit.n_images)
+    admit = sampling_checks(local, held_bytes).admit
+    return snapshot.commit.recipe or _ANY_PICTURE, checks._replace(admit=admit)
 
 
 class Writer:
@@ -43,11 +56,9 @@ class Writer:
         """Durable on return. One unreadable file refuses them all."""
         with self._turns.waiting(self._archive) as archive:
             snapshot, local = archive.snapshot(), archive.compute.local
-            recipe = snapshot.commit.recipe or _ANY_PICTURE
             # An ingest holds all the files in memory.
             n_bytes = sum(file.seek(0, io.SEEK_END) for _, file in uploads)
-            checks = query_checks(snapshot, local, any_units=not snapshot.commit.n_images)
-            checks = checks._replace(admit=sampling_checks(local, n_bytes).admit)
+            recipe, checks = recipe_and_checks(snapshot, local, n_bytes)
             local.allow_picture(n_bytes)
             named = []
             for name, file in uploads:
@@ -55,7 +66,7 @@ class Writer:
                     sources.decode(file, recipe, checks, max_pixels=self._max_pixels)
                 except (InputError, BudgetError) as error:
                     raise type(error)(f"{name}: {error} Nothing was stored.") from error
-                named.append(_named(name, contents(file)))
+                named.append(Named(posted_name(name, file), contents(file)))
             names = [file.name for file in named]
             ingested = archive.ingest(named, labels=dict.fromkeys(names, label) if label else None)
         if ingested.added:

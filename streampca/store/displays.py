@@ -38,7 +38,12 @@ def _display(snapshot: Snapshot, is_contrast: bool) -> Display:
     display = Display(form)
     if not snapshot.n_images:
         return display
-    positions = snapshot.spread(min(_N_SAMPLED, max(2, _SAMPLE_BYTES // form.row_bytes)))
+    # From the images that the index was made of, so that the range stays put as others arrive.
+    count, index = min(_N_SAMPLED, max(2, _SAMPLE_BYTES // form.row_bytes)), snapshot.commit.index
+    positions = snapshot.spread(
+        count, min(index.n_images, snapshot.commit.n_rows) if index else None
+    )
+    positions = positions if len(positions) else snapshot.spread(count)
     with suppress(LinkChangedError):  # The other images can still be shown.
         span = _span(snapshot, positions, is_contrast)
         if form.dtype != "uint8" or span[1] <= _MOST_COUNTS:

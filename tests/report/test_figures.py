@@ -6,8 +6,9 @@ import xarray as xr
 from PIL import Image
 
 import streampca
-from streampca.pictures import diverging, figures
+from streampca.pictures import charts, diverging
 from streampca.pictures.display import BLANK
+from streampca.report import score_charts
 from streampca.store.displays import pixel_display
 from tests.report.test_report import Parsed, reported
 from tests.service.support import MARKUP, blobs
@@ -22,20 +23,19 @@ def archive(tmp_path):
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """The arguments of each time course and score map, by its title."""
-    calls = {}
+    """The axis and values of each line chart by its title, and under "maps" each map's values."""
+    calls, line_chart, colored = {"maps": []}, charts.line_chart, score_charts.diverging
 
-    def watch(name, title_at):
-        draw = getattr(figures, name)
+    def watched_line(axis, values, description):
+        calls[description.partition(" against")[0]] = axis, values
+        return line_chart(axis, values, description)
 
-        def watched(*arguments):
-            calls[arguments[title_at]] = arguments
-            return draw(*arguments)
+    def watched_map(plane):
+        calls["maps"].append(plane)
+        return colored(plane)
 
-        monkeypatch.setattr(figures, name, watched)
-
-    watch("line", 2)
-    watch("score_map", 3)
+    monkeypatch.setattr(charts, "line_chart", watched_line)
+    monkeypatch.setattr(score_charts, "diverging", watched_map)
     return calls
 
 
@@ -55,7 +55,7 @@ def test_a_scans_maps_have_its_axes_and_holes_and_keep_text_as_text(archive, dra
     for page in (reported(archive, tmp_path), Parsed(archive._repr_html_())):
         assert "|<b> (<script>)|" in page.text
         assert "script" not in page.tags
-        np.testing.assert_allclose(drawn["Score 2"][0], expected.reshape(6, 7), atol=0.01)
+        np.testing.assert_allclose(drawn["maps"][-2], expected.reshape(6, 7), atol=0.01)
 
 
 def test_time_courses_are_in_the_models_basis_after_an_update(archive, drawn, tmp_path):
@@ -70,7 +70,7 @@ def test_time_courses_are_in_the_models_basis_after_an_update(archive, drawn, tm
     archive.update(refit=False)
     assert archive.info().index_version != archive.info().model_version
     reported(archive, tmp_path)
-    axis, course, _ = drawn["Score 1"]
+    axis, course = drawn["Score 1"]
     np.testing.assert_allclose(course, archive.model.project(images)[:, 0], atol=0.05)
     np.testing.assert_allclose(axis.values, 1900 + np.arange(100), atol=0.01)
 

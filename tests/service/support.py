@@ -51,10 +51,10 @@ def indexed(location, paths):
 
 
 @contextlib.contextmanager
-def serving(archive, **options):
+def serving(archive, port=0, **options):
     """A client of a real server on loopback."""
     server = listening.configured(create_app(archive, **options))
-    with listening.bound("127.0.0.1", 0, loopback_only=True) as listener:
+    with listening.bound("127.0.0.1", port, loopback_only=True) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

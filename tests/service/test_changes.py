@@ -91,15 +91,18 @@ def test_an_empty_store_says_so_and_takes_its_first_image(tmp_path):
         assert client.post("/api/project", files=upload(NEW[0])).status_code == 409
 
 
-def test_an_id_never_comes_to_mean_other_pixels(own_archive, images, paths):
+def test_an_id_outlasts_a_compaction_and_never_comes_to_mean_other_pixels(
+    own_archive, images, paths
+):
     with serving(own_archive) as client:
         removed, moved = (nearest(client, images[i])["id"] for i in (20, 60))
         own_archive.remove(paths[20])
         assert client.get(f"/api/images/{removed}/thumbnail").status_code == 404
         assert paths[20] not in {p["name"] for p in client.get("/api/scatter").json()["points"]}
         own_archive.compact(grace_s=0)
-        assert client.get(f"/api/images/{moved}/thumbnail").status_code == 404
-        shown = client.get(f"/api/images/{nearest(client, images[60])['id']}/thumbnail")
+        assert client.get(f"/api/images/{removed}/thumbnail").status_code == 404
+        assert nearest(client, images[60])["id"] != moved
+        shown = client.get(f"/api/images/{moved}/thumbnail")
         np.testing.assert_array_equal(decoded(shown.content), images[60])
 
 

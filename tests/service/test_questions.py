@@ -157,3 +157,41 @@ def test_other_kinds_of_store_can_be_browsed(tmp_path, stack):
         assert (found["name"], found["distance"]) == (image["name"], 0)
         for url in (f"/api/images/{image['id']}/thumbnail", "/api/model/components/1"):
             assert np.ptp(decoded(client.get(url).content)) > 100
+
+
+def test_a_page_or_a_patch_that_is_not_there_names_the_cause(client, images):
+    stored = client.get("/api/images").json()["images"][0]["id"]
+    for options, files, cause in (
+        ({"page": 1}, upload(images[0]), "only 1 page."),
+        ({"x": 1}, upload(images[0]), "holds whole pictures"),
+        ({"page": 0, "stored": stored}, None, "Drop them"),
+    ):
+        reply = client.post("/api/match", params=options, files=files)
+        assert (reply.status_code, cause in reply.json()["detail"]) == (422, True)
+
+
+def test_the_list_to_discard_is_only_for_the_groups_that_were_seen(client, paths):
+    version = surveyed(client, "/api/duplicates")["version"]
+
+    def discard(version, keepers):
+        return client.post(
+            "/api/duplicates/discard", params={"version": version}, json={"keepers": keepers}
+        )
+
+    assert discard(version, {}).text == f"{paths[7]}\n"
+    assert discard(version, {paths[3]: paths[7]}).text == f"{paths[3]}\n"
+    assert discard(version, {paths[3]: paths[8]}).text == ""
+    assert discard(version - 1, {}).status_code == 409
+
+
+def test_only_a_copy_of_a_stored_keeper_is_discardable(archive, paths):
+    keeper, copy, other = paths[3], paths[7], paths[8]
+    assert archive.discardable([[keeper, copy, other, "gone.png"]]) == [copy]
+    for groups in (
+        [[keeper, keeper]],
+        [[keeper, copy], [copy, keeper]],
+        [["gone.png", keeper, copy]],
+        [[keeper.rpartition("/")[0], keeper, copy]],
+        [],
+    ):
+        assert archive.discardable(groups) == []

@@ -1,4 +1,4 @@
-"""Integer products of uint8 images with quantized rows. docs/fitting.md says where they apply."""
+"""Integer products of uint8 images with quantized rows. See docs/method-fitting.md."""
 
 import functools
 import math

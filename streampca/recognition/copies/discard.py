@@ -52,25 +52,32 @@ class DiscardList:
         self, snapshot: Snapshot, compute: Compute, groups: list[Group], facts: Mapping[int, Facts]
     ) -> list[Group]:
         """The same groups, which now say what was listed of each."""
-        copies = [
-            _Copy(group.positions[0], position)
-            for group in groups
-            for position, member in zip(group.positions[1:], group.members[1:], strict=True)
-            if member.confirmed and _is_one_line(member.name)
-            if facts[position].holder.stamp and facts[group.positions[0]].holder.stamp
-            if position not in facts[group.positions[0]].fuller
-            if not _seems_enlarged(facts[group.positions[0]], facts[position])
-        ]
-        copies = _still_copies(snapshot, compute.local, copies, facts)
-        keepers = (group.names[0] for group in groups)
-        listed = _safe_together(copies, keepers, facts)
-        groups = [
-            replace(group, discardable=tuple(name for name in group.names if name in listed))
-            for group in groups
-        ]
+        groups = with_discardable(snapshot, compute, groups, facts)
         with outputs.writing(self._location, self._options) as file:
             file.writelines(os.fsencode(name) + b"\n" for g in groups for name in g.discardable)
         return groups
+
+
+def with_discardable(
+    snapshot: Snapshot, compute: Compute, groups: list[Group], facts: Mapping[int, Facts]
+) -> list[Group]:
+    """The same groups, each naming those of its files that may be deleted."""
+    copies = [
+        _Copy(group.positions[0], position)
+        for group in groups
+        for position, member in zip(group.positions[1:], group.members[1:], strict=True)
+        if member.confirmed and _is_one_line(member.name)
+        if facts[position].holder.stamp and facts[group.positions[0]].holder.stamp
+        if position not in facts[group.positions[0]].fuller
+        if not _seems_enlarged(facts[group.positions[0]], facts[position])
+    ]
+    copies = _still_copies(snapshot, compute.local, copies, facts)
+    keepers = (group.names[0] for group in groups)
+    listed = _safe_together(copies, keepers, facts)
+    return [
+        replace(group, discardable=tuple(name for name in group.names if name in listed))
+        for group in groups
+    ]
 
 
 def _is_one_line(name: str) -> bool:

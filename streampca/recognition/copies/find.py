@@ -61,7 +61,7 @@ def copies_of(
         for row, matches in sorted(found.items()):
             order = ranked(list(matches), comparer.facts, keep)
             groups.append(
-                _group({p: matches[p] for p in order}, comparer.facts, asked[row].origin.name)
+                group_of({p: matches[p] for p in order}, comparer.facts, asked[row].origin.name)
             )
             if sheet and len(tiles) < _N_GROUPS_DRAWN:
                 picture = thumbnail(pixel_display(snapshot).picture(rows[row]), recipe)
@@ -87,7 +87,7 @@ def _copies(snapshot: Snapshot, compute: Compute, comparer: Comparer, keep: str)
     sets = (ranked(one, facts, keep) for one in connected(snapshot.commit.n_rows, list(matches)))
     for keeper, members in split(sets, neighbors, matches, comparer):
         own = SAME._replace(is_confirmed=facts[keeper].is_in_reach)
-        yield _group({keeper: own} | members, facts)
+        yield group_of({keeper: own} | members, facts)
 
 
 def _near(snapshot: Snapshot, compute: Compute, threshold: float, keep: str) -> Iterator[Group]:
@@ -98,7 +98,7 @@ def _near(snapshot: Snapshot, compute: Compute, threshold: float, keep: str) -> 
         yield Group.of(members, order, threshold=float(threshold))
 
 
-def _group(
+def group_of(
     matches: Mapping[int, Match], facts: Mapping[int, Facts], query: str | None = None
 ) -> Group:
     members = [_member(facts[p], m.similarity, m.is_confirmed) for p, m in matches.items()]

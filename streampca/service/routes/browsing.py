@@ -1,7 +1,7 @@
 """The routes that describe the archive and its model, which the page is built on."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, Body, Path, Query, Response
@@ -14,20 +14,17 @@ from streampca.report.ends import ends
 from streampca.report.preparation import preparation_of
 from streampca.service import ids, schemas
 from streampca.service.context import Reply, ThisService, in_lane
-from streampca.service.limits import MAX_N, RefusedError
+from streampca.service.limits import FAR, MAX_N, RefusedError
 from streampca.service.replies import PICTURE_PX, as_json, as_png, problem, with_peak
 from streampca.service.schemas import Count
+from streampca.store import pixels
 from streampca.store.displays import model_display, pixel_display
 
 router = APIRouter()
 
-_N_MEMBERS = 8  # Listed of each group of duplicates.
-_FAR = 1e150  # Its square is still a float.
-_WAITING = {"model": schemas.Problem, "description": "Still working. Ask again."}
-
 Axis = Annotated[int, Query(ge=1, le=scattering.N_AXES)]
 Cells = Annotated[int, Query(ge=1, le=32)]
-Coordinate = Annotated[float, Field(ge=-_FAR, le=_FAR)]
+Coordinate = Annotated[float, Field(ge=-FAR, le=FAR)]
 
 
 @router.get("/health", response_model=schemas.Health, openapi_extra={"security": []})
@@ -44,7 +41,15 @@ async def health(service: ThisService) -> Response:
 async def info(service: ThisService) -> Response:
     """What `streampca info` gives, with this service's limits."""
     own = {"writable": service.writer is not None, "limits": vars(service.limits) | {"n": MAX_N}}
-    return as_json((await service.browsing.run(service.archive.info)).to_json() | own)
+
+    def work(archive: Archive) -> Reply:
+        snapshot = archive.snapshot()
+        patches, span = None, None
+        if snapshot.commit.recipe:
+            patches, span = snapshot.recipe.patches, pixel_display(snapshot).span
+        return archive.info().to_json() | own | {"patches": patches, "display_range": span}
+
+    return await service.answer(service.browsing, work, may_be_empty=True)
 
 
 @router.get("/api/images", response_model=schemas.Images)
@@ -66,7 +71,7 @@ def thumbnail(
 ) -> Response:
     """A stored image in 8 bits, made smaller if it is over `size`."""
     snapshot = archive.snapshot()
-    _, row = ids.stored_image(snapshot, image_id)
+    (row,) = pixels.take(snapshot, [ids.position_of(snapshot, image_id)])
     picture = pixel_display(snapshot).picture(row)
     return as_png(picture, size, "private, max-age=3600, immutable")
 
@@ -166,38 +171,7 @@ async def scatter(
             "n_inside": found.n_inside,
             "points": points,
             "shown": found.spread(columns, rows),
-            "colors": scattering.label_colors(point["label"] for point in points),
+            "colors": scattering.label_colors(snapshot, (point["label"] for point in points)),
         }
 
     return await service.answer(service.browsing, work)
-
-
-@router.get("/api/outliers", response_model=schemas.Outliers, responses={202: _WAITING})
-@in_lane("surveys")
-def outliers(
-    archive: Archive,
-    n: Count = 20,
-    by: Literal["overall", "residual", "distance", "label"] = "overall",
-) -> Reply:
-    """The `n` images that belong least, or whose labels look wrong."""
-    return {"outliers": ids.with_ids(archive.snapshot(), archive.outliers(n, by=by))}
-
-
-@router.get("/api/duplicates", response_model=schemas.Duplicates, responses={202: _WAITING})
-@in_lane("surveys")
-def duplicates(
-    archive: Archive,
-    n: Count = 20,
-    threshold: Annotated[float | None, Query(ge=0, le=_FAR)] = None,
-) -> Reply:
-    """The `n` largest groups of copies, each with its first eight. The one to keep is first."""
-    snapshot, found = archive.snapshot(), archive.duplicates(threshold=threshold)
-    groups = []
-    for group in found[:n]:
-        stored = ids.described(snapshot, group.positions[:_N_MEMBERS])
-        images = [
-            image | group.members[place].to_json() | {"role": group.role(place)}
-            for place, image in enumerate(stored)
-        ]
-        groups.append({"n_images": len(group.names), "threshold": threshold, "images": images})
-    return {"n_groups": len(found), "groups": groups}

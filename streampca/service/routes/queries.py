@@ -1,64 +1,24 @@
-"""The routes that take an image: the commands' questions, and posting."""
+"""The routes that take an image: the commands' questions."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import numpy as np
-from fastapi import APIRouter, Depends, File, Query, Request, Response, UploadFile
+from fastapi import APIRouter, Query, Request, Response, UploadFile
 
 from streampca import pictures, sources
 from streampca.archive import Archive, Decoded
-from streampca.archive.stored_queries import Stored
-from streampca.errors import InputError
 from streampca.pictures.markup import data_url
 from streampca.search.options import AsStored, MetricName, Question, Space, query_checks
 from streampca.service import ids, schemas
-from streampca.service.context import Reply, Service, ThisService, in_lane
-from streampca.service.limits import MAX_FILES, MAX_LABEL_CHARS, MAX_N, MAX_RESULTS, MAX_WINDOWS
-from streampca.service.replies import as_json, as_png, with_peak
+from streampca.service.context import Reply, ThisService, in_lane
+from streampca.service.limits import MAX_LABEL_CHARS, MAX_N, MAX_WINDOWS
+from streampca.service.replies import as_png, with_peak
 from streampca.service.schemas import Count
-from streampca.store import vectors
+from streampca.service.subject import ThisSubject
 from streampca.store.displays import model_display, pixel_display
 
 router = APIRouter()
-
-
-@dataclass(frozen=True)
-class _Subject:
-    """The image that a request is about: an upload, or the id of a stored one."""
-
-    service: Service
-    source: UploadFile | str
-
-    def decoded(self, pinned: Archive, n_each: int = 1, *, any_units: bool = False) -> Decoded:
-        """One row of pixels, or one for each page or patch, which gets `n_each` results."""
-        snapshot, n_pixels = pinned.snapshot(), self.service.limits.n_pixels
-        recipe = snapshot.recipe
-        if isinstance(self.source, str):
-            position, row = ids.stored_image(snapshot, self.source)
-            (image,) = snapshot.describe([position])
-            embeddings = (
-                vectors.take_raw(snapshot, np.array([position])) if recipe.embedding else None
-            )
-            return Decoded(image.name, row.reshape(1, *recipe.shape), embeddings=embeddings)
-        with self.service.turns.waiting(pinned) as archive:
-            checks = query_checks(snapshot, archive.compute, any_units=any_units)
-            decoded = sources.decode(self.source.file, recipe, checks, max_pixels=n_pixels)
-        if len(rows := decoded.pixels) > 1 and len(rows) * n_each > MAX_RESULTS:
-            raise sources.TooLargeError(
-                f"The file's {len(rows):,} pages or patches are too many for one reply. Send at "
-                f"most {max(1, MAX_RESULTS // n_each):,}."
-            )
-        return Decoded(self.source.filename or "image", rows, decoded.inputs)
-
-    def itself(self, pinned: Archive) -> Stored:
-        if not isinstance(self.source, str):
-            raise InputError(
-                "An upload has no stored image of its own. Use `others` with `stored`."
-            )
-        return Stored(np.array([ids.stored_image(pinned.snapshot(), self.source)[0]]))
 
 
 def _nested(name: str, replies: Iterable[Reply]) -> Reply:
@@ -70,20 +30,6 @@ def _nested(name: str, replies: Iterable[Reply]) -> Reply:
     return first | {"query": f"{name}#0", "others": named}
 
 
-async def _subject(
-    service: ThisService,
-    image: Annotated[UploadFile | None, File()] = None,
-    stored: Annotated[
-        str | None, Query(pattern=ids.PATTERN, description="An image's id, in place of `image`.")
-    ] = None,
-) -> _Subject:
-    source = image or stored
-    if source is None or (image and stored):
-        raise InputError("Give either a file as the multipart field `image`, or an id as `stored`.")
-    return _Subject(service, source)
-
-
-Subject = Annotated[_Subject, Depends(_subject)]
 Within = Annotated[
     float | None, Query(ge=0, description="The greatest `rms`, or `distance` where there is none.")
 ]
@@ -94,7 +40,7 @@ _MAX_FOLDER_CHARS = 4096
 @in_lane("queries")
 def match(
     archive: Archive,
-    subject: Subject,
+    subject: ThisSubject,
     n: Count = 5,
     metric: MetricName = "ssd",
     space: Space = "full",
@@ -127,7 +73,7 @@ def match(
 
 @router.post("/api/project", response_model=schemas.Projection)
 @in_lane("queries")
-def project(archive: Archive, subject: Subject, whiten: bool = False) -> Reply:
+def project(archive: Archive, subject: ThisSubject, whiten: bool = False) -> Reply:
     """The image's code in the model, and the sum of squares that it leaves."""
     query = subject.decoded(archive, 1 + archive.model.n_components // 8)
     return _nested(query.name, (one.to_json() for one in archive.project(query, whiten=whiten)))
@@ -142,7 +88,7 @@ def project(archive: Archive, subject: Subject, whiten: bool = False) -> Reply:
 def reconstruct(
     archive: Archive,
     request: Request,
-    subject: Subject,
+    subject: ThisSubject,
     k: Annotated[int | None, Query(ge=0)] = None,
     residual: Annotated[bool, Query(description="Show the image less its reconstruction.")] = False,
 ) -> Reply | Response:
@@ -168,7 +114,7 @@ def reconstruct(
 
 @router.post("/api/preview", **schemas.picture())
 @in_lane("queries")
-def preview(archive: Archive, subject: Subject) -> Response:
+def preview(archive: Archive, subject: ThisSubject) -> Response:
     """The image as the store would hold it: resized, and in the store's colour."""
     pixels = subject.decoded(archive).pixels[0]
     return as_png(pixel_display(archive.snapshot()).picture(pixels))
@@ -177,7 +123,7 @@ def preview(archive: Archive, subject: Subject) -> Response:
 @router.post("/api/classify", response_model=schemas.Verdict)
 async def classify(
     service: ThisService,
-    subject: Subject,
+    subject: ThisSubject,
     method: Literal["neighbors", "subspace"] = "neighbors",
     n: Count = 1,
     metric: MetricName = "ssd",
@@ -224,19 +170,3 @@ def locate(
         scene = Decoded(image.filename or "image", pixels)
         (found,) = archive.locate(scene, n, scales=scales, max_windows=MAX_WINDOWS)
     return found.to_json() | {"detections": ids.with_ids(snapshot, found.detections)}
-
-
-@router.post("/api/images", response_model=schemas.Ingested)
-async def add_images(
-    service: ThisService,
-    image: Annotated[list[UploadFile], File(max_length=MAX_FILES)],
-    label: Annotated[str | None, Query(max_length=MAX_LABEL_CHARS)] = None,
-) -> Response:
-    """Store images, with `--writable`. They are durable, and are matched, once this replies."""
-
-    def work() -> Response:
-        assert service.writer is not None  # The guard has refused the request otherwise.
-        files = [(one.filename or "image", one.file) for one in image]
-        return as_json(service.writer.add(files, label))
-
-    return await service.posts.run(work)

@@ -1,6 +1,9 @@
 // Talking to the service. The token goes in a header and never in a cookie or a URL, so pictures
 // are fetched here too.
-import { $ } from "./dom.js";
+import { $, latest } from "./dom.js";
+import { set, state } from "./state.js";
+
+class OfflineError extends Error {}
 
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 let signingIn = null;
@@ -21,9 +24,9 @@ function signIn(wasWrong) {
 
 // `options` are query parameters, and `body` is an image file or a JSON value. A busy service is
 // asked again.
-async function request(path, options = {}, body = undefined) {
+export async function reply(path, options = {}, body = undefined, accept = "*/*") {
   const pairs = Object.entries(options).flatMap(([key, value]) => [value ?? []].flat().map((one) => [key, one]));
-  const init = { method: body === undefined ? "GET" : "POST", headers: {} };
+  const init = { method: body === undefined ? "GET" : "POST", headers: { Accept: accept } };
   if (body instanceof Blob) {
     init.body = new FormData();
     init.body.append("image", body);
@@ -34,22 +37,35 @@ async function request(path, options = {}, body = undefined) {
   for (;;) {
     const token = sessionStorage.token;
     if (token) init.headers.Authorization = `Bearer ${token}`;
-    const reply = await fetch(`api/${path}?${new URLSearchParams(pairs)}`, init).catch(() => {
-      throw new Error("The service does not answer. Is it still running?");
+    const answer = await fetch(`api/${path}?${new URLSearchParams(pairs)}`, init).catch(() => {
+      set({ isOffline: true });
+      throw new OfflineError("This will be shown once the service answers again.");
     });
-    if (reply.status === 401) {
+    if (answer.status === 401) {
       if (token === sessionStorage.token) await signIn(Boolean(token));
-    } else if (reply.status === 202 || reply.status === 429) {
+    } else if (answer.status === 202 || answer.status === 429) {
       await pause(500);
-    } else if (reply.ok) {
-      return reply;
+    } else if (answer.ok) {
+      return answer;
     } else {
-      const problem = await reply.json().catch(() => ({ detail: reply.statusText }));
+      const problem = await answer.json().catch(() => ({ detail: answer.statusText }));
       throw new Error(problem.detail);
     }
   }
 }
 
-export const json = async (...given) => (await request(...given)).json();
-export const picture = async (...given) => (await request(...given)).blob();
-export const thumbnail = (image) => picture(`images/${image.id}/thumbnail`);
+export const json = async (...given) => (await reply(...given)).json();
+export const picture = async (...given) => (await reply(...given)).blob();
+// The range is in the address so that the browser's cache never mixes pictures of two ranges.
+export const thumbnail = (image) => picture(`images/${image.id}/thumbnail`, { range: state.store.display_range });
+
+// Ask for the store's state. A service that cannot give it counts as offline.
+export const checkStore = latest(async () => {
+  const store = await json("info").catch((error) => {
+    $("offline-cause").textContent = error instanceof OfflineError ? "The service does not answer. Is it still running?" : error.message;
+    return null;
+  });
+  const isNew = store && JSON.stringify(store) !== JSON.stringify(state.store);
+  const nOutages = state.nOutages + Boolean(store && state.isOffline);
+  set({ isOffline: !store, nOutages, ...(isNew && { store }) });
+});

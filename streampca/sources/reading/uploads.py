@@ -8,11 +8,13 @@ from typing import IO
 import numpy as np
 
 from streampca.arrays import Array
+from streampca.errors import InputError
 from streampca.io import failures
-from streampca.recipe import Recipe
+from streampca.recipe import Recipe, Size, format_size
 from streampca.sources.decoding import Checks, Fault, Pictures, TooLargeError, error_kind
 from streampca.sources.formats import images
 from streampca.sources.parts import Wanted
+from streampca.sources.preprocess.inputs import inputs_of
 from streampca.sources.preprocess.rows import preprocess
 from streampca.sources.reading.reader import request_for
 
@@ -35,6 +37,47 @@ def decode_scene(file: IO[bytes], recipe: Recipe, checks: Checks, *, max_pixels:
     """The file's first picture, as `Scenes` would give it."""
     scene: Array = next(_rows(file, recipe, checks, max_pixels, whole=True)).pixels[0]
     return scene
+
+
+def pages(
+    file: IO[bytes], recipe: Recipe, checks: Checks, *, max_pixels: int
+) -> Iterator[Pictures]:
+    """Each page by itself: as a row, or whole if the store holds patches."""
+    for rows in _rows(file, recipe, checks, max_pixels, whole=recipe.patches is not None):
+        for at in range(len(rows.pixels)):
+            yield Pictures(rows.pixels[at : at + 1], inputs=rows.inputs[at : at + 1])
+
+
+def decode_part(
+    file: IO[bytes],
+    recipe: Recipe,
+    checks: Checks,
+    page: int,
+    corner: Size | None,
+    *,
+    max_pixels: int,
+) -> Pictures:
+    """One row: a page, or in a store of patches its patch with that top left `corner`."""
+    if corner and not recipe.patches:
+        raise InputError("`x` and `y` choose a patch, and the store holds whole pictures.")
+    n_pages = 0
+    for n_pages, found in enumerate(pages(file, recipe, checks, max_pixels=max_pixels), 1):
+        if n_pages > page:
+            return _patch(found.pixels, recipe, corner or (0, 0)) if recipe.patches else found
+    raise no_such_page(n_pages)
+
+
+def no_such_page(n_pages: int) -> InputError:
+    return InputError(f"The file has only {n_pages:,} page{'s' * (n_pages != 1)}.")
+
+
+def _patch(scene: Array, recipe: Recipe, corner: Size) -> Pictures:
+    (x, y), (height, width) = corner, recipe.shape[:2]
+    patch = np.ascontiguousarray(scene[:, y : y + height, x : x + width])
+    if patch.shape[1:] != recipe.shape:
+        size = format_size((scene.shape[2], scene.shape[1]))
+        raise InputError(f"A {width}x{height} patch at {x}, {y} does not fit a picture of {size}.")
+    return Pictures(patch, inputs=inputs_of(patch, recipe.embedding) if recipe.embedding else ())
 
 
 def _rows(

@@ -1,4 +1,4 @@
-"""The solver on the short side, for far fewer images than values. docs/fitting.md has the method.
+"""The solver on the short side, for far fewer images than values. See docs/method-fitting.md.
 
 The scatter matrix is M'M, for a matrix M with a row for each image. Here the iterate Q is as long
 as a column of M, and the components come from the rows of W = Q M. Tasks make and read W in runs
