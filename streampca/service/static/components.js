@@ -26,14 +26,14 @@ function slider(i) {
     caption(i);
     mix();
   };
-  return make("figure", {}, make("img", { alt: `Component ${i + 1}` }), range, make("figcaption", {}, make("span"), make("span")));
+  return make("figure", {}, make("img", { alt: `Component ${i + 1}` }), range, make("figcaption", {}, make("b", {}, make("bdi", {}, `Component ${i + 1}`)), make("span"), make("span")));
 }
 
 function caption(i) {
   const figure = $("basis").children[i];
   const [share, place] = figure.querySelectorAll("span");
   figure.querySelector("input").value = steps[i] ?? 0;
-  share.textContent = `${i + 1}: ${percent(fitted.explained_variance[i] / fitted.total_variance)} of the variance`;
+  share.textContent = `${percent(fitted.explained_variance[i] / fitted.total_variance)} of variance`;
   place.textContent = `slider at ${(steps[i] ?? 0).toFixed(1)}\u03c3`;
 }
 

@@ -3,12 +3,12 @@ import { checkStore } from "./api.js";
 import "./adding.js";
 import "./arrows.js";
 import "./components.js";
-import "./copies.js";
 import { $, count, counted, figure, make, percent } from "./dom.js";
 import "./outliers.js";
 import "./scatter.js";
 import "./scores.js";
 import "./search.js";
+import "./copies.js"; // Last, as surveys take turns and this is the slowest.
 import { follow } from "./state.js";
 
 const FOLLOW_MS = 2000;

@@ -4,7 +4,7 @@ import { $, figure, make, refill, show } from "./dom.js";
 import { section } from "./sections.js";
 import { tile } from "./tiles.js";
 
-const N_SHOWN = 18;
+const N_SHOWN = 16;
 const MEASURES = {
   overall: { note: "The images that belong least, by all the evidence.", says: (one) => one.kind ?? `score ${figure(one.score)}` },
   residual: { note: "The images that the components rebuild worst.", says: (one) => `RMS error ${figure(one.rms)}` },

@@ -72,7 +72,7 @@ def test_arrows_go_their_own_way_and_one_key_comes_back_from_a_pick(page, client
 def test_the_scatter_is_dragged_down_and_pinched_on_a_phone(phone, client):
     phone.goto(str(client.base_url))
     expect(phone.locator("#duplicates .row")).to_have_count(2)
-    expect(phone.locator("#outliers .pin")).to_have_count(18)
+    expect(phone.locator("#outliers .pin")).to_have_count(16)
     assert phone.evaluate("document.documentElement.scrollWidth") == 320
     phone.locator("#scatter").evaluate("(area) => area.scrollIntoView({block: 'center'})")
     area, screen = phone.locator("#scatter").bounding_box(), phone.context.new_cdp_session(phone)

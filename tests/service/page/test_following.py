@@ -27,7 +27,7 @@ def expect_store(page, archive, query):
     expect_names(
         page, "#duplicates", [name for group in archive.duplicates() for name in group.names]
     )
-    expect_names(page, "#outliers", [one.name for one in archive.outliers(18)])
+    expect_names(page, "#outliers", [one.name for one in archive.outliers(16)])
     expect(page.locator("#scatter-note")).to_contain_text(f"of the {len(archive)} images")
     expect(page.locator("#basis input")).to_have_count(archive.model.n_components)
     expect_pixels(page, "#rebuilt", archive.reconstruct(query)[0].pixels)
@@ -177,7 +177,7 @@ def test_on_a_million_images_surveys_wait_and_are_marked_out_of_date(page, tmp_p
         assert not surveys
         page.get_by_role("button", name="Find outliers").click()
         expect_names(
-            page, "#outliers", worst := [one.name for one in archive.outliers(18, by="residual")]
+            page, "#outliers", worst := [one.name for one in archive.outliers(16, by="residual")]
         )
         assert worst[0] == f"{source}#777777"
 
@@ -191,7 +191,7 @@ def test_on_a_million_images_surveys_wait_and_are_marked_out_of_date(page, tmp_p
         expect_query(page, worst[1])
         assert len(surveys) == n_asked
         page.locator("#find-outliers").click()
-        expect_names(page, "#outliers", [one.name for one in archive.outliers(18, by="residual")])
+        expect_names(page, "#outliers", [one.name for one in archive.outliers(16, by="residual")])
         expect(page.locator(".old")).to_have_count(0)
         expect_all_pictures(page)
         page.goto("about:blank")

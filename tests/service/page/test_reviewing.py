@@ -80,7 +80,7 @@ def test_outliers_by_each_measure_and_where_they_differ(page, tmp_path):
             ("residual", "RMS error"),
         ):
             page.select_option("#by", by)
-            found = archive.outliers(18, by=by)
+            found = archive.outliers(16, by=by)
             expect_names(page, "#outliers", [one.name for one in found])
             expect(first := page.locator("#outliers span").first).to_contain_text(words)
         assert found[0].name == f"{source}#40"

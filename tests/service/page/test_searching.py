@@ -175,7 +175,7 @@ def test_a_store_of_embeddings_shows_its_components_by_their_images(page, tmp_pa
         expect_matches(page, archive, query)
         order = np.delete(scores[:, 0].argsort(kind="stable"), np.s_[6:-6])
         expect_names(page, "#ends .ends:nth-of-type(1)", [names[at] for at in order])
-        expect(page.locator("#outliers .pin")).to_have_count(18)
+        expect(page.locator("#outliers .pin")).to_have_count(16)
         for absent in ("#rebuilt", "#k", "#basis", ".failed"):
             expect(page.locator(absent)).to_be_hidden()
         page.goto("about:blank")
