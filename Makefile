@@ -6,10 +6,11 @@ PYTEST_OPTIONS := --quiet -rfEs --numprocesses auto --maxprocesses 4 --dist work
 unexport PYTHONDONTWRITEBYTECODE
 # Tests share the cores, so BLAS's idle threads should sleep at once instead of spinning.
 TEST_ENV := OPENBLAS_NUM_THREADS=1 OPENBLAS_THREAD_TIMEOUT=4
-# These start a process for each measurement of memory, kill or race writers, or make hundreds of
-# updates.
+# These start a process for each measurement of memory, kill or race writers, make hundreds of
+# updates, or follow the tutorials.
 SLOW_TESTS := tests/runtime/test_command_peaks.py tests/runtime/test_fit_peaks.py \
-	tests/store/test_crashes.py tests/store/test_racing.py tests/indexing/test_update.py
+	tests/store/test_crashes.py tests/store/test_racing.py tests/indexing/test_update.py \
+	tests/project/test_tutorials.py
 # The main job from the command line, and every place that leans on a library's finer points.
 LOWEST_TESTS := tests/cli tests/sources tests/io tests/estimator tests/runtime/test_cluster.py \
 	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_int8.py \
