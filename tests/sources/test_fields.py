@@ -219,3 +219,35 @@ def test_zarr_with_a_codec_from_imagecodecs(tmp_path):
     zarr.create_array(tmp_path, data=values, chunks=(1, 12, 18), compressors=codec, zarr_format=2)
     del numcodecs.registry.codec_registry[codec.codec_id]
     assert_same(take(tmp_path).pixels, values)
+
+
+HALVES = {"scale_factor": np.float32(0.5), "add_offset": np.float32(100)}
+
+
+@pytest.mark.parametrize(
+    ("values", "attributes", "expected"),
+    [
+        (np.float32([-9, 0.1, 0.2]), {"valid_range": [0, 0.1]}, [np.nan, 0.1, np.nan]),
+        (np.int16([1, 2, 3]), {"valid_min": 2}, [np.nan, 2, 3]),
+        (np.int16([1, 2, 3]), {"valid_max": 2.5}, [1, 2, np.nan]),
+        (np.int16([1, 2, 4]), HALVES | {"valid_range": np.int16([2, 3])}, [np.nan, 101, np.nan]),
+        (np.int16([1, 2, 4]), HALVES | {"valid_max": np.float32(101)}, [100.5, 101, np.nan]),
+        (
+            np.int8([1, -6, -5]),
+            {"_Unsigned": "true", "valid_range": np.int8([0, -6])},
+            [1, 250, np.nan],
+        ),
+        (np.int8([1, 2, 3]), {"valid_range": [-128, 127]}, np.int8([1, 2, 3])),
+        (np.int8([1, 2, 3]), {"valid_range": "1 to 2"}, np.int8([1, 2, 3])),
+    ],
+)
+def test_values_outside_the_valid_range_are_missing(tmp_path, values, attributes, expected):
+    expected = np.asarray(expected, getattr(expected, "dtype", np.float32))[None]
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=values[None]).attrs.update(attributes)
+    assert_same(take(path).pixels, expected)
+    raw = xr.Dataset({"x": (("n", "c"), values[None], attributes)})
+    decoded = xr.decode_cf(raw)["x"]  # It has the real values, and still the packed range.
+    np.testing.assert_array_equal(take(decoded).pixels, expected)
+    with xr.set_options(keep_attrs=True):  # The range says nothing of what is computed from them.
+        assert not np.isnan(take(decoded + 1000.0).pixels).any()

@@ -8,7 +8,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.grids import Dimension, Grid
-from streampca.sources.formats.packing import packing_of
+from streampca.sources.formats.packing import packing_of, without_range
 from streampca.sources.formats.variables import Axis, Variable, text_of
 from streampca.sources.parts import Layout
 
@@ -49,7 +49,8 @@ def _coordinate(axis: Axis, side: int) -> tuple[Array | None, Mapping[str, str]]
         values = np.array([text_of(value) for value in values.tolist()], str)
     elif values.dtype.kind not in "iuf":
         return None, {}
-    elif packing := packing_of(found.attributes, values.dtype):
+    elif packing := packing_of(without_range(found.attributes), values.dtype):
+        # CF lets no coordinate be missing, and longitudes often lie outside their stated range.
         values = packing.unpack(values)
     is_long_float = values.dtype.kind == "f" and values.itemsize > 8  # JSON has no such numbers.
     dtype = np.float64 if is_long_float else values.dtype.newbyteorder("=")

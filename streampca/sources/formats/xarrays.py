@@ -3,6 +3,9 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from streampca.sources.formats import packing
 from streampca.sources.formats.variables import Axis, Coordinate, Entry, Variable, axis, text_of
 
 
@@ -25,7 +28,20 @@ def variable(array: Any) -> Variable:
     is_held = plain.chunks is not None or getattr(plain, "_in_memory", False)
     axes = tuple(_axis(name, getattr(array, "coords", {})) for name in array.dims)
     name = text_of(getattr(array, "name", ""))
-    return Variable(plain.data if is_held else _Lazy(plain), axes, array.attrs, name=name)
+    return Variable(plain.data if is_held else _Lazy(plain), axes, _attributes(array), name=name)
+
+
+def _attributes(array: Any) -> dict[str, Any]:
+    """xarray unpacks a file's values, and leaves their valid range as it was.
+
+    The range may also outlast arithmetic, which drops the encoding. It then says nothing.
+    """
+    if "dtype" not in (encoding := array.encoding):
+        return packing.without_range(array.attrs)
+    if encoding.keys().isdisjoint(("scale_factor", "add_offset", "_Unsigned")):
+        return dict(array.attrs)
+    undone = packing.packing_of(encoding | array.attrs, np.dtype(encoding["dtype"]))
+    return packing.with_unpacked_range(array.attrs, undone)
 
 
 def _axis(name: Any, coordinates: Any) -> Axis:
