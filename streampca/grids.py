@@ -38,6 +38,7 @@ class Grid(NamedTuple):
     attributes: Mapping[str, Any] = NO_ATTRIBUTES  # The values', such as their units.
     # The axes whose coordinates could not be read. An ingest reports them, and no store keeps them.
     unreadable: tuple[str, ...] = ()
+    series: str = ""  # It is the same for the files of one DICOM series.
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -73,7 +73,8 @@ def _encoded(grids: Grids) -> Array:
 
     def entry(grid: Grid) -> dict[str, Any]:
         own = list(map(number, grid.dimensions))
-        return {"dimensions": own, "name": grid.name, "attributes": grid.attributes}
+        optional = {"series": grid.series} if grid.series else {}
+        return {"dimensions": own, "name": grid.name, "attributes": grid.attributes, **optional}
 
     files = {file: grid and entry(grid) for file, grid in grids.items()}
     text = json.dumps({"dimensions": dimensions, "files": files}, separators=(",", ":"))

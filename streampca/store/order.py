@@ -91,13 +91,25 @@ def _by_coordinate(files: list[str], known: Grids) -> list[str]:
     for place, file in enumerate(files if known else ()):
         folders[file.partition("#")[0].rpartition("/")[0]].append(place)
     for members in (members for folder, members in folders.items() if folder):
-        own = [files[place] for place in members]
-        found = [grid for file in own if (grid := known.get(file)) and grid.counting]
-        if len(found) < len(own):
-            continue
-        if order := _along_coordinate([grid.counting[0] for grid in found]) or _by_instance(found):
-            _put(files, members, [own[number] for number in order])
+        groups = _by_series([files[place] for place in members], known)
+        _put(files, members, [file for group in groups for file in _sorted(group, known)])
     return files
+
+
+def _by_series(files: list[str], known: Grids) -> list[list[str]]:
+    """Each DICOM series by itself, unless they are one to a file, as some programs write them."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[grid.series if (grid := known.get(file)) else ""].append(file)
+    return list(groups.values()) if len(groups) < len(files) else [files]
+
+
+def _sorted(files: list[str], known: Grids) -> list[str]:
+    found = [grid for file in files if (grid := known.get(file)) and grid.counting]
+    if len(found) < len(files):
+        return files
+    order = _along_coordinate([grid.counting[0] for grid in found]) or _by_instance(found)
+    return [files[number] for number in order] if order else files
 
 
 def _along_coordinate(dimensions: list[Dimension]) -> list[int] | None:

@@ -326,3 +326,20 @@ def test_a_store_holds_nothing_of_the_patient(tmp_path):
     assert archive.ingest(tmp_path / "ct").added == 5
     assert archive.ingest(tmp_path / "ct").unchanged == 5
     assert not any(b"Roe" in path.read_bytes() for path in store.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("series", "order"), [("12121", [2, 0, 4, 1, 3]), ("12345", [3, 2, 1, 0, 4])]
+)
+def test_the_series_of_one_folder_follow_each_other(tmp_path, series, order):
+    """Unless each slice has one of its own, as some programs write them."""
+    for name, pixels, depth, own in zip("abcde", SLICES, (4, 3, 2, 1, 5), series, strict=True):
+        where = {
+            "ImagePositionPatient": [0, 0, depth],
+            "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+            "SeriesInstanceUID": f"1.2.{own}",
+        }
+        put(tmp_path / "ct" / f"{name}.dcm", dicom(pixels, **where))
+    archive = streampca.open(tmp_path / "store.zarr", create=True)
+    archive.ingest(tmp_path / "ct")
+    np.testing.assert_array_equal(archive.images, SLICES[order])

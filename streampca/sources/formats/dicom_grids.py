@@ -1,5 +1,6 @@
 """Where a DICOM file's frames lie, so that results can be given back in the series' order."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ def grid_of(header: Any, n_frames: int, shape: tuple[int, ...]) -> Grid:
 
 
 def numbered(grid: Grid, header: Any) -> Grid:
-    """With the file's number, which orders files that lie at one position."""
+    """With the file's series, and its number, which orders files that lie at one position."""
+    if uid := header.get("SeriesInstanceUID"):  # The UID itself would lead back to the patient.
+        grid = grid._replace(series=hashlib.sha256(ascii(str(uid)).encode()).hexdigest()[:12])
     instance = _numbers(header, "InstanceNumber", 1)
     return grid if instance is None else grid._replace(attributes={INSTANCE: int(instance[0])})
 
