@@ -17,7 +17,7 @@ from streampca.pca.transforms.preparation import Preparation
 from streampca.pca.transforms.transform import Transform
 from streampca.store import Snapshot
 from streampca.store.commit import StoredTransform
-from streampca.store.transforms import NewArrays, load_unfilled, write_transform
+from streampca.store.transforms import NewArrays, load_preparation, load_unfilled, write_transform
 
 
 class Learnt(NamedTuple):
@@ -93,12 +93,18 @@ def why_relearn(job: FitJob, *, is_optional_too: bool) -> str:
         return ""
     if not (commit.transform and commit.transform.gap_mean):
         return "some now have missing pixels"
-    if commit.transform.gap_share:
-        has_doubled = commit.n_images >= 2 * commit.transform.gap_images
-        is_due = has_doubled and is_optional_too
-        return "they have doubled since their gaps were modelled" if is_due else ""
-    start = commit.model.stop if commit.model else 0
-    if not (n_new := int(snapshot.live(start, commit.n_rows).sum())):
+    stored, start = commit.transform, commit.model.stop if commit.model else 0
+    if stored.gap_share and is_optional_too and commit.n_images >= 2 * stored.gap_images:
+        return "they have doubled since their gaps were modelled"
+    n_new = int(snapshot.live(start, commit.n_rows).sum())
+    if not n_new or (stored.gap_share and not stored.n_unseen):
         return ""
-    (new,) = statistics(job, "Finding the gaps", [load_unfilled(snapshot).in_memory()], start=start)
-    return "some now have gaps outside the mask" if (new.counts < n_new).any() else ""
+    preparation = load_preparation(snapshot)
+    (new,) = statistics(job, "Finding the gaps", _views(snapshot, preparation)[:1], start=start)
+    asked, frozen = preparation.factors(None, None), load_unfilled(snapshot).factors
+    is_wanted = np.True_ if asked is None else asked != 0
+    is_used = np.True_ if frozen is None else frozen[:] != 0
+    if (is_wanted & ~is_used & (new.counts > 0)).any():
+        return "some now have values at pixels that were missing in all the others"
+    has_new_gaps = not stored.gap_share and (is_used & (new.counts < n_new)).any()
+    return "some now have gaps outside the mask" if has_new_gaps else ""

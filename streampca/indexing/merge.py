@@ -12,7 +12,6 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError, InputError, NoVarianceError
 from streampca.indexing import pending
-from streampca.indexing.fit import fit
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.indexing.update import UpdateOptions, advance, update
 from streampca.pca.model import Model
@@ -84,13 +83,9 @@ def merge(
     for other in others:
         other.attempt(functools.partial(_merge, store, options, compute, merged, other))
     head = store.head()
-    # An update would keep our mask, and so drop what the others have at those pixels.
-    is_mask_stale = head.transform and head.transform.n_unseen and (merged.added or merged.replaced)
     if head.model or any(snapshot.commit.model for snapshot in snapshots):
         with contextlib.suppress(NoVarianceError):
-            if is_mask_stale and options.refit:
-                merged.model = fit(store, FitOptions(**head.target).automatic(), compute)
-            elif merged.model is None or merged.model.version != head.version:
+            if merged.model is None or merged.model.version != head.version:
                 merged.model = update(store, options, compute)
     return merged
 

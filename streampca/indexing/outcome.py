@@ -115,11 +115,6 @@ def _fit_notes(transform: StoredTransform) -> Iterator[str]:
 
 
 def _update_notes(transform: StoredTransform) -> Iterator[str]:
-    if transform.n_unseen:
-        yield (
-            f"The {transform.n_unseen:,} pixels that no image had at the last fit stay masked. "
-            "`streampca fit` looks for them anew."
-        )
     if transform.gap_share:
         yield (
             "Any gaps were filled from the last fit's components, and the variances are those of "

@@ -103,11 +103,10 @@ def test_gaps_are_stored_as_they_are_and_the_fit_says_what_it_did(tmp_path):
 def test_queries_and_updates_use_the_fill_of_the_last_fit(tmp_path, few_rounds):
     archive, done = indexed(tmp_path / "s", images := fields(40))
     more = fields(10, seed=1)
-    more[:, 0, 0] = 300  # Land, which stays masked.
+    more[8:, 0, 0] = 300  # Land, which stays masked in a query.
     model = archive.index(more[:8], refit=False).model
     stored = filled(np.concatenate([images, more[:8]]), done.model)
     assert_contract(model, spectrum(stored))
-    assert "15 pixels that no image had at the last fit stay masked" in model.notes[0]
     asked = filled(more[8:], done.model)
     for result, query in zip(archive.match(more[8:], 3), asked, strict=True):
         wanted = np.sort(np.square(stored - query).sum(axis=1))[:3]
@@ -119,10 +118,22 @@ def test_queries_and_updates_use_the_fill_of_the_last_fit(tmp_path, few_rounds):
     np.testing.assert_array_equal(
         np.isnan(rebuilt.pixels).ravel(), np.isnan(done.model.mean_image).ravel()
     )
-    assert np.isnan(archive.fit().mean_image).sum() == 14
+    assert np.isnan(archive.index(more[8:], refit=False).model.mean_image).sum() == 14
     archive.rollback(model.version)
     assert np.isnan(archive.model.mean_image).sum() == 15
     assert archive.verify().ok
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_values_where_no_image_had_any_bring_a_refit(tmp_path, few_rounds, is_masked):
+    images = kit.images(30, 0).astype(np.float32)
+    images[:20, 0, 0], mask = np.nan, np.ones(kit.SHAPE)
+    mask[0, 0] = not is_masked
+    archive = streampca.open(tmp_path / "s", create=True)
+    archive.index(images[:20], 2, mask=mask)
+    model = archive.index(images[20:]).model
+    assert any("Refitted" in note for note in model.notes) != is_masked
+    assert np.isnan(archive.reconstruct(images[29:])[0].pixels).sum() == is_masked
 
 
 def test_the_first_gaps_are_filled_from_the_model_and_bring_a_refit(tmp_path, few_rounds):
