@@ -1,11 +1,13 @@
 """`StreamPCA`."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -119,6 +121,11 @@ class StreamPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             )
         self._pca, self._columns = pca, moments
         self._publish(pca, options, _float_type(data.dtype))
+        if pca.error > options.tol:
+            # The text has no figure, so that Python shows it once and not for each batch.
+            cure = "Call fit on all the data, or raise tol." if earlier else "Raise tol."
+            message = f"The estimated excess error, estimated_error_, is above tol. {cure}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def _publish(self, pca: PCAState, options: FitOptions, dtype: type) -> None:

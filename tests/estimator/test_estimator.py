@@ -1,5 +1,7 @@
+import functools
 import pickle
 import tracemalloc
+import warnings
 
 import dask.array as da
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import zarr
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA, IncrementalPCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -157,3 +160,12 @@ def test_the_columns_of_several_tasks_are_measured_by_a_graph(monkeypatch):
     found = columns.measure(ArrayData(x), Compute(workers=2))
     assert [len(graph.counts) for graph in graphs] == [2]
     np.testing.assert_allclose(found.squares / 4200, x.var(axis=0), rtol=1e-4)
+
+
+def test_errors_that_add_up_past_the_tolerance_bring_a_warning():
+    x, pca = np.random.default_rng(0).normal(size=(1500, 300)), StreamPCA(5)
+    with warnings.catch_warnings(action="error"):
+        pca.fit(x)
+    with pytest.warns(ConvergenceWarning, match="estimated excess error"):
+        pca = functools.reduce(StreamPCA.partial_fit, np.split(x, 6), StreamPCA(5))
+    assert pca.estimated_error_ > pca.tol
