@@ -1,8 +1,10 @@
 """What a store records of the network that embeds its images."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,17 @@ class Embedding:
     def from_json(cls, data: Mapping[str, Any]) -> "Embedding":
         size = data["size"] and tuple(data["size"])
         return cls(**{**data, "probe": tuple(data["probe"]), "size": size})
+
+    @property
+    def can_be_found(self) -> bool:
+        """Whether `model` leads to the network: on the hub, or in a folder of this system."""
+        return self.digest is not None and (self.revision is not None or os.path.isabs(self.model))
+
+    @property
+    def without_path(self) -> "Embedding":
+        """With only the last name of a folder, whichever kind of slash its path has."""
+        is_folder = self.digest is not None and self.revision is None
+        return replace(self, model=PureWindowsPath(self.model).name) if is_folder else self
 
     def describe(self) -> str:
         if self.digest is None:

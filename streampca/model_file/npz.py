@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import IO, Any
 from zipfile import ZipFile, is_zipfile
 
@@ -48,6 +49,7 @@ _OPTIONAL_SHAPES = {
 def write_model(file: IO[bytes], model: Model, recipe: Recipe, levels: Levels | None) -> None:
     """The model's notes are left out, as they may name images."""
     transform, gaps = model.transform, model.transform.gap_model
+    recipe = replace(recipe, embedding=recipe.embedding and recipe.embedding.without_path)
     metadata = {
         "recipe": recipe.to_json(),
         "function": transform.function,

@@ -27,7 +27,7 @@ _JOB_BYTES = 120 * budget.MB  # About the least that a job takes beside the netw
 class Embedder:
     """Embeds inputs as one store's were. It goes to tasks, and loads nothing until it is called."""
 
-    network: Network | None  # None where the store's is a function that was not given.
+    network: Network | None  # None where the store's was not given, and cannot be found.
     embedding: Embedding
     owner: str  # The store's name.
     runners: Runners
@@ -35,6 +35,11 @@ class Embedder:
 
     def checked(self) -> Network:
         wanted = self.embedding
+        if self.network is None and wanted.digest:
+            raise NetworkError(
+                f"{self.owner} was embedded by {wanted.describe()}, a model in a folder. Say "
+                "where that is with --embed FOLDER, or `embed=` in Python."
+            )
         if self.network is None:
             raise NetworkError(
                 f"{self.owner} was embedded by {wanted.describe()}, which a store cannot keep. In "
@@ -127,7 +132,7 @@ class NetworkChoice:
 
         A store's own model comes at the revision that it had, whatever the hub has now.
         """
-        own = stored.model if stored and stored.digest else None
+        own = stored.model if stored and stored.can_be_found else None
         if not callable(self._embed) and (name := self._name or own):
             revision = stored.revision if stored and name == own else None
             self._network = Pretrained.shared(name, revision, self._device)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from PIL import Image, ImageOps
 import streampca
 from streampca.errors import InputError, NetworkError
 from streampca.ingest import run
+from streampca.networks.function import Function
+from streampca.networks.pretrained import Pretrained
 from streampca_cli.main import cli
 from tests import oracles
 from tests.networks.small import (
@@ -231,6 +234,29 @@ def test_exports(archive, photos, tmp_path):
     assert data.images.shape == (40, 8, 8, 3)
     rebuilt = (data.embeddings - data["mean"]).dot(data.components, dim="feature")
     np.testing.assert_allclose(rebuilt, data.codes, atol=1e-5)
+
+
+def test_a_model_file_holds_only_the_last_name_of_a_networks_folder(tmp_path, photos, monkeypatch):
+    class InFolder(Function):
+        @property
+        def embedding(self):
+            return replace(super().embedding, model=str(folder), digest="0" * 64)
+
+    def shared(name, *_):
+        assert name == str(folder)  # Any other would be looked for on the hub.
+        return InFolder(network)
+
+    (folder := tmp_path / "private" / "net").mkdir(parents=True)
+    monkeypatch.setattr(Pretrained, "shared", shared)
+    archive = streampca.open(tmp_path / "s.zarr", create=True)
+    archive.index(tmp_path / "photos", 2, embed=folder)
+    archive.export(model=(path := tmp_path / "model.npz"))
+    assert "private" not in np.load(path)["metadata"].item()
+    query = next(archive.catalogue()).name
+    with pytest.raises(NetworkError, match=r"by net .* --embed FOLDER"):
+        streampca.load_model(path).project(query)
+    codes = streampca.load_model(path, embed=folder).project(query)
+    np.testing.assert_allclose(codes[0], archive.project(query)[0].code, atol=1e-5)
 
 
 def test_what_has_no_meaning_says_so(archive, photos, tmp_path):
