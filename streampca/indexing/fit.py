@@ -107,7 +107,11 @@ def plan_fit(
 
 
 def fit(
-    store: Store, target: FitOptions, compute: Compute, preparation: Preparation | None = None
+    store: Store,
+    target: FitOptions,
+    compute: Compute,
+    preparation: Preparation | None = None,
+    forget: float = 1.0,
 ) -> Model:
     """Without a `preparation`, the images are prepared as they were for the last fit."""
 
@@ -116,7 +120,7 @@ def fit(
         n_images = _all_images(snapshot, None).n_images
         wanted = preparation or load_preparation(snapshot)
         plan = plan_fit(snapshot, n_images, target, wanted, compute)  # It may refuse.
-        job = FitJob(snapshot, target, pending.weights(snapshot), compute)
+        job = FitJob(snapshot, target, pending.weights_after(snapshot, forget), compute)
         outcome = _fitted(job, wanted, None if plan.is_wide else _warm(snapshot, target, wanted))
 
         def change(transaction: Transaction) -> None:

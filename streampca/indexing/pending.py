@@ -29,3 +29,17 @@ def weights(snapshot: Snapshot) -> Array | None:
     """The model's rows of (first position, weight), if it has forgotten anything."""
     model = snapshot.commit.model
     return snapshot.load(model.weights)[0] if model and model.weights else None
+
+
+def forgets(snapshot: Snapshot, forget: float) -> bool:
+    """With no new image, the weights would keep their ratios. So a rerun forgets nothing more."""
+    return forget != 1 and snapshot.commit.model is not None and n_new(snapshot) > 0
+
+
+def weights_after(snapshot: Snapshot, forget: float) -> Array | None:
+    """As `weights`, once the model's images have become `forget` times as heavy."""
+    steps, model = weights(snapshot), snapshot.commit.model
+    if model is None or not forgets(snapshot, forget):
+        return steps
+    steps = np.array([[0, 1.0]]) if steps is None else steps[steps[:, 0] < model.stop]
+    return np.concatenate([steps * [1, forget], [[model.stop, 1.0]]])

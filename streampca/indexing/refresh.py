@@ -76,7 +76,7 @@ def refresh(
     try:
         if not snapshot.n_images:
             raise NoVarianceError(f"{store.name} holds no images, so it has no model.")
-        return fit(store, target, compute, preparation)
+        return fit(store, target, compute, preparation, options.forget)
     except NoVarianceError:
         store.commit("fit", functools.partial(_remember, store, target, preparation))
         raise

@@ -66,7 +66,7 @@ def update(store: Store, options: UpdateOptions, compute: Compute) -> Model:
         if not (pending.n_pending(snapshot) or uncoded or overdue or options.reindex):
             return replace(load_model(snapshot), passes=0.0, notes=("The model is up to date.",))
         try:
-            job = FitJob(snapshot, target, pending.weights(snapshot), compute)
+            job = FitJob(snapshot, target, pending.weights_after(snapshot, options.forget), compute)
             outcome = _update(job, earlier, options)
         except NoVarianceError:
             store.commit("update", change)  # A model of images that are gone must not stay.
@@ -79,13 +79,10 @@ def update(store: Store, options: UpdateOptions, compute: Compute) -> Model:
 def _update(job: FitJob, earlier: PCAState, options: UpdateOptions) -> Outcome:
     snapshot, model, weights = job.snapshot, job.snapshot.commit.model, job.weights
     assert model is not None
-    # With no new image, the weights would keep their ratios. So a rerun forgets nothing more.
-    if options.forget != 1 and pending.n_new(snapshot):
-        steps = np.array([[0, 1.0]]) if weights is None else weights[weights[:, 0] < model.stop]
-        weights = np.concatenate([steps * [1, options.forget], [[model.stop, 1.0]]])
+    if pending.forgets(snapshot, options.forget):
         earlier = earlier.weighted(options.forget)
     added = StoredRange(snapshot, model.stop, snapshot.commit.n_rows, weights)
-    return advance(job._replace(weights=weights), [earlier], added, pending.owed(snapshot), options)
+    return advance(job, [earlier], added, pending.owed(snapshot), options)
 
 
 def advance(

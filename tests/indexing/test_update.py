@@ -162,6 +162,14 @@ def test_forgetting_weighs_earlier_images_and_outlasts_a_refit(tmp_path):
         archive.update(forget=0)
 
 
+def test_an_index_that_fits_forgets_too(tmp_path):
+    images = crops(400, 8, 8)
+    archive, _ = stream(tmp_path, [images[:200]], 4)
+    expected = spectrum(images, np.repeat([0.25, 1], 200))
+    for k in (5, 6):  # The second time, no image is new.
+        assert_contract(archive.index(images[200:], k, forget=0.25).model, expected)
+
+
 def test_drift_past_the_tolerance_brings_a_refit_unless_put_off(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (3000, 700), np.uint8)
     archive, models = stream(tmp_path, np.split(images, 3), 10, refit=False)
