@@ -29,7 +29,7 @@ from streampca.store import Commit, Snapshot, Store, Transaction, links, vectors
 from streampca.store.datasets import StoredRange
 from streampca.store.models import load_pca, write_pca
 from streampca.store.scratch import Checkpoints
-from streampca.store.transforms import fingerprint, load_preparation
+from streampca.store.transforms import fingerprint, load_preparation, note_map_files
 from streampca.store.workspace import StoreWorkspace
 
 
@@ -132,6 +132,7 @@ def fit(
             except ConflictError:  # The fit starts again, and writes all its arrays anew.
                 outcome.discard(transaction.base)
                 raise
+            note_map_files(wanted.files, transaction)
             transaction.pin = now is not None
 
         return outcome.committed(store.commit("fit", change).commit)

@@ -32,7 +32,7 @@ from streampca.store.datasets import StoredPositions
 from streampca.store.edits import Editor, find_by_name, segments_between
 from streampca.store.embeddings import with_same_inputs
 from streampca.store.models import load_pca
-from streampca.store.transforms import copy_transform, fingerprint
+from streampca.store.transforms import copy_transform, fingerprint, note_map_files
 
 
 @dataclass
@@ -167,6 +167,7 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
         editor.add_places(transaction.base.n_rows + its_places)
         counts = _append(editor, copies, other.removed if whole else other.removed[:0])
         grids.record(ours.store, transaction, its_grids)
+        note_map_files(other.commit.map_files, transaction)
         counts["unchanged"] += n_held
         transaction.set(has_gaps=transaction.state.has_gaps or other.commit.has_gaps)
         if not transaction.state.target:  # No fit was ever asked of it.

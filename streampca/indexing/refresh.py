@@ -16,7 +16,12 @@ from streampca.pca.transforms.preparation import Preparation
 from streampca.runtime.compute import Compute
 from streampca.store import Snapshot, Store, Transaction, vectors
 from streampca.store.long_rows import held_bytes
-from streampca.store.transforms import load_preparation, load_transform, write_transform
+from streampca.store.transforms import (
+    load_preparation,
+    load_transform,
+    note_map_files,
+    write_transform,
+)
 
 _MANY_IMAGES = 10**6  # With more, a solve needs no more memory.
 
@@ -72,6 +77,8 @@ def refresh(
     """A model of the images as they are now: by an update, unless a different one is asked for."""
     snapshot = Snapshot(store, store.head())
     if _can_update(snapshot, target, preparation):
+        if not set(preparation.files) <= set(snapshot.commit.map_files):  # A copy of the mask.
+            store.commit("update", functools.partial(note_map_files, preparation.files))
         return update(store, options, compute)
     try:
         if not snapshot.n_images:
@@ -87,6 +94,7 @@ def _remember(
 ) -> None:
     """The fit that later images make possible should be the one that was asked for."""
     transaction.set(target=asdict(target), model=None)
+    note_map_files(preparation.files, transaction)
     if not preparation.is_like(load_preparation(Snapshot(store, transaction.state))):
         transform = write_transform(store, preparation, preparation.factors(None, None))
         transaction.own(*transform)

@@ -52,7 +52,7 @@ class IngestOptions:
 
     def all_map_files(self, commit: Commit) -> tuple[str, ...]:
         """With those that the store remembers."""
-        return self.map_files + (commit.transform.map_files if commit.transform else ())
+        return self.map_files + commit.map_files
 
 
 def _reported(work: Iterable[Written], advance: Callable[[int], object]) -> Iterator[Written]:

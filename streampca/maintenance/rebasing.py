@@ -24,12 +24,11 @@ def move(store: Store, old: urls.Location, new: urls.Location) -> int:
         _check(editor.snapshot, source, target, names)
         n_images = rename(editor, names)
         editor.finish()
-        if transform := transaction.state.transform:
-            maps = (
-                target + file.removeprefix(source) if _is_at(file, source) else file
-                for file in transform.map_files
-            )
-            transaction.set(transform=transform._replace(map_files=tuple(maps)))
+        maps = (
+            target + file.removeprefix(source) if _is_at(file, source) else file
+            for file in transaction.state.map_files
+        )
+        transaction.set(map_files=tuple(maps))
         transaction.summary |= {"moved": n_images, "from": source or "/", "to": target or "/"}
         return n_images
 

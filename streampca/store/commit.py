@@ -96,7 +96,6 @@ class StoredTransform(NamedTuple):
     gap_settled: bool = True
     gap_error: float = 0.0  # Its RMS error at values that were hidden from it.
     pixel_means: ArrayRef | None = None  # They fill gaps where the pixels themselves are compared.
-    map_files: tuple[str, ...] = ()  # Of masks and weights. An ingest passes over them.
 
     @property
     def is_asked_for(self) -> bool:
@@ -135,6 +134,7 @@ class Commit:
     grids: tuple[ArrayRef, ...] = ()  # See `grids`.
     has_gaps: bool = False  # Whether any image with a missing pixel was ever added.
     transform: StoredTransform | None = None  # None: the vectors are the pixels.
+    map_files: tuple[str, ...] = ()  # Of masks and weights ever given. An ingest passes over them.
     model: StoredModel | None = None
     target: dict[str, Any] = field(default_factory=dict)  # What the model was asked to be.
     index: StoredIndex | None = None
@@ -194,6 +194,7 @@ class Commit:
             grids=tuple(map(_ref, document.get("grids", ()))),
             transform=document.get("transform")
             and StoredTransform(**dict(_typed(document["transform"]))),
+            map_files=tuple(document.get("map_files", ())),
             model=document["model"] and StoredModel(**dict(_typed(document["model"]))),
             index=document["index"] and StoredIndex(**dict(_typed(document["index"]))),
             extras={
@@ -243,9 +244,5 @@ def _ref(values: list[Any]) -> ArrayRef:
 def _typed(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, list):
-            value = (
-                tuple(value)
-                if name in ("first", "last", "gap_ridges", "map_files")
-                else _ref(value)
-            )
+            value = tuple(value) if name in ("first", "last", "gap_ridges") else _ref(value)
         yield _FIELDS.get(name, name), value

@@ -67,8 +67,7 @@ class Outputs:
         self.options, self.force = snapshot.store.options if snapshot else options, force
         self._stores = [snapshot.store.name] if snapshot else []
         self._source_role = f"a source of {''.join(self._stores)}"
-        transform = snapshot.commit.transform if snapshot else None
-        self._maps = transform.map_files if transform else ()
+        self._maps = snapshot.commit.map_files if snapshot else ()
         self._map_role = f"a mask or weights file of {''.join(self._stores)}"
         self._snapshot, self._queries = snapshot, queries
         self._asked: set[str] = set()

@@ -14,7 +14,7 @@ from streampca.pca.transforms.preparation import Preparation
 from streampca.pca.transforms.transform import Transform
 from streampca.store.chunks import ArrayRef, read_chunks, write_array
 from streampca.store.commit import StoredTransform, arrays_among
-from streampca.store.log import Store
+from streampca.store.log import Store, Transaction
 from streampca.store.long_rows import CHUNKS_HELD, StoredRows, copy_rows, load_rows, write_rows
 from streampca.store.snapshot import Snapshot
 
@@ -76,7 +76,13 @@ def load_stand_in(snapshot: Snapshot) -> GapModel | None:
 def load_preparation(snapshot: Snapshot) -> Preparation:
     stored = snapshot.commit.transform or StoredTransform()
     mask, weights = (snapshot.load(r)[0] if r else None for r in (stored.mask, stored.weights))
-    return Preparation(stored.function, stored.standardize, mask, weights, stored.map_files)
+    files = snapshot.commit.map_files
+    return Preparation(stored.function, stored.standardize, mask, weights, files)
+
+
+def note_map_files(files: Iterable[str], transaction: Transaction) -> None:
+    """They are kept apart from the transform, as they hold no images once it is gone either."""
+    transaction.set(map_files=tuple(dict.fromkeys((*transaction.state.map_files, *files))))
 
 
 class NewArrays:
@@ -125,13 +131,7 @@ def write_transform(
     mask, weights, ref = (None if a is None else write(a) for a in arrays)
     n_masked = 0 if factors is None else int(np.count_nonzero(factors == 0))
     return StoredTransform(
-        preparation.function,
-        preparation.standardize,
-        mask,
-        weights,
-        ref,
-        n_masked,
-        map_files=preparation.files,
+        preparation.function, preparation.standardize, mask, weights, ref, n_masked
     )
 
 
@@ -163,5 +163,5 @@ def fingerprint(snapshot: Snapshot) -> tuple[object, ...]:
             hashed.update(np.ascontiguousarray(values).data)
         return hashed.hexdigest()
 
-    fields = (snapshot.commit.transform or StoredTransform())._replace(map_files=())
+    fields = snapshot.commit.transform or StoredTransform()
     return tuple(digest(field) if isinstance(field, ArrayRef) else field for field in fields)

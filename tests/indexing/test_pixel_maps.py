@@ -141,6 +141,19 @@ def test_nothing_under_a_mask_reaches_the_vectors_of_resized_pictures(tmp_path, 
     assert (archive.ingest(folder).added, len(archive)) == (0, 7)  # The mask is no image.
 
 
+def test_a_file_that_was_once_a_mask_is_never_an_image(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    np.save(folder / "images.npy", stack := images())
+    mask = Image.fromarray(255 - np.eye(*SHAPE, dtype=np.uint8) * 255)
+    archive = streampca.open(tmp_path / "s", create=True)
+    for name in ("mask.png", "copy.png"):  # The second asks for no new fit.
+        mask.save(folder / name)
+        archive.index(folder, 2, mask=folder / name)
+    archive.fit(mask="none")
+    archive.index(folder)
+    assert len(archive) == len(stack)
+
+
 def test_a_file_may_hold_both_the_images_and_their_mask(tmp_path):
     xr.Dataset({"sst": field(), "sea": ON_GRID}).to_netcdf(path := tmp_path / "a.nc")
     np.testing.assert_array_equal(indexed(tmp_path, path, mask=f"{path}#sea"), KEPT)

@@ -250,7 +250,7 @@ def test_a_model_file_holds_only_the_last_name_of_a_networks_folder(tmp_path, ph
     monkeypatch.setattr(Pretrained, "shared", shared)
     archive = streampca.open(tmp_path / "s.zarr", create=True)
     archive.index(tmp_path / "photos", 2, embed=folder)
-    archive.export(model=(path := tmp_path / "model.npz"))
+    archive.export(path := tmp_path / "model.npz")
     assert "private" not in np.load(path)["metadata"].item()
     query = next(archive.catalogue()).name
     with pytest.raises(NetworkError, match=r"by net .* --embed FOLDER"):

@@ -101,7 +101,7 @@ def _valid(attributes: Mapping[str, Any], stored: np.dtype[Any], packing: Packin
             with np.errstate(over="ignore"):
                 valid[side] = bound.astype(packed)  # It is rounded as the values were.
         elif bound.dtype.kind == "f" and is_scaled:
-            # CF wants the range packed. Files that give it as floats, as NCEP's do, mean real units.
+            # CF wants the range packed. A file that gives it as floats means the real units.
             place = np.rint((float(bound) - float(packing.offset)) / float(packing.scale))
             valid[1 - side if packing.scale < 0 else side] = place
         else:
