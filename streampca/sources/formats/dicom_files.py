@@ -19,7 +19,7 @@ from streampca.sources.decoding import Request
 from streampca.sources.formats import dicom_values
 
 _KEYWORDS = """
-    SOPClassUID Modality InstanceNumber ImagePositionPatient ImageOrientationPatient
+    SOPClassUID Modality InstanceNumber ImagePositionPatient ImageOrientationPatient SeriesInstanceUID
     SamplesPerPixel PhotometricInterpretation PlanarConfiguration NumberOfFrames Rows Columns
     BitsAllocated BitsStored PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit
     LossyImageCompression RescaleIntercept RescaleSlope DoseGridScaling ModalityLUTSequence
