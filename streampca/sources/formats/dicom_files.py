@@ -19,7 +19,8 @@ from streampca.sources.decoding import Request
 from streampca.sources.formats import dicom_values
 
 _KEYWORDS = """
-    SOPClassUID Modality InstanceNumber ImagePositionPatient ImageOrientationPatient SeriesInstanceUID
+    SOPClassUID Modality InstanceNumber ImagePositionPatient ImageOrientationPatient
+    SeriesInstanceUID
     SamplesPerPixel PhotometricInterpretation PlanarConfiguration NumberOfFrames Rows Columns
     BitsAllocated BitsStored PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit
     LossyImageCompression RescaleIntercept RescaleSlope DoseGridScaling ModalityLUTSequence
