@@ -39,6 +39,8 @@ class Grid(NamedTuple):
     # The axes whose coordinates could not be read. An ingest reports them, and no store keeps them.
     unreadable: tuple[str, ...] = ()
     series: str = ""  # It is the same for the files of one DICOM series.
+    # The `--every` by which the file was stored. For this, one with no axes has an empty grid.
+    every: int = 1
 
     @property
     def shape(self) -> tuple[int, ...]:

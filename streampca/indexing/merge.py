@@ -58,7 +58,7 @@ def check_recipes(ours: Snapshot | None, others: Sequence[Snapshot]) -> None:
                 f"{', '.join(differences)}. Index them with the same options."
             )
         old, new = sorted((first, other), key=lambda side: side.recipe.decoder_version)
-        if old.recipe.decoder_version < new.recipe.decoder_version and new.commit.grids:
+        if old.recipe.decoder_version < new.recipe.decoder_version and grids.with_axes(new):
             raise InputError(
                 f"{new.store.name} holds arrays with named axes or units, and {old.store.name} was "
                 "made by an earlier streampca, which misread those. Index its sources again."

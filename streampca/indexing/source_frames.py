@@ -34,7 +34,7 @@ class SourceFrames:
         if self.snapshot.commit.n_images:
             from streampca.store.order import source_order
 
-            found = [*map(grids.load(self.snapshot).get, source_order(self.snapshot).files)]
+            found = [*map(grids.with_axes(self.snapshot).get, source_order(self.snapshot).files)]
         if self.listing:
             found += [frame.grid for frame in self._sampled]
         named = [[one for one in grid.dimensions if one.letter != "n"] for grid in found if grid]

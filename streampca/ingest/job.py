@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from streampca.errors import InputError
+from streampca.errors import InputError, checked_count
 from streampca.ingest.backfill import check_can_embed
 from streampca.ingest.known import with_counts
 from streampca.ingest.labelling import Labeller
 from streampca.ingest.plan import sampling_checks
 from streampca.ingest.run import IngestOptions, Run
+from streampca.ingest.steps import StoredSteps
 from streampca.ingest.tally import Ingested
 from streampca.networks import NetworkChoice
 from streampca.recipe import Recipe
@@ -28,11 +29,13 @@ class Survey:
         self.store, self.options, self.local = store, options, local
         self._commit = store.head() if store.exists() else Commit()
         recipe, self.notes, self.sampled_levels = self._commit.recipe, [], None
+        every = options.every
+        steps = StoredSteps(Snapshot(store, self._commit)) if every is None else None
         self.listing = listing = Listing(
             sources,
             options=store.options,
             exclude=store.name,
-            every=options.every,
+            every=(steps or 1) if every is None else checked_count("--every", every),
             videos=options.videos,
             recipe=recipe,
             map_files=options.all_map_files(self._commit),

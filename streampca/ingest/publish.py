@@ -73,13 +73,13 @@ def _grids(batches: Sequence[Written], base: Commit) -> grids.Grids:
     for catalogue in (one for batch in batches for one in batch.catalogues if base.grids):
         firsts = catalogue.rows[catalogue.rows[:, INDEX] <= 0, ENTRY]
         found |= dict.fromkeys(catalogue.files[entry] for entry in firsts.tolist())
-    pairs = (pair for batch in batches for pair in batch.grids)
-    return found | {file: None if grid.is_plain else grid for file, grid in pairs}
+    return found | dict(pair for batch in batches for pair in batch.grids)
 
 
 def _unreadable_coordinates(batches: Sequence[Written]) -> list[str]:
     """A note on them, if there are any."""
-    found = {file: grid.unreadable for b in batches for file, grid in b.grids if grid.unreadable}
+    pairs = (pair for batch in batches for pair in batch.grids)
+    found = {file: grid.unreadable for file, grid in pairs if grid and grid.unreadable}
     if not found:
         return []
     file, axes = next(iter(found.items()))

@@ -44,7 +44,7 @@ class IngestOptions:
     labels: Any = None
     link: bool = False
     compress: bool = False
-    every: int = 1
+    every: int | None = None  # None reads a stored file as before, and all of a new one.
     videos: bool = False
     network: NetworkChoice = field(default_factory=NetworkChoice)
     map_files: tuple[str, ...] = ()  # Of the masks and weights that are given with the sources.

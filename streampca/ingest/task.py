@@ -51,7 +51,7 @@ class Written(NamedTuple):
     tally: Ingested
     piece_part: Part | None = None  # What was read, if that was a piece of a file.
     file_count: int | None = None  # With a last piece: the file's images, unless any was skipped.
-    grids: Sequence[tuple[str, Grid]] = ()  # With the name of the file of each.
+    grids: Sequence[tuple[str, Grid | None]] = ()  # With the name of the file of each.
     goes_on: bool = False  # Whether the next task reads more of the last file.
 
     @property
@@ -101,13 +101,14 @@ class Ingester:
 
     def _read(self, batch: Batch, output: "_Output") -> Written:
         tally, faulty = Ingested(), set()
-        grids: dict[str, Grid] = {}
+        grids: dict[str, Grid | None] = {}
         checks = Checks(self.share, self.levels)
         for item in read(batch.parts, self.recipe, self.store.options, checks):
             if isinstance(item, Rows):
                 output.add(item)
-                if item.grid and item.part.is_first and item.part.name not in grids:
-                    grids[item.part.name] = item.grid()
+                is_stack = item.grid or item.index >= 0 or item.part.every > 1
+                if is_stack and item.part.is_first and item.part.name not in grids:
+                    grids[item.part.name] = _grid_to_keep(item)
                 tally.count_changes(item)
                 if item.pixels.dtype.kind == "f":  # The least of values with a NaN is NaN.
                     least = item.pixels.reshape(len(item.pixels), -1).min(axis=1)
@@ -128,6 +129,12 @@ class Ingester:
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]
         goes_on = batch.parts[-1].stop < (batch.parts[-1].n_rows or 0)
         return Written(segments, same, complete, tally, grids=found, goes_on=goes_on)
+
+
+def _grid_to_keep(rows: Rows) -> Grid | None:
+    grid = rows.grid() if rows.grid else None
+    grid = None if grid and grid.is_plain else grid
+    return (grid or Grid(()))._replace(every=rows.part.every) if rows.part.every > 1 else grid
 
 
 class _Output:

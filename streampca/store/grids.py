@@ -21,6 +21,11 @@ def load(snapshot: Snapshot, refs: Iterable[ArrayRef] | None = None) -> dict[str
     return {file: grid for table in tables for file, grid in _parsed(table).items()}
 
 
+def with_axes(snapshot: Snapshot) -> dict[str, Grid]:
+    """Without those that say only how a file was thinned."""
+    return {file: grid for file, grid in load(snapshot).items() if grid and grid.dimensions}
+
+
 def record(store: Store, transaction: Transaction, grids: Grids) -> None:
     """Add a table. It takes in the last ones that are not much larger, so that they stay few."""
     refs, snapshot = list(transaction.state.grids), Snapshot(store, transaction.state)
@@ -73,7 +78,8 @@ def _encoded(grids: Grids) -> Array:
 
     def entry(grid: Grid) -> dict[str, Any]:
         own = list(map(number, grid.dimensions))
-        optional = {"series": grid.series} if grid.series else {}
+        optional: dict[str, Any] = {"series": grid.series} if grid.series else {}
+        optional |= {"every": grid.every} if grid.every > 1 else {}
         return {"dimensions": own, "name": grid.name, "attributes": grid.attributes, **optional}
 
     files = {file: grid and entry(grid) for file, grid in grids.items()}

@@ -43,7 +43,7 @@ def source_order(snapshot: Snapshot) -> Order:
     positions, indexes, entries, file_numbers, files = _images(snapshot)
     ranks = places.ranks(snapshot)[positions]
     by_arrival = np.argsort(_least(ranks, file_numbers)).tolist()
-    known = grids.load(snapshot)
+    known = grids.with_axes(snapshot)
     ordered = _by_coordinate(_by_number([files[n] for n in by_arrival]), known)
     place_of = {file: place for place, file in enumerate(ordered)}
     file_numbers = np.array([place_of[file] for file in files], np.int64)[file_numbers]

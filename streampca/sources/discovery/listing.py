@@ -3,14 +3,14 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from streampca.errors import InputError, checked_count, require
+from streampca.errors import InputError, require
 from streampca.io import urls
 from streampca.io.failures import reason
 from streampca.io.urls import Options
@@ -83,7 +83,7 @@ class Listing:
         *,
         options: Options = None,
         exclude: str | None = None,
-        every: int = 1,
+        every: int | Callable[[Part], int] = 1,  # The step for all files, or for each.
         videos: bool = True,
         recipe: Recipe | None = None,
         map_files: Iterable[str] = (),  # The names of masks and weights, which are not images.
@@ -91,7 +91,7 @@ class Listing:
         self._map_files = frozenset(map_files)
         self.options: Options = options
         self.exclude: str | None = exclude
-        self.every: int = checked_count("--every", every)
+        self._every = every
         self.videos: bool = videos  # Whether those inside folders are read.
         self.recipe: Recipe | None = recipe
         self.asked = RecipeOptions()  # What stands in for the recipe until there is one.
@@ -155,7 +155,7 @@ class Listing:
         is_empty, broken, wanted = True, None, self._wanted.for_pictures
         for found in self._parts(walk):
             for part in self._without_maps(found, walk):
-                is_plain = part.kind == "image" and self.every == 1
+                is_plain = part.kind == "image" and self._every == 1
                 for whole in (
                     (part,) if is_plain else self._without_maps(self._completed(part, walk), walk)
                 ):
@@ -238,7 +238,8 @@ class Listing:
         for whole in self._arrays(part, walk) if is_array else (part,):
             is_stack = whole.stop or whole.kind in ("video", "dicom") or is_tiff_name(whole.name)
             if whole.n_rows != 0:
-                yield whole.with_every(self.every) if is_stack and self.every > 1 else whole
+                every = self._every(whole) if callable(self._every) else self._every
+                yield whole.with_every(every) if is_stack and every > 1 else whole
 
     def _arrays(self, part: Part, walk: Walk) -> Iterator[Part]:
         try:
