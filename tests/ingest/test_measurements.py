@@ -68,6 +68,26 @@ def test_another_step_adds_and_removes_rows(tmp_path, archive, monkeypatch, link
         assert all(image.name.endswith(f"#{image.label}") for image in archive.catalogue())
 
 
+@pytest.mark.parametrize("name", ["a.npy", "a.tif"])
+def test_a_file_keeps_its_step_until_another_is_given(tmp_path, archive, name):
+    save = np.save if name == "a.npy" else tifffile.imwrite
+    (folder := tmp_path / "in").mkdir()
+    save(folder / name, FRAMES[:30])
+    archive.ingest(folder, every=10)
+    assert archive.ingest(folder).unchanged == len(archive) == 3
+    folder = folder.rename(tmp_path / "renamed")
+    assert archive.ingest(folder).moved == len(archive) == 3
+    save(folder / name, FRAMES[:60])
+    assert CliRunner().invoke(cli, ["ingest", archive.store.name, str(folder)]).exit_code == 0
+    assert_holds(archive, FRAMES, range(0, 60, 10))
+    for every in (1, None):
+        archive.ingest(folder, every=every)
+        assert_holds(archive, FRAMES, range(60))
+    archive.ingest(folder, every=10)
+    save(folder / f"new-{name}", FRAMES[60:])
+    assert archive.ingest(folder).added == 20
+
+
 def test_pages_that_are_left_out_have_labels_too(tmp_path, archive):
     tifffile.imwrite(tmp_path / "a.tif", FRAMES[:10], photometric="minisblack")
     archive.ingest(tmp_path / "a.tif", every=3, labels=list("abcdefghij"))

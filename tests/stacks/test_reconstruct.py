@@ -127,6 +127,37 @@ def test_removed_images_leave_holes_in_a_scan():
         assert_close(found, expected.reshape(4, 12, 5, 6))
 
 
+@pytest.mark.parametrize(
+    ("options", "taken"),
+    [({}, slice(None)), ({"every": 2}, slice(0, 30, 2)), ({"select": "t=4:20"}, slice(4, 20))],
+)
+def test_skipped_and_removed_frames_leave_holes_in_a_movie(tmp_path, options, taken):
+    frames = movie(30).astype(np.float32)
+    frames[[0, 8, 29]] = np.nan
+    tifffile.imwrite("m.tif", frames, imagej=True, metadata={"axes": "TYX", "finterval": 0.5})
+    archive = streampca.open("s.zarr", create=True)
+    archive.index("m.tif", 2, **options)
+    model, is_read = archive.model, ~np.isnan(frames[:, 0, 0])
+    frames[is_read] = model.reconstruct(model.project(frames[is_read]))
+    run("reconstruct", "s.zarr", "m.tif", "-o", "asked.tif", status=3)
+    assert_close(tifffile.imread("asked.tif"), frames)
+    archive.remove("m.tif#12")
+    frames[12] = np.nan
+    run("reconstruct", "s.zarr", "-o", "o.tif")
+    with tifffile.TiffFile("o.tif") as file:
+        assert_close(file.asarray(), frames[taken])
+        assert file.imagej_metadata["finterval"] == 0.5 * options.get("every", 1)
+
+
+def test_names_stay_with_their_frames_beside_a_hole():
+    archive = streampca.open("s.zarr", create=True)
+    archive.index(xarray.DataArray(movie(6), dims=("time", "y", "x")), 2)
+    names = [image.name for image in archive.catalogue()]
+    archive.remove([names[2], names[5]])
+    names[2] = names[5] = ""
+    assert archive.to_xarray()["name"].values.tolist() == names
+
+
 def test_coordinates_and_units_come_back_through_a_store_and_a_model_file():
     days = np.datetime64("2001-01-01", "ns") + np.arange(48) * np.timedelta64(1, "D")
     coordinates = {"time": days, "lat": np.arange(5.0), "lon": np.arange(6.0) * 2}
