@@ -88,6 +88,15 @@ def by_streampca(folder):
     return [[Path(name).name for name in json.loads(line)["names"]] for line in lines]
 
 
+def discarded(folder):
+    """The names of the files that `--discard` lists."""
+    with tempfile.TemporaryDirectory() as scratch:
+        store, listed = Path(scratch, "store.zarr"), Path(scratch, "copies.txt")
+        harness.run(harness.STREAMPCA, "ingest", store, folder, "--size", "64x64")
+        harness.run(harness.STREAMPCA, "duplicates", store, "--discard", listed)
+        return [Path(line).name for line in listed.read_text().splitlines()]
+
+
 def by_phash(folder):
     """The lowest 8x8 frequencies of a 32x32 thumbnail, each against their median."""
     paths, bits = sorted(folder.iterdir()), []
@@ -136,6 +145,9 @@ def main(which="report"):
     for kind in corpus.NEAR_MISSES:
         for size, title in (("same", kind), ("resized", f"{kind}, one resized")):
             harness.row(title, *(n_joined(groups, f"{kind}-{size}-") for groups in found))
+    harness.header("--discard", "files listed")
+    harness.row("of the copies", len(discarded(folder)))
+    harness.row("of the near misses", len(discarded(near_misses(which))))
 
 
 if __name__ == "__main__":

@@ -106,7 +106,8 @@ def test_a_copy_that_lacks_something_never_costs_the_original(folder, photo, los
         lesser.save(folder / name)
     os.utime(folder / "whole.jpg", (1, 1))
     archive = stored(folder)
-    assert listed(archive) == ["lesser.bmp", "twin.bmp"]
+    # A caption is also something that the original lacks.
+    assert listed(archive) == ([] if loss == "caption" else ["lesser.bmp", "twin.bmp"])
     assert listed(archive, keep="newest") == ["lesser.bmp"]
     photo.resize((240, 240)).save(folder / "whole.jpg", quality=92)
     archive = stored(folder)
@@ -355,10 +356,9 @@ def test_on_a_cluster(folder, cluster):
 
 
 @pytest.mark.parametrize(
-    ("side", "keeper", "discarded"),
-    [(280, "clean.jpg", ["meme.png"]), (320, "clean.jpg", ["meme.png"]), (400, "meme.png", [])],
+    ("side", "keeper"), [(280, "clean.jpg"), (320, "clean.jpg"), (400, "meme.png")]
 )
-def test_a_clean_original_is_never_given_up_for_a_captioned_copy(tmp_path, side, keeper, discarded):
+def test_neither_an_original_nor_its_captioned_copy_is_given_up(tmp_path, side, keeper):
     photo = Image.fromarray(data.chelsea()).resize((320, 320))
     (folder := tmp_path / "photos").mkdir()
     photo.save(folder / "clean.jpg", quality=92)
@@ -368,4 +368,24 @@ def test_a_clean_original_is_never_given_up_for_a_captioned_copy(tmp_path, side,
     meme.save(folder / "meme.png")
     archive = stored(folder)
     assert [names[0] for names in files(archive.duplicates())] == [keeper]
-    assert listed(archive) == discarded
+    assert listed(archive) == []
+
+
+@pytest.mark.parametrize("kind", ["time stamp", "two captions"])
+@pytest.mark.parametrize(("seed", "angle"), [(3, 0), (14, 0), (22, 90)])
+def test_other_words_in_a_small_copy_are_never_listed(tmp_path, kind, seed, angle):
+    """The comparison takes each of these for a copy. Equal pixels still are one."""
+    photo = corpus.sample("chelsea.png").resize((320, 240))
+    one, other = corpus.near_miss(kind, photo, np.random.default_rng(seed))
+    (folder := tmp_path / "photos").mkdir()
+    for name in ("one.bmp", "same.png"):
+        one.rotate(angle, expand=True).save(folder / name)
+    other.resize((144, 108)).rotate(angle, expand=True).save(folder / "other.jpg", quality=50)
+    assert listed(stored(folder)) in (["one.bmp"], ["same.png"])
+
+
+def test_the_copy_of_a_document_is_listed(tmp_path):
+    (folder := tmp_path / "pages").mkdir()
+    corpus.invoice(20300).save(folder / "scan.bmp")
+    corpus.invoice(20300).save(folder / "scan.jpg", quality=70)
+    assert listed(stored(folder)) == ["scan.jpg"]

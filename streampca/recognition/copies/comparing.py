@@ -9,11 +9,11 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.recognition.copies import crowds, pair_tasks
 from streampca.recognition.copies.candidates import Pairs
+from streampca.recognition.copies.confirmation import Verdict
 from streampca.recognition.copies.groups import Pair
 from streampca.recognition.copies.keepers import Facts, Holder, Standing, plain_facts
 from streampca.recognition.copies.origins import Origins
 from streampca.recognition.copies.pair_tasks import Aligned, Query, Run, Seen
-from streampca.recognition.copies.worst_region import Lacks
 from streampca.runtime.budget import MB
 from streampca.runtime.compute import Compute
 from streampca.store import Snapshot
@@ -123,8 +123,9 @@ class Comparer:
         )
         postponed: list[Aligned] = []
         for (verdicts, seen, needed_bytes), run in zip(results, runs, strict=True):
-            for one, (is_copy, lacks) in zip(waiting[run], verdicts, strict=False):
-                self._note_lacks(one.left, one.right, lacks)
+            for one, verdict in zip(waiting[run], verdicts, strict=False):
+                self._note_differences((one.left, one.right), verdict)
+                is_copy = verdict.is_copy
                 if is_copy or (is_copy is None and not one.is_blank):
                     is_confirmed = bool(is_copy) and origins.shrunk.isdisjoint(one[:2])
                     similarity = round(one.alignment.similarity, 3)
@@ -138,10 +139,14 @@ class Comparer:
                 self._confirming_bytes = max(self._confirming_bytes, needed_bytes * 9 // 8)
         return postponed
 
-    def _note_lacks(self, left: int, right: int, lacks: Lacks) -> None:
-        if left >= 0:  # A query has no say in which stored image is kept.
-            for own, other in compress(((left, right), (right, left)), lacks):
-                self.facts[own] = self.facts[own]._replace(fuller=(*self.facts[own].fuller, other))
+    def _note_differences(self, pair: Pair, verdict: Verdict) -> None:
+        if pair[0] < 0:  # A query has no say in which stored image is kept.
+            return
+        for own, other in compress((pair, pair[::-1]), verdict.lacks):
+            self.facts[own] = self.facts[own]._replace(fuller=(*self.facts[own].fuller, other))
+        if verdict.captioned is not None:
+            own = pair[verdict.captioned]
+            self.facts[own] = self.facts[own]._replace(has_caption=True)
 
     def _runs(self, n_pairs: int, most: int) -> list[slice]:
         step = min(most, self._most_pairs, max(4, -(-n_pairs // self._compute.workers)))
@@ -179,4 +184,4 @@ def _with(facts: Facts, seen: Seen) -> Facts:
     # The stored pixels may stand in for a file that now holds another picture.
     is_replaced = facts.holder.n_bytes and seen.width and not seen.n_bytes
     holder = Holder(Standing.GONE) if is_replaced else facts.holder
-    return Facts(facts.name, facts.file, holder, seen.width is not None, *seen, facts.fuller)
+    return facts._replace(holder=holder, is_in_reach=seen.width is not None, **seen._asdict())

@@ -27,6 +27,7 @@ _ROUNDING = 1e-3  # Of a measurement's standard deviation.
 class Verdict(NamedTuple):
     is_copy: bool | None  # None if either is out of reach.
     lacks: Lacks = (False, False)  # Colour, depth, edges, or what a caption hides.
+    captioned: int | None = None  # 0 or 1: the side that has a caption which the other has not.
 
 
 def confirm(left: Original, right: Original, alignment: Alignment) -> Verdict:
@@ -55,18 +56,19 @@ def confirm(left: Original, right: Original, alignment: Alignment) -> Verdict:
 
 def _of_pictures(pixels: tuple[Array, Array], boxes: tuple[Array, Array]) -> Verdict:
     """Given roughly the regions of the two that match."""
-    images = [_image(one) for one in pixels]
+    images = [as_image(one) for one in pixels]
     coarser, finer = sorted((0, 1), key=lambda i: area(boxes[i]) * math.prod(images[i].size))
     window = within(relative(WHOLE, boxes[coarser]), boxes[finer])
-    if (hidden := compared(images[coarser], images[finer], window)) is None:
+    if (agreement := compared(images[coarser], images[finer], window)) is None:
         return Verdict(False)
 
     def lacks(side: int) -> bool:
         is_greyer = images[side].mode == "L" and images[1 - side].mode != "L"
         is_shallower = pixels[side].itemsize < pixels[1 - side].itemsize
-        return hidden[side == finer] or is_greyer or is_shallower
+        return agreement.lacks[side == finer] or is_greyer or is_shallower
 
-    return Verdict(True, (lacks(0), lacks(1)))
+    captioned = None if agreement.captioned is None else (coarser, finer)[agreement.captioned]
+    return Verdict(True, (lacks(0), lacks(1)), captioned)
 
 
 def is_blank(pixels: Array) -> bool:
@@ -105,7 +107,7 @@ def _is_rescaled(ours: Array, theirs: Array) -> bool:
     return bool(max(units[0].max(), -units[0].min()) <= limit)
 
 
-def _image(pixels: Array) -> Image.Image:
+def as_image(pixels: Array) -> Image.Image:
     """In 8 bits: as L, or as RGB if it has any colour."""
     if pixels.dtype != np.uint8:
         levels = grey(pixels.reshape(1, -1), Recipe((pixels.size,), pixels.dtype.name))

@@ -3,20 +3,24 @@
 import filecmp
 import mimetypes
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from streampca.errors import InputError, StreamPCAError
 from streampca.io import outputs, urls
 from streampca.recipe import Recipe
-from streampca.recognition.copies import metadata
+from streampca.recognition.copies import lettering, metadata
+from streampca.recognition.copies.confirmation import as_image
 from streampca.recognition.copies.keepers import Facts, Holder
+from streampca.recognition.copies.originals import MAX_PIXELS, Original
 from streampca.recognition.copies.records import Group
+from streampca.recognition.copies.worst_region import is_document
 from streampca.runtime.budget import SMALL_PICTURE_BYTES
 from streampca.runtime.compute import Compute, Job
 from streampca.sources import Part, Rows
@@ -34,6 +38,14 @@ _PICTURE_BYTES = 12  # For each pixel of a file that is being decoded.
 class _Copy(NamedTuple):
     keeper: int
     position: int
+
+
+class _Look(NamedTuple):
+    """Of a file's picture at its own size."""
+
+    digest: Hashable
+    is_lettered: bool
+    is_document: bool
 
 
 class DiscardList:
@@ -89,8 +101,9 @@ def _still_copies(
     snapshot: Snapshot, local: Compute, copies: Sequence[_Copy], facts: Mapping[int, Facts]
 ) -> list[_Copy]:
     """Those whose files hold nothing but what was compared."""
-    sizes = (facts[p].n_pixels for p in chain.from_iterable(copies))
-    task_bytes = SMALL_PICTURE_BYTES + _PICTURE_BYTES * max(sizes, default=0)
+    n_pixels = max((facts[p].n_pixels for p in chain.from_iterable(copies)), default=0)
+    searching_bytes = lettering.PIXEL_BYTES * min(n_pixels, MAX_PIXELS)
+    task_bytes = SMALL_PICTURE_BYTES + max(_PICTURE_BYTES * n_pixels, searching_bytes)
     task_bytes += 4 * snapshot.recipe.row_bytes
     # A picture that is too large even alone is refused by its decoder, and so is left off.
     task_bytes = min(task_bytes, local.room_bytes)
@@ -108,6 +121,8 @@ def _checked(
     changes = {p: _changes(snapshot, p, facts[p], checks) for p in positions}
     shots = {p: metadata.shot(facts[p].name) for p in positions if changes[p] is not None}
 
+    look = cache(lambda position: _look(snapshot, position, facts[position], checks))
+
     def is_expendable(copy: _Copy) -> bool:
         kept, own = changes[copy.keeper], changes[copy.position]
         if kept is None or own is None or Change.FIRST_FRAME in own:
@@ -115,11 +130,11 @@ def _checked(
         if not shots[copy.position].items() <= shots[copy.keeper].items():
             return False
         try:
-            return _shows_all(snapshot.recipe, own) or filecmp.cmp(
-                facts[copy.keeper].name, facts[copy.position].name, shallow=False
-            )
+            if filecmp.cmp(facts[copy.keeper].name, facts[copy.position].name, shallow=False):
+                return True
         except OSError:
             return False
+        return _shows_all(snapshot.recipe, own) and _read_alike(*map(look, copy))
 
     return list(filter(is_expendable, copies))
 
@@ -132,6 +147,33 @@ def _shows_all(recipe: Recipe, changes: Change) -> bool:
     """
     is_partial = recipe.select or recipe.axes or Change.FLATTENED in changes
     return recipe.dtype == "uint8" and not is_partial
+
+
+def _look(snapshot: Snapshot, position: int, facts: Facts, checks: Checks) -> _Look | None:
+    (stored,) = pixels.take(snapshot, [position])
+    values = Original(facts.name, stored, snapshot.recipe, admit=checks.admit).pixels
+    if values is None:
+        return None
+    digest = values.shape, xxh3_128_digest(np.ascontiguousarray(values).data)
+    if values.ndim < 2 or values.shape[2:] not in ((), (3,)):  # Bands are equal but for units.
+        return _Look(digest, is_lettered=False, is_document=False)
+    picture = as_image(values).convert("L")
+    return _Look(
+        digest, facts.has_caption or lettering.has_lettering(picture), is_document(picture)
+    )
+
+
+def _read_alike(kept: _Look | None, own: _Look | None) -> bool:
+    """Whether it is sure that the copy bears no words or figures but the keeper's.
+
+    Confirmation lets a caption pass, and can take one digit of a time stamp for noise. It compares
+    documents closely enough.
+    """
+    if kept is None or own is None:
+        return False
+    if kept.digest == own.digest or (kept.is_document and own.is_document):
+        return True
+    return not (kept.is_lettered or own.is_lettered)
 
 
 def _changes(snapshot: Snapshot, position: int, facts: Facts, checks: Checks) -> Change | None:

@@ -67,6 +67,7 @@ class Facts(NamedTuple):
     inside: float = 1.0  # The share of its area that is not a flat border.
     # Its copies that show something which it lacks: colour, depth, edges or what a caption hides.
     fuller: tuple[int, ...] = ()
+    has_caption: bool = False  # Whether one of its copies is without it.
 
     @property
     def n_pixels(self) -> int:

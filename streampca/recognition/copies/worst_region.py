@@ -31,6 +31,11 @@ _MIDDLE = np.array([0.2, 0.2, 0.8, 0.8])  # No caption reaches in here.
 Lacks = tuple[bool, bool]  # Whether each of two copies lacks something that the other shows.
 
 
+class Agreement(NamedTuple):
+    lacks: Lacks  # Its edges, or what a caption hides.
+    captioned: int | None  # The one that has a caption which the other has not.
+
+
 class _Side(NamedTuple):
     picture: Image.Image
     grey: Image.Image
@@ -46,10 +51,10 @@ class _Side(NamedTuple):
         return is_page(np.asarray(self.grey.crop(tuple(edges))))
 
 
-def compared(coarser: Image.Image, finer: Image.Image, window: Array) -> Lacks | None:
+def compared(coarser: Image.Image, finer: Image.Image, window: Array) -> Agreement | None:
     """Of two L or RGB pictures, given roughly the window of the coarser in the finer.
 
-    None unless they are the same picture. Then one may lack its edges, or what a caption hides.
+    None unless they are the same picture.
     """
     if min(*coarser.size, *finer.size) < LEAST_SIDE:
         return None
@@ -58,6 +63,12 @@ def compared(coarser: Image.Image, finer: Image.Image, window: Array) -> Lacks |
     has_text = moving.shows_page(WHOLE) and (moving.shows_page(_MIDDLE) or fixed.shows_page(WHOLE))
     tries = (_agreement(fixed, moving, one, has_text) for one in _windows(fixed, moving, window))
     return next(filter(None, tries), None)
+
+
+def is_document(picture: Image.Image) -> bool:
+    """Whether `compared` is sure to hold it to the closer agreement of pages."""
+    side = _Side.of(picture)
+    return side.shows_page(WHOLE) and side.shows_page(_MIDDLE)
 
 
 def _windows(fixed: _Side, moving: _Side, rough: Array) -> Iterator[Array]:
@@ -81,7 +92,7 @@ def _windows(fixed: _Side, moving: _Side, rough: Array) -> Iterator[Array]:
         yield WHOLE
 
 
-def _agreement(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> Lacks | None:
+def _agreement(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> Agreement | None:
     contents = fixed.content, relative(moving.content, window)
     common, size = intersection(*contents), fixed.grey.size
     if area(common) < _LEAST_OVERLAP * max(map(area, contents)):
@@ -106,6 +117,7 @@ def _agreement(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> La
     if found.n_agreeing < _LEAST_AGREEING:
         return None
     is_captioned, lacks = np.zeros(ours.shape, bool), [not fits[1], not fits[0]]
+    added = None
     if found.is_changed.any():
         if has_text or (added := caption(ours, theirs, found.is_changed)) is None:
             return None
@@ -114,7 +126,7 @@ def _agreement(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> La
         rest = np.ix_(~is_near.all(axis=1), ~is_near.all(axis=0))
         ours, theirs = ours[rest], theirs[rest]
     agree = shapes_agree(ours, theirs) and colors_agree(*pictures, is_captioned)
-    return (lacks[0], lacks[1]) if agree else None
+    return Agreement((lacks[0], lacks[1]), added.side if added else None) if agree else None
 
 
 def _lies_in(inner: Array, outer: Array, size: tuple[int, int]) -> bool:
