@@ -9,6 +9,7 @@ import fsspec
 import h5py
 import numpy as np
 import pytest
+import zarr
 from PIL import Image
 
 import streampca
@@ -243,10 +244,34 @@ def test_one_file_under_two_names(archive, link):
     os.mkdir("other")
     link(os.path.abspath(NAMES[0]), "other/0.png")
     link(os.path.abspath(NAMES[1]), "in/cat/link.png")
-    assert archive.index("other").ingested.moved == 1
-    for n_added in (2, 0):  # Names that are given together are both kept.
-        done = archive.index(["in", "other"]).ingested
+    before = held(archive)
+    for sources, n_added in (("other", 1), ("in/cat/link.png", 1), (["in", "other"], 0)):
+        done = archive.index(sources).ingested
         assert (done.added, done.moved) == (n_added, 0)
+    os.unlink("other/0.png")
+    os.unlink("in/cat/link.png")
+    archive.remove("other")
+    assert archive.index("in", prune=True).ingested.removed == 1
+    assert held(archive) == before
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.zarr"])
+def test_a_link_to_an_array_does_not_take_its_name(archive, name):
+    {"a.npy": np.save, "a.zarr": zarr.save}[name](name, pictures(3, seed=4))
+    archive.ingest(name)
+    before = held(archive)
+    os.mkdir("other")
+    os.symlink(os.path.abspath(name), f"other/{name}")
+    assert archive.ingest("other").moved == 0
+    assert before.items() <= held(archive).items()
+
+
+def test_a_file_that_left_a_link_behind_has_moved(archive):
+    os.mkdir("cat")
+    os.rename(NAMES[0], "cat/0.png")
+    os.symlink(os.path.abspath("cat/0.png"), NAMES[0])
+    done = archive.index("cat").ingested
+    assert (done.added, done.moved) == (0, 1)
 
 
 def test_a_folder_that_left_a_link_behind_has_moved(archive):

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from concurrent import futures
+from contextlib import suppress
 from functools import cache
 from unicodedata import normalize
 
@@ -95,12 +96,17 @@ class Departures:
         return False
 
     def _is_alias(self, old: str, new: str) -> bool:
-        """Whether both are one file, and the old name would not be listed beside the new."""
+        """Whether the old name only leads to the new, and would not be listed beside it.
+
+        A new link of either kind is no move: it can be deleted while the old name stays.
+        """
         before, now = _status(old), _status(new)
         if not (before and now and now.st_ino and os.path.samestat(before, now)):
             return False
         if _folded(old) == _folded(new) and not any(map(os.path.islink, (old, new))):
             return now.st_nlink == 1 or os.path.isdir(new)
+        if not _leads_to(file_on_disk(old), file_on_disk(new)):
+            return False
         return not (self._is_real(os.path.dirname(old)) and self._is_given(old))
 
     def _was_succeeded(self, old: str, stamp: int, new: str) -> bool:
@@ -110,6 +116,16 @@ class Departures:
         if not (before and now) or before.st_ino == now.st_ino or self._is_given(old):
             return False
         return stamps.local_stamp(now) == stamp
+
+
+def _leads_to(old: str, new: str) -> bool:
+    """Of two paths to one file: whether `old` is the entry `new` of a folder, or a link to it."""
+    for path in (old, os.path.realpath(old)):
+        (ours, name), (theirs, new_name) = os.path.split(path), os.path.split(new)
+        with suppress(OSError):
+            if _folded(name) == _folded(new_name) and os.path.samefile(ours, theirs):
+                return True
+    return False
 
 
 def _folded(name: str) -> str:
