@@ -56,6 +56,28 @@ def test_a_hyperstack_is_selected_as_an_array_is(tmp_path, kind, asked, images, 
     assert_every_way_gives(hyperstack(tmp_path, kind), images, numbers, **asked)
 
 
+@pytest.mark.parametrize(
+    ("name", "n_channels", "asked"),
+    [
+        *(("a.tif", n, {"color": "gray"}) for n in (2, 3, 4)),
+        ("a.tif", 2, {"color": "rgb"}),
+        ("a.tif", 2, {"patches": (8, 8)}),
+        *(("a.npy", n, {"color": "gray", "axes": "ncyx"}) for n in (2, 4)),
+    ],
+)
+def test_no_store_is_made_that_would_skip_every_image(tmp_path, name, n_channels, asked):
+    planes, path = noise(6, n_channels, 5, 7), tmp_path / name
+    if name == "a.npy":
+        np.save(path, planes)
+    else:
+        tifffile.imwrite(path, planes, imagej=True, metadata={"axes": "TCYX"})
+    archive = Archive(tmp_path / "s", workers=1)
+    with pytest.raises(InputError, match=rf"No store was made.*{name}"):
+        archive.ingest(path, **asked)
+    assert not (tmp_path / "s").exists()
+    assert archive.ingest(path, color="gray", select="c=0", axes=asked.get("axes")).added == 6
+
+
 def test_plain_pages_and_arrays_with_no_names(tmp_path):
     frames, path = PLANES.reshape(-1, 5, 7), tmp_path / "a.tif"
     put(path, tiff(frames, metadata=None))

@@ -117,13 +117,18 @@ def _resample_seen(picture: Array, recipe: Recipe) -> Array:
     return seen
 
 
+def check_holds_a_tile(shape: tuple[int, ...], recipe: Recipe) -> None:
+    height, width = recipe.shape[:2]
+    if shape[0] < height or shape[1] < width:
+        size = format_size((shape[1], shape[0]))
+        raise InputError(f"at {size}, it is smaller than one {width}x{height} patch")
+
+
 def tiles(picture: Array, recipe: Recipe) -> Iterator[tuple[int, Array]]:
     """A picture's whole tiles in reading order, as (first number, (n, *recipe.shape)) runs."""
     height, width = recipe.shape[:2]
     across, down = recipe.steps or (width, height)
-    if picture.shape[0] < height or picture.shape[1] < width:
-        size = format_size((picture.shape[1], picture.shape[0]))
-        raise InputError(f"at {size}, it is smaller than one {width}x{height} patch")
+    check_holds_a_tile(picture.shape, recipe)
     windows = sliding_window_view(picture, recipe.shape)[::down, ::across]
     n_tiles = windows.shape[0] * windows.shape[1]
     step = max(1, BLOCK_BYTES // recipe.row_bytes)

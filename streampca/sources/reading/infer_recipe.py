@@ -21,6 +21,7 @@ from streampca.sources.discovery.listing import Listing
 from streampca.sources.formats import stacks
 from streampca.sources.kinds import OBJECT_KINDS, STACK_KINDS
 from streampca.sources.parts import Part
+from streampca.sources.preprocess import color, geometry
 from streampca.sources.preprocess.binning import sum_dtype
 from streampca.sources.reading.reader import decoded
 from streampca.sources.units import Levels
@@ -41,6 +42,11 @@ class _Form(NamedTuple):
     is_page: bool = False  # Whether it is one of a TIFF's several.
     units: str = ""
     is_measured: bool = False  # See `Measured`.
+    has_planes: bool = False  # Whether its file names channels that lie apart, as no RGBA's do.
+
+    @property
+    def n_channels(self) -> int:
+        return math.prod(self.shape[2:])
 
 
 class Inferred(NamedTuple):
@@ -70,7 +76,9 @@ def _first_values(part: Part, request: Request, options: Options) -> Array:
 def _forms(part: Part, request: Request, options: Options) -> Iterator[_Form]:
     if part.problem is None and part.kind in (*STACK_KINDS, *OBJECT_KINDS):
         with stacks.open_stack(part, options) as (stack, _, _):
-            is_matrix = part.layout is not None and part.layout.is_guessed and len(stack.shape) == 2
+            layout = part.layout
+            is_matrix = layout is not None and layout.is_guessed and len(stack.shape) == 2
+            has_planes = layout is not None and not layout.is_guessed and layout.letters[-1] != "c"
             values = partial(_first_values, part, request, options)
             yield _Form(
                 tuple(stack.shape[1:]),
@@ -79,6 +87,7 @@ def _forms(part: Part, request: Request, options: Options) -> Iterator[_Form]:
                 values,
                 is_matrix,
                 units=part.units,
+                has_planes=has_planes,
             )
         return
     from streampca.sources.formats.measured import Measured
@@ -197,9 +206,9 @@ def _flat_recipe(form: _Form, dtype: str, asked: RecipeOptions) -> Recipe:
         raise InputError("The array's rows are flat, so they cannot be binned. Drop --bin.")
     if asked.size is None and asked.color is None:
         return Recipe(form.shape, dtype, asked.resize or "stretch")
-    for color, channels in (("gray", ()), ("rgb", (3,))):
+    for name, channels in (("gray", ()), ("rgb", (3,))):
         shape = (*(asked.size or (0, 0))[::-1], *channels)
-        if math.prod(shape) == form.shape[0] and asked.color in (None, color):
+        if math.prod(shape) == form.shape[0] and asked.color in (None, name):
             return Recipe(shape, dtype, asked.resize or "stretch")
     raise InputError(
         f"The array's rows are flat, with {form.shape[0]} values, so they cannot be resized or "
@@ -226,6 +235,42 @@ def _check_arrays(forms: list[_Form], asked: RecipeOptions) -> None:
             "The sources are arrays of two axes. Give --axes yx if each is one picture, or "
             "--axes nc if each of their rows is an image."
         )
+
+
+def _check_form(form: _Form, recipe: Recipe) -> None:
+    """Raises InputError where the recipe cannot take an image of that form."""
+    if len(form.shape) < 2:
+        return
+    if form.has_planes and form.n_channels == 4:
+        Request(recipe=recipe).check_bands(form.n_channels)
+    color.in_color(np.zeros((1, 1, 1, form.n_channels), form.dtype), recipe, None)
+    if recipe.patches:
+        geometry.check_holds_a_tile(form.shape, recipe)
+
+
+def _check_any_fits(listing: Listing, forms: list[_Form], recipe: Recipe, checks: Checks) -> None:
+    """Refuse a --color or --patches under which the new store would skip every image."""
+    has_channels = any(form.n_channels == recipe.n_channels for form in forms)
+    if has_channels and not recipe.patches:
+        return None
+    # Only a decoder knows whether channels are colours, and it says so once it has the recipe.
+    request = Request(PROBE, n_samples=N_SAMPLES, admit=checks.admit, recipe=recipe)
+    cause = None
+    for part in listing:
+        try:
+            for form in _forms(part, request, listing.options):
+                try:
+                    return _check_form(form, recipe)
+                except InputError as error:
+                    cause = cause or f"{part.name}: {error}"
+        except Exception as error:
+            reason = failures.reason(error, part.location).rstrip(".")
+            cause = cause or f"{part.name}: {reason}"
+    hint = "" if has_channels else " Drop --color, or take one channel with --select c=0."
+    raise InputError(
+        f"No store was made, as one of {recipe.describe()} images would skip every source, such "
+        f"as {cause}.{hint}"
+    )
 
 
 def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHECKS) -> Inferred:
@@ -263,6 +308,8 @@ def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHE
             f"{recipe.describe()} images are over the limit of {MAX_VALUES:,} values. "
             "Give a smaller --size, or --patches."
         )
+    if asked.color or asked.patches:
+        _check_any_fits(listing, shaped, recipe, checks)
     free = [*(["--size"] if why and not asked.bin else []), *([] if asked.color else ["--color"])]
     hint = f" To change that, give {' or '.join(free)} for a new store." if free else ""
     what = "patches" if asked.patches else "images"
