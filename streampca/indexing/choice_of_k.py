@@ -9,8 +9,6 @@ from streampca.pca.state import PCAState
 # Chosen. How far an update must carry a variance over the floor, so that one that lies on it
 # does not bring a refit every time.
 _CROSSING = 1.15
-# Chosen. Many components that crowd just over the floor are how uneven noise looks.
-_CLEAR, _MANY = 3, 8
 
 
 def notes(pca: PCAState, target: FitOptions) -> Iterator[str]:
@@ -34,13 +32,6 @@ def notes(pca: PCAState, target: FitOptions) -> Iterator[str]:
             f"The noise floor lies at a variance of {pca.noise_floor:.4g}. Took k = {pca.k}: the "
             f"last component has {pca.variances[-1] / pca.noise_floor:,.2f} times that."
         )
-        n_clear = int((pca.variances > _CLEAR * pca.noise_floor).sum())
-        if pca.k - n_clear >= max(_MANY, n_clear):
-            yield (
-                f"Only {n_clear} of them have over {_CLEAR} times the floor's variance. The others "
-                "may be pixels that are noisier than the rest, as in raw counts or after "
-                "--standardize. See the scree plot, and give -k a number if so."
-            )
 
 
 def outdated(pca: PCAState, *, has_doubled: bool) -> str:

@@ -11,12 +11,12 @@ MOST_COMPONENTS = 256  # Chosen: how deep a fit looks for the floor.
 _TRACY_WIDOM = 3.3  # Derived: white noise passes its edge by more about once in 1,000 times.
 ROUNDING = 1e-11  # Of the total. Components that leave less leave no noise.
 # The others are chosen.
-_N_BULK = 16  # The eigenvalues under a floor that show it to be one.
+N_BULK = 16  # The eigenvalues under a floor that show it to be one.
 _BULK_MARGIN = 3  # In slopes of the bulk's edge.
-_FLAT = 1.6  # The most that the first of a bulk's eigenvalues is over its last.
+FLAT = 1.6  # The most that the first of a bulk's eigenvalues is over its last.
 _NEARLY_WHITE, _FAR_FROM_WHITE = 2, 10  # A bulk's top, over the edge of white noise.
 # Components are at most a third of all directions, or 0.8 of them with a gap underneath.
-_SIGNAL_PART, _GAPPED_PART = 3, 1.25
+SIGNAL_PART, _GAPPED_PART = 3, 1.25
 
 
 class Floor(NamedTuple):
@@ -45,14 +45,11 @@ class Spectrum(NamedTuple):
     def white_edges(self) -> Array:
         """For each count of components, what the rest would reach if it were white noise.
 
-        That is the edge of the Marchenko-Pastur law, with Johnstone's (2001) scale for the margin.
         Noise that differs by pixel or by image only reaches higher.
         """
         counts = np.arange(len(self.values) + 1)
         n, p = np.maximum(self.n_free - counts, 1), np.maximum(self.n_values - counts, 1)
-        roots = np.sqrt(n) + np.sqrt(p)
-        edges = roots * (roots + _TRACY_WIDOM * np.cbrt(1 / np.sqrt(n) + 1 / np.sqrt(p)))
-        found: Array = np.maximum(self._left(), 0) * (edges / n / p)
+        found: Array = np.maximum(self._left(), 0) * (white_edge(n, p) / n / p)
         return found
 
     def _left(self) -> Array:
@@ -66,24 +63,24 @@ class Spectrum(NamedTuple):
         if is_nothing.any():
             return Floor(int(is_nothing.argmax()), 0.0)
         n_above = _n_above(values[: self.rank], edges)
-        is_reached = len(values) >= min(n_above + _N_BULK, self.rank)
+        is_reached = len(values) >= min(n_above + N_BULK, self.rank)
         white = Floor(n_above, float(edges[n_above]))
         if bulk := self._bulk(edges, n_above):
             count = bulk.n_above
             # With nothing above it, a flat run may be many equal components. Its end will tell.
             is_sure = is_reached or (count and values[count] < _NEARLY_WHITE * edges[count])
             return white if count == n_above else bulk._replace(is_sure=bool(is_sure))
-        has_gap = 0 < n_above < len(values) and values[n_above - 1] > _FLAT * white.level
-        is_few = n_above * (_GAPPED_PART if has_gap else _SIGNAL_PART) <= self.rank
-        return white if is_reached and is_few and self.rank > _N_BULK // 2 else None
+        has_gap = 0 < n_above < len(values) and values[n_above - 1] > FLAT * white.level
+        is_few = n_above * (_GAPPED_PART if has_gap else SIGNAL_PART) <= self.rank
+        return white if is_reached and is_few and self.rank > N_BULK // 2 else None
 
     def _bulk(self, edges: Array, most: int) -> Floor | None:
         """The floor under the last gap that has a flat, unbroken run of eigenvalues below it."""
-        values = self.values[: most + _N_BULK]
-        if len(values) <= _N_BULK:
+        values = self.values[: most + N_BULK]
+        if len(values) <= N_BULK:
             return None
-        runs, levels = sliding_window_view(values, _N_BULK), _bulk_levels(values)
-        is_flat = runs[:, 0] < np.minimum(_FLAT * runs[:, -1], _FAR_FROM_WHITE * edges[: len(runs)])
+        runs, levels = sliding_window_view(values, N_BULK), _bulk_levels(values)
+        is_flat = runs[:, 0] < np.minimum(FLAT * runs[:, -1], _FAR_FROM_WHITE * edges[: len(runs)])
         is_unbroken = runs[:, 0] < np.append(levels[1:], np.inf)
         is_gap = np.append(True, values[: len(runs) - 1] > levels[1:])
         if not len(counts := np.flatnonzero(is_flat & is_unbroken & is_gap)):
@@ -99,10 +96,10 @@ class Spectrum(NamedTuple):
         Noise rises too, but as one bulk. A weak component draws away from that.
         """
         rest = self.values[floor.n_above :]
-        if len(rest) <= _N_BULK or len(before) <= floor.n_above:
+        if len(rest) <= N_BULK or len(before) <= floor.n_above:
             return False
         step = rest[0] - before[floor.n_above]
-        is_apart = (rest[:-_N_BULK] > _bulk_levels(rest, _BULK_MARGIN / 2)[1:])[:_N_BULK].any()
+        is_apart = (rest[:-N_BULK] > _bulk_levels(rest, _BULK_MARGIN / 2)[1:])[:N_BULK].any()
         return bool(is_apart and rest[0] + _BULK_MARGIN * step > floor.level)
 
     def carried(self, earlier: "Spectrum", level: float) -> float:
@@ -117,6 +114,16 @@ class Spectrum(NamedTuple):
         return float(levels[_n_above(self.values, levels)])
 
 
+def white_edge(n: Array | int, p: Array) -> Array:
+    """The most that the scatter matrix of n by p values of unit white noise reaches.
+
+    That is the edge of the Marchenko-Pastur law, with Johnstone's (2001) scale for the margin.
+    """
+    roots = np.sqrt(n) + np.sqrt(p)
+    edge: Array = roots * (roots + _TRACY_WIDOM * np.cbrt(1 / np.sqrt(n) + 1 / np.sqrt(p)))
+    return edge
+
+
 def _n_above(values: Array, levels: Array) -> int:
     """Up to the last that is over its level: many equal components raise the first ones' levels."""
     return int(np.flatnonzero(values > levels[: len(values)]).max(initial=-1)) + 1
@@ -128,7 +135,7 @@ def _bulk_levels(values: Array, margin: float = _BULK_MARGIN) -> Array:
     Whatever the noise, the jth eigenvalue of a bulk lies under its edge in proportion to j^(2/3).
     So a line through them gives the edge and its scale, as in Onatski (2010).
     """
-    depths = (np.arange(_N_BULK) + 0.75) ** (2 / 3)
-    edges, slopes = np.linalg.pinv(np.column_stack([np.ones(_N_BULK), -depths]))
-    levels: Array = sliding_window_view(values, _N_BULK) @ (edges + margin * slopes)
+    depths = (np.arange(N_BULK) + 0.75) ** (2 / 3)
+    edges, slopes = np.linalg.pinv(np.column_stack([np.ones(N_BULK), -depths]))
+    levels: Array = sliding_window_view(values, N_BULK) @ (edges + margin * slopes)
     return levels

@@ -24,6 +24,9 @@ class Workspace(Protocol):
 
     def discard(self, rows: Rows) -> None: ...
 
+    def discard_results(self) -> None:
+        """Give up all the `lasting` rows so far."""
+
 
 class InMemory:
     is_in_memory = True
@@ -36,6 +39,9 @@ class InMemory:
 
     def discard(self, rows: Rows) -> None:
         """An array goes once it is not in use."""
+
+    def discard_results(self) -> None:
+        """As `discard`."""
 
 
 IN_MEMORY = InMemory()

@@ -88,9 +88,34 @@ def test_constant_pixels_hold_no_noise(tmp_path, center):
     assert model.noise_floor == pytest.approx((1 + np.sqrt(80 / 400)) ** 2, rel=0.1)
 
 
-def test_a_crowd_of_noisy_pixels_is_pointed_out(tmp_path):
+def test_a_crowd_of_noisy_pixels_is_only_noise(tmp_path):
     rows = noisy(300, 400, 0) * np.sqrt(1 + 9 * np.exp(-np.linspace(0, 12, 400), dtype="f4"))
-    assert "may be pixels that are noisier" in archive_of(tmp_path, rows).fit("auto").notes[1]
+    with pytest.raises(NoVarianceError, match="No component"):
+        archive_of(tmp_path, rows).fit("auto")
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_standardizing_a_strong_signal_adds_no_components(tmp_path, monkeypatch, is_wide):
+    monkeypatch.setattr(sides, "LEAST_VALUES", 1)
+    monkeypatch.setattr(sides, "is_wide", lambda *_: is_wide)
+    rows = np.float32(planted(600, 400, [100, 80, 60, 40])[0] + noisy(600, 400, 0))
+    archive = archive_of(tmp_path, rows[:550])
+    model = archive.fit("auto", standardize=True)
+    exact = spectrum(rows[:550] / rows[:550].std(axis=0, ddof=1, dtype="f8"))
+    assert model.n_components == 4
+    assert_contract(model, exact)
+    assert exact[2][4] < model.noise_floor < exact[2][3]
+    archive.ingest(rows[550:])
+    model = archive.update()
+    assert (model.n_components, len(model.notes)) == (4, 1)  # No refit.
+
+
+def test_small_sources_count_and_hot_pixels_only_if_they_come_first(tmp_path):
+    rows, rng = noisy(100, 3000, 0), np.random.default_rng(2)
+    for start, deviation in ((0, 12), (8, 6), (16, 5)):  # Variances of 1,152, 288 and 200.
+        rows[:, start : start + 8] += rng.normal(0, deviation, (100, 1))
+    rows[:, -4:] *= [25, 9, 8, 8]
+    assert archive_of(tmp_path, rows).fit("auto").n_components == 4
 
 
 def test_counts_through_anscombe(tmp_path):

@@ -10,13 +10,15 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import InputError
+from streampca.pca import uneven_noise
 from streampca.pca.datasets import Dataset
 from streampca.pca.linalg import slabs, tall
 from streampca.pca.options import AUTO, DEFAULT_K, DEFAULT_TOL, FitOptions
 from streampca.pca.solver import iteration, sides
+from streampca.pca.solver.diagonal import diagonal
 from streampca.pca.solver.passes import Passes
 from streampca.pca.solver.scatter import Checkpoint, ScatterOperator
-from streampca.pca.solver.state import PrecisionError, SolverState
+from streampca.pca.solver.state import PrecisionError, SolverState, only_noise
 from streampca.pca.solver.wide import iteration as wide_iteration
 from streampca.pca.solver.wide.plan import Sizes
 from streampca.pca.solver.wide.state import WideState
@@ -63,7 +65,11 @@ def fit(
     A last, cheaper pass may measure the variances. An `indexer` makes that pass itself.
     """
     scatter = ScatterOperator(added=data, checkpoint=checkpoint, n_masked=n_masked)
-    pca, _, codes, passes = _solve(scatter, options, compute, warm, workspace)
+    solve = partial(_solve, scatter, compute=compute, warm=warm, workspace=workspace)
+    if options.k == AUTO:
+        pca, _, codes, passes = _above_noise(solve, data, options, compute, workspace)
+    else:
+        pca, _, codes, passes = solve(options)
     if indexer and not codes:
         return pca.measured(indexer.encode(pca))
     if indexer and codes:
@@ -74,6 +80,32 @@ def fit(
     offset = tall.inner(pca.components, (pca.mean - passes.centering.origin)[None])
     gram = passes.gram(data, np.asarray(pca.components)) * passes.centering.scale**2
     return pca.measured(gram - pca.weight * offset * offset.T)
+
+
+def _above_noise(
+    solve: Callable[[FitOptions], _Solved],
+    data: Dataset,
+    options: FitOptions,
+    compute: Compute,
+    workspace: Workspace,
+) -> _Solved:
+    """As many components as the spectrum shows, less the last ones if they are noisy pixels."""
+    solved = solve(options)
+    if not uneven_noise.is_in_doubt(solved.pca):
+        return solved
+    n_passes = solved.pca.passes + 1
+    with blas_threads(1):  # The count must not depend on the threads.
+        found = uneven_noise.recount(solved.pca, diagonal(data, solved.pca.mean, compute))
+    if found is None:
+        return solved._replace(pca=replace(solved.pca, passes=n_passes))
+    if not found.k:
+        raise only_noise(data.n_images, found.noise_floor)
+    # The errors were judged for the larger count, so the smaller one gets a solve of its own.
+    del solved
+    workspace.discard_results()
+    solved = solve(replace(options, k=found.k))
+    pca = replace(solved.pca, passes=solved.pca.passes + n_passes, noise_floor=found.noise_floor)
+    return solved._replace(pca=pca)
 
 
 def update(
