@@ -176,7 +176,7 @@ class Writes(Base):
         store = self._for_writing()
         snapshot = self.snapshot()
         target, preparing = self._fit_options(locals())
-        return fit(store, target, self.compute, preparing.resolved(snapshot))
+        return fit(store, target, self.compute, preparing.read(snapshot).resolved(snapshot))
 
     def plan(
         self,
@@ -214,7 +214,7 @@ class Writes(Base):
         recipe, listing = recipe or self.snapshot().recipe, survey.listing if survey else None
         n_images = survey.n_stored + survey.n_new() if survey else len(self)
         (target, preparing), snapshot = self._fit_options(locals()), foreseen(self.store, recipe)
-        preparation = preparing.resolved(snapshot, listing)
+        preparation = preparing.read(snapshot).resolved(snapshot, listing)
         compute = self.compute if self.store.exists() else self._local
         return plan_fit(snapshot, n_images, target, preparation, compute)
 
@@ -276,13 +276,14 @@ class Writes(Base):
         survey, recipe, _, _ = intake = self._intake(sources, locals())
         snapshot = foreseen(store, recipe) if recipe else self.snapshot()
         listing = survey.listing if survey else None
-        preparation = preparing.resolved(snapshot, listing)
+        asked = preparing.read(snapshot)
+        preparation = asked.resolved(snapshot, listing)  # It may refuse before anything is made.
         if survey:
             count_new = partial(survey.n_new, certain_rows)
             check_budget(snapshot, count_new, target, preparation, self._local)
         ingested = self._take_in(intake, prune=prune)
         if recipe:
-            preparation = preparing.resolved(self.snapshot(), listing)
+            preparation = asked.resolved(self.snapshot(), listing)
         try:
             model = refresh(store, target, preparation, update_options, self.compute)
             return Indexed(ingested, model)

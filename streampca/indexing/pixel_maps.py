@@ -10,6 +10,7 @@ from streampca.errors import InputError
 from streampca.grids import Dimension
 from streampca.indexing.placing import placed
 from streampca.indexing.source_frames import SourceFrames
+from streampca.io.urls import Options
 from streampca.sources.reading.maps import AREA, NONE, Map, read_map
 
 # Vectors are float32, and hold values times the roots of these.
@@ -19,24 +20,28 @@ _LATITUDE_UNITS = re.compile(r"degrees?[_ ]?n(orth)?")
 _POLE_ROUNDING = 1e-4  # In degrees.
 
 
-def mask_of(given: Any, frames: SourceFrames) -> Array | None:
+def read(given: Any, what: str, options: Options) -> Map | str | None:
+    """The "mask" or the "weights" as a map, unless a word or nothing was given."""
+    words = (NONE, AREA) if what == "weights" else (NONE,)
+    if given is None or (isinstance(given, str) and given in words):
+        return given
+    return read_map(given, what, options)
+
+
+def mask_of(found: Map | str, frames: SourceFrames) -> Array | None:
     """(D,) uint8: 0 at each stored pixel that a zero or missing one of the mask feeds."""
-    if _is_word(given, NONE):
+    if isinstance(found, str):
         return None
-    found = read_map(given, "mask", frames.snapshot.store.options)
     if found.is_lossy:
         raise InputError("The mask is a JPEG, which does not keep zeros exact. Give it as a PNG.")
     is_masked = ~(np.abs(found.values.astype(np.float64)) > 0)
     return np.asarray(placed(found._replace(values=is_masked), "mask", frames) == 0, np.uint8)
 
 
-def weights_of(given: Any, frames: SourceFrames) -> Array | None:
+def weights_of(found: Map | str, frames: SourceFrames) -> Array | None:
     """(D,) float64. A missing weight is 0."""
-    if _is_word(given, NONE):
-        return None
-    if _is_word(given, AREA):
-        return _areas(frames)
-    found = read_map(given, "weights", frames.snapshot.store.options)
+    if isinstance(found, str):
+        return _areas(frames) if found == AREA else None
     values = np.where(np.isnan(found.values), 0, found.values).astype(np.float64)
     if values.min() < 0:
         raise InputError(f"Weights cannot be negative, and one is {values.min():g}.")
@@ -47,10 +52,6 @@ def weights_of(given: Any, frames: SourceFrames) -> Array | None:
         )
     weights = placed(found._replace(values=values), "weights", frames)
     return np.where(weights < _LEAST_WEIGHT, 0, weights)
-
-
-def _is_word(given: Any, word: str) -> bool:
-    return isinstance(given, str) and given == word
 
 
 def _areas(frames: SourceFrames) -> Array:

@@ -9,6 +9,7 @@ from streampca.indexing.source_frames import SourceFrames
 from streampca.pca.transforms import functions
 from streampca.pca.transforms.preparation import Preparation
 from streampca.sources import Listing, map_files
+from streampca.sources.reading.maps import Map
 from streampca.store import Snapshot
 from streampca.store.transforms import load_preparation
 
@@ -26,13 +27,44 @@ class PreparationOptions:
         if self.transform is not None:
             check_choice("--transform", self.transform, functions.NAMES)
 
-    def resolved(self, snapshot: Snapshot, listing: Listing | None = None) -> Preparation:
-        """With the files read. `listing` has the sources of an ingest, which may be yet to come."""
+    def read(self, snapshot: Snapshot) -> "AskedPreparation":
+        """With the mask and the weights read, once for any number of snapshots of that store."""
         if snapshot.recipe.embedding:
             self._refuse_any(snapshot.store.name)
+        options = snapshot.store.options
+        return AskedPreparation(
+            self.transform,
+            self.standardize,
+            pixel_maps.read(self.mask, "mask", options),
+            pixel_maps.read(self.weights, "weights", options),
+            map_files([self.mask, self.weights], options),
+        )
+
+    def _refuse_any(self, store_name: str) -> None:
+        for option, value in vars(self).items():
+            if not (
+                value is None or value is False or (isinstance(value, str) and value == "none")
+            ):
+                raise InputError(
+                    f"--{option} prepares pixels, but the model of {store_name} is of embeddings. "
+                    "Drop it, or use a store without --embed."
+                )
+
+
+@dataclass(frozen=True)
+class AskedPreparation:
+    """`PreparationOptions` whose maps are read, but not yet laid over a store's pixels."""
+
+    transform: str | None
+    standardize: bool | None
+    mask: Map | str | None
+    weights: Map | str | None
+    files: tuple[str, ...]
+
+    def resolved(self, snapshot: Snapshot, listing: Listing | None = None) -> Preparation:
+        """`listing` has the sources of an ingest, which may be yet to come."""
         stored, frames = load_preparation(snapshot), SourceFrames(snapshot, listing)
-        files = map_files([self.mask, self.weights], snapshot.store.options)
-        changes: dict[str, Any] = {"files": tuple(dict.fromkeys(stored.files + files))}
+        changes: dict[str, Any] = {"files": tuple(dict.fromkeys(stored.files + self.files))}
         if self.transform is not None:
             changes["function"] = self.transform
         if self.standardize is not None:
@@ -49,13 +81,3 @@ class PreparationOptions:
                 "The mask and the weights leave no pixel: each is zero in one of them."
             )
         return wanted
-
-    def _refuse_any(self, store_name: str) -> None:
-        for option, value in vars(self).items():
-            if not (
-                value is None or value is False or (isinstance(value, str) and value == "none")
-            ):
-                raise InputError(
-                    f"--{option} prepares pixels, but the model of {store_name} is of embeddings. "
-                    "Drop it, or use a store without --embed."
-                )

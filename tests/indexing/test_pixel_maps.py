@@ -9,6 +9,7 @@ from PIL import Image
 
 import streampca
 from streampca.errors import InputError
+from streampca.indexing import pixel_maps
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 SHAPE = (12, 16)
@@ -196,3 +197,12 @@ def test_a_jpeg_is_no_mask(tmp_path, fields):
     Image.fromarray(KEPT).save(tmp_path / "mask.jpg")
     with pytest.raises(InputError, match="PNG"):
         fields.fit(2, mask=tmp_path / "mask.jpg")
+
+
+def test_index_reads_each_map_once(tmp_path, monkeypatch):
+    np.save(path := tmp_path / "map.npy", np.arange(30.0).reshape(5, 6))
+    reads, read = [], pixel_maps.read_map
+    monkeypatch.setattr(pixel_maps, "read_map", lambda *a: reads.append(a[1]) or read(*a))
+    images = np.random.default_rng(0).random((20, 5, 6))
+    streampca.Archive(tmp_path / "s").index(images, 2, mask=path, weights=path)
+    assert reads == ["mask", "weights"]
