@@ -1,4 +1,4 @@
-"""Gaussian blurs and local contrast, which lighting hardly changes.
+"""Gaussian blurs, resizing, and local contrast, which lighting hardly changes.
 
 Pictures here are float32 planes, (..., C, H, W). They are small, so filters are matrix products.
 Widths are those of Gaussians, in pixels.
@@ -41,6 +41,24 @@ def gaussian(length: int, width: float, linear: bool = False) -> Array:
         first, second = ((weights * offsets**power).sum(axis=1, keepdims=True) for power in (1, 2))
         weights *= second - offsets * first
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+@functools.lru_cache(16)
+def resizing(length: int, side: int) -> Array:
+    """The (side, length) matrix of linear interpolation, which averages where it shrinks."""
+    matrix: Array = resampling(np.zeros(1), np.full(1, length), length, side)[0]
+    return matrix
+
+
+def resampling(starts: Array, stops: Array, length: int, side: int) -> Array:
+    """(n, side, length): matrices that resize runs of a line of pixels, by a triangle filter."""
+    starts, stops = (ends.astype(np.float32)[:, None, None] for ends in (starts, stops))
+    steps, pixels = (stops - starts) / side, np.arange(length, dtype=np.float32) + 0.5
+    centres = starts + steps * (np.arange(side, dtype=np.float32)[:, None] + 0.5)
+    weights: Array = np.maximum(np.maximum(steps, 1) - np.abs(pixels - centres), 0)
+    weights *= (starts <= pixels) & (pixels <= stops)
+    weights /= weights.sum(axis=2, keepdims=True)
+    return weights
 
 
 def matmul_planes(planes: Array, matrix: Array) -> Array:

@@ -73,6 +73,11 @@ def parse_selection(text: str) -> tuple[str, int | slice]:
     return name, int(place) if place else slice(int(start or 0), int(stop) if stop else None)
 
 
+def selection_of(select: tuple[str, ...] | None) -> dict[str, int | slice]:
+    """What is taken of each axis, by its name."""
+    return dict(map(parse_selection, select or ()))
+
+
 def _spelt(name: object, pick: object) -> str:
     if isinstance(pick, slice | range) and pick.step in (None, 1):
         pick = f"{pick.start or 0}:{'' if pick.stop is None else pick.stop}"

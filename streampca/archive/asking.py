@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from streampca import sources
@@ -126,13 +125,10 @@ class Asking(Base):
         queries: Callable[[Snapshot], sources.Queries],
         columns: Columns,
     ) -> Iterator[T]:
-        """The same answers, written to a table as they pass. With no answer there is no file."""
+        """The same answers, written to a table as they pass."""
         if location is None:
             return answers
+        from streampca.io.outputs import saved_if_any
+
         table = self._table(location, force, columns, lambda: queries(self.snapshot()).parts())
-
-        def saving() -> Iterator[T]:
-            if (first := next(answers, None)) is not None:
-                yield from table.saving(chain([first], answers), lambda one: one.table_rows())
-
-        return saving()
+        return saved_if_any(answers, lambda some: table.saving(some, lambda one: one.table_rows()))

@@ -59,6 +59,7 @@ class Projecting(ABC):
         on_skip: OnSkip = None,
     ) -> Iterator[Projection]:
         """The file `output` appears once the last result has been taken, if there was any."""
+        from streampca.io.outputs import saved_if_any
         from streampca.search.projection import project, saved
 
         asked = self._asked(images, on_skip)
@@ -66,7 +67,8 @@ class Projecting(ABC):
         if output is None:
             return results
         asked.outputs(force).check_file(output, ".npy", ".csv")
-        return saved(results, output, asked.options)
+        k = asked.model.n_components
+        return saved_if_any(results, lambda some: saved(some, k, output, asked.options))
 
     def iter_reconstruct(
         self,

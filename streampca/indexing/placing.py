@@ -9,7 +9,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError
 from streampca.grids import Dimension
 from streampca.indexing.source_frames import SourceFrames
-from streampca.recipe import Recipe, parse_selection
+from streampca.recipe import Recipe, selection_of
 from streampca.sources.formats.variables import axis as axis_named
 from streampca.sources.preprocess import binning, geometry
 from streampca.sources.reading.maps import Map
@@ -116,7 +116,7 @@ def _as_planes(values: Array, letters: str, shape: tuple[int, ...], recipe: Reci
 def _selected(letter: str, own: Sequence[Dimension], recipe: Recipe) -> slice:
     """What `--select` takes of the sources' axis of that kind."""
     letters = {one.name: one.letter for one in own}
-    for name, pick in map(parse_selection, recipe.select or ()):
+    for name, pick in selection_of(recipe.select).items():
         if letters.get(name, axis_named(name).letter) == letter:
             return slice(pick, pick + 1) if isinstance(pick, int) else pick
     return slice(None)

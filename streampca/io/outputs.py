@@ -2,9 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from streampca.errors import InputError, StreamPCAError
 from streampca.io import failures, filesystems, system, urls
@@ -12,6 +13,8 @@ from streampca.io.disk import DiskStorage
 from streampca.io.remote import open_storage
 from streampca.io.scratch import scratch_folder
 from streampca.io.storage import TEMPORARY, Storage, new_name
+
+T = TypeVar("T")
 
 # s3fs holds ten parts of an upload in memory, and its own size for each is 50 MB.
 _PART_BYTES = 5 << 20
@@ -34,6 +37,12 @@ def suffix_of(location: urls.Location, *allowed: str) -> str:
     if suffix not in allowed:
         raise InputError(f"{urls.canonical(location)} must end with {' or '.join(allowed)}.")
     return suffix
+
+
+def saved_if_any(answers: Iterator[T], saving: Callable[[Iterator[T]], Iterator[T]]) -> Iterator[T]:
+    """The answers through `saving`, which writes them. With no answer there is no file."""
+    for first in answers:
+        yield from saving(chain([first], answers))
 
 
 @contextlib.contextmanager

@@ -32,6 +32,12 @@ Cells = Sequence[Sequence[Any]]  # A row of cells for each line.
 Columns = Mapping[str, type] | Sequence[str]
 
 
+def npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    """All that comes before a .npy file's values. Its length does not depend on the shape."""
+    fields = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    return (NPY_START + repr(fields).encode()).ljust(_NPY_HEADER_BYTES - 1) + b"\n"
+
+
 def inert(cell: Any) -> Any:
     """A cell that a spreadsheet shows as text instead of running it as a formula."""
     risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
@@ -134,6 +140,5 @@ def writing_codes(
         file.seek(_NPY_HEADER_BYTES)  # The header holds the count, which is known only at the end.
         yield lambda _, codes: file.write(codes.data)
         shape = ((file.tell() - _NPY_HEADER_BYTES) // (8 * k * math.prod(inner)), *inner, k)
-        header = repr({"descr": "<f8", "fortran_order": False, "shape": shape}).encode()
         file.seek(0)
-        file.write((NPY_START + header).ljust(_NPY_HEADER_BYTES - 1) + b"\n")
+        file.write(npy_header("<f8", shape))

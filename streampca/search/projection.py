@@ -1,6 +1,5 @@
 """Queries through a model: their codes, and their reconstructions."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -57,16 +56,15 @@ def project(model: Model, queries: Queries, *, whiten: bool = False) -> Iterator
 
 
 def saved(
-    results: Iterator[Projection], location: urls.Location, options: urls.Options
+    results: Iterator[Projection], k: int, location: urls.Location, options: urls.Options
 ) -> Iterator[Projection]:
-    """The same results, each written to a file of codes as it passes. None leave no file."""
+    """The same results, each written to a file of codes as it passes."""
     from streampca.io.tables import writing_codes
 
-    if (first := next(results, None)) is not None:
-        with writing_codes(location, options, ("query", "residual"), len(first.code)) as add:
-            for result in itertools.chain([first], results):
-                add([(result.query, result.residual)], result.code[None])
-                yield result
+    with writing_codes(location, options, ("query", "residual"), k) as add:
+        for result in results:
+            add([(result.query, result.residual)], result.code[None])
+            yield result
 
 
 def batch_rows(model: Model) -> int:

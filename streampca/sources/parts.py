@@ -10,7 +10,7 @@ from streampca.arrays import Array
 from streampca.errors import InputError, StreamPCAError
 from streampca.grids import Grid
 from streampca.io.urls import image_name
-from streampca.recipe import Recipe, parse_selection
+from streampca.recipe import Recipe, selection_of
 from streampca.sources.changes import UNCHANGED, Change
 
 BLOCK_BYTES = 8 * 2**20  # The most in one Rows, unless a single image is larger.
@@ -41,8 +41,7 @@ class Wanted(NamedTuple):
 
     @property
     def selection(self) -> dict[str, int | slice]:
-        """What is taken of each axis, by its name."""
-        return dict(map(parse_selection, self.select or ()))
+        return selection_of(self.select)
 
     @property
     def for_pictures(self) -> "Wanted | None":

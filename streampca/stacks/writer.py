@@ -17,7 +17,7 @@ from streampca.grids import Grid
 from streampca.io import outputs, urls
 from streampca.io.disk import DiskStorage
 from streampca.io.system import PAGE_BYTES
-from streampca.io.tables import NPY_START
+from streampca.io.tables import npy_header
 from streampca.stacks import imagej
 from streampca.stacks.names import named
 from streampca.stacks.order import in_file_order, in_slabs, slab_shape
@@ -63,10 +63,8 @@ def _written_behind(path: str, pieces: Iterable[Array]) -> Iterator[Array]:
 
 
 def _write_npy(path: str, grid: Grid, pieces: Iterator[Array], dtype: str, texts: Texts) -> None:
-    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": grid.shape}
     with open(path, "xb") as file:
-        n_header_bytes = int.from_bytes(NPY_START[-2:], "little")
-        file.write(NPY_START + repr(header).encode().ljust(n_header_bytes - 1) + b"\n")
+        file.write(npy_header(dtype, grid.shape))
         _write_values(file, pieces)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.grids import Dimension, Grid
-from streampca.recipe import Recipe, parse_selection
+from streampca.recipe import Recipe, selection_of
 from streampca.store.order import Order, source_order
 from streampca.store.snapshot import Snapshot
 
@@ -87,7 +87,7 @@ def arrangement_of(order: Order, recipe: Recipe) -> Arrangement:
     is_new = np.ones(len(outer), bool)  # Whether the image is the first at its outer place.
     is_new[1:] = (np.diff(files) != 0) | (np.diff(outer) != 0)
     slots, spans = is_new.cumsum() - 1, []
-    selection = dict(map(parse_selection, recipe.select or ()))
+    selection = selection_of(recipe.select)
     for axis, places in zip(inner, np.unravel_index(rest, sizes), strict=True):
         spans.append(span := _span(axis, selection.get(axis.name), places))
         slots = slots * len(span) + places - span.start

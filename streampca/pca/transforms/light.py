@@ -4,13 +4,12 @@ Light multiplies a picture by a smooth function. The logarithm makes that a smoo
 has no fine detail. The edges of shadows remain, so strong contrast is then limited.
 """
 
-import functools
 import math
 
 import numpy as np
 
 from streampca.arrays import Array, has_gaps
-from streampca.contrast import equalised, gaussian
+from streampca.contrast import equalised, gaussian, resizing
 from streampca.pca.linalg import slabs
 
 # Widths of Gaussians, as shares of each side: the finest and the coarsest detail that is kept, and
@@ -94,12 +93,4 @@ def _filtered(planes: Array, tall: Array, wide: Array) -> Array:
 def _resampled(planes: Array, sides: tuple[int, ...]) -> Array:
     if planes.shape[-2:] == sides:
         return planes
-    return _filtered(planes, *map(_tents, sides, planes.shape[-2:]))
-
-
-@functools.lru_cache(4)
-def _tents(new: int, old: int) -> Array:
-    """The (new, old) matrix of linear interpolation, which averages where there are fewer new."""
-    to, of = ((np.arange(n, dtype=np.float32) + 0.5) * (min(new, old) / n) for n in (new, old))
-    weights = np.maximum(1 - np.abs(to[:, None] - of), 0)
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+    return _filtered(planes, *map(resizing, planes.shape[-2:], sides))

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from streampca.arrays import Array
+from streampca.sources.preprocess.color import LUMA
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # As Pillow mixes grey.
 _N_SAMPLES = 2500
 _NOISE = 6.0  # In grey levels. Samples that are much further off, as in a caption, count less.
 _POWERS = np.vander(np.linspace(-1, 1, 256), 3, increasing=True).astype(np.float32)
@@ -69,7 +69,7 @@ def _fitted(source: Array, grey: Array, target: Array) -> _Curve:
     gain = (theirs.std() + 1) / (ours.std() + 1)
     terms = np.array([theirs.mean() + gain * (127.5 - ours.mean()), gain * 127.5, 0], np.float32)
     values, target = source.reshape(target.size, -1).T.astype(np.intp), target.ravel()
-    mix = _LUMA if len(values) == 3 else np.ones(1, np.float32)
+    mix = np.array(LUMA if len(values) == 3 else [1], np.float32)
     for noise in (3 * _NOISE, _NOISE, _NOISE, _NOISE):
         levels = _POWERS @ terms
         clipped = levels.clip(0, 255)

@@ -1,17 +1,16 @@
 """Stored pixels as the search for copies sees them: grey, square, and without flat borders."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.contrast import matmul_planes
+from streampca.contrast import matmul_planes, resampling, resizing
 from streampca.ranges import robust_range
 from streampca.recipe import Recipe
+from streampca.sources.preprocess.color import LUMA
 
 N_TURNS = 8
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in JPEG.
 _LONGEST_SIDE = 128  # Borders are looked for at no more than this size.
 _SHORTEST_SIDE = 8  # Trimming leaves at least so many lines.
 # RMS differences from a border's level, in grey levels: the most that compression leaves in the
@@ -60,8 +59,8 @@ def grey(pixels: Array, recipe: Recipe) -> Array:
         for row, out in zip(pixels, values, strict=True):
             out[...] = _stretched(row)
     if (n_channels := recipe.n_channels) > 1:
-        weights = _LUMA if n_channels == 3 else np.full(n_channels, 1 / n_channels, np.float32)
-        values = values.reshape(-1, n_channels) @ weights
+        weights = LUMA if n_channels == 3 else np.full(n_channels, 1 / n_channels)
+        values = values.reshape(-1, n_channels) @ weights.astype(np.float32)
     return values.reshape(len(pixels), height, width)
 
 
@@ -83,25 +82,8 @@ def resized(planes: Array, height: int, width: int) -> Array:
     if not len(planes):
         return np.empty((0, height, width), np.float32)
     if planes.shape[2] != width:
-        planes = matmul_planes(planes, _resizing(planes.shape[2], width).T)
-    return planes if planes.shape[1] == height else _resizing(planes.shape[1], height) @ planes
-
-
-@functools.lru_cache(16)
-def _resizing(length: int, side: int) -> Array:
-    matrix: Array = resampling(np.zeros(1), np.full(1, length), length, side)[0]
-    return matrix
-
-
-def resampling(starts: Array, stops: Array, length: int, side: int) -> Array:
-    """(n, side, length): matrices that resize runs of a line of pixels, by a triangle filter."""
-    starts, stops = (ends.astype(np.float32)[:, None, None] for ends in (starts, stops))
-    steps, pixels = (stops - starts) / side, np.arange(length, dtype=np.float32) + 0.5
-    centres = starts + steps * (np.arange(side, dtype=np.float32)[:, None] + 0.5)
-    weights: Array = np.maximum(np.maximum(steps, 1) - np.abs(pixels - centres), 0)
-    weights *= (starts <= pixels) & (pixels <= stops)
-    weights /= weights.sum(axis=2, keepdims=True)
-    return weights
+        planes = matmul_planes(planes, resizing(planes.shape[2], width).T)
+    return planes if planes.shape[1] == height else resizing(planes.shape[1], height) @ planes
 
 
 def _trim(planes: Array, boxes: Array) -> Array:

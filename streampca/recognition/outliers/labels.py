@@ -20,6 +20,7 @@ from streampca.sources.labels.spelling import normal_label
 from streampca.store import Snapshot
 from streampca.store.catalogue import LABEL
 from streampca.store.codes import read_codes
+from streampca.store.snapshot import within
 
 N_NEIGHBOURS = 20
 _MOST_AXES = 64
@@ -101,7 +102,7 @@ def _points(labelled: Snapshot, compute: Compute, positions: Array, n_axes: int)
     jobs = []
     for job in shard_jobs(labelled, _LEAST_PART):
         shard = job.argument[1]
-        if len(own := positions[slice(*np.searchsorted(positions, shard[:2]))]):
+        if len(own := within(positions, shard.start, shard.stop)):
             jobs.append(job._replace(argument=(*job.argument, own)))
     points, n_read = np.empty((len(positions), n_axes), np.float32), 0
     for block in compute.map_jobs("Reading the codes", partial(_read, n_axes), jobs):

@@ -7,7 +7,7 @@ from typing import IO, Any
 from streampca.errors import InputError
 from streampca.io import urls
 from streampca.io.urls import Options
-from streampca.recipe import parse_selection
+from streampca.recipe import selection_of
 from streampca.sources import files
 from streampca.sources.formats import zarrs
 from streampca.sources.formats.layouts import NotImagesError
@@ -25,7 +25,7 @@ def entries(
 ) -> Iterator[dict[str, Entry]]:
     """The file's arrays by key. Where a format has one array and no names, its key is ""."""
     if part.kind == "zarr":
-        level = dict(map(parse_selection, select or ())).get("level", 0)
+        level = selection_of(select).get("level", 0)
         yield zarrs.entries(part.location, options, part.key, level)
         return
     with ExitStack() as opened:

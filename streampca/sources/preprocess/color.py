@@ -9,7 +9,7 @@ from streampca.errors import InputError
 from streampca.recipe import Recipe
 from streampca.sources.changes import Change
 
-_LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601, out of 65536
+LUMA = np.array([19595, 38470, 7471]) / 65536  # ITU-R BT.601, as Pillow and JPEG mix grey.
 _WHITE = {"uint8": 255, "uint16": 65535}
 _STRIP_VALUES = 2**18  # Large pictures are converted a strip at a time.
 
@@ -63,7 +63,7 @@ def n_white(pixels: Array) -> int:
 def _gray(pixels: Array) -> Array:
     out = np.empty(pixels.shape[:-1], pixels.dtype)
     for source, target in _strips(pixels, out):
-        luma = source @ (_LUMA / 65536)
+        luma = source @ LUMA
         target[:, 0] = luma if pixels.dtype.kind == "f" else np.floor(luma + 0.5)
     return out
 
