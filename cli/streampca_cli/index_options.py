@@ -64,7 +64,12 @@ INGEST = stacked(
         PATH,
         "A table of name and label, or one label a row.  [default: each image's folder]",
     ),
-    option.typed("--every", "N", COUNT, "Take every Nth image of a video or a stack.", default=1),
+    option.typed(
+        "--every",
+        "N",
+        COUNT,
+        "Take every Nth image of a video or a stack.  [default: as before for each file, or 1]",
+    ),
     option.flag("--videos", "Also read the videos that lie inside folders."),
     option.flag("--link", "Leave an array in its file instead of copying it."),
     option.flag("--compress", "Compress a new store, losslessly. Matching is slower."),

@@ -70,7 +70,7 @@ class Writes(Base):
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
-        every: int = 1,
+        every: int | None = None,
         videos: bool = False,
         embed: Any = None,
         device: str | None = None,
@@ -80,6 +80,7 @@ class Writes(Base):
 
         Sizes are (width, height), and `size` may be "native". `select` is a text such as "c=1", a
         list of them, or a mapping such as `{"z": slice(0, 5)}`.
+        Without `every`, a stored file is thinned as it was before, and a new one is read whole.
         `accept` may hold back a file that would otherwise be read.
         A stored file that has moved is renamed. With no `sources`, `labels` relabels the store.
 
@@ -202,7 +203,7 @@ class Writes(Base):
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
-        every: int = 1,
+        every: int | None = None,
         videos: bool = False,
         embed: Any = None,
         device: str | None = None,
@@ -254,7 +255,7 @@ class Writes(Base):
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
-        every: int = 1,
+        every: int | None = None,
         videos: bool = False,
         embed: Any = None,
         device: str | None = None,
@@ -320,7 +321,7 @@ class Writes(Base):
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
-        every: int = 1,
+        every: int | None = None,
         videos: bool = False,
         embed: Any = None,
         device: str | None = None,
