@@ -1,6 +1,7 @@
 """The reconstructions of queries, or their residuals, as one stack."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -31,26 +32,32 @@ class _Axes:
     def __init__(self) -> None:
         self._grids: dict[str, Grid | None] = {}  # By each query's number.
         self._runs: list[tuple[int, int, int]] = []  # Its number, a first index and a stop.
-        self._name = ""
+        self._name, self._has_picks = "", False
 
     def see(self, rows: Rows) -> None:
         first = max(rows.index, 0)
-        if not self._runs or (rows.part.name, first) != (self._name, self._runs[-1][2]):
+        # A file that starts over was given twice.
+        if not self._runs or rows.part.name != self._name or first < self._runs[-1][2]:
             grid = rows.grid() if rows.grid else None
             self._grids[str(len(self._grids))] = None if grid and grid.is_plain else grid
         self._name = rows.part.name
+        self._has_picks |= rows.part.pick is not None
         self._runs.append((len(self._grids) - 1, first, first + len(rows.pixels)))
 
-    def grid(self, recipe: Recipe, n_images: int) -> Grid:
-        """Their own axes, where they fill those. Otherwise one axis counts them."""
+    def laid_out(
+        self, recipe: Recipe, n_images: int, blocks: Iterable[Array]
+    ) -> tuple[Grid, Iterable[Array]]:
+        """On their own axes, with holes for what was skipped. Otherwise one axis counts them."""
         if self._runs and not recipe.patches:
             numbers, firsts, stops = np.array(self._runs).T
             indexes = np.concatenate(list(map(np.arange, firsts, stops)))
             files = numbers.repeat(stops - firsts)
             order = Order(np.arange(n_images), indexes, files, list(self._grids), self._grids)
-            if (found := arrangement_of(order, recipe)).n_slots == n_images:
-                return whole_grid(found, recipe)
-        return plain_grid(n_images, recipe)
+            # A query is answered in full, whichever images the store selected.
+            found = arrangement_of(order, replace(recipe, select=None))
+            if found.n_slots == n_images or not self._has_picks:
+                return whole_grid(found, recipe), found.with_holes(blocks)
+        return plain_grid(n_images, recipe), blocks
 
 
 def stacked(
@@ -80,8 +87,8 @@ def stacked(
         if sizes:
             scratch.seek(0)
             blocks = (_next_rows(model, scratch, is_residual) for _ in sizes)
-            grid = in_units_of(model, axes.grid(recipe, sum(sizes)))
-            stacks.write_stack(location, grid, blocks, options)
+            grid, rows = axes.laid_out(recipe, sum(sizes), blocks)
+            stacks.write_stack(location, in_units_of(model, grid), rows, options)
 
 
 def _next_rows(model: Model, scratch: IO[bytes], is_residual: bool) -> Array:

@@ -1,7 +1,7 @@
 """Where a store's images stand on their sources' axes: those of a series, a scan or a cube."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +18,9 @@ _MOST_HOLE_BYTES = 8 << 20  # That `with_holes` makes at once.
 class Arrangement(NamedTuple):
     """Image `positions[i]` stands at `slots[i]`, in row-major order over the axes of `counts`.
 
-    The outer axis runs through the files, and has only the places that some image takes. The inner
-    axes are those that each file has alike, such as a scan's two. A slot on them that no image
-    takes is a hole. Files that share no axes give one plain axis of images.
+    The outer axis runs through the files. The inner axes are those that each file has alike, such
+    as a scan's two. A slot that no image takes, as it was skipped or removed, is a hole. Files that
+    share no axes give one plain axis of images, which has no holes.
     """
 
     positions: Array
@@ -79,19 +79,44 @@ def arrange(snapshot: Snapshot) -> Arrangement:
 def arrangement_of(order: Order, recipe: Recipe) -> Arrangement:
     files, indexes = order.file_numbers, np.maximum(order.indexes, 0)
     grids = _alike_grids(order)
-    if not (inner := _inner_axes(grids)):
+    if not grids:
         return Arrangement(order.positions, np.arange(len(files)), grids, files, indexes, ())
 
+    inner, selection = _inner_axes(grids), selection_of(recipe.select)
     sizes = [axis.size for axis in inner]
     outer, rest = np.divmod(indexes, math.prod(sizes))
-    is_new = np.ones(len(outer), bool)  # Whether the image is the first at its outer place.
-    is_new[1:] = (np.diff(files) != 0) | (np.diff(outer) != 0)
-    slots, spans = is_new.cumsum() - 1, []
-    selection = selection_of(recipe.select)
-    for axis, places in zip(inner, np.unravel_index(rest, sizes), strict=True):
+    is_series = len(inner) < len(grids[0].counting)
+    runs = [_run(grid, selection) if is_series else range(1) for grid in grids]
+    slots, outer_files, outer_places = _along_runs(runs, files, outer)
+    spans = []
+    for axis, places in zip(inner, np.unravel_index(rest, sizes) if inner else (), strict=True):
         spans.append(span := _span(axis, selection.get(axis.name), places))
         slots = slots * len(span) + places - span.start
-    return Arrangement(order.positions, slots, grids, files[is_new], outer[is_new], tuple(spans))
+    return Arrangement(order.positions, slots, grids, outer_files, outer_places, tuple(spans))
+
+
+def _run(grid: Grid, selection: Mapping[str, int | slice]) -> range:
+    """What `--select` and `--every` left of a file's first axis."""
+    first, *others = grid.counting or (Dimension("", "n", 1),)
+    selected = selection.get(first.name, selection.get("n"))
+    run = range(first.size)[selected] if isinstance(selected, slice) else range(first.size)
+    return run if others else run[:: grid.every]
+
+
+def _along_runs(runs: Sequence[range], files: Array, places: Array) -> tuple[Array, Array, Array]:
+    """The files' runs end to end: each image's slot on them, and each slot's file and place."""
+    starts, steps, counts = np.array([(run.start, run.step, len(run)) for run in runs]).T
+    own, off_step = np.divmod(places - starts[files], steps[files])
+    is_stray = (off_step != 0) | (own < 0) | (own >= counts[files])
+    # An ingest that was cut short may leave rows of two steps. Such a file keeps all its places.
+    for file in np.unique(files[is_stray]):
+        is_own = files == file
+        own[is_own], starts[file], steps[file] = places[is_own], 0, 1
+        counts[file] = max(runs[file].stop, places[is_own].max() + 1)
+    firsts = np.cumsum(counts) - counts
+    slot_files = np.repeat(np.arange(len(runs)), counts)
+    numbers = np.arange(len(slot_files)) - firsts[slot_files]
+    return firsts[files] + own, slot_files, starts[slot_files] + numbers * steps[slot_files]
 
 
 def _alike_grids(order: Order) -> list[Grid]:

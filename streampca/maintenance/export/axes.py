@@ -62,9 +62,11 @@ def image_texts(
         return {}
 
     def column(field: str) -> Iterator[str]:
-        for image in snapshot.images(arrangement.positions):
+        images, is_taken = iter(snapshot.images(arrangement.positions)), np.zeros(first.size, bool)
+        is_taken[arrangement.slots] = True
+        for has_image in is_taken:  # A hole has no name.
             # Bytes of a file's name that are not UTF-8 would stop NetCDF and Zarr.
-            text: str = getattr(image, field) or ""
+            text: str = (has_image and getattr(next(images), field)) or ""
             yield text.encode(errors="backslashreplace").decode()
 
     return {"name": column("name")} | ({"label": column("label")} if any(column("label")) else {})
