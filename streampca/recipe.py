@@ -11,6 +11,7 @@ import numpy as np
 
 from streampca.embedding import Embedding
 from streampca.errors import InputError, check_choice, checked_count
+from streampca.unit_names import are_compatible
 
 COLORS = ("gray", "rgb")
 RESIZES = ("stretch", "crop", "pad")
@@ -166,6 +167,7 @@ class Recipe:
     # that is cropped already from one that is whole.
     cropped_size: Size | None = field(default=None, compare=False)
     embedding: Embedding | None = None
+    units: str = field(default="", compare=False)  # Of the values, once a source has named any.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(side) for side in self.shape))
@@ -232,7 +234,7 @@ class Recipe:
         return f"{format_size(self.size)} {self.color} {self.dtype}"
 
     def to_json(self) -> dict[str, Any]:
-        optional = ("cropped_size", "embedding")
+        optional = ("cropped_size", "embedding", "units")
         return {key: value for key, value in asdict(self).items() if value or key not in optional}
 
     @classmethod
@@ -262,6 +264,8 @@ class Recipe:
         found = [f"{k} {ours[k]} against {theirs[k]}" for k in ours if ours[k] != theirs[k]]
         if not found and self.shape != other.shape:
             found.append(f"shape {self.shape} against {other.shape}")
+        if not are_compatible(self.units, other.units):
+            found.append(f"units {self.units} against {other.units}")
         first, second = self.embedding, other.embedding
         if not (first.is_same(second) if first and second else first is second):
             names = (one.describe() if one else "none" for one in (first, second))

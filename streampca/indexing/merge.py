@@ -163,6 +163,7 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
 
     def change(transaction: Transaction) -> dict[str, int]:
         transaction.expect_recipe(ours.recipe, ours.store.name)
+        transaction.adopt_units(other.recipe.units, ours.store.name)
         editor = Editor(ours.store, transaction)
         editor.add_places(transaction.base.n_rows + its_places)
         counts = _append(editor, copies, other.removed if whole else other.removed[:0])

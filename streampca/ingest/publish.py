@@ -43,6 +43,7 @@ def publish(
         tally.unchanged -= tally.moved  # They will be found under their new names.
         for batch in batches:
             tally.add(batch.tally)
+            transaction.adopt_units(batch.units, store.name)
             positions, same = find_by_name(editor.snapshot, batch.same)
             editor.revise(positions[same], batch.same.select(same))
         for catalogue, segment in new:

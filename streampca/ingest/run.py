@@ -2,9 +2,10 @@
 
 import time
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -23,7 +24,7 @@ from streampca.ingest.tally import Ingested
 from streampca.ingest.task import Batch, Ingester, Written
 from streampca.ingest.workers import Meter, embedding_for_tasks, in_tasks
 from streampca.networks import NetworkChoice
-from streampca.recipe import RecipeOptions
+from streampca.recipe import Recipe, RecipeOptions
 from streampca.runtime.compute import Compute
 from streampca.sources import Listing, Part
 from streampca.sources.units import StoredLevels
@@ -59,6 +60,12 @@ def _reported(work: Iterable[Written], advance: Callable[[int], object]) -> Iter
     for written in work:
         advance(written.n_images)
         yield written
+
+
+def _with_units(recipe: Recipe, parts: Iterable[Part]) -> Recipe:
+    """A store that has no units yet holds its sources to the commonest of theirs."""
+    named = Counter(part.units for part in parts if part.units)
+    return replace(recipe, units=recipe.units or max(named, key=named.__getitem__, default=""))
 
 
 class Run:
@@ -111,7 +118,8 @@ class Run:
         snapshot, options, compute = self._snapshot, self._options, self._compute
         embed = embedding_for_tasks(snapshot, options.network, compute, meter)
         planner = Planner(snapshot, compute, first, batcher.total_s)
-        settings = snapshot.store, snapshot.recipe, snapshot.commit.compressed, options.link
+        recipe = _with_units(snapshot.recipe, first)
+        settings = snapshot.store, recipe, snapshot.commit.compressed, options.link
         task_for = partial(Ingester, *settings, embed, self._levels)
         with closing(in_tasks(task_for, batches, planner, planner.usual())) as results:
             work = with_file_counts(_reported(results, meter.finished))

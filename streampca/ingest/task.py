@@ -53,6 +53,7 @@ class Written(NamedTuple):
     file_count: int | None = None  # With a last piece: the file's images, unless any was skipped.
     grids: Sequence[tuple[str, Grid | None]] = ()  # With the name of the file of each.
     goes_on: bool = False  # Whether the next task reads more of the last file.
+    units: str = ""  # Of the images, if any names them.
 
     @property
     def catalogues(self) -> list[Catalogue]:
@@ -100,12 +101,13 @@ class Ingester:
             return Postponed(batch, *error.args)
 
     def _read(self, batch: Batch, output: "_Output") -> Written:
-        tally, faulty = Ingested(), set()
+        tally, faulty, units = Ingested(), set(), ""
         grids: dict[str, Grid | None] = {}
         checks = Checks(self.share, self.levels)
         for item in read(batch.parts, self.recipe, self.store.options, checks):
             if isinstance(item, Rows):
                 output.add(item)
+                units = units or item.part.units
                 is_stack = item.grid or item.index >= 0 or item.part.every > 1
                 if is_stack and item.part.is_first and item.part.name not in grids:
                     grids[item.part.name] = _grid_to_keep(item)
@@ -124,11 +126,13 @@ class Ingester:
         if (part := batch.parts[0]).piece:
             ends = Piece(part.piece.start, part.piece.stop)  # The names need not travel back.
             piece, goes_on = part._replace(piece=ends), ends.stop is not None
-            return Written(segments, same, [], tally, piece, grids=found, goes_on=goes_on)
+            return Written(
+                segments, same, [], tally, piece, grids=found, goes_on=goes_on, units=units
+            )
         again = set(batch.stored.files) - faulty
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]
         goes_on = batch.parts[-1].stop < (batch.parts[-1].n_rows or 0)
-        return Written(segments, same, complete, tally, grids=found, goes_on=goes_on)
+        return Written(segments, same, complete, tally, grids=found, goes_on=goes_on, units=units)
 
 
 def _grid_to_keep(rows: Rows) -> Grid | None:

@@ -14,6 +14,7 @@ from streampca.recipe import DECODER_VERSION, Recipe, Size
 from streampca.sources.changes import UNCHANGED, Change
 from streampca.sources.parts import Wanted
 from streampca.sources.units import StoredLevels
+from streampca.unit_names import are_compatible
 
 MAX_PIXELS = 2**28  # in one picture
 # A network's input at full size: an array, and Pillow's picture with the copy that leads to it.
@@ -71,6 +72,14 @@ class Request(NamedTuple):
         if self.is_for_old_store:
             raise InputError(
                 f"the store was made by an earlier streampca, which misread {what}; use a new store"
+            )
+
+    def check_units(self, units: str) -> None:
+        """Refuse values for which their file names other units than the store's."""
+        if self.recipe and not are_compatible(units, self.recipe.units):
+            raise InputError(
+                f"its values are in {units}, and the store's are in {self.recipe.units}; convert "
+                "them, or correct the file's units if they are the same"
             )
 
     def check_bands(self, n_bands: int) -> None:

@@ -19,6 +19,7 @@ from streampca.store.cache import Cache
 from streampca.store.commit import FORMAT_VERSION, Commit, arrays_among, check_format
 from streampca.store.layout import LATEST, RESERVE, ROOT, slot
 from streampca.store.restarts import restarting
+from streampca.unit_names import are_compatible
 
 T = TypeVar("T")
 _LOOK_AHEAD = 3
@@ -48,6 +49,14 @@ class Transaction:
         """Images that were written before a network came, or went, have to be written again."""
         if self.base.recipe != recipe:
             raise ConflictError(f"Another writer changed how {store_name} embeds its images.")
+
+    def adopt_units(self, units: str, store_name: str) -> None:
+        """The first images that name their units give the store its own."""
+        recipe = self.state.recipe
+        if recipe and not are_compatible(units, recipe.units):
+            raise ConflictError(f"Another writer stored images in {recipe.units} in {store_name}.")
+        if recipe and units and not recipe.units:
+            self.set(recipe=replace(recipe, units=units))
 
     def give_up_history(self) -> None:
         self.keeps_history = False

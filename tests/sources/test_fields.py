@@ -10,8 +10,8 @@ import zarr
 from eofs.examples import example_data_path
 
 from streampca.errors import InputError
-from streampca.recipe import Recipe, RecipeOptions
-from streampca.sources import Listing, Queries, infer_recipe
+from streampca.recipe import Recipe
+from streampca.sources import Listing, Queries
 from tests.sources.helpers import noise, put, read_rows, take
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
@@ -71,9 +71,7 @@ def test_each_file_of_a_series_has_its_own_packing(tmp_path):
     for offset, form in ((0, "classic.nc"), (30, "hdf5.nc")):
         encoding = ENCODINGS["packed"] | {"add_offset": 275.0 + offset}
         dataset = field(KELVIN + offset)
-        dataset.t.attrs["units"] = "degF" if offset else "K"
         write(dataset, tmp_path / form, encoding)
-    assert "units (K, degF)" in infer_recipe(Listing(tmp_path), RecipeOptions()).note
     for source in (tmp_path, f"{tmp_path}/*.nc#t"):
         np.testing.assert_allclose(take(source).pixels, [*KELVIN, *KELVIN + 30], atol=1e-3)
 

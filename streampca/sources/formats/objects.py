@@ -111,6 +111,7 @@ def to_part(source: Any, wanted: Wanted, name: str | None = None) -> Part:
     kind = "numpy" if isinstance(stack, np.ndarray) else "dask" if is_dask(stack) else "sliceable"
     grid = grid_of(variable, layout)
     part = Part("", 0, kind, stack.shape[0] * row_bytes(stack), array=stack, grid=grid)
+    part = part._replace(units=variable.units)
     # The same numbers may stand for other images, through their packing or their axes' names.
     is_interpreted = getattr(stack, "packing", None) is not None or bool(variable.axes)
     keeps_graph = is_dask(stack) or not is_dask(variable.values)

@@ -21,7 +21,7 @@ from streampca.sources.decoding import Pictures, Request
 from streampca.sources.formats import choice, objects, openers, views, zarrs
 from streampca.sources.formats.coordinates import grid_of
 from streampca.sources.formats.layouts import NotImagesError, Wanted, layout_of
-from streampca.sources.formats.variables import Entry, Variable, text_of
+from streampca.sources.formats.variables import Entry, Variable
 from streampca.sources.kinds import OBJECT_KINDS, STREAMED_KINDS
 from streampca.sources.parts import Part
 
@@ -108,12 +108,13 @@ def _described(part: Part, key: str, entry: Entry, wanted: Wanted, options: Opti
     return part._replace(
         n_rows=None if is_streamed else part.n_rows,
         holds_lock=variable.holds_lock,
-        units=text_of(variable.attributes.get("units")),
+        units=variable.units,
     )
 
 
 def pictures(part: Part, request: Request, options: Options) -> Iterator[Pictures]:
     """The part's rows, a block at a time. A part with no rows is one picture."""
+    request.check_units(part.units)
     with open_stack(part, options) as (stack, held_bytes, grid):
         request = request._replace(held_bytes=request.held_bytes + held_bytes)
         if part.kind in ("hdf5", "zarr", *OBJECT_KINDS):

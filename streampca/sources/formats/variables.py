@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampca.grids import NO_ATTRIBUTES
+from streampca.unit_names import is_given
 
 _NAMES = {
     "n": "n t time times valid_time frame frames image images sample samples batch member "
@@ -60,6 +61,12 @@ class Variable(NamedTuple):
     holds_lock: bool = False  # Whether its library unpacks it for one thread at a time.
     problem: str | None = None  # Why its values must not be read from a file that was given.
     name: str = ""
+
+    @property
+    def units(self) -> str:
+        """Those of its values, or "" if its file does not say."""
+        units = text_of(self.attributes.get("units")).strip()
+        return units if is_given(units) else ""
 
 
 class Entry(NamedTuple):

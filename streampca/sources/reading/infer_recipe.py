@@ -40,7 +40,6 @@ class _Form(NamedTuple):
     values: Callable[[], Array]  # Some of them. An array's are read only if they are asked for.
     is_unnamed_matrix: bool = False
     is_page: bool = False  # Whether it is one of a TIFF's several.
-    units: str = ""
     is_measured: bool = False  # See `Measured`.
     has_planes: bool = False  # Whether its file names channels that lie apart, as no RGBA's do.
 
@@ -86,7 +85,6 @@ def _forms(part: Part, request: Request, options: Options) -> Iterator[_Form]:
                 True,
                 values,
                 is_matrix,
-                units=part.units,
                 has_planes=has_planes,
             )
         return
@@ -314,6 +312,4 @@ def infer_recipe(listing: Listing, asked: RecipeOptions, checks: Checks = NO_CHE
     hint = f" To change that, give {' or '.join(free)} for a new store." if free else ""
     what = "patches" if asked.patches else "images"
     note = f"Storing {what} as {recipe.describe()}{why}.{hint}"
-    if len(units := sorted({form.units for form in forms} - {""})) > 1:
-        note += f" The sources name different units ({', '.join(units)}), and none is converted."
     return Inferred(recipe, note, None if asked.bin else _levels(forms, dtype))
