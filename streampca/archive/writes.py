@@ -70,7 +70,7 @@ class Writes(Base):
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
-        every: int = 1,
+        every: int | None = None,
         videos: bool = False,
         embed: Any = None,
         device: str | None = None,
@@ -80,6 +80,7 @@ class Writes(Base):
 
         Sizes are (width, height), and `size` may be "native". `select` is a text such as "c=1", a
         list of them, or a mapping such as `{"z": slice(0, 5)}`.
+        Without `every`, a stored file is thinned as it was before, and a new one is read whole.
         `accept` may hold back a file that would otherwise be read.
         A stored file that has moved is renamed. With no `sources`, `labels` relabels the store.
 
@@ -176,7 +177,7 @@ class Writes(Base):
         store = self._for_writing()
         snapshot = self.snapshot()
         target, preparing = self._fit_options(locals())
-        return fit(store, target, self.compute, preparing.resolved(snapshot))
+        return fit(store, target, self.compute, preparing.read(snapshot).resolved(snapshot))
 
     def plan(
         self,
@@ -202,7 +203,7 @@ class Writes(Base):
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
-        every: int = 1,
+        every: int | None = None,
         videos: bool = False,
         embed: Any = None,
         device: str | None = None,
@@ -214,7 +215,7 @@ class Writes(Base):
         recipe, listing = recipe or self.snapshot().recipe, survey.listing if survey else None
         n_images = survey.n_stored + survey.n_new() if survey else len(self)
         (target, preparing), snapshot = self._fit_options(locals()), foreseen(self.store, recipe)
-        preparation = preparing.resolved(snapshot, listing)
+        preparation = preparing.read(snapshot).resolved(snapshot, listing)
         compute = self.compute if self.store.exists() else self._local
         return plan_fit(snapshot, n_images, target, preparation, compute)
 
@@ -254,7 +255,7 @@ class Writes(Base):
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
-        every: int = 1,
+        every: int | None = None,
         videos: bool = False,
         embed: Any = None,
         device: str | None = None,
@@ -276,13 +277,14 @@ class Writes(Base):
         survey, recipe, _, _ = intake = self._intake(sources, locals())
         snapshot = foreseen(store, recipe) if recipe else self.snapshot()
         listing = survey.listing if survey else None
-        preparation = preparing.resolved(snapshot, listing)
+        asked = preparing.read(snapshot)
+        preparation = asked.resolved(snapshot, listing)  # It may refuse before anything is made.
         if survey:
             count_new = partial(survey.n_new, certain_rows)
             check_budget(snapshot, count_new, target, preparation, self._local)
         ingested = self._take_in(intake, prune=prune)
         if recipe:
-            preparation = preparing.resolved(self.snapshot(), listing)
+            preparation = asked.resolved(self.snapshot(), listing)
         try:
             model = refresh(store, target, preparation, update_options, self.compute)
             return Indexed(ingested, model)
@@ -319,7 +321,7 @@ class Writes(Base):
         labels: Any = None,
         link: bool = False,
         compress: bool = False,
-        every: int = 1,
+        every: int | None = None,
         videos: bool = False,
         embed: Any = None,
         device: str | None = None,

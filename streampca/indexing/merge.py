@@ -12,7 +12,6 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.errors import ConflictError, DamagedError, InputError, NoVarianceError
 from streampca.indexing import pending
-from streampca.indexing.fit import fit
 from streampca.indexing.outcome import FitJob, Outcome
 from streampca.indexing.update import UpdateOptions, advance, update
 from streampca.pca.model import Model
@@ -33,7 +32,7 @@ from streampca.store.datasets import StoredPositions
 from streampca.store.edits import Editor, find_by_name, segments_between
 from streampca.store.embeddings import with_same_inputs
 from streampca.store.models import load_pca
-from streampca.store.transforms import copy_transform, fingerprint
+from streampca.store.transforms import copy_transform, fingerprint, note_map_files
 
 
 @dataclass
@@ -59,7 +58,7 @@ def check_recipes(ours: Snapshot | None, others: Sequence[Snapshot]) -> None:
                 f"{', '.join(differences)}. Index them with the same options."
             )
         old, new = sorted((first, other), key=lambda side: side.recipe.decoder_version)
-        if old.recipe.decoder_version < new.recipe.decoder_version and new.commit.grids:
+        if old.recipe.decoder_version < new.recipe.decoder_version and grids.with_axes(new):
             raise InputError(
                 f"{new.store.name} holds arrays with named axes or units, and {old.store.name} was "
                 "made by an earlier streampca, which misread those. Index its sources again."
@@ -84,13 +83,9 @@ def merge(
     for other in others:
         other.attempt(functools.partial(_merge, store, options, compute, merged, other))
     head = store.head()
-    # An update would keep our mask, and so drop what the others have at those pixels.
-    is_mask_stale = head.transform and head.transform.n_unseen and (merged.added or merged.replaced)
     if head.model or any(snapshot.commit.model for snapshot in snapshots):
         with contextlib.suppress(NoVarianceError):
-            if is_mask_stale and options.refit:
-                merged.model = fit(store, FitOptions(**head.target).automatic(), compute)
-            elif merged.model is None or merged.model.version != head.version:
+            if merged.model is None or merged.model.version != head.version:
                 merged.model = update(store, options, compute)
     return merged
 
@@ -168,10 +163,12 @@ def _copy(ours: Snapshot, other: Snapshot, compute: Compute) -> _Copied:
 
     def change(transaction: Transaction) -> dict[str, int]:
         transaction.expect_recipe(ours.recipe, ours.store.name)
+        transaction.adopt_units(other.recipe.units, ours.store.name)
         editor = Editor(ours.store, transaction)
         editor.add_places(transaction.base.n_rows + its_places)
         counts = _append(editor, copies, other.removed if whole else other.removed[:0])
         grids.record(ours.store, transaction, its_grids)
+        note_map_files(other.commit.map_files, transaction)
         counts["unchanged"] += n_held
         transaction.set(has_gaps=transaction.state.has_gaps or other.commit.has_gaps)
         if not transaction.state.target:  # No fit was ever asked of it.

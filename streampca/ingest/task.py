@@ -51,8 +51,9 @@ class Written(NamedTuple):
     tally: Ingested
     piece_part: Part | None = None  # What was read, if that was a piece of a file.
     file_count: int | None = None  # With a last piece: the file's images, unless any was skipped.
-    grids: Sequence[tuple[str, Grid]] = ()  # With the name of the file of each.
+    grids: Sequence[tuple[str, Grid | None]] = ()  # With the name of the file of each.
     goes_on: bool = False  # Whether the next task reads more of the last file.
+    units: str = ""  # Of the images, if any names them.
 
     @property
     def catalogues(self) -> list[Catalogue]:
@@ -100,14 +101,16 @@ class Ingester:
             return Postponed(batch, *error.args)
 
     def _read(self, batch: Batch, output: "_Output") -> Written:
-        tally, faulty = Ingested(), set()
-        grids: dict[str, Grid] = {}
+        tally, faulty, units = Ingested(), set(), ""
+        grids: dict[str, Grid | None] = {}
         checks = Checks(self.share, self.levels)
         for item in read(batch.parts, self.recipe, self.store.options, checks):
             if isinstance(item, Rows):
                 output.add(item)
-                if item.grid and item.part.is_first and item.part.name not in grids:
-                    grids[item.part.name] = item.grid()
+                units = units or item.part.units
+                is_stack = item.grid or item.index >= 0 or item.part.every > 1
+                if is_stack and item.part.is_first and item.part.name not in grids:
+                    grids[item.part.name] = _grid_to_keep(item)
                 tally.count_changes(item)
                 if item.pixels.dtype.kind == "f":  # The least of values with a NaN is NaN.
                     least = item.pixels.reshape(len(item.pixels), -1).min(axis=1)
@@ -123,11 +126,19 @@ class Ingester:
         if (part := batch.parts[0]).piece:
             ends = Piece(part.piece.start, part.piece.stop)  # The names need not travel back.
             piece, goes_on = part._replace(piece=ends), ends.stop is not None
-            return Written(segments, same, [], tally, piece, grids=found, goes_on=goes_on)
+            return Written(
+                segments, same, [], tally, piece, grids=found, goes_on=goes_on, units=units
+            )
         again = set(batch.stored.files) - faulty
         complete = [part._replace(array=None) for part in batch.parts if part.name in again]
         goes_on = batch.parts[-1].stop < (batch.parts[-1].n_rows or 0)
-        return Written(segments, same, complete, tally, grids=found, goes_on=goes_on)
+        return Written(segments, same, complete, tally, grids=found, goes_on=goes_on, units=units)
+
+
+def _grid_to_keep(rows: Rows) -> Grid | None:
+    grid = rows.grid() if rows.grid else None
+    grid = None if grid and grid.is_plain else grid
+    return (grid or Grid(()))._replace(every=rows.part.every) if rows.part.every > 1 else grid
 
 
 class _Output:

@@ -9,6 +9,7 @@ from PIL import Image
 
 import streampca
 from streampca.errors import InputError
+from streampca.indexing import pixel_maps
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 SHAPE = (12, 16)
@@ -141,6 +142,19 @@ def test_nothing_under_a_mask_reaches_the_vectors_of_resized_pictures(tmp_path, 
     assert (archive.ingest(folder).added, len(archive)) == (0, 7)  # The mask is no image.
 
 
+def test_a_file_that_was_once_a_mask_is_never_an_image(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    np.save(folder / "images.npy", stack := images())
+    mask = Image.fromarray(255 - np.eye(*SHAPE, dtype=np.uint8) * 255)
+    archive = streampca.open(tmp_path / "s", create=True)
+    for name in ("mask.png", "copy.png"):  # The second asks for no new fit.
+        mask.save(folder / name)
+        archive.index(folder, 2, mask=folder / name)
+    archive.fit(mask="none")
+    archive.index(folder)
+    assert len(archive) == len(stack)
+
+
 def test_a_file_may_hold_both_the_images_and_their_mask(tmp_path):
     xr.Dataset({"sst": field(), "sea": ON_GRID}).to_netcdf(path := tmp_path / "a.nc")
     np.testing.assert_array_equal(indexed(tmp_path, path, mask=f"{path}#sea"), KEPT)
@@ -196,3 +210,12 @@ def test_a_jpeg_is_no_mask(tmp_path, fields):
     Image.fromarray(KEPT).save(tmp_path / "mask.jpg")
     with pytest.raises(InputError, match="PNG"):
         fields.fit(2, mask=tmp_path / "mask.jpg")
+
+
+def test_index_reads_each_map_once(tmp_path, monkeypatch):
+    np.save(path := tmp_path / "map.npy", np.arange(30.0).reshape(5, 6))
+    reads, read = [], pixel_maps.read_map
+    monkeypatch.setattr(pixel_maps, "read_map", lambda *a: reads.append(a[1]) or read(*a))
+    images = np.random.default_rng(0).random((20, 5, 6))
+    streampca.Archive(tmp_path / "s").index(images, 2, mask=path, weights=path)
+    assert reads == ["mask", "weights"]
