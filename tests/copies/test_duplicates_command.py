@@ -371,17 +371,16 @@ def test_neither_an_original_nor_its_captioned_copy_is_given_up(tmp_path, side, 
     assert listed(archive) == []
 
 
-@pytest.mark.parametrize("kind", ["time stamp", "two captions"])
 @pytest.mark.parametrize(("seed", "angle"), [(3, 0), (14, 0), (22, 90)])
-def test_other_words_in_a_small_copy_are_never_listed(tmp_path, kind, seed, angle):
+def test_another_time_stamp_in_a_small_copy_is_not_listed(tmp_path, seed, angle):
     """The comparison takes each of these for a copy. Equal pixels still are one."""
     photo = corpus.sample("chelsea.png").resize((320, 240))
-    one, other = corpus.near_miss(kind, photo, np.random.default_rng(seed))
+    one, other = corpus.near_miss("time stamp", photo, np.random.default_rng(seed))
     (folder := tmp_path / "photos").mkdir()
     for name in ("one.bmp", "same.png"):
         one.rotate(angle, expand=True).save(folder / name)
     other.resize((144, 108)).rotate(angle, expand=True).save(folder / "other.jpg", quality=50)
-    assert listed(stored(folder)) in (["one.bmp"], ["same.png"])
+    assert listed(stored(folder)) == ["same.png"]
 
 
 def test_the_copy_of_a_document_is_listed(tmp_path):

@@ -83,4 +83,4 @@ def _prominence(ink: Array) -> float:
 def _means(values: Array, n_rows: int) -> Array:
     """Of each run of so many rows."""
     n_runs = max(len(values) - n_rows + 1, 0)
-    return np.asarray(sum(values[first : first + n_runs] for first in range(n_rows))) / n_rows
+    return np.asarray(sum(values[first : first + n_runs] for first in range(n_rows)) / n_rows)
