@@ -20,7 +20,7 @@ run embedding_search
 jpegs=${TMPDIR:-/tmp}/streampca-copies
 run copies_scale --folder "$jpegs" ${IMAGEDEDUP:+--peer "$IMAGEDEDUP"}
 run moves "$jpegs"
-run ingest_arrays
+run ingest_arrays --brief
 run ingest_records
 run tiffs "${TMPDIR:-/tmp}"
 run tiffs "${TMPDIR:-/tmp}" ome hyperstack geotiff --gb 5 --repeats 1

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from streampca.errors import InputError, MissingExtraError, require
@@ -36,6 +36,7 @@ _TAKERS = {
     )
     for name in names.split()
 }
+_WEB_SECRETS = {"headers", "auth", "cookies", "params", "client_kwargs"}
 _S3_CLIENT = re.compile(r"aws_\w+|endpoint_url|region_name|api_version|use_ssl|verify")
 _GOOGLE_TOKEN = re.compile(r"anon|google_default|cache|cloud|browser|ya29\..*|.*\.json")
 
@@ -60,6 +61,22 @@ def options_for(url: str, options: Options) -> dict[str, Any]:
             """or for GCS. Say which, as in s3={"endpoint_url": ...} or gs={...}."""
         )
     return taken | chosen
+
+
+def check_web_secrets(sources: Iterable[object], options: Options) -> None:
+    """Refuse to send a secret that names no host to more than one web server."""
+    if not options:
+        return
+    links = (link for one in sources if isinstance(one, str) for link in one.split("::"))
+    servers = sorted({_server(link) for link in links if protocol(link) in _WEB})
+    plain, sections = _split(options)
+    for_any = {name for name in plain if _takers(name, plain) >= _WEB}
+    for_any.update(*(sections.get(web, ()) for web in _WEB))
+    if len(servers) > 1 and (secrets := sorted(for_any & _WEB_SECRETS)):
+        raise AccessError(
+            f"The storage option {secrets[0]} would go to both {servers[0]} and {servers[1]}. Say "
+            f"""whom it is for, as in {servers[0]}={{"{secrets[0]}": ...}}."""
+        )
 
 
 def _split(options: Options) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -172,6 +172,19 @@ def test_each_server_sees_only_its_own_secret(s3, gcs, web):
     assert not any("for-" in headers for headers in gcs.proxy.headers)
 
 
+def test_a_secret_that_names_no_host_is_sent_to_neither_of_two(web, tmp_path):
+    seen, secret = [], {"headers": {"X-Pass": "private"}}
+    web.hook = lambda handler: seen.append(handler.headers["X-Pass"])
+    sources = [f"{web.url}/b.png", f"{web.url}/c.png".replace("127.0.0.1", "localhost")]
+    streampca.Archive(tmp_path / "s").ingest(STACK)
+    for options in (secret, {"http": secret}):
+        archive = streampca.Archive(tmp_path / "s", storage_options=options)
+        for call in (archive.ingest, archive.duplicates):
+            with pytest.raises(StreamPCAError, match="headers would go to both"):
+                call(sources)
+    assert not seen
+
+
 def test_any_fsspec_file_system():
     fs = fsspec.filesystem("memory")
     fs.pipe_file("/sources-test/k/a.png", encoded(noise(4, 4)))

@@ -13,6 +13,7 @@ import numpy as np
 from streampca.errors import InputError, require
 from streampca.io import urls
 from streampca.io.failures import reason
+from streampca.io.filesystems import check_web_secrets
 from streampca.io.urls import Options
 from streampca.recipe import Recipe, RecipeOptions
 from streampca.sources.discovery import globs
@@ -101,6 +102,7 @@ class Listing:
         self.sources: list[Any] = as_sources(sources)
         if not self.sources:
             raise InputError("No source was given. Give image files, folders or arrays.")
+        check_web_secrets(self.sources, options)
         self._objects: dict[tuple[int, Wanted], Part] = {}  # Hashing is done once.
         self._passed_over: Part | None = None
         finder = Finder(options)

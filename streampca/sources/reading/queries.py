@@ -11,6 +11,7 @@ import numpy as np
 from streampca.arrays import Array
 from streampca.embedding import Embed
 from streampca.errors import InputError
+from streampca.io.filesystems import check_web_secrets
 from streampca.io.urls import Options
 from streampca.recipe import Recipe
 from streampca.runtime.read_ahead import in_groups
@@ -119,6 +120,7 @@ class _Given:
         """One listing for each source, so that a query given twice is answered twice."""
         if not (given := as_sources(sources)):
             raise InputError("No image was given. Give image files, folders or arrays.")
+        check_web_secrets(given, self._options)
         return [_QueryListing(one, options=self._options, recipe=recipe) for one in given]
 
     def parts(self) -> Iterator[Part]:
