@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL.PngImagePlugin import PngInfo
 from skimage import data
 
 import streampca
@@ -122,6 +123,89 @@ def test_an_original_is_not_given_up_for_a_poor_enlargement(folder, photo):
     assert listed(archive) == ["a-small.jpg"]
 
 
+@pytest.mark.parametrize(("side", "name"), [(400, "big.png"), (640, "big.jpg"), (1600, "big.jpg")])
+def test_an_original_is_not_given_up_for_a_careful_enlargement(folder, side, name):
+    large = Image.open(folder / "whole.jpg").resize((side, side), Image.Resampling.LANCZOS)
+    large.save(folder / name, quality=97)
+    archive = stored(folder)
+    assert files(archive.duplicates())[0][0] == name
+    assert listed(archive) == ["a-small.jpg"]
+
+
+EDITS = {
+    "mirrored": ImageOps.mirror,
+    "turned": lambda photo: photo.rotate(90),
+    "brighter": lambda photo: photo.point(lambda level: 1.15 * level),
+    "flatter": lambda photo: photo.point(lambda level: 20 + 0.85 * level),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_of_the_same_size_never_costs_the_original(folder, edit):
+    EDITS[edit](Image.open(folder / "whole.jpg")).save(folder / "edit.png")
+    Image.open(folder / "edit.png").save(folder / "edit.jpg", quality=70)
+    archive = stored(folder)
+    assert files(archive.duplicates())[0][0] == "edit.png"
+    assert listed(archive) == ["a-small.jpg", "edit.jpg"]
+
+
+def exif_with(tag, value):
+    (exif := Image.Exif())[tag] = value
+    return {"exif": exif}
+
+
+def xmp_with(attributes="", elements=""):
+    spaces = (
+        'xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#" '
+        'xmlns:dc="http://purl.org/dc/elements/1.1/" xmlns:xmp="http://ns.adobe.com/xap/1.0/" '
+        'xmlns:mm="http://ns.adobe.com/xap/1.0/mm/"'
+    )
+    inner = f"<r:RDF {spaces}><r:Description {attributes}>{elements}</r:Description></r:RDF>"
+    return {"xmp": f'<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="1">{inner}</x:xmpmeta>'.encode()}
+
+
+def keywords(*words):
+    items = "".join(f"<r:li>{word}</r:li>" for word in words)
+    return xmp_with(elements=f"<dc:subject><r:Bag>{items}</r:Bag></dc:subject>")
+
+
+def iptc_caption(text):
+    record = b"\x1c\x02\x78" + len(text).to_bytes(2) + text
+    block = b"Photoshop 3.0\08BIM\x04\x04\0\0" + len(record).to_bytes(4) + record + b"\0"
+    return {"extra": b"\xff\xed" + (len(block) + 2).to_bytes(2) + block}
+
+
+@pytest.mark.parametrize(
+    ("kept", "own", "is_listed"),
+    [
+        ({}, exif_with(0x010E, "Our wedding"), False),
+        ({}, exif_with(0x010E, "    "), True),
+        (exif_with(0x013B, "Studio"), exif_with(0x013B, "Studio"), True),
+        ({}, exif_with(0x0131, "An editor"), True),
+        ({}, {"comment": "At the lake"}, False),
+        ({}, iptc_caption(b"At the lake"), False),
+        (iptc_caption(b"At the lake"), iptc_caption(b"At the lake"), True),
+        (keywords("lake"), keywords("lake", "1998"), False),
+        (keywords("1998", "lake"), keywords("lake"), True),
+        ({}, xmp_with('xmp:Rating="5"'), False),
+        (xmp_with(elements="<xmp:Rating>5</xmp:Rating>"), xmp_with('xmp:Rating="5"'), True),
+        ({}, xmp_with('xmp:CreatorTool="An editor" mm:InstanceID="7"'), True),
+        ({}, {"xmp": b"<dc:title>Cut off"}, False),
+    ],
+)
+def test_the_only_record_of_a_remark_is_not_listed(folder, photo, kept, own, is_listed):
+    photo.save(folder / "whole.jpg", quality=92, **kept)
+    photo.resize((240, 240)).save(folder / "a-small.jpg", **own)
+    assert listed(stored(folder)) == ["a-small.jpg"] * is_listed
+
+
+def test_the_text_of_a_png_is_not_lost(folder, photo):
+    for keyword in ("Description", "Software"):
+        (texts := PngInfo()).add_text(keyword, "Some words")
+        photo.resize((200, 200)).save(folder / f"{keyword}.png", pnginfo=texts)
+    assert listed(stored(folder)) == ["Software.png", "a-small.jpg"]
+
+
 def test_a_deep_master_is_not_given_up_for_a_larger_jpeg(tmp_path, photo):
     (folder := tmp_path / "scans").mkdir()
     Image.fromarray(np.asarray(photo.convert("L"), np.uint16) * 257).save(folder / "master.png")
@@ -209,6 +293,22 @@ def test_measurements_are_listed_only_if_their_files_are_identical(tmp_path):
         Image.fromarray(frame + offset).save(folder / name)
         os.utime(folder / name, (ord(name[0]),) * 2)
     assert listed(stored(folder), keep="oldest") == ["b.png"]
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_frames_of_a_movie_are_not_aligned_but_a_rescaled_one_is_found(
+    tmp_path, monkeypatch, has_gaps
+):
+    frames = np.random.default_rng(0).poisson(10.0 * data.camera()[::16, ::16], (200, 32, 32))
+    frames = frames.astype(np.float32)
+    frames[:, :4] = np.nan if has_gaps else frames[:, :4]
+    frames[150] = 3 * frames[20] + 1000
+    np.save(source := tmp_path / "movie.npy", frames)
+    (archive := streampca.Archive(tmp_path / "s", workers=1)).ingest(source)
+    counts, confirm = [], pair_tasks.confirm
+    monkeypatch.setattr(pair_tasks, "confirm", lambda *a: counts.append(1) or confirm(*a))
+    assert [group.positions for group in archive.duplicates()] == [[20, 150]]
+    assert len(counts) < 100  # Each frame proposes three.
 
 
 def test_what_is_refused(folder, tmp_path):
@@ -309,7 +409,9 @@ def test_rows_that_can_only_be_read_in_order(tmp_path, photo, side, n_rows, is_c
 def test_pictures_that_need_more_memory_wait_for_it(folder, photo, monkeypatch):
     monkeypatch.setattr(comparing, "_LEAST_CONFIRMING_BYTES", 1)
     photo.resize((800, 800)).save(folder / "large [1].png", compress_level=1)
-    assert listed(stored(folder)) == ["a-small.jpg", "whole.jpg"]
+    (group,) = (archive := stored(folder)).duplicates()
+    assert [member.confirmed for member in group.members] == [True] * 3
+    assert listed(archive) == ["a-small.jpg"]  # The keeper is an enlargement of whole.jpg.
 
 
 def test_reverse_search(folder, photo, tmp_path):

@@ -28,6 +28,7 @@ class Verdict(NamedTuple):
     is_copy: bool | None  # None if either is out of reach.
     lacks: Lacks = (False, False)  # Colour, depth, edges, or what a caption hides.
     captioned: int | None = None  # 0 or 1: the side that has a caption which the other has not.
+    is_edit: bool = False  # Whether one was turned, mirrored or given other tones.
 
 
 def confirm(left: Original, right: Original, alignment: Alignment) -> Verdict:
@@ -41,17 +42,19 @@ def confirm(left: Original, right: Original, alignment: Alignment) -> Verdict:
     if left.pixels is None or right.pixels is None:
         return Verdict(None)
     ours, theirs = left.pixels, _turned(right.pixels, alignment.turn)
+    is_turned = bool(alignment.turn)
     if ours.shape == theirs.shape:
         if np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f"):
             # A blank may be all that decoding left, as it is of white shapes on transparency.
-            return Verdict(not is_blank(ours))
+            return Verdict(not is_blank(ours), is_edit=is_turned)
         if np.uint8 not in (ours.dtype, theirs.dtype) or not _is_picture(ours):
             return Verdict(_is_rescaled(ours, theirs))
     if not (_is_picture(ours) and _is_picture(theirs)):
         return Verdict(False)
     left_box = within(alignment.left_box, left.stored_box)
     right_box = within(alignment.right_box, turned_box(right.stored_box, alignment.turn))
-    return _of_pictures((ours, theirs), (left_box, right_box))
+    verdict = _of_pictures((ours, theirs), (left_box, right_box))
+    return verdict._replace(is_edit=True) if verdict.is_copy and is_turned else verdict
 
 
 def _of_pictures(pixels: tuple[Array, Array], boxes: tuple[Array, Array]) -> Verdict:
@@ -68,7 +71,7 @@ def _of_pictures(pixels: tuple[Array, Array], boxes: tuple[Array, Array]) -> Ver
         return agreement.lacks[side == finer] or is_greyer or is_shallower
 
     captioned = None if agreement.captioned is None else (coarser, finer)[agreement.captioned]
-    return Verdict(True, (lacks(0), lacks(1)), captioned)
+    return Verdict(True, (lacks(0), lacks(1)), captioned, agreement.is_retoned)
 
 
 def is_blank(pixels: Array) -> bool:

@@ -1,7 +1,6 @@
 """The list of files that may be deleted. Whatever is in doubt stays off it."""
 
 import filecmp
-import mimetypes
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,9 +14,9 @@ from xxhash import xxh3_128_digest
 from streampca.errors import InputError, StreamPCAError
 from streampca.io import outputs, urls
 from streampca.recipe import Recipe
-from streampca.recognition.copies import lettering, metadata
+from streampca.recognition.copies import lettering, metadata, sharpness
 from streampca.recognition.copies.confirmation import as_image
-from streampca.recognition.copies.keepers import Facts, Holder
+from streampca.recognition.copies.keepers import Facts, Holder, is_lesser
 from streampca.recognition.copies.originals import MAX_PIXELS, Original
 from streampca.recognition.copies.records import Group
 from streampca.recognition.copies.worst_region import is_document
@@ -41,11 +40,12 @@ class _Copy(NamedTuple):
 
 
 class _Look(NamedTuple):
-    """Of a file's picture at its own size."""
+    """What a file's picture shows."""
 
     digest: Hashable
     is_lettered: bool
     is_document: bool
+    spectra: sharpness.Spectra | None = None
 
 
 class DiscardList:
@@ -80,9 +80,8 @@ def with_discardable(
         for position, member in zip(group.positions[1:], group.members[1:], strict=True)
         if member.confirmed and _is_one_line(member.name)
         if facts[position].holder.stamp and facts[group.positions[0]].holder.stamp
-        if position not in facts[group.positions[0]].fuller
-        if not _seems_enlarged(facts[group.positions[0]], facts[position])
     ]
+    copies = [copy for copy in copies if not _may_be_better(copy, facts)]
     copies = _still_copies(snapshot, compute.local, copies, facts)
     keepers = (group.names[0] for group in groups)
     listed = _safe_together(copies, keepers, facts)
@@ -97,11 +96,12 @@ def _is_one_line(name: str) -> bool:
     return name.splitlines() == [name.strip()]
 
 
-def _seems_enlarged(keeper: Facts, copy: Facts) -> bool:
-    """More pixels in fewer bytes of one format: the keeper may be a poor blow-up of the copy."""
-    if keeper.n_pixels <= copy.n_pixels or (keeper.n_bytes or 0) >= (copy.n_bytes or 0):
-        return False
-    return mimetypes.guess_type(keeper.name) == mimetypes.guess_type(copy.name)
+def _may_be_better(copy: _Copy, facts: Mapping[int, Facts]) -> bool:
+    """Whether the copy shows more than its keeper, or may be the version that it was made from."""
+    keeper, own = facts[copy.keeper], facts[copy.position]
+    # Nothing in two pictures tells which of them was mirrored or brightened.
+    is_either_first = copy.position in keeper.edits and not is_lesser(own, keeper, copy.keeper)
+    return is_either_first or copy.position in keeper.fuller
 
 
 def _still_copies(
@@ -126,22 +126,29 @@ def _checked(
 ) -> list[_Copy]:
     positions = set(chain.from_iterable(copies))
     changes = {p: _changes(snapshot, p, facts[p], checks) for p in positions}
-    shots = {p: metadata.shot(facts[p].name) for p in positions if changes[p] is not None}
-
+    remarks = {p: metadata.remarks(facts[p].name) for p in positions if changes[p] is not None}
     look = cache(lambda position: _look(snapshot, position, facts[position], checks))
 
     def is_expendable(copy: _Copy) -> bool:
         kept, own = changes[copy.keeper], changes[copy.position]
         if kept is None or own is None or Change.FIRST_FRAME in own:
             return False
-        if not shots[copy.position].items() <= shots[copy.keeper].items():
+        if not remarks[copy.position] <= remarks[copy.keeper]:
             return False
         try:
             if filecmp.cmp(facts[copy.keeper].name, facts[copy.position].name, shallow=False):
                 return True
         except OSError:
             return False
-        return _shows_all(snapshot.recipe, own) and _read_alike(*map(look, copy))
+        if not _shows_all(snapshot.recipe, own):
+            return False
+        keeper, other = map(look, copy)
+        if keeper is None or other is None:
+            return False
+        if keeper.digest == other.digest:
+            return True
+        is_larger = facts[copy.keeper].n_pixels > facts[copy.position].n_pixels
+        return _read_alike(keeper, other) and not (is_larger and _is_sharper(other, keeper))
 
     return list(filter(is_expendable, copies))
 
@@ -158,29 +165,31 @@ def _shows_all(recipe: Recipe, changes: Change) -> bool:
 
 def _look(snapshot: Snapshot, position: int, facts: Facts, checks: Checks) -> _Look | None:
     (stored,) = pixels.take(snapshot, [position])
-    values = Original(facts.name, stored, snapshot.recipe, admit=checks.admit).pixels
+    values = Original(facts.name, stored, snapshot.recipe, admit=checks.admit).all_pixels()
     if values is None:
         return None
     digest = values.shape, xxh3_128_digest(np.ascontiguousarray(values).data)
     if values.ndim < 2 or values.shape[2:] not in ((), (3,)):  # Bands are equal but for units.
         return _Look(digest, is_lettered=False, is_document=False)
-    picture = as_image(values).convert("L")
-    return _Look(
-        digest, facts.has_caption or lettering.has_lettering(picture), is_document(picture)
-    )
+    spectra, picture = sharpness.spectra(values), as_image(values).convert("L")
+    if (excess := picture.width * picture.height / MAX_PIXELS) > 1:
+        picture.thumbnail((picture.width / excess**0.5, picture.height / excess**0.5))
+    is_lettered = facts.has_caption or lettering.has_lettering(picture)
+    return _Look(digest, is_lettered, is_document(picture), spectra)
 
 
-def _read_alike(kept: _Look | None, own: _Look | None) -> bool:
+def _read_alike(kept: _Look, own: _Look) -> bool:
     """Whether it is sure that the copy bears no words or figures but the keeper's.
 
     Confirmation lets a caption pass, and can take one digit of a time stamp for noise. It compares
     documents closely enough.
     """
-    if kept is None or own is None:
-        return False
-    if kept.digest == own.digest or (kept.is_document and own.is_document):
-        return True
-    return not (kept.is_lettered or own.is_lettered)
+    return (kept.is_document and own.is_document) or not (kept.is_lettered or own.is_lettered)
+
+
+def _is_sharper(own: _Look, kept: _Look) -> bool:
+    """Then the larger keeper is an enlargement, which has lost detail."""
+    return bool(own.spectra and kept.spectra and sharpness.is_sharper(own.spectra, kept.spectra))
 
 
 def _changes(snapshot: Snapshot, position: int, facts: Facts, checks: Checks) -> Change | None:

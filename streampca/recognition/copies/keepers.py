@@ -67,6 +67,7 @@ class Facts(NamedTuple):
     inside: float = 1.0  # The share of its area that is not a flat border.
     # Its copies that show something which it lacks: colour, depth, edges or what a caption hides.
     fuller: tuple[int, ...] = ()
+    edits: tuple[int, ...] = ()  # Its copies that are turned, mirrored or in other tones.
     has_caption: bool = False  # Whether one of its copies is without it.
 
     @property
@@ -88,6 +89,13 @@ def plain_facts(snapshot: Snapshot, positions: Array) -> Iterator[tuple[int, Fac
             name, file = catalogue.name(row), catalogue.files[catalogue.rows[row, ENTRY]]
             holder = holder_of(file, name == file)
             yield position, Facts(name, file, holder, n_bytes=holder.n_bytes)
+
+
+def is_lesser(own: Facts, other: Facts, other_position: int) -> bool:
+    """Whether one copy is plainly the poorer: it is smaller, has a border, or lacks something."""
+    is_smaller = own.n_pixels * own.inside < (1 - _BORDER_SLACK) * other.n_pixels * other.inside
+    has_border = own.inside < (1 - _BORDER_SLACK) * other.inside
+    return is_smaller or has_border or other_position in own.fuller
 
 
 def ranked(positions: Sequence[int], facts: Mapping[int, Facts], rule: str) -> list[int]:

@@ -111,18 +111,24 @@ class Original:
 
     @cached_property
     def pixels(self) -> Array | None:
-        """(H, W[, C]) or (D,), in the file's own colours and units."""
+        """As `all_pixels`, but shrunk if there are more than MAX_PIXELS."""
         if self._header is None or self._header.part is None:
-            return self._stored if self._header else None
+            return self.all_pixels()
         size, request = self._header.size, request_for(self._recipe, self._checks, whole=True)
         if (scale := math.sqrt(MAX_PIXELS / math.prod(size))) >= 1 or not self._recipe.size:
-            picture = self._read(self._header.part, request)
-            return None if picture is None else picture.pixels[0]
+            return self.all_pixels()
         sides = (max(1, round(side * scale)) for side in size[::-1])
         smaller = replace(self._recipe, shape=(*sides, 3), resize="stretch", bin=None)
         request = request._replace(shrink_to=smaller, kept_pixel_bytes=0)
         picture = self._read(self._header.part, request)
         return None if picture is None else geometry.resized(picture.pixels, smaller)[0]
+
+    def all_pixels(self) -> Array | None:
+        """(H, W[, C]) or (D,), in the file's own size, colours and units."""
+        if self._header is None or self._header.part is None:
+            return self._stored if self._header else None
+        picture = self._read(self._header.part, request_for(self._recipe, self._checks, whole=True))
+        return None if picture is None else picture.pixels[0]
 
     @cached_property
     def _header(self) -> _Header | None:

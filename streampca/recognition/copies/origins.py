@@ -36,10 +36,14 @@ class Origins:
 
     def of(self, position: int, name: str) -> Origin:
         if position not in self._members:
-            return Origin(name, is_stored=position in self._stand_ins)
+            return Origin(name, is_stored=self.stands_in(position))
         start, n_bytes = self._members[position]
         self._scratch.seek(start)
         return Origin(name, self._scratch.read(n_bytes))
+
+    def stands_in(self, position: int) -> bool:
+        """Whether an image's stored pixels are compared in place of its original."""
+        return position in self._stand_ins
 
     def learn(self, facts: Mapping[int, Facts]) -> None:
         by_file: dict[str, dict[str, int]] = {}

@@ -20,6 +20,7 @@ _Pair = tuple[Image.Image, Image.Image]
 class Matched(NamedTuple):
     pictures: _Pair
     gain: float  # Of the change, on average.
+    shift: float  # How many grey levels it moves a pixel, on average.
 
 
 class _Curve(NamedTuple):
@@ -56,7 +57,8 @@ def matched(pictures: _Pair, *, may_clip: bool) -> Matched | None:
         levels = levels.clip(least_slope - low / _MOST_GAIN, 255 + least_slope - high / _MOST_GAIN)
     table = np.rint(levels).astype(int).tolist()
     changed = picture.point(table * len(picture.getbands()))
-    return Matched((pictures[0], changed) if side else (changed, pictures[1]), curves[best].gain)
+    pair = (pictures[0], changed) if side else (changed, pictures[1])
+    return Matched(pair, curves[best].gain, float(np.abs(levels[source] - source).mean()))
 
 
 def _fitted(source: Array, grey: Array, target: Array) -> _Curve:

@@ -21,6 +21,7 @@ from streampca.recognition.copies.registration import WHOLE, area, intersection,
 _PHOTOGRAPH, _PAGE = Tolerance(16, 0.25), Tolerance(12, 0.14)
 _LEGIBLE = 0.6  # A page with a smaller share of the other's pixels must agree more closely.
 _LEAST_AGREEING = 24  # Blocks.
+_RETONED = 2.5  # Grey levels. Resizing and compression alone move the tones by less.
 _THUMBNAIL = 64  # Pixels.
 _LEAST_OVERLAP = 0.6  # Of each picture's area.
 _SLACK = 0.015  # The share of a side by which an alignment may be off.
@@ -34,6 +35,7 @@ Lacks = tuple[bool, bool]  # Whether each of two copies lacks something that the
 class Agreement(NamedTuple):
     lacks: Lacks  # Its edges, or what a caption hides.
     captioned: int | None  # The one that has a caption which the other has not.
+    is_retoned: bool  # Whether their brightness or contrast differs.
 
 
 class _Side(NamedTuple):
@@ -126,7 +128,9 @@ def _agreement(fixed: _Side, moving: _Side, window: Array, has_text: bool) -> Ag
         rest = np.ix_(~is_near.all(axis=1), ~is_near.all(axis=0))
         ours, theirs = ours[rest], theirs[rest]
     agree = shapes_agree(ours, theirs) and colors_agree(*pictures, is_captioned)
-    return Agreement((lacks[0], lacks[1]), added.side if added else None) if agree else None
+    if not agree:
+        return None
+    return Agreement((lacks[0], lacks[1]), added.side if added else None, matched.shift > _RETONED)
 
 
 def _lies_in(inner: Array, outer: Array, size: tuple[int, int]) -> bool:
