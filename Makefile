@@ -7,10 +7,10 @@ unexport PYTHONDONTWRITEBYTECODE
 # Tests share the cores, so BLAS's idle threads should sleep at once instead of spinning.
 TEST_ENV := OPENBLAS_NUM_THREADS=1 OPENBLAS_THREAD_TIMEOUT=4
 # These start a process for each measurement of memory, kill or race writers, make hundreds of
-# updates, or follow the tutorials.
+# updates, follow the tutorials, or drive a browser.
 SLOW_TESTS := tests/runtime/test_command_peaks.py tests/runtime/test_fit_peaks.py \
 	tests/store/test_crashes.py tests/store/test_racing.py tests/indexing/test_update.py \
-	tests/project/test_tutorials.py
+	tests/project/test_tutorials.py tests/service/page
 # The main job from the command line, and every place that leans on a library's finer points.
 LOWEST_TESTS := tests/cli tests/sources tests/io tests/estimator tests/runtime/test_cluster.py \
 	tests/search/test_match.py tests/service/test_questions.py tests/pca/test_int8.py \
@@ -33,7 +33,8 @@ test-slow: .venv/dev.installed
 
 # It runs a pretrained model, which it downloads unless that is cached.
 test-embed: .venv/torch.installed
-	$(BIN)/pytest --quiet -rfEs $(PYTEST_FLAGS) tests/networks/test_pretrained.py
+	$(BIN)/pytest --quiet -rfEs $(PYTEST_FLAGS) tests/networks/test_pretrained.py \
+		tests/project/test_pretrained_tutorial.py
 
 test-lowest: .venv-lowest/installed
 	$(TEST_ENV) .venv-lowest/bin/pytest $(PYTEST_OPTIONS) $(LOWEST_TESTS)

@@ -75,7 +75,7 @@ class Surveys:
             return None
         survey.is_delivered = True
         if waiting.exception():
-            self._surveys.pop(key, None)
+            self.forget(key)
         result: T = waiting.result()
         return result
 
@@ -84,8 +84,11 @@ class Surveys:
         survey = self._surveys.get(key)
         return survey.result.result() if survey and survey.is_delivered else None
 
-    def _start(self, key: Hashable, state: Hashable, work: Callable[[], T]) -> _Survey:
+    def forget(self, key: Hashable) -> None:
         self._surveys.pop(key, None)
+
+    def _start(self, key: Hashable, state: Hashable, work: Callable[[], T]) -> _Survey:
+        self.forget(key)
         if len(self._surveys) >= MAX_SLOW:
             done = [old for old, survey in self._surveys.items() if survey.result.done()]
             if not done:

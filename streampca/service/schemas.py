@@ -71,6 +71,7 @@ Info = _derived(
     Versioned,
     writable=bool,
     limits=dict[str, int],
+    commit=str,
     patches=list[int] | None,
     display_range=list[Number] | None,
 )
@@ -140,6 +141,7 @@ class Group(BaseModel):
     n_images: int
     threshold: float | None
     images: list[Member]
+    names: list[str] | None = None
 
 
 class Duplicates(Versioned):

@@ -9,6 +9,7 @@ from PIL import Image
 
 import streampca
 from streampca import pictures
+from streampca.service import ids
 from tests.service.support import FORMULA, MARKUP, blobs, decoded, png, serving, upload
 
 QUERY = blobs(1, 9)[0]
@@ -178,10 +179,21 @@ def test_the_list_to_discard_is_only_for_the_groups_that_were_seen(client, paths
             "/api/duplicates/discard", params={"version": version}, json={"keepers": keepers}
         )
 
-    assert discard(version, {}).text == f"{paths[7]}\n"
-    assert discard(version, {paths[3]: paths[7]}).text == f"{paths[3]}\n"
-    assert discard(version, {paths[3]: paths[8]}).text == ""
-    assert discard(version - 1, {}).status_code == 409
+    assert discard(version, []).text == f"{paths[7]}\n"
+    assert discard(version, [paths[7]]).text == f"{paths[3]}\n"
+    assert discard(version, [paths[3], paths[7]]).text == ""
+    for number in range(20):  # Lists do not push out the groups that they are for.
+        assert discard(version, [f"gone-{number}"]).text == f"{paths[7]}\n"
+    assert discard(version - 1, []).status_code == 409
+
+
+def test_an_id_keeps_to_its_own_copy_through_a_compaction(tmp_path):
+    np.save(source := tmp_path / "a.npy", blobs(3, 1)[[0, 1, 2, 2, 2, 2]])
+    (archive := streampca.Archive(tmp_path / "s")).ingest(source)
+    before = ids.described(archive.snapshot(), range(2, 6))
+    archive.remove([f"{source}#0", f"{source}#1"])
+    archive.compact(grace_s=0)
+    assert [ids.position_of(archive.snapshot(), one["id"]) for one in before] == [0, 1, 2, 3]
 
 
 def test_only_a_copy_of_a_stored_keeper_is_discardable(archive, paths):

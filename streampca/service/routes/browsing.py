@@ -47,7 +47,8 @@ async def info(service: ThisService) -> Response:
         patches, span = None, None
         if snapshot.commit.recipe:
             patches, span = snapshot.recipe.patches, pixel_display(snapshot).span
-        return archive.info().to_json() | own | {"patches": patches, "display_range": span}
+        shown = {"commit": snapshot.commit.id, "patches": patches, "display_range": span}
+        return archive.info().to_json() | own | shown
 
     return await service.answer(service.browsing, work, may_be_empty=True)
 

@@ -63,12 +63,14 @@ async def duplicates(
     threshold: Annotated[float | None, Query(ge=0, le=FAR)] = None,
     version: Annotated[int | None, Query(description="An earlier reply's, to go on in it.")] = None,
     again: Again = False,
+    names: Annotated[bool, Query(description="Give the names of all of each group.")] = False,
 ) -> Response:
     """`n` groups of copies from the `start`-th on, largest first. The one to keep leads each."""
     key, find = ("duplicates", threshold), partial(_groups, threshold)
     found, version = service.kept(key, version) or await service.survey(key, find, again=again)
     groups = [
         {"n_images": len(own), "threshold": threshold, "images": own[first_member:][:members]}
+        | ({"names": [image["name"] for image in own]} if names else {})
         for own in found[start : start + n]
     ]
     return as_json({"n_groups": len(found), "groups": groups, "version": version})
@@ -79,19 +81,18 @@ async def discard(
     service: ThisService,
     version: Shown,
     keepers: Annotated[
-        dict[str, str],
-        Body(embed=True, description="For a group's first name, the name to keep instead."),
+        set[str], Body(embed=True, description="Names to keep, in place of their groups' first.")
     ],
 ) -> Response:
     """The paths that may be deleted, one a line. Each is checked now, as `--discard` does."""
     groups = []
     for group in _on_show(service, ("duplicates", None), version):
         names = [image["name"] for image in group]
-        keeper = keepers.get(names[0], names[0])
-        if keeper in names:  # Otherwise the group is not the one that was seen, and stays whole.
-            groups.append([keeper, *(name for name in names if name != keeper)])
-    key = ("discard", version, *sorted(keepers.items()))
+        kept = [name for name in names if name in keepers] or names[:1]
+        groups.append([kept[0], *(name for name in names if name not in kept)])
+    key = ("discard", version, frozenset(keepers))
     paths, _ = await service.survey(key, lambda archive: archive.discardable(groups), again=True)
+    service.surveys.forget(key)  # It is never reused, and would push out what is on show.
     n_copies = sum(len(group) - 1 for group in groups)
     headers = {"Cache-Control": "no-store", "Streampca-Copies": str(n_copies)}
     return Response(b"".join(os.fsencode(p) + b"\n" for p in paths), 200, headers, "text/plain")

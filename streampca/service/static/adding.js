@@ -1,8 +1,8 @@
 // The files that were dropped, pasted or chosen: each with what the store makes of it, and what became of it.
 import { checkStore, json } from "./api.js";
-import { $, counted, fileSize, make } from "./dom.js";
+import { $, counted, fileSize, latest, make } from "./dom.js";
 import { keep, keyFor } from "./files.js";
-import { ask, state } from "./state.js";
+import { ask, follow, state } from "./state.js";
 
 let entries = [];
 let queue = Promise.resolve(); // Files go to the service one at a time.
@@ -23,6 +23,7 @@ function report(entry, stage, words) {
   button.textContent = stage === "stored" ? "Change the label" : "Add";
   const nReady = entries.filter((one) => one.stage === "ready").length;
   $("add-all").hidden = !state.store?.writable || nReady < 2;
+  if ($("add-all").hidden) $("label-all").value = ""; // No file takes a label that cannot be seen.
   $("add-all-button").textContent = `Add these ${nReady} files`;
 }
 
@@ -31,10 +32,13 @@ const labelled = (label) => (label ? `with the label \u201c${label}\u201d` : "wi
 async function read(entry) {
   const limit = state.store.limits.upload_bytes;
   if (entry.file.size > limit) throw new Error(`It is over the limit of ${fileSize(limit)}.`);
+  // The browser reads a chosen file anew at each use, and the user may delete it meanwhile.
+  entry.file = new File([await entry.file.arrayBuffer()], entry.file.name);
+  entry.key = keyFor(entry.file);
   const { n_pages, size, image, stored } = await json("outline", {}, entry.file);
   entry.size = size;
   entry.thumbnail.firstChild.src = image;
-  entry.label.value = stored?.label ?? "";
+  entry.label.value = stored ? (stored.label ?? "") : $("label-all").value;
   if (stored) return report(entry, "stored", `The store has this file already, ${labelled(stored.label)}.`);
   const what = `${counted(n_pages, n_pages > 1 ? "page" : "image")}${state.store.patches ? ", to be cut into patches" : ""}`;
   report(entry, "ready", state.store.writable ? `Not added yet: ${what}.` : `${what}.`);
@@ -56,8 +60,22 @@ function add(entry) {
   });
 }
 
+// A file may have been taken out of the store again, by `remove` or `rollback`.
+const recheck = latest(async () => {
+  await queue;
+  for (const entry of entries.filter((one) => one.stage === "stored")) {
+    const found = await json("outline", {}, entry.file).catch(() => null);
+    if (found && !found.stored && entry.stage === "stored") report(entry, "ready", "It is no longer in the store.");
+  }
+});
+let checkedVersion = null;
+follow(({ store }) => {
+  if (store?.version !== checkedVersion) recheck();
+  checkedVersion = store?.version;
+});
+
 function entryFor(file) {
-  const entry = { file, key: keyFor(file), status: make("span", { role: "status" }) };
+  const entry = { file, status: make("span", { role: "status" }) };
   entry.thumbnail = make("button", { className: "pin", title: `Search from ${file.name}`, onclick: () => searchFrom(entry) }, make("img", { alt: "" }));
   entry.label = make("input", { ariaLabel: `Label of ${file.name}`, placeholder: "Label (optional)", maxLength: 256 });
   entry.button = make("button");
@@ -105,6 +123,7 @@ $("label-all").oninput = () => {
 };
 $("clear").onclick = () => {
   entries = [];
+  $("label-all").value = "";
   $("files").replaceChildren();
   $("dropped").hidden = true;
   $("choose").focus();

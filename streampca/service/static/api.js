@@ -59,12 +59,16 @@ export const picture = async (...given) => (await reply(...given)).blob();
 // The range is in the address so that the browser's cache never mixes pictures of two ranges.
 export const thumbnail = (image) => picture(`images/${image.id}/thumbnail`, { range: state.store.display_range });
 
+// Versions tell apart the states of one store. If another is served, nothing on the page holds.
+const isLater = (now, before) => now.store === before.store && (now.commit === before.commit || now.version > before.version);
+
 // Ask for the store's state. A service that cannot give it counts as offline.
 export const checkStore = latest(async () => {
   const store = await json("info").catch((error) => {
     $("offline-cause").textContent = error instanceof OfflineError ? "The service does not answer. Is it still running?" : error.message;
     return null;
   });
+  if (store && state.store && !isLater(store, state.store)) return location.reload();
   const isNew = store && JSON.stringify(store) !== JSON.stringify(state.store);
   const nOutages = state.nOutages + Boolean(store && state.isOffline);
   set({ isOffline: !store, nOutages, ...(isNew && { store }) });

@@ -3,7 +3,7 @@ import { json, picture } from "./api.js";
 import { $, latest, make, percent, refill, show } from "./dom.js";
 import { model, projection, queryOf } from "./query.js";
 import { section } from "./sections.js";
-import { set, state } from "./state.js";
+import { hasModel, set, state } from "./state.js";
 import { tile } from "./tiles.js";
 
 const PAGE = 12;
@@ -70,7 +70,7 @@ async function loadEnds() {
 }
 
 section($("components"), {
-  inputs: ({ store }) => (store.n_images && store.n_components ? { nWanted, isEmbedded: Boolean(store.embed) } : null),
+  inputs: ({ store }) => (hasModel(store) ? { nWanted, isEmbedded: Boolean(store.embed) } : null),
   async load({ nWanted, isEmbedded }) {
     const [current, curve] = await Promise.all([model(), picture("model/curve")]);
     const drawRest = await (isEmbedded ? loadEnds() : loadBasis(current, nWanted));

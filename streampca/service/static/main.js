@@ -9,7 +9,7 @@ import "./scatter.js";
 import "./scores.js";
 import "./search.js";
 import "./copies.js"; // Last, as surveys take turns and this is the slowest.
-import { follow } from "./state.js";
+import { follow, hasModel } from "./state.js";
 
 const FOLLOW_MS = 2000;
 let described = null;
@@ -55,7 +55,7 @@ follow(({ store, isOffline }) => {
   document.title = `${$("title").textContent} \u00b7 streampca`;
   $("facts").replaceChildren(...facts(store));
   $("next-step").replaceChildren(...nextStep(store));
-  const kinds = { "no-images": !store.n_images, "no-model": !(store.n_images && store.n_components), embedded: store.embed };
+  const kinds = { "no-images": !store.n_images, "no-model": !hasModel(store), embedded: store.embed };
   for (const [name, holds] of Object.entries(kinds)) document.body.classList.toggle(name, Boolean(holds));
 });
 

@@ -2,6 +2,7 @@
 import { json, reply } from "./api.js";
 import { $, figure, make, refill, show } from "./dom.js";
 import { section } from "./sections.js";
+import { hasModel } from "./state.js";
 import { tile } from "./tiles.js";
 
 const N_SHOWN = 16;
@@ -23,7 +24,7 @@ function difference(image) {
 
 section($("outliers-section"), {
   button: $("find-outliers"),
-  inputs: ({ store, view }) => (store.n_images && store.n_components ? { by: view.by, isEmbedded: Boolean(store.embed) } : null),
+  inputs: ({ store, view }) => (hasModel(store) ? { by: view.by, isEmbedded: Boolean(store.embed) } : null),
   async load({ by, isEmbedded }) {
     const { outliers, version } = await json("outliers", { by, n: N_SHOWN });
     const [{ note, says }, isCompared] = [MEASURES[by], by !== "label" && !isEmbedded];

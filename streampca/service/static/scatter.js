@@ -2,18 +2,19 @@
 import { json } from "./api.js";
 import { $, count, make, refill } from "./dom.js";
 import { followGestures } from "./gestures.js";
+import { model } from "./query.js";
 import { section } from "./sections.js";
-import { go, set, state } from "./state.js";
+import { go, hasModel, set, state } from "./state.js";
 import { pick, pin } from "./tiles.js";
 
 const CELL_PX = 68;
 const NEAR_PX = 8;
-const N_AXES = 8;
 const N_IN_LEGEND = 40;
 const area = $("scatter");
 let found = null;
 let moved = null; // The box while a gesture is changing it: left, bottom, right and top.
 let pins = new Map();
+let pinsKey = null; // The state in which they were fetched.
 
 const askedBox = ({ view }) => (view.box ? view.box.split(",").map(Number) : null);
 const box = () => moved ?? askedBox(state) ?? found.box;
@@ -57,10 +58,11 @@ function legend() {
   return nMore ? [...keys, make("span", {}, `and ${count(nMore)} rarer labels`)] : keys;
 }
 
-// Pictures that stay in view are kept, so they do not blink.
+// Pictures that stay in view are kept while the store stays the same, so they do not blink.
 function showPins(points) {
-  const kept = (point) => (pins.get(point.id)?.key === point.name ? pins.get(point.id) : pin(point));
-  pins = new Map(points.map((point) => [point.id, kept(point)]));
+  const key = `${state.store.version} ${state.nOutages}`;
+  if (key !== pinsKey) pins.clear();
+  [pins, pinsKey] = [new Map(points.map((point) => [point.id, pins.get(point.id) ?? pin(point)])), key];
   refill($("pins"), pins.values());
 }
 
@@ -69,10 +71,10 @@ section($("scatter-section"), {
     const { store, view } = state;
     const cells = (px) => Math.max(1, Math.min(32, Math.round(px / CELL_PX)));
     const grid = { columns: cells($("scatter-section").clientWidth), rows: cells(Math.min(560, 1.1 * innerWidth)) };
-    return store.n_images && store.n_components ? { x: view.across, y: view.up, box: askedBox(state), mark: view.mark, ...grid } : null;
+    return hasModel(store) ? { x: view.across, y: view.up, box: askedBox(state), mark: view.mark, ...grid } : null;
   },
   async load({ mark, ...options }) {
-    const nAxes = Math.min(N_AXES, state.store.n_components);
+    const nAxes = (await model()).n_axes;
     if (Math.max(options.x, options.y) > nAxes) {
       go({ across: Math.min(options.x, nAxes), up: Math.min(options.y, nAxes), box: null }, { inPlace: true });
       return () => {};

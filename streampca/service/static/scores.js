@@ -2,6 +2,7 @@
 import { json } from "./api.js";
 import { $, figure, make, refill, shortName, show } from "./dom.js";
 import { section } from "./sections.js";
+import { hasModel } from "./state.js";
 import { pick } from "./tiles.js";
 
 const STEPS = { ArrowLeft: "left", ArrowRight: "right", ArrowUp: "up", ArrowDown: "down" };
@@ -41,7 +42,7 @@ function chart({ svg, peak }, number, version) {
 
 section($("scores-section"), {
   button: $("find-scores"),
-  inputs: ({ store }) => (store.n_images && store.n_components ? {} : null),
+  inputs: ({ store }) => (hasModel(store) ? {} : null),
   async load() {
     const { note, charts, version } = await json("scores");
     return () => {

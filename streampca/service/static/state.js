@@ -26,6 +26,8 @@ function urlOf(view) {
 
 export const state = { store: null, view: viewInUrl(), isOffline: false, nOutages: 0 };
 
+export const hasModel = (store) => Boolean(store.n_images && store.n_components);
+
 export function follow(listener) {
   listeners.push(listener);
 }
@@ -72,7 +74,7 @@ for (const control of document.querySelectorAll("[data-view]")) {
   const name = control.dataset.view;
   const isBox = control.type === "checkbox";
   let shown = null;
-  control.onchange = () => go({ [name]: isBox ? (control.checked ? "1" : null) : control.value.trim() });
+  control.onchange = () => go({ [name]: isBox ? (control.checked ? "1" : null) : control.value.trim() || null });
   follow(({ view }) => {
     if (view[name] === shown) return;
     shown = view[name];

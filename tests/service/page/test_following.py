@@ -86,6 +86,39 @@ def test_a_restart_of_the_service(page, archive, paths):
         page.goto("about:blank")
 
 
+def test_another_store_at_the_same_address_and_version(page, tmp_path):
+    port = 0
+    for k in (3, 6):
+        shutil.rmtree(tmp_path / "s.zarr", ignore_errors=True)
+        (archive := streampca.Archive(tmp_path / "s.zarr")).index(blobs(30, k), k)
+        with serving(archive, port=port) as client:
+            if not port:
+                page.goto(str(client.base_url))
+            port = client.base_url.port
+            expect(page.locator("#basis input")).to_have_count(k)
+    page.goto("about:blank")
+
+
+def test_a_chosen_file_outlasts_its_deletion_and_its_row_follows_the_store(
+    page, own_archive, tmp_path
+):
+    (path := tmp_path / "new.png").write_bytes(png(image := blobs(1, 7)[0]))
+    with serving(streampca.open(own_archive.store.name), writable=True) as client:
+        page.goto(str(client.base_url))
+        page.set_input_files("#file", path)
+        expect_query(page, "new.png")
+        path.unlink()
+        page.select_option("#metric", "correlation")
+        expect_matches(page, own_archive, image, metric="correlation")
+        version, row = own_archive.info().version, page.locator("#files form")
+        row.get_by_role("button", name="Add", exact=True).click()
+        expect(row).to_contain_text("Added 1 image")
+        own_archive.rollback(version)
+        expect(row).to_contain_text("no longer in the store")
+        expect(row.get_by_role("button", name="Add", exact=True)).to_be_visible()
+        page.goto("about:blank")
+
+
 def test_sign_in_add_to_an_empty_store_and_see_its_model_arrive(page, tmp_path):
     archive = streampca.open(tmp_path / "it's new.zarr", create=True)
     with serving(archive, token="sesame", writable=True) as client:

@@ -64,6 +64,30 @@ def test_every_copy_can_be_reached_and_another_kept(page, tmp_path):
         page.goto("about:blank")
 
 
+def test_a_chosen_keeper_holds_while_its_group_changes(page, tmp_path):
+    picture = np.random.default_rng(0).integers(0, 256, (8, 8), np.uint8).repeat(4, 0).repeat(4, 1)
+    a, b, c, d = names = [str(tmp_path / f"{letter}.png") for letter in "abcd"]
+    for name in names:
+        Path(name).write_bytes(png(picture))
+    (archive := streampca.Archive(tmp_path / "s.zarr")).ingest(names)
+    with serving(streampca.open(archive.store.name)) as client:
+        page.goto(str(client.base_url))
+        page.get_by_label(f"Keep {c}").check()
+        archive.remove(a)
+        expect(page.locator("#duplicates .path")).to_have_text([b, c, d])
+        assert downloaded(page) == [b, d]
+        archive.remove(c)
+        expect(page.locator("#duplicates .row b")).to_have_text(["kept", "a copy"])
+
+        held = []
+        page.route("**/duplicates/discard*", lambda route: held.append(route))
+        page.locator("#discard").click()
+        page.get_by_label(f"Keep {d}").check()
+        eventually(page, lambda: held, bool)[0].continue_()
+        expect(page.locator("#discard-note")).to_contain_text("changed during the check")
+        page.goto("about:blank")
+
+
 def test_outliers_by_each_measure_and_where_they_differ(page, tmp_path):
     images = blobs(90, 1) // 2 + np.repeat([0, 60, 120], 30).astype(np.uint8)[:, None, None]
     images[40, 4:8, 10:14] = 255
