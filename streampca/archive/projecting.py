@@ -67,8 +67,8 @@ class Projecting(ABC):
         if output is None:
             return results
         asked.outputs(force).check_file(output, ".npy", ".csv")
-        k = asked.model.n_components
-        return saved_if_any(results, lambda some: saved(some, k, output, asked.options))
+        holes, k = asked.queries.holes, asked.model.n_components
+        return saved_if_any(results, lambda some: saved(some, holes, k, output, asked.options))
 
     def iter_reconstruct(
         self,

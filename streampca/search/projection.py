@@ -1,6 +1,7 @@
 """Queries through a model: their codes, and their reconstructions."""
 
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -56,15 +57,30 @@ def project(model: Model, queries: Queries, *, whiten: bool = False) -> Iterator
 
 
 def saved(
-    results: Iterator[Projection], k: int, location: urls.Location, options: urls.Options
+    results: Iterator[Projection],
+    holes: Sequence[int],
+    k: int,
+    location: urls.Location,
+    options: urls.Options,
 ) -> Iterator[Projection]:
-    """The same results, each written to a file of codes as it passes."""
+    """The same results, each written to a file of codes as it passes.
+
+    The rows of a .npy file have no names. So that they line up with the queries, each of the
+    `holes`, which are learnt as the queries are read, gets a row of NaN.
+    """
     from streampca.io.tables import writing_codes
 
+    holes = holes if urls.canonical(location).lower().endswith(".npy") else ()
     with writing_codes(location, options, ("query", "residual"), k) as add:
-        for result in results:
+        n_filled = 0
+        for place, result in enumerate(results):
+            if n_new := bisect_right(holes, place) - n_filled:
+                add([], np.full((n_new, k), np.nan))
+                n_filled += n_new
             add([(result.query, result.residual)], result.code[None])
             yield result
+        if n_left := len(holes) - n_filled:
+            add([], np.full((n_left, k), np.nan))
 
 
 def batch_rows(model: Model) -> int:

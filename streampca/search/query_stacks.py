@@ -1,6 +1,6 @@
 """The reconstructions of queries, or their residuals, as one stack."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import IO
 
@@ -16,9 +16,9 @@ from streampca.pca.model import Model
 from streampca.recipe import Recipe
 from streampca.search.projection import Reconstruction, batch_rows, with_rms
 from streampca.sources import Queries, Rows
-from streampca.store.arrangement import arrangement_of
+from streampca.store.arrangement import arrangement_of, in_a_row
 from streampca.store.order import Order
-from streampca.store.whole_grid import plain_grid, whole_grid
+from streampca.store.whole_grid import whole_grid
 
 
 def in_units_of(model: Model, grid: Grid) -> Grid:
@@ -45,9 +45,10 @@ class _Axes:
         self._runs.append((len(self._grids) - 1, first, first + len(rows.pixels)))
 
     def laid_out(
-        self, recipe: Recipe, n_images: int, blocks: Iterable[Array]
+        self, recipe: Recipe, n_images: int, holes: Sequence[int], blocks: Iterable[Array]
     ) -> tuple[Grid, Iterable[Array]]:
-        """On their own axes, with holes for what was skipped. Otherwise one axis counts them."""
+        """On their own axes, or else on one that counts them. What was skipped leaves a hole."""
+        laid = in_a_row(n_images, holes)
         if self._runs and not recipe.patches:
             numbers, firsts, stops = np.array(self._runs).T
             indexes = np.concatenate(list(map(np.arange, firsts, stops)))
@@ -55,9 +56,9 @@ class _Axes:
             order = Order(np.arange(n_images), indexes, files, list(self._grids), self._grids)
             # A query is answered in full, whichever images the store selected.
             found = arrangement_of(order, replace(recipe, select=None))
-            if found.n_slots == n_images or not self._has_picks:
-                return whole_grid(found, recipe), found.with_holes(blocks)
-        return plain_grid(n_images, recipe), blocks
+            if found.grids and (found.n_slots == n_images or not self._has_picks):
+                laid = found
+        return whole_grid(laid, recipe), laid.with_holes(blocks)
 
 
 def stacked(
@@ -87,7 +88,7 @@ def stacked(
         if sizes:
             scratch.seek(0)
             blocks = (_next_rows(model, scratch, is_residual) for _ in sizes)
-            grid, rows = axes.laid_out(recipe, sum(sizes), blocks)
+            grid, rows = axes.laid_out(recipe, sum(sizes), queries.holes, blocks)
             stacks.write_stack(location, in_units_of(model, grid), rows, options)
 
 

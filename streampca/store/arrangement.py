@@ -20,7 +20,7 @@ class Arrangement(NamedTuple):
 
     The outer axis runs through the files. The inner axes are those that each file has alike, such
     as a scan's two. A slot that no image takes, as it was skipped or removed, is a hole. Files that
-    share no axes give one plain axis of images, which has no holes.
+    share no axes give one plain axis of images.
     """
 
     positions: Array
@@ -70,6 +70,13 @@ class Arrangement(NamedTuple):
                 out[slots[own] - first] = block[own]
                 yield out
             start = stop
+
+
+def in_a_row(n_images: int, holes: Sequence[int]) -> Arrangement:
+    """One plain axis. Each of the rising `holes` is the number of images that come before it."""
+    positions, outer = np.arange(n_images), np.zeros(n_images + len(holes), int)
+    slots = positions + np.searchsorted(holes, positions, "right")
+    return Arrangement(positions, slots, [], outer, outer, ())
 
 
 def arrange(snapshot: Snapshot) -> Arrangement:

@@ -123,7 +123,7 @@ class Outputs:
     def _check_ours(self, name: str, is_ours: bool) -> None:
         if not (is_ours or self.force):
             raise InputError(
-                f"{name} exists, and streampca did not write it. Choose another path, or pass "
+                f"{name} exists, and may be a file of your own. Choose another path, or pass "
                 "--force to replace it."
             )
 

@@ -154,6 +154,19 @@ def test_unreadable_queries(images):
     assert not os.path.exists("c.npy")
 
 
+def test_rows_without_names_line_up_with_the_queries(images):
+    Path("bad.png").write_bytes(b"no picture")
+    good = ["photos/a/10.png", "photos/b/25.png"]
+    given = ["bad.png", good[0], "bad.png", "bad.png", good[1], "bad.png"]
+    for command in ("project", "reconstruct"):
+        run(command, "s.zarr", *good, "-o", "whole.npy")
+        run(command, "s.zarr", *given, "-o", "holed.npy", status=3)
+        holed = np.load("holed.npy")
+        np.testing.assert_array_equal(holed[[1, 4]], np.load("whole.npy"))
+        assert len(holed) == 6
+        assert np.isnan(holed[[0, 2, 3, 5]]).all()
+
+
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [

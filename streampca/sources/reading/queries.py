@@ -115,6 +115,7 @@ class _Given:
         self._embed, recipe = embed, recipe if embed else recipe.without_embedding
         self._recipe, self._options, self._on_skip, self._checks = recipe, options, on_skip, checks
         self._listings = self._list(sources, recipe)
+        self.holes: list[int] = []  # For each one skipped so far, how many were read before it.
 
     def _list(self, sources: Any, recipe: Recipe) -> list[_QueryListing]:
         """One listing for each source, so that a query given twice is answered twice."""
@@ -145,16 +146,18 @@ class _Given:
 
     def _rows(self, *, whole: bool) -> Iterator[NamedRows]:
         """Every readable image with its names. Objects are numbered through all the sources."""
-        object_names = (f"array#{number}" for number in count())
+        object_names, n_read = (f"array#{number}" for number in count()), 0
         for item in _never_silent(self._items(whole)):
             is_object = item.part.name == "array"
             if isinstance(item, Rows):
                 names = islice(object_names, len(item.pixels)) if is_object else item.names()
+                n_read += len(item.pixels)
                 yield list(names), item
             else:
                 item = item._replace(name=next(object_names)) if is_object else item
                 if self._on_skip is None:
                     raise item.error(f"Cannot read {item.name}: {item.reason.rstrip('.')}.")
+                self.holes.append(n_read)
                 self._on_skip(item)
 
 
@@ -211,6 +214,7 @@ class ReadyQueries(Queries):
 
     def __init__(self, recipe: Recipe, embed: Embed | None, pixels: Array, **more: Any) -> None:
         self._recipe, self._embed, self._ready, self._listings = recipe, embed, None, []
+        self.holes = []
         self._given = Rows(Part("array", 0, "numpy", 0), None, 0, pixels, None, UNCHANGED, **more)
 
     def _items(self, whole: bool) -> Iterator[Rows]:
