@@ -39,7 +39,8 @@ class Grid(NamedTuple):
     # The axes whose coordinates could not be read. An ingest reports them, and no store keeps them.
     unreadable: tuple[str, ...] = ()
     series: str = ""  # It is the same for the files of one DICOM series.
-    # The `--every` by which the file was stored. For this, one with no axes has an empty grid.
+    # The `--every` by which the file was stored. A thinned file with no axes has a grid with no
+    # dimensions, only to hold this.
     every: int = 1
 
     @property

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections import Counter
+from unicodedata import normalize
 
 _SPELLINGS = {
     "k": "kelvin degk degkelvin",
@@ -32,7 +33,8 @@ _SPELLINGS = {
 }
 _SYMBOLS = {word: symbol for symbol, text in _SPELLINGS.items() for word in (symbol, *text.split())}
 _NOT_GIVEN = ("", "-", "unknown", "none", "n/a")
-_DEGREES = re.compile(r"(?:°|\bdeg(?:rees?)?)[ _]*", re.IGNORECASE)
+_DEGREES = re.compile(r"(?:°|\bdeg(?:rees?)?)[ _.]*", re.IGNORECASE)
+_POWER_OF_TEN = re.compile(r"\b10(?:\^|\*\*)\(?([-+]?\d+)\)?")
 # A number, a word with its power, or a sign that says where a divisor begins or ends.
 _TOKEN = re.compile(r"(\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)|([^\W\d]+|%)(?:\^|\*\*)?([-+]?\d+)?|([/()])")
 
@@ -49,7 +51,9 @@ def are_compatible(one: str, other: str) -> bool:
 @functools.lru_cache(maxsize=64)
 def _powers(units: str) -> frozenset[tuple[str, int]]:
     """Each symbol in a product of units, with its power."""
-    text = _DEGREES.sub("deg", units.replace(" per ", "/").replace("(0 - 1)", "1"))
+    text = normalize("NFKC", units).replace("\u2212", "-")  # Superscripts become plain.
+    text = _DEGREES.sub("deg", text.replace(" per ", "/").replace("(0 - 1)", "1"))
+    text = _POWER_OF_TEN.sub(r"1e\1", text).replace("Wm-", "W m-")
     powers, signs, sign = Counter[str](), [1], 1  # `signs` has one for each open bracket.
     for number, word, power, mark in _TOKEN.findall(text):
         if mark == "(":

@@ -94,7 +94,13 @@ class Writes(Base):
     def _intake(self, sources: Any, arguments: Mapping[str, Any]) -> _Intake:
         """Check the sources, the options and any network. Nothing is written."""
         from streampca.ingest.job import with_network
+        from streampca.io.filesystems import check_web_secrets
+        from streampca.sources.discovery.listing import as_sources
 
+        tables = [arguments.get(name) for name in ("labels", "mask", "weights")]
+        given = [] if sources is None else as_sources(sources)
+        check_web_secrets([*given, *tables], self.store.options)
+        sources = sources if sources is None else given
         network = self._network.overruled(arguments["embed"], arguments["device"])
         if sources is not None:
             survey = self._survey(sources, {**arguments, "network": network})

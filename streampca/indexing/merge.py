@@ -5,6 +5,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,8 +49,10 @@ class Merged:
 
 
 def check_recipes(ours: Snapshot | None, others: Sequence[Snapshot]) -> None:
-    first = ours if ours and ours.commit.recipe else others[0]
-    for other in others:
+    leader = ours if ours and ours.commit.recipe else others[0]
+    # A store that has no units takes those of the first that does.
+    with_units = next((one for one in (leader, *others) if one.recipe.units), leader)
+    for first, other in product((leader, with_units), others):
         if ours and other.store.name == ours.store.name:
             raise InputError(f"{other.store.name} cannot be merged into itself.")
         if differences := first.recipe.differences(other.recipe):

@@ -77,7 +77,8 @@ def refresh(
     """A model of the images as they are now: by an update, unless a different one is asked for."""
     snapshot = Snapshot(store, store.head())
     if _can_update(snapshot, target, preparation):
-        if not set(preparation.files) <= set(snapshot.commit.map_files):  # A copy of the mask.
+        # The same mask or weights may have come from another file.
+        if not set(preparation.files) <= set(snapshot.commit.map_files):
             store.commit("update", functools.partial(note_map_files, preparation.files))
         return update(store, options, compute)
     try:

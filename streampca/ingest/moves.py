@@ -20,6 +20,7 @@ from streampca.io import urls
 from streampca.sources import Listing, Part
 from streampca.sources.discovery.presence import Departures, server_of
 from streampca.sources.kinds import file_on_disk
+from streampca.sources.stamps import stamp_key
 from streampca.store import Catalogue, Segment, Snapshot, Transaction
 from streampca.store.catalogue import COUNT, DIGEST, ENTRY, INDEX, STAMP
 from streampca.store.edits import Editor, find_by_name
@@ -58,9 +59,9 @@ class Moves:
             found = self._stored_with(now, STAMP, values)
             olds = {old: stamp for old, stamp in found.items() if urls.is_local(old)}
             taken = set(rows_of(now, stamps)[0].files)  # By another writer, meanwhile.
-            news = [(new, _stamp_key(new, s)) for new, s in stamps.items() if new not in taken]
+            news = [(new, stamp_key(new, s)) for new, s in stamps.items() if new not in taken]
             departures = self._departures(olds)
-            keys = {old: _stamp_key(old, stamp) for old, stamp in olds.items()}
+            keys = {old: stamp_key(old, stamp) for old, stamp in olds.items()}
             pairs = _paired(keys, news, lambda a, b: departures.has_left(a, olds[a], b), (2, 1))
             n_moved = rename(editor, pairs)
             if labeller := self._labeller:  # In this commit, so that a label changes only once.
@@ -172,11 +173,6 @@ class Moves:
 def is_file(name: str) -> bool:
     """An array or a picture that was given in memory has a name, but no place."""
     return name.startswith("/") or "://" in name or urls.is_local(name)
-
-
-def _stamp_key(name: str, stamp: int) -> tuple[int, str]:
-    """The arrays in one file share its stamp, so their place in it must agree too."""
-    return stamp, name.partition("#")[2]
 
 
 def _first_rows(snapshot: Snapshot, segment: Segment) -> Array:

@@ -43,7 +43,8 @@ def publish(
         tally.unchanged -= tally.moved  # They will be found under their new names.
         for batch in batches:
             tally.add(batch.tally)
-            transaction.adopt_units(batch.units, store.name)
+            if _shows_units(batch, transaction.base):
+                transaction.adopt_units(batch.units, store.name)
             positions, same = find_by_name(editor.snapshot, batch.same)
             editor.revise(positions[same], batch.same.select(same))
         for catalogue, segment in new:
@@ -68,10 +69,17 @@ def publish(
     return tally
 
 
+def _shows_units(batch: Written, base: Commit) -> bool:
+    """Release 0.1.0 kept no units, so only a file that it stored can say what they are."""
+    is_old = base.recipe is not None and base.recipe.decoder_version < 2 and base.n_images > 0
+    return not is_old or len(batch.same) > 0
+
+
 def _grids(batches: Sequence[Written], base: Commit) -> grids.Grids:
     """Each file's that was read from its start. None takes back one that it may have had."""
     found = dict[str, Grid | None]()
-    for catalogue in (one for batch in batches for one in batch.catalogues if base.grids):
+    read = [batch for batch in batches if batch.was_read and base.grids]
+    for catalogue in (one for batch in read for one in batch.catalogues):
         firsts = catalogue.rows[catalogue.rows[:, INDEX] <= 0, ENTRY]
         found |= dict.fromkeys(catalogue.files[entry] for entry in firsts.tolist())
     return found | dict(pair for batch in batches for pair in batch.grids)

@@ -30,6 +30,7 @@ from streampca.sources import Listing, Part
 from streampca.sources.units import StoredLevels
 from streampca.store import Catalogue, Commit, Snapshot
 from streampca.store.catalogue import STAMP
+from streampca.unit_names import are_compatible
 
 COMMIT_EVERY_S = 2.0
 # While files have changed, commits are this much rarer: files that took each other's names are
@@ -65,7 +66,11 @@ def _reported(work: Iterable[Written], advance: Callable[[int], object]) -> Iter
 def _with_units(recipe: Recipe, parts: Iterable[Part]) -> Recipe:
     """A store that has no units yet holds its sources to the commonest of theirs."""
     named = Counter(part.units for part in parts if part.units)
-    return replace(recipe, units=recipe.units or max(named, key=named.__getitem__, default=""))
+
+    def n_agreeing(units: str) -> int:
+        return sum(count for other, count in named.items() if are_compatible(units, other))
+
+    return replace(recipe, units=recipe.units or max(named, key=n_agreeing, default=""))
 
 
 class Run:
@@ -169,7 +174,7 @@ class Run:
     def _relabel(self, stored: Catalogue) -> None:
         """Images that need no reading may still have new labels."""
         if self._labeller:
-            self._collect(Written([], stored, [], Ingested()))
+            self._collect(Written([], stored, [], Ingested(), was_read=False))
 
     def _batches(self, batcher: Batcher, parts: Iterable[Part]) -> Iterator[Batch]:
         for batch in batcher.batches(parts, alone=self._options.link):

@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.io import urls
 from streampca.sources import Part
+from streampca.sources.stamps import stamp_key
 from streampca.store import Snapshot, grids
 from streampca.store.catalogue import ENTRY, STAMP
 from streampca.store.renames import rows_of
@@ -17,7 +18,7 @@ class StoredSteps:
         self._by_name = {file: steps[file] for file in held.files}
         # A file whose folder was renamed keeps its stamp. A remote one's may be only its size.
         self._by_stamp = {
-            _key(file, stamp): steps[file]
+            stamp_key(file, stamp): steps[file]
             for entry, stamp in np.unique(held.rows[:, [ENTRY, STAMP]], axis=0).tolist()
             if urls.is_local(file := held.files[entry])
         }
@@ -31,11 +32,6 @@ class StoredSteps:
         if every := self._by_name.get(part.name):
             return every
         for every in self._steps:
-            if self._by_stamp.get(_key(part.name, part.with_every(every).stamp)) == every:
+            if self._by_stamp.get(stamp_key(part.name, part.with_every(every).stamp)) == every:
                 return every
         return 1
-
-
-def _key(name: str, stamp: int) -> tuple[int, str]:
-    """The arrays in one file share its stamp."""
-    return stamp, name.partition("#")[2]

@@ -54,6 +54,7 @@ class Written(NamedTuple):
     grids: Sequence[tuple[str, Grid | None]] = ()  # With the name of the file of each.
     goes_on: bool = False  # Whether the next task reads more of the last file.
     units: str = ""  # Of the images, if any names them.
+    was_read: bool = True  # Images that only get new labels were not.
 
     @property
     def catalogues(self) -> list[Catalogue]:

@@ -1,7 +1,7 @@
 """Telling components from noisy pixels, which the spectrum alone cannot do.
 
 A component is shared between pixels, and noise is not. So a component still stands out once the
-noisier pixels are scaled down. docs/accuracy.md derives the test.
+noisier pixels are scaled down. docs/method-fitting.md describes the test.
 """
 
 from collections.abc import Iterator

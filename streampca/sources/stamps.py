@@ -57,3 +57,8 @@ def remote_info(details: Mapping[str, Any]) -> Info:
     if hasattr(version, "timestamp"):
         version = version.timestamp()
     return Info(size, stamp_of(size, str(version)))
+
+
+def stamp_key(name: str, stamp: int) -> tuple[int, str]:
+    """The arrays in one file share its stamp, so their place in it must agree too."""
+    return stamp, name.partition("#")[2]

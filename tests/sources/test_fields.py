@@ -1,5 +1,7 @@
 """NetCDF, CF Zarr, OME-Zarr and xarray's objects. xarray is the oracle."""
 
+import io
+
 import dask.array as da
 import fsspec
 import h5py
@@ -236,6 +238,7 @@ HALVES = {"scale_factor": np.float32(0.5), "add_offset": np.float32(100)}
             [1, 250, np.nan],
         ),
         (np.int8([1, 2, 3]), {"valid_range": [-128, 127]}, np.int8([1, 2, 3])),
+        (np.int8([1, 2, 4]), HALVES | {"valid_min": np.float32(7500)}, [100.5, 101, 102]),
         (np.int8([1, 2, 3]), {"valid_range": "1 to 2"}, np.int8([1, 2, 3])),
     ],
 )
@@ -245,7 +248,17 @@ def test_values_outside_the_valid_range_are_missing(tmp_path, values, attributes
         file.create_dataset("x", data=values[None]).attrs.update(attributes)
     assert_same(take(path).pixels, expected)
     raw = xr.Dataset({"x": (("n", "c"), values[None], attributes)})
-    decoded = xr.decode_cf(raw)["x"]  # It has the real values, and still the packed range.
+    # It has the real values, and still the packed range.
+    decoded = xr.open_dataset(io.BytesIO(raw.to_netcdf(engine="scipy")), engine="scipy")["x"]
     np.testing.assert_array_equal(take(decoded).pixels, expected)
     with xr.set_options(keep_attrs=True):  # The range says nothing of what is computed from them.
         assert not np.isnan(take(decoded + 1000.0).pixels).any()
+    decoded -= 100
+    assert not np.isnan(take(decoded).pixels).any()
+
+
+def test_a_store_of_the_first_release_is_not_given_values_with_their_range_applied(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=np.float32([[1, 2, 3]])).attrs["valid_max"] = 2
+    (cause,) = take(path, Recipe((3,), "float32", decoder_version=1)).skipped.values()
+    assert "misread valid_range" in cause

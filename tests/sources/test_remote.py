@@ -182,6 +182,8 @@ def test_a_secret_that_names_no_host_is_sent_to_neither_of_two(web, tmp_path):
         for call in (archive.ingest, archive.duplicates):
             with pytest.raises(StreamPCAError, match="headers would go to both"):
                 call(sources)
+        with pytest.raises(StreamPCAError, match="headers would go to both"):
+            archive.ingest(sources[0], labels=sources[1].replace("c.png", "labels.csv"))
     assert not seen
 
 

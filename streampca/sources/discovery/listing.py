@@ -181,6 +181,8 @@ class Listing:
         if (example := unreadable or self._passed_over) is not None:
             raise InputError(f"Cannot read {example.name}: {str(example.problem).rstrip('.')}.")
         given = [urls.canonical(s) if isinstance(s, str) else "the array" for s in self.sources[:3]]
+        if maps := [name for name in given if name in self._map_files]:
+            raise InputError(f"{maps[0]} was given as a mask or weights, so it is not an image.")
         others = f" ({self.ignored} other files were ignored)" if self.ignored else ""
         advice = f". {' '.join(self.notes)}" if self.notes else f"{others}. Check the path."
         raise InputError(f"No images were found in {', '.join(given)}{advice}")

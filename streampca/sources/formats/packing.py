@@ -26,6 +26,10 @@ class Packing(NamedTuple):
     offset: Any
     valid: tuple[Any, Any] = _ANY  # The least and the greatest packed value that is not missing.
 
+    @property
+    def has_range(self) -> bool:
+        return self.valid != _ANY
+
     def unpack(self, block: Array) -> Array:
         """`block * scale + offset`, with NaN for what is missing."""
         out = np.empty(block.shape, self.dtype)
@@ -40,7 +44,7 @@ class Packing(NamedTuple):
         for value in self.missing:
             if (is_missing := packed == value).any():
                 np.putmask(out, is_missing, np.nan)
-        if self.valid != _ANY:
+        if self.has_range:
             np.putmask(out, (packed < self.valid[0]) | (packed > self.valid[1]), np.nan)
         if self.scale != 1:
             out *= self.scale
@@ -108,8 +112,9 @@ def _valid(attributes: Mapping[str, Any], stored: np.dtype[Any], packing: Packin
             is_wrapped = packed != stored and bound < 0  # By `_Unsigned`.
             valid[side] = bound.item() + (256**packed.itemsize if is_wrapped else 0)
     least, most = _ANY if packed.kind == "f" else (np.iinfo(packed).min, np.iinfo(packed).max)
-    is_idle = valid[0] > valid[1] or (valid[0] <= least and valid[1] >= most)
-    return _ANY if is_idle else tuple(valid)
+    takes_none = max(valid[0], least) > min(valid[1], most)
+    takes_all = valid[0] <= least and valid[1] >= most
+    return _ANY if takes_none or takes_all else tuple(valid)
 
 
 def without_range(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,7 +123,7 @@ def without_range(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_unpacked_range(attributes: Mapping[str, Any], packing: Packing | None) -> dict[str, Any]:
     """The attributes for values that another library has unpacked, but for their valid range."""
-    if packing is None or packing.valid == _ANY:
+    if packing is None or not packing.has_range:
         return without_range(attributes)
     ends = np.array(packing.valid, np.float64)
     if packing.packed.kind != "f":  # Half way to the next integers, no rounding can matter.

@@ -135,6 +135,8 @@ def _check_version(stack: Any, part: Part, request: Request) -> None:
     packing = getattr(stack, "packing", None)
     if packing and (packing.scale, packing.offset) != (1, 0):
         request.check_version("scale_factor and add_offset")
+    if packing and packing.has_range:
+        request.check_version("valid_range")
     if part.layout.letters.replace("c", "").replace("-", "") not in ("", "n", "yx", "nyx"):
         request.check_version("arrays that name their axes")
 

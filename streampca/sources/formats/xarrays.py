@@ -28,15 +28,17 @@ def variable(array: Any) -> Variable:
     is_held = plain.chunks is not None or getattr(plain, "_in_memory", False)
     axes = tuple(_axis(name, getattr(array, "coords", {})) for name in array.dims)
     name = text_of(getattr(array, "name", ""))
-    return Variable(plain.data if is_held else _Lazy(plain), axes, _attributes(array), name=name)
+    attributes = _attributes(array, is_held)
+    return Variable(plain.data if is_held else _Lazy(plain), axes, attributes, name=name)
 
 
-def _attributes(array: Any) -> dict[str, Any]:
+def _attributes(array: Any, is_held: bool) -> dict[str, Any]:
     """xarray unpacks a file's values, and leaves their valid range as it was.
 
-    The range may also outlast arithmetic, which drops the encoding. It then says nothing.
+    The range outlasts arithmetic, so it says nothing of values that NumPy or Dask hold.
     """
-    if "dtype" not in (encoding := array.encoding):
+    encoding = array.encoding
+    if is_held or "dtype" not in encoding:
         return packing.without_range(array.attrs)
     if encoding.keys().isdisjoint(("scale_factor", "add_offset", "_Unsigned")):
         return dict(array.attrs)

@@ -250,7 +250,7 @@ def _check_any_fits(listing: Listing, forms: list[_Form], recipe: Recipe, checks
     """Refuse a --color or --patches under which the new store would skip every image."""
     has_channels = any(form.n_channels == recipe.n_channels for form in forms)
     if has_channels and not recipe.patches:
-        return None
+        return
     # Only a decoder knows whether channels are colours, and it says so once it has the recipe.
     request = Request(PROBE, n_samples=N_SAMPLES, admit=checks.admit, recipe=recipe)
     cause = None
@@ -258,7 +258,8 @@ def _check_any_fits(listing: Listing, forms: list[_Form], recipe: Recipe, checks
         try:
             for form in _forms(part, request, listing.options):
                 try:
-                    return _check_form(form, recipe)
+                    _check_form(form, recipe)
+                    return
                 except InputError as error:
                     cause = cause or f"{part.name}: {error}"
         except Exception as error:
