@@ -50,9 +50,9 @@ class Merged:
 
 def check_recipes(ours: Snapshot | None, others: Sequence[Snapshot]) -> None:
     leader = ours if ours and ours.commit.recipe else others[0]
-    # A store that has no units takes those of the first that does.
-    with_units = next((one for one in (leader, *others) if one.recipe.units), leader)
-    for first, other in product((leader, with_units), others):
+    # A store that has no units takes those of the first that does, so the rest must suit that too.
+    with_units = [one for one in others if one.recipe.units and not leader.recipe.units]
+    for first, other in product([leader, *with_units[:1]], others):
         if ours and other.store.name == ours.store.name:
             raise InputError(f"{other.store.name} cannot be merged into itself.")
         if differences := first.recipe.differences(other.recipe):

@@ -56,7 +56,9 @@ class _Axes:
             order = Order(np.arange(n_images), indexes, files, list(self._grids), self._grids)
             # A query is answered in full, whichever images the store selected.
             found = arrangement_of(order, replace(recipe, select=None))
-            if found.grids and (found.n_slots == n_images or not self._has_picks):
+            # A file that could not be opened has no place on the others' axes.
+            has_holes = found.n_slots >= laid.n_slots
+            if found.grids and has_holes and (found.n_slots == n_images or not self._has_picks):
                 laid = found
         return whole_grid(laid, recipe), laid.with_holes(blocks)
 

@@ -9,7 +9,7 @@ import fsspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 from PIL.PngImagePlugin import PngInfo
 from skimage import data
 
@@ -149,6 +149,13 @@ def test_an_edit_of_the_same_size_never_costs_the_original(folder, edit):
     assert listed(archive) == ["a-small.jpg", "edit.jpg"]
 
 
+def test_an_original_is_not_given_up_for_a_softer_version_with_more_bytes(folder):
+    Image.open(folder / "whole.jpg").filter(ImageFilter.GaussianBlur(0.4)).save(folder / "soft.png")
+    archive = stored(folder)
+    assert files(archive.duplicates()) == [["soft.png", "whole.jpg", "a-small.jpg"]]
+    assert listed(archive) == ["a-small.jpg"]
+
+
 def exif_with(tag, value):
     (exif := Image.Exif())[tag] = value
     return {"exif": exif}
@@ -183,6 +190,7 @@ def iptc_caption(text):
         (exif_with(0x013B, "Studio"), exif_with(0x013B, "Studio"), True),
         ({}, exif_with(0x0131, "An editor"), True),
         ({}, {"comment": "At the lake"}, False),
+        ({}, {"comment": "CREATOR: gd-jpeg v1.0 (using IJG JPEG v62)"}, True),
         ({}, iptc_caption(b"At the lake"), False),
         (iptc_caption(b"At the lake"), iptc_caption(b"At the lake"), True),
         (keywords("lake"), keywords("lake", "1998"), False),
@@ -200,9 +208,9 @@ def test_the_only_record_of_a_remark_is_not_listed(folder, photo, kept, own, is_
 
 
 def test_the_text_of_a_png_is_not_lost(folder, photo):
-    for keyword in ("Description", "Software"):
+    for keyword in ("Description", "Software", "XML:com.adobe.xmp"):
         (texts := PngInfo()).add_text(keyword, "Some words")
-        photo.resize((200, 200)).save(folder / f"{keyword}.png", pnginfo=texts)
+        photo.resize((200, 200)).save(folder / f"{keyword[:8]}.png", pnginfo=texts)
     assert listed(stored(folder)) == ["Software.png", "a-small.jpg"]
 
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from streampca.arrays import Array
-from streampca.io.filesystems import check_web_secrets
 from streampca.recognition.copies import crowds, measurements, pair_tasks
 from streampca.recognition.copies.candidates import Pairs
 from streampca.recognition.copies.confirmation import Verdict
@@ -80,12 +79,12 @@ class Comparer:
     def _compare(
         self, pairs: Array, turns: Array | None, queries: Mapping[int, Query]
     ) -> dict[Pair, Match]:
-        if turns is not None and self._snapshot.recipe.dtype != "uint8":
-            self._learn(pairs.ravel().tolist(), queries)
+        if turns is not None and not queries and self._snapshot.recipe.dtype != "uint8":
             is_left = ~self._differ_as_measurements(pairs, turns)
             pairs, turns = pairs[is_left], turns[is_left]
         waiting = self._align(pairs, turns, queries) if len(pairs) else []
-        self._learn((p for one in waiting for p in one[:2]), queries)
+        self._origins.expect(query.origin.name for query in queries.values())
+        self._learn(p for one in waiting for p in one[:2])
         # Blank pixels say nothing. Only their files' bytes can make two such images copies.
         waiting = [o for o in waiting if not o.is_blank or self.facts[o.right].holder.n_bytes]
         matches: dict[Pair, Match] = {}
@@ -93,27 +92,27 @@ class Comparer:
             waiting = self._confirm(waiting, queries, matches)
         return matches
 
-    def _learn(self, positions: Iterable[int], queries: Mapping[int, Query]) -> None:
+    def _learn(self, positions: Iterable[int]) -> None:
         """Files are looked at before they are read, so that any later change shows."""
         new = {p for p in positions if p >= 0 and p not in self.facts}
         facts = dict(plain_facts(self._snapshot, np.array(sorted(new), np.int64)))
-        self.facts |= facts
-        if facts and (options := self._snapshot.store.options):
-            asked = [query.origin.name for query in queries.values()]
-            check_web_secrets([*(one.file for one in self.facts.values()), *asked], options)
         self._origins.learn(facts)
+        self.facts |= facts
 
     def _differ_as_measurements(self, pairs: Array, turns: Array) -> Array:
         """Which pairs of a deep store's images are refused by their correlation alone."""
-        stand_in = [all(map(self._origins.stands_in, pair)) for pair in pairs.tolist()]
-        is_tried, scores = np.array(stand_in, bool) & (turns == 0), np.ones(len(pairs))
+        facts = plain_facts(self._snapshot, np.unique(pairs))
+        whole = [p for p, one in facts if self._origins.is_stored_whole(p, one)]
+        is_tried, scores = np.isin(pairs, whole).all(axis=1) & (turns == 0), np.ones(len(pairs))
         if len(tried := pairs[is_tried]):
             runs = self._runs(len(tried), _ALIGNED_AT_ONCE)
             tasks = (self._run(tried[run], {}) for run in runs)
             found = self._map("Correlating", measurements.correlations, tasks, runs, 0)
             scores[is_tried] = np.concatenate(list(found))
         differ: Array = scores < measurements.LEAST_CORRELATION
-        self._refused += map(tuple, pairs[differ & (scores > crowds.ALIKE)].tolist())
+        alike = pairs[differ & (scores > crowds.ALIKE)]
+        self._learn(alike.ravel().tolist())
+        self._refused += map(tuple, alike.tolist())
         return differ
 
     def _align(

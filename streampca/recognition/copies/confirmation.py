@@ -48,7 +48,8 @@ def confirm(left: Original, right: Original, alignment: Alignment) -> Verdict:
             # A blank may be all that decoding left, as it is of white shapes on transparency.
             return Verdict(not is_blank(ours), is_edit=is_turned)
         if np.uint8 not in (ours.dtype, theirs.dtype) or not _is_picture(ours):
-            return Verdict(_is_rescaled(ours, theirs))
+            is_rescaled = _is_rescaled(ours, theirs)
+            return Verdict(is_rescaled, is_edit=is_rescaled)
     if not (_is_picture(ours) and _is_picture(theirs)):
         return Verdict(False)
     left_box = within(alignment.left_box, left.stored_box)

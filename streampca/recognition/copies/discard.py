@@ -126,29 +126,29 @@ def _checked(
 ) -> list[_Copy]:
     positions = set(chain.from_iterable(copies))
     changes = {p: _changes(snapshot, p, facts[p], checks) for p in positions}
-    remarks = {p: metadata.remarks(facts[p].name) for p in positions if changes[p] is not None}
+    remarks = cache(lambda position: metadata.remarks(facts[position].name))
     look = cache(lambda position: _look(snapshot, position, facts[position], checks))
 
     def is_expendable(copy: _Copy) -> bool:
         kept, own = changes[copy.keeper], changes[copy.position]
         if kept is None or own is None or Change.FIRST_FRAME in own:
             return False
-        if not remarks[copy.position] <= remarks[copy.keeper]:
-            return False
         try:
             if filecmp.cmp(facts[copy.keeper].name, facts[copy.position].name, shallow=False):
                 return True
         except OSError:
             return False
-        if not _shows_all(snapshot.recipe, own):
+        if not (
+            _shows_all(snapshot.recipe, own) and remarks(copy.position) <= remarks(copy.keeper)
+        ):
             return False
         keeper, other = map(look, copy)
         if keeper is None or other is None:
             return False
         if keeper.digest == other.digest:
             return True
-        is_larger = facts[copy.keeper].n_pixels > facts[copy.position].n_pixels
-        return _read_alike(keeper, other) and not (is_larger and _is_sharper(other, keeper))
+        is_smaller = facts[copy.keeper].n_pixels < facts[copy.position].n_pixels
+        return _read_alike(keeper, other) and (is_smaller or not _is_sharper(other, keeper))
 
     return list(filter(is_expendable, copies))
 
@@ -188,7 +188,7 @@ def _read_alike(kept: _Look, own: _Look) -> bool:
 
 
 def _is_sharper(own: _Look, kept: _Look) -> bool:
-    """Then the larger keeper is an enlargement, which has lost detail."""
+    """Then the keeper has lost detail, by being enlarged, blurred or compressed."""
     return bool(own.spectra and kept.spectra and sharpness.is_sharper(own.spectra, kept.spectra))
 
 

@@ -18,19 +18,16 @@ def correlations(run: Run) -> Array:
     """Of each pair's stored pixels, over those that are not missing. NaN if either is constant."""
     rows = run.rows()
     with np.errstate(all="ignore"):
-        values = _centred(np.stack(list(rows.values())))
-        lengths = np.sqrt(np.vecdot(values, values))
-        values /= np.where(np.isfinite(lengths), lengths, np.nan)[:, None]
-        units = dict(zip(rows, values, strict=True))
+        units = {position: _unit(rows.pop(position)) for position in list(rows)}
         return np.array([units[left] @ units[right] for left, right in run.pairs.tolist()])
 
 
-def _centred(rows: Array) -> Array:
-    values = rows.astype(np.float64)
-    if rows.dtype.kind == "f" and (is_missing := np.isnan(rows)).any():
-        values[is_missing] = 0
-        values -= values.sum(axis=1, keepdims=True) / (~is_missing).sum(axis=1, keepdims=True)
-        values[is_missing] = 0
-    else:
-        values -= values.mean(axis=1, keepdims=True)
+def _unit(row: Array) -> Array:
+    """Centred and of length 1, with 0 where a value is missing."""
+    values, is_missing = row.astype(np.float64), np.isnan(row)
+    values[is_missing] = 0
+    values -= values.sum() / (len(row) - np.count_nonzero(is_missing))
+    values[is_missing] = 0
+    length = np.sqrt(values @ values)
+    values /= length if np.isfinite(length) else np.nan
     return values

@@ -14,8 +14,9 @@ _WRITTEN_TAGS = (
     *(Base.ImageDescription, Base.Artist, Base.Copyright, Base.Rating),
     *(Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords, Base.XPSubject),
 )
+_TIME_TAGS = (Base.DateTimeOriginal, Base.SubsecTimeOriginal, Base.DateTimeDigitized)
 _SHOT_TAGS = {
-    IFD.Exif: (Base.DateTimeOriginal, Base.SubsecTimeOriginal, Base.ExposureTime, Base.UserComment),
+    IFD.Exif: (*_TIME_TAGS, Base.ExposureTime, Base.UserComment),
     IFD.GPSInfo: (GPS.GPSLatitude, GPS.GPSLongitude),
 }
 _IPTC_CONTENT, _IPTC_VERSION = 2, 0  # A record, and a dataset of it.
@@ -26,6 +27,7 @@ _BOOKKEEPING = re.compile(
     r"|Orientation|Pixel[XY]Dimension|[XY]Resolution|ResolutionUnit)$"
     r"|Software$|date:|XML:com\.adobe\.xmp$"
 )
+_ENCODER = re.compile(r"CREATOR: gd-jpeg |Lavc[\d.]+$|Created with (The )?GIMP$")  # In comments.
 
 Remark = tuple[Hashable, str]  # A field, and one value of it.
 
@@ -35,9 +37,11 @@ def remarks(path: str) -> set[Remark]:
     found: set[Remark] = set()
     with suppress(Exception), open(path, "rb") as file, open_image(file) as image:
         for read in (_exif, _xmp, _iptc, _comments):
-            with suppress(Exception):  # One kind may be damaged while another is whole.
+            try:
                 found.update((field, _text(value)) for field, value in read(image))
-    return {remark for remark in found if remark[1]}
+            except Exception:  # What is damaged may say anything, so no other file has it.
+                found.add((read.__name__, path))
+    return {remark for remark in found if remark[1] and not _ENCODER.match(remark[1])}
 
 
 def _text(value: object) -> str:
@@ -55,7 +59,8 @@ def _exif(image: Image.Image) -> Iterator[tuple[Hashable, object]]:
 
 
 def _xmp(image: Image.Image) -> Iterator[tuple[Hashable, object]]:
-    packet = image.info.get("xmp", b"")
+    packet = getattr(image, "text", {}).get("XML:com.adobe.xmp") or image.info.get("xmp", b"")
+    packet = packet.encode() if isinstance(packet, str) else packet
     try:
         yield from _properties(ElementTree.fromstring(packet.rstrip(b"\0")), "")
     except ElementTree.ParseError:

@@ -85,14 +85,17 @@ async def discard(
     ],
 ) -> Response:
     """The paths that may be deleted, one a line. Each is checked now, as `--discard` does."""
-    groups = []
+    groups, shown = [], set[str]()
     for group in _on_show(service, ("duplicates", None), version):
         names = [image["name"] for image in group]
+        shown.update(names)
         kept = [name for name in names if name in keepers] or names[:1]
         groups.append([kept[0], *(name for name in names if name not in kept)])
     key = ("discard", version, frozenset(keepers))
     paths, _ = await service.survey(key, lambda archive: archive.discardable(groups), again=True)
     service.surveys.forget(key)  # It is never reused, and would push out what is on show.
+    real = set(map(os.path.realpath, keepers & shown))  # A second one in a group may be a link.
+    paths = [path for path in paths if path not in real]
     n_copies = sum(len(group) - 1 for group in groups)
     headers = {"Cache-Control": "no-store", "Streampca-Copies": str(n_copies)}
     return Response(b"".join(os.fsencode(p) + b"\n" for p in paths), 200, headers, "text/plain")

@@ -68,10 +68,10 @@ const recheck = latest(async () => {
     if (found && !found.stored && entry.stage === "stored") report(entry, "ready", "It is no longer in the store.");
   }
 });
-let checkedVersion = null;
+let before = null;
 follow(({ store }) => {
-  if (store?.version !== checkedVersion) recheck();
-  checkedVersion = store?.version;
+  if (store?.n_images < before?.n_images) recheck(); // Each check sends the files again.
+  before = store;
 });
 
 function entryFor(file) {
