@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,7 +11,7 @@ import click
 import streampca
 from streampca_cli import option
 from streampca_cli.option import PATH, paths, store_command
-from streampca_cli.output import Skips, counted, is_json, say, short, show, show_json, show_table
+from streampca_cli.output import Skips, counted, is_json, say, short, show, show_table
 
 if TYPE_CHECKING:
     from streampca.recognition.copies.records import Group
@@ -39,11 +41,9 @@ def duplicates(archive: streampca.Archive, images: tuple[str, ...], **options: A
     """
     skips = Skips()
     groups = archive.duplicates(images or None, on_skip=skips, **options)
-    show_json(groups)
-    for number, group in enumerate(() if is_json() else groups, 1):
-        show(short(group.query or f"Group {number:,}: {len(group.names):,} images"))
-        members = enumerate(group.members)
-        show_table(((group.role(i), m.size, short(m.name)) for i, m in members), indent="  ")
+    for number, group in enumerate(groups, 1):
+        _show_group(number, group)
+    sys.stdout.flush()
     say(_found_for_queries(groups) if images else _found(groups))
     if any(g.threshold is None and not m.confirmed for g in groups for m in g.members):
         say("Unconfirmed images may only look alike: their originals are out of reach.")
@@ -55,6 +55,18 @@ def duplicates(archive: streampca.Archive, images: tuple[str, ...], **options: A
     for path in filter(None, (options["output"], options["sheet"])):
         say(f"Wrote {path}.")
     skips.finish()
+
+
+def _show_group(number: int, group: Group) -> None:
+    from streampca.recognition.copies.records import RUN
+
+    if is_json():
+        sys.stdout.writelines(chain(group.json_pieces(), "\n"))
+        return
+    show(short(group.query or f"Group {number:,}: {len(group.names):,} images"))
+    for at in range(0, len(group.members), RUN):
+        members = enumerate(group.members[at : at + RUN], at)
+        show_table(((group.role(i), m.size, short(m.name)) for i, m in members), indent="  ")
 
 
 def _found(groups: list[Group]) -> str:

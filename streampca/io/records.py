@@ -10,6 +10,7 @@ _SCALARS = frozenset({type(None), bool, int, float, str})
 class Record:
     """A dataclass whose JSON form is its fields, in their order."""
 
+    __slots__ = ()
     python_only: ClassVar[tuple[str, ...]] = ()  # Fields that the JSON form leaves out.
     optional: ClassVar[tuple[str, ...]] = ()  # Fields that it leaves out where None or ().
 

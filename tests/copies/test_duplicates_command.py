@@ -15,7 +15,7 @@ from skimage import data
 
 import streampca
 from streampca.errors import InputError
-from streampca.recognition.copies import candidates, comparing, discard, pair_tasks
+from streampca.recognition.copies import candidates, comparing, discard, pair_tasks, records
 from streampca.sources.formats.tars import Tar
 from streampca_cli.main import cli
 from tests.copies import corpus
@@ -92,6 +92,14 @@ def test_the_answer_as_json_text_table_and_sheet(folder, photo, tmp_path):
     assert listed(archive) == ["a-small.jpg", "framed.png"]
 
 
+@pytest.mark.parametrize("n_members", [0, 2, 5])
+def test_json_in_pieces_is_the_whole_json(monkeypatch, n_members):
+    monkeypatch.setattr(records, "RUN", 2)
+    members = [records.Member(f"[] {n}", 1.0, True, 4, 3, None) for n in range(n_members)]
+    group = records.Group.of(members, [], "a [].png", 0.5)
+    assert "".join(group.json_pieces()) == json.dumps(group.to_json())
+
+
 LOSSES = {
     "colour": lambda photo: photo.convert("L"),
     "edges": lambda photo: photo.crop((12, 12, 308, 308)).resize(photo.size),
@@ -147,6 +155,8 @@ def test_an_edit_of_the_same_size_never_costs_the_original(folder, edit):
     archive = stored(folder)
     assert files(archive.duplicates())[0][0] == "edit.png"
     assert listed(archive) == ["a-small.jpg", "edit.jpg"]
+    os.utime(folder / "whole.jpg", (1, 1))
+    assert listed(archive, keep="oldest") == ["a-small.jpg", "edit.jpg", "edit.png"]
 
 
 def test_an_original_is_not_given_up_for_a_softer_version_with_more_bytes(folder):

@@ -133,6 +133,14 @@ def test_the_amount_that_a_refusal_names_is_enough_and_is_kept_to(line):
     assert done.peak_bytes <= refused.asked_mb * 1e6
 
 
+def test_a_group_that_is_the_whole_store_is_listed_within_the_cap(tmp_path):
+    np.save(source := tmp_path / "a.npy", np.zeros((300_000, 2, 2), np.uint8))
+    streampca.Archive(tmp_path / "s").ingest(source)
+    done = run("duplicates", tmp_path / "s", "--threshold", 0, *CAP)
+    assert done.status == 0, done.stderr
+    assert done.peak_bytes <= CAP_BYTES
+
+
 def saver(mode, suffix, **options):
     return suffix, lambda picture, path: picture.convert(mode).save(path, **options)
 

@@ -61,19 +61,28 @@ class DiscardList:
         self._location, self._options = location, allowed.options
 
     def write(
-        self, snapshot: Snapshot, compute: Compute, groups: list[Group], facts: Mapping[int, Facts]
+        self,
+        snapshot: Snapshot,
+        compute: Compute,
+        groups: list[Group],
+        facts: Mapping[int, Facts],
+        keep: str,
     ) -> list[Group]:
         """The same groups, which now say what was listed of each."""
-        groups = with_discardable(snapshot, compute, groups, facts)
+        groups = with_discardable(snapshot, compute, groups, facts, keep)
         with outputs.writing(self._location, self._options) as file:
             file.writelines(os.fsencode(name) + b"\n" for g in groups for name in g.discardable)
         return groups
 
 
 def with_discardable(
-    snapshot: Snapshot, compute: Compute, groups: list[Group], facts: Mapping[int, Facts]
+    snapshot: Snapshot,
+    compute: Compute,
+    groups: list[Group],
+    facts: Mapping[int, Facts],
+    keep: str = "largest",
 ) -> list[Group]:
-    """The same groups, each naming those of its files that may be deleted."""
+    """The same groups, each naming those of its files that may be deleted. `keep` ranked them."""
     copies = [
         _Copy(group.positions[0], position)
         for group in groups
@@ -81,7 +90,7 @@ def with_discardable(
         if member.confirmed and _is_one_line(member.name)
         if facts[position].holder.stamp and facts[group.positions[0]].holder.stamp
     ]
-    copies = [copy for copy in copies if not _may_be_better(copy, facts)]
+    copies = [copy for copy in copies if not _may_be_better(copy, facts, keep)]
     copies = _still_copies(snapshot, compute.local, copies, facts)
     keepers = (group.names[0] for group in groups)
     listed = _safe_together(copies, keepers, facts)
@@ -96,12 +105,15 @@ def _is_one_line(name: str) -> bool:
     return name.splitlines() == [name.strip()]
 
 
-def _may_be_better(copy: _Copy, facts: Mapping[int, Facts]) -> bool:
+def _may_be_better(copy: _Copy, facts: Mapping[int, Facts], keep: str) -> bool:
     """Whether the copy shows more than its keeper, or may be the version that it was made from."""
     keeper, own = facts[copy.keeper], facts[copy.position]
-    # Nothing in two pictures tells which of them was mirrored or brightened.
-    is_either_first = copy.position in keeper.edits and not is_lesser(own, keeper, copy.keeper)
-    return is_either_first or copy.position in keeper.fuller
+    if copy.position in keeper.fuller:
+        return True
+    # Nothing in two pictures tells which of them was mirrored or brightened, but the user may.
+    older_by_ns = own.holder.changed_ns - keeper.holder.changed_ns
+    is_chosen = (keep == "oldest" and older_by_ns > 0) or (keep == "newest" and older_by_ns < 0)
+    return copy.position in keeper.edits and not (is_chosen or is_lesser(own, keeper, copy.keeper))
 
 
 def _still_copies(

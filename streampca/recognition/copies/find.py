@@ -1,6 +1,7 @@
 """`duplicates`: the groups of copies in a store, and the stored copies of other images."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 from streampca.errors import check_choice
 from streampca.pictures import Tile
@@ -10,7 +11,7 @@ from streampca.recognition.copies.asked import query_batches
 from streampca.recognition.copies.comparing import SAME, Comparer, Match
 from streampca.recognition.copies.discard import DiscardList
 from streampca.recognition.copies.groups import connected, split
-from streampca.recognition.copies.keepers import RULES, Facts, plain_facts, ranked
+from streampca.recognition.copies.keepers import RULES, Facts, plain_facts, preference, ranked
 from streampca.recognition.copies.records import Group, Member
 from streampca.recognition.duplicates.near_groups import near_groups
 from streampca.runtime.compute import Compute
@@ -20,6 +21,7 @@ from streampca.store import Snapshot
 from streampca.store.displays import pixel_display
 
 _N_GROUPS_DRAWN, _N_MEMBERS_DRAWN = 100, 10
+_MEMBER_BYTES, _GROUP_BYTES = 350, 500  # Of the answer, with names of about 60 letters.
 
 
 def duplicates(
@@ -40,7 +42,7 @@ def duplicates(
     groups.sort(key=lambda group: (-len(group.positions), min(group.positions)))
     if sheet:
         _draw(sheet, snapshot, groups, [])
-    return discard.write(snapshot, compute, groups, comparer.facts) if discard else groups
+    return discard.write(snapshot, compute, groups, comparer.facts, keep) if discard else groups
 
 
 def copies_of(
@@ -91,10 +93,16 @@ def _copies(snapshot: Snapshot, compute: Compute, comparer: Comparer, keep: str)
 
 
 def _near(snapshot: Snapshot, compute: Compute, threshold: float, keep: str) -> Iterator[Group]:
-    for positions in near_groups(snapshot, compute, threshold):
-        facts = dict(plain_facts(snapshot, positions))
-        order = ranked(positions.tolist(), facts, keep)
-        members = [_member(facts[position], None, False) for position in order]
+    groups = near_groups(snapshot, compute, threshold)
+    n_bytes = sum(map(len, groups)) * _MEMBER_BYTES + len(groups) * _GROUP_BYTES
+    compute.local.allow("Listing the groups", lambda _: n_bytes)
+    shared = lru_cache(16)(lambda key: key)  # An array's rows all have one preference.
+    for positions in groups:
+        found = sorted(
+            (shared(preference(facts, keep)), position, _member(facts, None, False))
+            for position, facts in plain_facts(snapshot, positions)
+        )
+        members, order = [one[2] for one in found], [one[1] for one in found]
         yield Group.of(members, order, threshold=float(threshold))
 
 

@@ -104,15 +104,20 @@ def ranked(positions: Sequence[int], facts: Mapping[int, Facts], rule: str) -> l
     # Of identical files, only the first has met the other copies.
     lacking = {facts[position].sizes for position in positions if facts[position].fuller}
 
-    def key(position: int) -> tuple[float, ...]:
+    def key(position: int) -> tuple[tuple[float, ...], int]:
         one = facts[position]
-        standing, time_ns = one.holder.standing, one.holder.changed_ns
         # A border that another copy lacks adds no pixels, and loses a tie.
         share = one.inside / most_inside
         share = 1 if share > 1 - _BORDER_SLACK else share * (1 - _BORDER_SLACK)
         share *= _LACKING_SHARE if one.sizes in lacking else 1
-        age = {"largest": 0, "oldest": time_ns, "newest": -time_ns}[rule]
-        safety = (standing is Standing.GONE, not one.is_in_reach, standing)
-        return (*safety, age, -one.n_pixels * share, -(one.n_bytes or 0), position)
+        return preference(one, rule, share), position
 
     return sorted(positions, key=key)
+
+
+def preference(one: Facts, rule: str, share: float = 1.0) -> tuple[float, ...]:
+    """The least is the best keeper. `share` is how much of its pixels count."""
+    standing, time_ns = one.holder.standing, one.holder.changed_ns
+    age = {"largest": 0, "oldest": time_ns, "newest": -time_ns}[rule]
+    safety = (standing is Standing.GONE, not one.is_in_reach, standing)
+    return (*safety, age, -one.n_pixels * share, -(one.n_bytes or 0))

@@ -1,13 +1,15 @@
 """What `duplicates` answers."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from streampca.io.records import Record
 from streampca.runtime.budget import format_bytes
 
+RUN = 10_000  # Members that are turned into text at once, as one group may be most of a store.
 COLUMNS = {
     "name": str,
     "similarity": float,
@@ -20,7 +22,7 @@ GROUP_COLUMNS = {"group": int, "keep": bool} | COLUMNS
 QUERY_COLUMNS = {"query": str} | COLUMNS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Member(Record):
     """A stored image, as compared with its keeper or query. The sizes are its original's."""
 
@@ -65,6 +67,18 @@ class Group(Record):
         threshold: float | None = None,
     ) -> "Group":
         return cls(query, [member.name for member in members], members, positions, threshold)
+
+    def json_pieces(self) -> Iterator[str]:
+        """The text of `to_json`, a run of members at a time."""
+        around = json.dumps(replace(self, names=[], members=[]).to_json()).rsplit("[]", 2)
+        lists: tuple[Sequence[Any], ...] = (self.names, self.members)
+        for before, items in zip(around, lists, strict=False):
+            yield f"{before}["
+            for at in range(0, len(items), RUN):
+                text = json.dumps(items[at : at + RUN], default=Member.to_json)
+                yield f"{', ' if at else ''}{text[1:-1]}"
+            yield "]"
+        yield around[2]
 
     def role(self, place: int) -> str:
         """The word by which people are told what the member at that place is."""
