@@ -104,7 +104,7 @@ def test_an_update_reads_only_what_changed(tmp_path, monkeypatch):
     archive.fit(20, tol=1e-4)
     archive.ingest(images[4700:])
     starts, real = [], pixels.stream
-    monkeypatch.setattr(pixels, "stream", lambda s, a, b: starts.append(a) or real(s, a, b))
+    monkeypatch.setattr(pixels, "stream", lambda s, a, *b: starts.append(a) or real(s, a, *b))
     assert_contract(archive.update(), spectrum(images))
     assert min(starts) == 4700
 

@@ -44,8 +44,8 @@ def reads(monkeypatch):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, counted)
 
-    count(pixels, "take", lambda _, positions: len(positions))
-    count(pixels, "stream", lambda _, start, stop: stop - start)
+    count(pixels, "take", lambda _, positions, *layer: len(positions))
+    count(pixels, "stream", lambda _, start, stop, *layer: stop - start)
     count(shards, "read_leaf", lambda *_: 1)
 
     def since_last():
