@@ -26,9 +26,11 @@ def every_command(n_images, folder):
     store, source = folder / f"{n_images}.zarr", data.crops(n_images, 32, color=False)
     more = data.crops(1000, 32, color=False, seed=7)
     Image.fromarray(np.load(more)[500]).save(query := folder / "query.png")
+    np.save(labels := folder / "labels.npy", np.arange(n_images) * 10 // n_images)
     memory = ("--memory", "512MB")
+    # A report's time is that of finding copies, which copies_scale.py measures at two sizes.
     for name, *words in (
-        ("ingest", source, *memory),
+        ("ingest", source, "--labels", labels, *memory),
         ("fit", *memory),
         ("info",),
         ("match", query, *memory),
@@ -38,7 +40,6 @@ def every_command(n_images, folder):
         ("index", more, *memory),
         ("outliers", *memory),
         ("export", "--codes", folder / "codes.npy", *memory),
-        ("report", "-o", folder / "report.html", *memory),
         ("verify", *memory),
         ("remove", f"{source}#5"),
         ("update", *memory),

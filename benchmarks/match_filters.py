@@ -20,7 +20,7 @@ import numpy as np
 from service import png, post, serving, timed
 
 import streampca
-from streampca.service.ids import ids_of
+from streampca.service.ids import described
 
 N_IMAGES, SIDE, K, N_MATCHES, N_ROUNDS = 100_000, 32, 100, 10, 7
 
@@ -81,7 +81,7 @@ def main():
         more = {"--within": {"within": fifth}, "--under, 100%": {"under": source.resolve().parent}}
         positions = np.arange(len(queries)) * (N_IMAGES // len(queries))
         names = [image.name for image in archive.snapshot().describe(positions)]
-        ids = ids_of(archive.snapshot(), positions)
+        ids = [image["id"] for image in described(archive.snapshot(), positions)]
         with serving(store) as (port, _):
             client = http.client.HTTPConnection("127.0.0.1", port)
             compare("scattered labels", by_label | more, archive, queries, client, files)
