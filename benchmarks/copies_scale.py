@@ -126,7 +126,7 @@ def peer(python, folder, n_files, scratch, limit_s):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer")
-    parser.add_argument("--patience", type=int, default=1800)
+    parser.add_argument("--patience", type=int, default=90)
     parser.add_argument("--folder", type=Path, default=data.FOLDER / "copies-100k")
     options = parser.parse_args()
     if not options.folder.exists():
