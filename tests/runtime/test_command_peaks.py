@@ -213,7 +213,7 @@ def test_watch_skips_a_picture_that_cannot_fit():
             done = json.loads(process.stdout.readline())
             status = Path(f"/proc/{process.pid}/status").read_text()
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()  # A shell makes its background jobs ignore SIGINT.
     assert (done["added"], len(done["skipped"])) == (3, 1)
     assert high_water_bytes(status) <= CAP_BYTES
 
