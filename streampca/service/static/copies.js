@@ -97,7 +97,7 @@ async function download() {
   const link = make("a", { href: URL.createObjectURL(list), download: "discard.txt" });
   if (nListed) link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60000);
-  const left = ` ${count(nCopies - nListed)} of the ${count(nCopies)} copies are left off: they hold something that the kept file lacks, are not files of their own, or could not be confirmed.`;
+  const left = ` ${count(nCopies - nListed)} of the ${count(nCopies)} copies are left off: they hold something that the kept file lacks, may be the first version, are not files of their own, or could not be confirmed.`;
   return `${nListed ? `discard.txt lists ${counted(nListed, "file")}` : "No file is safe to delete"}. Nothing was deleted.${nListed < nCopies ? left : ""}`;
 }
 
