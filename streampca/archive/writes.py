@@ -98,9 +98,8 @@ class Writes(Base):
         from streampca.sources.discovery.listing import as_sources
 
         tables = [arguments.get(name) for name in ("labels", "mask", "weights")]
-        given = [] if sources is None else as_sources(sources)
-        check_web_secrets([*given, *tables], self.store.options)
-        sources = sources if sources is None else given
+        sources = None if sources is None else as_sources(sources)
+        check_web_secrets([*(sources or ()), *tables], self.store.options)
         network = self._network.overruled(arguments["embed"], arguments["device"])
         if sources is not None:
             survey = self._survey(sources, {**arguments, "network": network})

@@ -8,6 +8,7 @@ import numpy as np
 
 from streampca.arrays import Array
 from streampca.errors import NoVarianceError
+from streampca.indexing import pending
 from streampca.indexing.outcome import FitJob
 from streampca.indexing.pixel_statistics import statistics
 from streampca.indexing.refilling import refilled
@@ -96,7 +97,7 @@ def why_relearn(job: FitJob, *, is_optional_too: bool) -> str:
     stored, start = commit.transform, commit.model.stop if commit.model else 0
     if stored.gap_share and is_optional_too and commit.n_images >= 2 * stored.gap_images:
         return "they have doubled since their gaps were modelled"
-    n_new = int(snapshot.live(start, commit.n_rows).sum())
+    n_new = pending.n_new(snapshot)
     if not n_new or (stored.gap_share and not stored.n_unseen):
         return ""
     preparation = load_preparation(snapshot)

@@ -9,8 +9,7 @@ from streampca.store import Snapshot
 def n_new(snapshot: Snapshot) -> int:
     """Images that the model has not taken in."""
     model, n_rows = snapshot.commit.model, snapshot.commit.n_rows
-    stop = model.stop if model else 0
-    return n_rows - stop - len(snapshot.removed_in(stop, n_rows))
+    return snapshot.n_live(model.stop if model else 0, n_rows)
 
 
 def owed(snapshot: Snapshot) -> Array:

@@ -137,8 +137,7 @@ class Ingester:
 
 
 def _grid_to_keep(rows: Rows) -> Grid | None:
-    grid = rows.grid() if rows.grid else None
-    grid = None if grid and grid.is_plain else grid
+    grid = rows.named_grid()
     return (grid or Grid(()))._replace(every=rows.part.every) if rows.part.every > 1 else grid
 
 

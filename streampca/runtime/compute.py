@@ -93,10 +93,9 @@ class Compute:
             cap_bytes = budget.default_bytes(least_bytes)
         if least_bytes > cap_bytes:
             least, cap = budget.format_bytes(least_bytes), budget.format_bytes(cap_bytes)
-            held_bytes = budget.set_aside_bytes()
-            held = f", of which a network takes {budget.format_bytes(held_bytes)}" * bool(
-                held_bytes
-            )
+            held = ""
+            if held_bytes := budget.set_aside_bytes():
+                held = f", of which a network takes {budget.format_bytes(held_bytes)}"
             raise BudgetError(
                 f"{job} needs about {least}{held}, but the budget is {cap}. "
                 f"Pass --memory {least} or more."

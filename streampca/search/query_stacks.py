@@ -38,8 +38,7 @@ class _Axes:
         first = max(rows.index, 0)
         # A file that starts over was given twice.
         if not self._runs or rows.part.name != self._name or first < self._runs[-1][2]:
-            grid = rows.grid() if rows.grid else None
-            self._grids[str(len(self._grids))] = None if grid and grid.is_plain else grid
+            self._grids[str(len(self._grids))] = rows.named_grid()
         self._name = rows.part.name
         self._has_picks |= rows.part.pick is not None
         self._runs.append((len(self._grids) - 1, first, first + len(rows.pixels)))

@@ -78,7 +78,7 @@ class Part:
                 yield Piece(positions[run] - self.start, rounded)
 
     def _copied(self) -> Piece:
-        n_rows, n_done = shards.n_live(self.snapshot, self.start, self.stop), 0
+        n_rows, n_done = self.snapshot.n_live(self.start, self.stop), 0
         values = aligned((n_rows, len(self.frame.origin)), np.int8)
         offsets, factors = np.empty(n_rows, np.uint16), np.empty((4, n_rows), np.float32)
         for piece in self._read():
@@ -104,7 +104,7 @@ def load_parts(
         cache.get(key)
     parts = []
     for run, key in keys.items():
-        copy = cache.fetch(key, _Copy, shards.n_live(snapshot, run.start, run.stop) * row_bytes)
+        copy = cache.fetch(key, _Copy, snapshot.n_live(run.start, run.stop) * row_bytes)
         parts.append(Part(snapshot, frame, run.start, run.stop, True, copy))
     return parts + [Part(snapshot, frame, run.start, run.stop, quantize) for run in _cut(read)]
 

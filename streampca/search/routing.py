@@ -66,7 +66,7 @@ class Router:
         self._reranker, self._metric, self._rows = reranker, metric, rows
         self._snapshot = snapshot = reranker.snapshot
         self._form = vectors.form(snapshot)
-        self._n_live = {s: shards.n_live(snapshot, s.start, s.stop) for s in own_shards}
+        self._n_live = {s: snapshot.n_live(s.start, s.stop) for s in own_shards}
         self._history = self._cached(_History())
         self._regrets = self._history.regrets  # For shards without codes, and with them.
         self._fitting, copy_bytes = set(), 0

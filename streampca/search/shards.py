@@ -97,10 +97,6 @@ class _Slot:
         self.leaves: Leaves | None = None
 
 
-def n_live(snapshot: Snapshot, start: int, stop: int) -> int:
-    return stop - start - len(snapshot.removed_in(start, stop))
-
-
 def fit_cache(snapshot: Snapshot, shard: Shard, n_bytes: int) -> bool:
     """Whether `n_bytes`, for this shard and all before it, fit beside their catalogues.
 
@@ -117,7 +113,7 @@ def load_leaves(
     basis = commit.index and commit.index.basis.path
     images = (commit.lineage, shard, removed_digest(snapshot, shard))
     key = (basis, point_map.metric, point_map.space, point_map.k, images)
-    size_bytes = n_live(snapshot, shard.start, shard.stop) * point_bytes
+    size_bytes = snapshot.n_live(shard.start, shard.stop) * point_bytes
     keep = keep and fit_cache(snapshot, shard, shard.stop * point_bytes)
     slot = snapshot.store.cache.fetch(key, _Slot, size_bytes) if keep else _Slot()
     with slot.lock:

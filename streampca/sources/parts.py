@@ -194,6 +194,11 @@ class Rows(NamedTuple):
     def held_bytes(self) -> int:
         return self.pixels.nbytes + sum(one.nbytes for one in self.inputs)
 
+    def named_grid(self) -> Grid | None:
+        """Its file's grid, unless that is plain. Call it while the file is open."""
+        grid = self.grid() if self.grid else None
+        return None if grid and grid.is_plain else grid
+
     def names(self) -> list[str]:
         indexes = range(self.index, self.index + len(self.pixels))
         return [image_name(self.part.name, self.member, index) for index in indexes]

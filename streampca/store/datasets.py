@@ -61,14 +61,14 @@ class StoredRange(_Stored):
 
     @property
     def n_images(self) -> int:
-        return self.stop - self.start - len(self.snapshot.removed_in(self.start, self.stop))
+        return self.snapshot.n_live(self.start, self.stop)
 
     def stream(self) -> Pieces:
         for positions, rows in vectors.live_stream(self.snapshot, self.start, self.stop):
             yield weights_at(self.weights, positions), rows
 
     def _positions(self, ranks: Array) -> Array:
-        earlier = self.start - len(self.snapshot.removed_in(0, self.start))
+        earlier = self.snapshot.n_live(0, self.start)
         return self.snapshot.live_positions(ranks + earlier)
 
     def read_run(self, start: int, stop: int, run: slice) -> Any:

@@ -123,9 +123,13 @@ class Snapshot:
         positions: Array = ranks + np.searchsorted(self._live_before, ranks, side="right")
         return positions
 
+    def n_live(self, start: int, stop: int) -> int:
+        """How many of those positions hold an image."""
+        return stop - start - len(self.removed_in(start, stop))
+
     def spread(self, count: int, stop: int | None = None) -> Array:
         """The positions of up to `count` evenly spaced images, of all or of those before `stop`."""
-        n_images = self.n_images if stop is None else stop - len(self.removed_in(0, stop))
+        n_images = self.n_images if stop is None else self.n_live(0, stop)
         count = min(count, n_images)
         return self.live_positions(np.arange(count) * n_images // max(count, 1))
 

@@ -1,17 +1,22 @@
 """Stores with a chosen basis and chosen segments, and the float64 answers to searches of them."""
 
 import numpy as np
+import pytest
 
 from streampca.pca.encoding import Encoder
 from streampca.pca.linalg.blocks import make_centering
 from streampca.recipe import Recipe
+from streampca.runtime.compute import Compute
 from streampca.search.engine import Searcher
-from streampca.search.options import Question
+from streampca.search.options import METRICS, Question
 from streampca.store.catalogue import DIGEST, INDEX, LABEL, N_COLUMNS, Catalogue, digests
 from streampca.store.chunks import ArrayWriter, write_array
 from streampca.store.commit import StoredIndex
 from streampca.store.log import Store
 from streampca.store.snapshot import Snapshot
+
+COMPUTE = Compute(workers=2)
+metrics = pytest.mark.parametrize("metric", METRICS)
 
 
 def smooth(rng, n_images, n_values=96, rank=12, noise=2.0):

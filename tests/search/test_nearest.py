@@ -5,21 +5,21 @@ from streampca.errors import BudgetError, InputError, NoModelError, StoreError
 from streampca.pca.encoding import Encoder
 from streampca.runtime.compute import Compute
 from streampca.search import engine, shards
-from streampca.search.options import METRICS
 from streampca.search.plan import Plan
 from streampca.search.points import SLACK
 from streampca.store import pixels
 from streampca.store.codes import load_encoder
-from tests.search.planted import all_distances, assert_nearest, nearest, plant, smooth
+from tests.search.planted import (
+    COMPUTE,
+    all_distances,
+    assert_nearest,
+    metrics,
+    nearest,
+    plant,
+    smooth,
+)
 
-COMPUTE = Compute(workers=2)
-metrics = pytest.mark.parametrize("metric", METRICS)
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
 
 
 @pytest.fixture

@@ -4,22 +4,21 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca.runtime.compute import Compute
 from streampca.search import engine, rounded_parts, routing, shards
-from streampca.search.options import METRICS
 from streampca.search.plan import Plan
 from streampca.search.rounding import Bounds, Frame
 from streampca.store import pixels
-from tests.search.planted import all_distances, assert_nearest, nearest, plant, smooth
+from tests.search.planted import (
+    COMPUTE,
+    all_distances,
+    assert_nearest,
+    metrics,
+    nearest,
+    plant,
+    smooth,
+)
 
-COMPUTE = Compute(workers=2)
-metrics = pytest.mark.parametrize("metric", METRICS)
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
 
 
 @pytest.fixture(params=["float32", "int8", "copy"])

@@ -112,11 +112,11 @@ class Original:
     @cached_property
     def pixels(self) -> Array | None:
         """As `all_pixels`, but shrunk if there are more than MAX_PIXELS."""
-        if self._header is None or self._header.part is None:
+        if not (self._header and self._header.part and self._recipe.size):
             return self.all_pixels()
-        size, request = self._header.size, request_for(self._recipe, self._checks, whole=True)
-        if (scale := math.sqrt(MAX_PIXELS / math.prod(size))) >= 1 or not self._recipe.size:
+        if (scale := math.sqrt(MAX_PIXELS / math.prod(size := self._header.size))) >= 1:
             return self.all_pixels()
+        request = request_for(self._recipe, self._checks, whole=True)
         sides = (max(1, round(side * scale)) for side in size[::-1])
         smaller = replace(self._recipe, shape=(*sides, 3), resize="stretch", bin=None)
         request = request._replace(shrink_to=smaller, kept_pixel_bytes=0)

@@ -1,6 +1,6 @@
 """What may be deleted from groups of copies whose keepers a person chose."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from streampca.errors import InputError
 from streampca.recognition.copies.comparing import SAME, Comparer
@@ -11,13 +11,12 @@ from streampca.store import Snapshot
 from streampca.store.names import positions_of_each
 
 
-def discardable(snapshot: Snapshot, compute: Compute, groups: Iterable[Sequence[str]]) -> list[str]:
+def discardable(snapshot: Snapshot, compute: Compute, groups: Sequence[Sequence[str]]) -> list[str]:
     """Each group has stored names, with the one to keep first.
 
     Nothing is taken on trust: each file is compared with its keeper now, and has to pass all that
     `--discard` asks. An image that has left the store is passed over, and with a keeper its group.
     """
-    groups = list(groups)
     if any(isinstance(group, str) or not group for group in groups):
         raise InputError("Give a list of stored names for each group, with the one to keep first.")
     at = _positions(snapshot, {name for group in groups for name in group})

@@ -83,7 +83,7 @@ def _overall(snapshot: Snapshot, compute: Compute, model: Model, coder: Coder, n
     assert snapshot.commit.model is not None
     stop = snapshot.commit.model.stop
     # Later images had no say in the basis, and in the sample they would seem to explain the rest.
-    n_offered = stop - len(snapshot.removed_in(0, stop))
+    n_offered = snapshot.n_live(0, stop)
     n_offered = n_offered if 2 * n_offered > model.n_images else snapshot.n_images
     sample = coder.sample(snapshot, compute, n_offered, sample_size(n_offered, model.n_components))
     with blas_threads(1):  # The matrices are small.
